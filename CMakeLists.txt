@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(matlane VERSION 0.1.0 LANGUAGES CXX)
+
+option(MATLANE_BUILD_TESTS "Build the tests" ON)
+option(MATLANE_BUILD_BENCHMARKS "Build the benchmarks" ON)
+option(MATLANE_CUDA "Build the CUDA backend if the toolkit is found" ON)
+option(MATLANE_WERROR "Treat compiler warnings as errors" OFF)
+set(MATLANE_SANITIZE "" CACHE STRING "Sanitizers for the whole build, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+
+add_subdirectory(tensor)
+add_subdirectory(kernels)
+
+if(MATLANE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

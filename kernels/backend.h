@@ -1,0 +1,69 @@
+// The interface between the server and a device.
+
+#ifndef MATLANE_KERNELS_BACKEND_H_
+#define MATLANE_KERNELS_BACKEND_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "kernels/work.h"
+
+namespace matlane::kernels {
+
+struct DeviceInfo {
+  // "reference", "cpu" or "cuda".
+  std::string backend;
+  // For people: "2 threads, AVX2", or a card's name.
+  std::string description;
+  int streams = 1;
+  // The most that one Work may need in the device's own memory; 0 if it has none.
+  int64_t memory_limit = 0;
+  // Rough rates, which turn a call's cost into a time for sizing batches.
+  double flops_per_second = 1e9;
+  double bytes_per_second = 1e9;
+};
+
+// Runs one batch at a time, for the one thread that owns it.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Runs any mix of work, sets each one's status, and returns when the outputs are in host memory.
+  // Steps of one kind at the same position share launches. One work's failure for lack of memory,
+  // or its cancellation, leaves the others alone.
+  //
+  // A stream that computes on the calling thread calls `pause` on it about every 5 ms. `pause` may
+  // call Run on this stream again, which is how short calls pass a long one.
+  virtual void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) = 0;
+};
+
+// Thread-safe. Its streams may run at the same time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  // `index` is below info().streams.
+  virtual Stream& stream(int index) = 0;
+
+  // Bytes of the device's own memory in use.
+  virtual int64_t memory_in_use() const { return 0; }
+
+  // An error once the device has failed for good. All work then fails, and the process must exit.
+  virtual absl::Status health() const { return absl::OkStatus(); }
+};
+
+// Runs one work by itself on the first stream.
+inline absl::Status RunAlone(Backend& backend, Work& work) {
+  Work* const batch[] = {&work};
+  backend.stream(0).Run(batch, [] {});
+  return work.status;
+}
+
+}  // namespace matlane::kernels
+
+#endif  // MATLANE_KERNELS_BACKEND_H_

@@ -1,0 +1,280 @@
+#include "kernels/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "tensor/scalar.h"
+
+namespace matlane::kernels {
+namespace {
+
+double At(const MatrixView& view, int64_t member, int64_t row, int64_t col) {
+  return LoadScalar(view.data, view.dtype, view.Index(member, row, col));
+}
+
+double At(const VectorView& view, int64_t index, double if_absent) {
+  return view.data == nullptr ? if_absent : LoadScalar(view.data, view.dtype, index);
+}
+
+double Relu(double x, double slope) { return x < 0 ? (slope == 0 ? 0 : x * slope) : x; }
+
+double Gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
+
+void SoftmaxInPlace(std::vector<double>& group) {
+  double max = -std::numeric_limits<double>::infinity();
+  for (double x : group) max = std::max(max, x);
+  double sum = 0;
+  for (double& x : group) sum += x = std::exp(x - max);
+  for (double& x : group) x /= sum;
+}
+
+// Calls visit(column, value index) for the elements in one row of a member, counting elements.
+template <typename Visit>
+void ForEachInRow(const Pattern& pattern, int64_t member, int64_t row, Visit visit) {
+  const int64_t stacked_row = member * pattern.rows + row / pattern.block_rows;
+  for (int64_t e = pattern.offsets()[stacked_row]; e < pattern.offsets()[stacked_row + 1]; ++e) {
+    for (int64_t j = 0; j < pattern.block_cols; ++j) {
+      visit(pattern.columns()[e] * pattern.block_cols + j,
+            e * pattern.block_size() + row % pattern.block_rows * pattern.block_cols + j);
+    }
+  }
+}
+
+// Calls visit(element indices) for each group.
+template <typename Visit>
+void ForEachGroup(const Segments& segments, Visit visit) {
+  std::vector<int64_t> indices;
+  for (int64_t run = 0; run < segments.count; ++run) {
+    for (int64_t column = 0; column < segments.width; ++column) {
+      indices.clear();
+      for (int64_t e = segments.Begin(run); e < segments.Begin(run + 1); ++e) {
+        indices.push_back(e * segments.width + column);
+      }
+      visit(indices);
+    }
+  }
+}
+
+double GemmElement(const GemmGroup& g, int64_t p, int64_t i, int64_t j) {
+  double sum = 0;
+  for (int64_t l = 0; l < g.k; ++l) {
+    sum += (At(g.a, p, i, l) - g.offset_a) * (At(g.b, p, l, j) - g.offset_b);
+  }
+  double y = g.alpha * At(g.scale, j, 1) * sum + At(g.bias, j, 0);
+  if (g.beta != 0) y += g.beta * At(g.c, p, i, j);
+  if (g.y.dtype == DType::kInt32) y = static_cast<int32_t>(static_cast<int64_t>(y));
+  if (g.activation == Activation::kRelu) return Relu(y, 0);
+  return g.activation == Activation::kGelu ? Gelu(y) : y;
+}
+
+void Compute(const Gemm& gemm) {
+  for (const GemmGroup& g : gemm.groups) {
+    for (int64_t p = 0; p < g.count; ++p) {
+      for (int64_t i = 0; i < g.m; ++i) {
+        for (int64_t j = 0; j < g.n; ++j) {
+          StoreScalar(g.y.data, g.y.dtype, g.y.Index(p, i, j), GemmElement(g, p, i, j));
+        }
+      }
+    }
+  }
+}
+
+void Compute(const Sddmm& s) {
+  const Pattern& pattern = *s.pattern;
+  const bool shared = pattern.members == 1;
+  for (int64_t p = 0; p < s.count; ++p) {
+    for (int64_t i = 0; i < pattern.rows * pattern.block_rows; ++i) {
+      ForEachInRow(pattern, shared ? 0 : p, i, [&](int64_t j, int64_t index) {
+        double sum = 0;
+        for (int64_t l = 0; l < s.width; ++l) sum += At(s.a, p, i, l) * At(s.b, p, j, l);
+        double y = s.alpha * sum;
+        if (s.beta != 0) y += s.beta * LoadScalar(s.c, s.a.dtype, index);
+        StoreScalar(s.y, s.a.dtype, (shared ? p * pattern.value_count() : 0) + index, y);
+      });
+    }
+  }
+}
+
+void Compute(const Spmm& s) {
+  const Pattern& pattern = *s.pattern;
+  const int64_t rows = pattern.rows * pattern.block_rows;
+  for (int64_t p = 0; p < s.count; ++p) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t l = 0; l < s.width; ++l) {
+        double sum = 0;
+        ForEachInRow(pattern, pattern.members == 1 ? 0 : p, i, [&](int64_t j, int64_t index) {
+          sum += LoadScalar(s.values, s.b.dtype, p * s.values_stride + index) * At(s.b, p, j, l);
+        });
+        double y = s.alpha * sum;
+        if (s.beta != 0) y += s.beta * At(s.c, p, i, l);
+        StoreScalar(s.y, s.b.dtype, (p * rows + i) * s.width + l, y);
+      }
+    }
+  }
+}
+
+void Compute(const Softmax& s) {
+  std::vector<double> group;
+  ForEachGroup(s.segments, [&](const std::vector<int64_t>& indices) {
+    group.clear();
+    for (int64_t index : indices) group.push_back(LoadScalar(s.x, s.dtype, index));
+    SoftmaxInPlace(group);
+    for (size_t i = 0; i < group.size(); ++i) StoreScalar(s.y, s.dtype, indices[i], group[i]);
+  });
+}
+
+void Compute(const SoftmaxGrad& s) {
+  ForEachGroup(s.segments, [&](const std::vector<int64_t>& indices) {
+    double sum = 0;
+    for (int64_t i : indices) sum += LoadScalar(s.g, s.dtype, i) * LoadScalar(s.y, s.dtype, i);
+    for (int64_t i : indices) {
+      StoreScalar(s.dx, s.dtype, i,
+                  LoadScalar(s.y, s.dtype, i) * (LoadScalar(s.g, s.dtype, i) - sum));
+    }
+  });
+}
+
+void Attend(const Attention& a, int64_t b, int64_t head, int64_t query) {
+  const Pattern& pattern = *a.pattern;
+  const int64_t keys = pattern.cols * pattern.block_cols;
+  const int64_t query_row = (b * pattern.rows * pattern.block_rows + query) * a.heads + head;
+  std::vector<int64_t> key_rows;
+  std::vector<double> weights;
+  ForEachInRow(pattern, a.MemberOf(b, head), query, [&](int64_t key, int64_t) {
+    if (a.key_keep != nullptr && a.key_keep[b * keys + key] == 0) return;
+    const int64_t key_row = (b * keys + key) * a.heads + head;
+    double score = 0;
+    for (int64_t d = 0; d < a.depth; ++d) {
+      score += LoadScalar(a.q, a.dtype, query_row * a.depth + d) *
+               LoadScalar(a.k, a.dtype, key_row * a.depth + d);
+    }
+    key_rows.push_back(key_row);
+    weights.push_back(a.scale * score);
+  });
+  SoftmaxInPlace(weights);
+  for (int64_t d = 0; d < a.value_depth; ++d) {
+    double sum = 0;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      sum += weights[i] * LoadScalar(a.v, a.dtype, key_rows[i] * a.value_depth + d);
+    }
+    StoreScalar(a.y, a.dtype, query_row * a.value_depth + d, sum);
+  }
+}
+
+void Compute(const Attention& a) {
+  for (int64_t b = 0; b < a.batch; ++b) {
+    for (int64_t head = 0; head < a.heads; ++head) {
+      for (int64_t i = 0; i < a.pattern->rows * a.pattern->block_rows; ++i) Attend(a, b, head, i);
+    }
+  }
+}
+
+void Compute(const Gather& g) {
+  const int64_t row_bytes = g.width * SizeOf(g.dtype);
+  for (int64_t i = 0; i < g.count; ++i) {
+    std::byte* row = static_cast<std::byte*>(g.y) + i * row_bytes;
+    if (g.indices[i] < 0) {
+      std::fill_n(row, row_bytes, std::byte{0});
+    } else {
+      std::copy_n(static_cast<const std::byte*>(g.x) + g.indices[i] * row_bytes, row_bytes, row);
+    }
+  }
+}
+
+double Apply(const Map& map, double a, double b) {
+  switch (map.function) {
+    case Map::Function::kScale:
+      return a * map.parameter;
+    case Map::Function::kRelu:
+      return Relu(a, map.parameter);
+    case Map::Function::kGelu:
+      return Gelu(a);
+    case Map::Function::kAdd:
+      return a + b;
+    case Map::Function::kMultiply:
+      return a * b;
+    case Map::Function::kCopy:
+      break;
+  }
+  return a;
+}
+
+void Compute(const Map& map) {
+  const int64_t size = SatProduct(std::span(map.shape).first(map.rank));
+  for (int64_t flat = 0; flat < size; ++flat) {
+    int64_t a = 0;
+    int64_t b = 0;
+    int64_t y = 0;
+    for (int64_t axis = map.rank - 1, rest = flat; axis >= 0; rest /= map.shape[axis--]) {
+      const int64_t index = rest % map.shape[axis];
+      a += index * map.a.strides[axis];
+      b += index * map.b.strides[axis];
+      y += index * map.y.strides[axis];
+    }
+    if (map.a.dtype == DType::kInt64) {  // The one type that a double cannot hold.
+      StoreScalar(map.y.data, map.y.dtype, y, LoadScalar<int64_t>(map.a.data, map.a.dtype, a));
+    } else {
+      StoreScalar(map.y.data, map.y.dtype, y,
+                  Apply(map, LoadScalar(map.a.data, map.a.dtype, a),
+                        map.binary() ? LoadScalar(map.b.data, map.b.dtype, b) : 0));
+    }
+  }
+}
+
+void Compute(const Sum& s) {
+  for (int64_t o = 0; o < s.outer; ++o) {
+    for (int64_t i = 0; i < s.inner; ++i) {
+      double sum = 0;
+      for (int64_t l = 0; l < s.length; ++l) {
+        sum += LoadScalar(s.x, s.dtype, (o * s.length + l) * s.inner + i);
+      }
+      StoreScalar(s.y, s.dtype, o * s.inner + i, sum);
+    }
+  }
+}
+
+void Compute(const LayerNorm& n) {
+  for (int64_t row = 0; row < n.rows; ++row) {
+    const auto x = [&](int64_t j) { return LoadScalar(n.x, n.dtype, row * n.width + j); };
+    double sum = 0;
+    for (int64_t j = 0; j < n.width; ++j) sum += x(j);
+    const double mean = sum / n.width;
+    double squares = 0;
+    for (int64_t j = 0; j < n.width; ++j) squares += (x(j) - mean) * (x(j) - mean);
+    const double deviation = std::sqrt(squares / n.width + n.epsilon);
+    for (int64_t j = 0; j < n.width; ++j) {
+      StoreScalar(
+          n.y, n.dtype, row * n.width + j,
+          (x(j) - mean) / deviation * At({n.weight, n.dtype}, j, 1) + At({n.bias, n.dtype}, j, 0));
+    }
+  }
+}
+
+class ReferenceBackend final : public Backend, Stream {
+ public:
+  const DeviceInfo& info() const override { return info_; }
+  Stream& stream(int /*index*/) override { return *this; }
+
+ private:
+  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
+    for (Work* work : batch) {
+      for (const Step& step : work->steps) {
+        std::visit([](const auto& primitive) { Compute(primitive); }, step);
+      }
+      work->status = absl::OkStatus();
+    }
+  }
+
+  DeviceInfo info_ = {.backend = "reference",
+                      .description = "plain loops in double precision",
+                      .flops_per_second = 2e8};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewReferenceBackend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace matlane::kernels

@@ -1,0 +1,4 @@
+# Elements and dense arrays: all that a backend needs.
+add_library(matlane_dense allocator.cc buffer.cc dense_tensor.cc dtype.cc sizes.cc)
+target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
+target_link_libraries(matlane_dense PUBLIC absl::statusor absl::strings absl::str_format)

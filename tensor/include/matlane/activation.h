@@ -1,0 +1,11 @@
+#ifndef MATLANE_ACTIVATION_H_
+#define MATLANE_ACTIVATION_H_
+
+namespace matlane {
+
+// kGelu is the erf form. Both keep NaN.
+enum class Activation { kNone, kRelu, kGelu };
+
+}  // namespace matlane
+
+#endif  // MATLANE_ACTIVATION_H_

@@ -1,0 +1,56 @@
+// Shorthand for making and passing on absl::Status.
+
+#ifndef MATLANE_TENSOR_STATUS_H_
+#define MATLANE_TENSOR_STATUS_H_
+
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace matlane {
+
+template <typename... Pieces>
+[[gnu::cold]] absl::Status Invalid(const Pieces&... pieces) {
+  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+}
+
+template <typename... Pieces>
+[[gnu::cold]] absl::Status Exhausted(const Pieces&... pieces) {
+  return absl::ResourceExhaustedError(absl::StrCat(pieces...));
+}
+
+// Puts "context: " before an error's message, keeping its code.
+inline absl::Status WithContext(absl::string_view context, const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+template <typename T>
+absl::StatusOr<T> WithContext(absl::string_view context, absl::StatusOr<T> value) {
+  if (value.ok()) return value;
+  return WithContext(context, value.status());
+}
+
+}  // namespace matlane
+
+#define RETURN_IF_ERROR(expression)                                   \
+  do {                                                                \
+    if (absl::Status error = (expression); !error.ok()) return error; \
+  } while (false)
+
+#define MATLANE_JOIN_EXPANDED(a, b) a##b
+#define MATLANE_JOIN(a, b) MATLANE_JOIN_EXPANDED(a, b)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define MATLANE_ASSIGN_OR_RETURN(outcome, target, ...) \
+  auto outcome = (__VA_ARGS__);                        \
+  if (!outcome.ok()) return outcome.status();          \
+  target = *std::move(outcome)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define ASSIGN_OR_RETURN(target, ...) \
+  MATLANE_ASSIGN_OR_RETURN(MATLANE_JOIN(outcome_, __COUNTER__), target, __VA_ARGS__)
+
+#endif  // MATLANE_TENSOR_STATUS_H_

@@ -1,0 +1,16 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Tests are compiled without optimisation: their time goes to the libraries they call.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+# matlane_test(NAME SOURCES ... LIBRARIES ...) builds a GoogleTest program and registers it.
+function(matlane_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+add_subdirectory(kernels)
