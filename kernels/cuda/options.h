@@ -1,0 +1,24 @@
+#ifndef MATLANE_KERNELS_CUDA_OPTIONS_H_
+#define MATLANE_KERNELS_CUDA_OPTIONS_H_
+
+#include <cstdint>
+
+namespace matlane::kernels {
+
+// Who computes Sddmm and Spmm. kCusparse holds wherever cuSPARSE can do the work correctly.
+enum class SparseKernels { kAuto, kOwn, kCusparse };
+
+struct CudaOptions {
+  int device = 0;
+  // Batches in flight at once. One's copies overlap the others' kernels.
+  int streams = 4;
+  // Caps the device memory that batches hold together. 0 means 80% of the card.
+  int64_t memory_limit = 0;
+  SparseKernels sparse_kernels = SparseKernels::kAuto;
+  // The size of each pinned staging buffer. A larger transfer is cut into pieces of this size.
+  int64_t staging_bytes = int64_t{16} << 20;
+};
+
+}  // namespace matlane::kernels
+
+#endif  // MATLANE_KERNELS_CUDA_OPTIONS_H_
