@@ -19,3 +19,7 @@ if(MATLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(MATLANE_BUILD_BENCHMARKS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()

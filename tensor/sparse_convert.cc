@@ -1,0 +1,220 @@
+#include "tensor/sparse_convert.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "tensor/scalar.h"
+#include "tensor/sizes.h"
+#include "tensor/sparse_check.h"
+#include "tensor/status.h"
+
+namespace matlane {
+namespace {
+
+// Rewrites element coordinates as the keys that `form` sorts by: the entry's position in storage
+// order, and then, if there are blocks, the place within its block.
+void ToStorageKeys(const SparseForm& form, Coordinates& keys) {
+  if (form.layout == Layout::kCoo) return;
+  const int row_axis = form.sparse_rank - 2;
+  if (form.block_size() > 1) {
+    std::vector<int64_t>& places = keys.emplace_back(keys[0].size());
+    for (size_t i = 0; i < places.size(); ++i) {
+      int64_t& row = keys[row_axis][i];
+      int64_t& col = keys[row_axis + 1][i];
+      places[i] = row % form.block_rows * form.block_cols + col % form.block_cols;
+      row /= form.block_rows;
+      col /= form.block_cols;
+    }
+  }
+  if (CompressesColumns(form.layout)) std::swap(keys[row_axis], keys[row_axis + 1]);
+}
+
+// The sum of one column of some rows of `values`. Floats round once, integers wrap, bools are ORed.
+template <typename T>
+T SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width, int64_t column) {
+  if (rows.size() == 1) return values[rows[0] * width + column];
+  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  Total total = 0;
+  for (int64_t row : rows) total += static_cast<Total>(values[row * width + column]);
+  return static_cast<T>(total);
+}
+
+// Fills `out`, which is zeroed, with the elements in `order`.
+template <typename T>
+void PlaceValues(const SparseForm& form, const Coordinates& keys, std::span<const int64_t> order,
+                 std::span<const T> values, std::span<T> out) {
+  const int64_t width = form.dense_size();
+  const int64_t block_size = form.block_size();
+  int64_t entry = -1;
+  for (size_t begin = 0, end = 0; begin < order.size(); begin = end) {
+    const int64_t first = order[begin];
+    for (++end; end < order.size() && SamePosition(keys, keys.size(), first, order[end]);) ++end;
+    if (begin == 0 || !SamePosition(keys, form.sparse_rank, first, order[begin - 1])) ++entry;
+    const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[first] : 0);
+    for (int64_t column = 0; column < width; ++column) {
+      out[slot * width + column] = SumOf(values, order.subspan(begin, end - begin), width, column);
+    }
+  }
+}
+
+absl::StatusOr<DenseTensor> IndexArray(DType dtype, Shape shape, std::vector<int64_t> indices) {
+  ASSIGN_OR_RETURN(const DenseTensor wide,
+                   DenseTensor::FromVector(std::move(shape), std::move(indices)));
+  return wide.CastTo(dtype);
+}
+
+DType IndexDTypeFor(const SparseForm& form, int64_t largest) {
+  return largest > std::numeric_limits<int32_t>::max() ? DType::kInt64 : form.index_dtype;
+}
+
+// `leaders` has one element of each entry.
+absl::Status SetCooIndices(const SparseForm& form, const Coordinates& keys,
+                           const std::vector<int64_t>& leaders, SparseTensor& out) {
+  std::vector<int64_t> indices;
+  indices.reserve(form.sparse_rank * leaders.size());
+  for (const auto& axis : keys) {
+    for (int64_t leader : leaders) indices.push_back(axis[leader]);
+  }
+  const int64_t widest = *std::max_element(&form.shape[0], &form.shape[0] + form.sparse_rank);
+  ASSIGN_OR_RETURN(out.indices,
+                   IndexArray(IndexDTypeFor(form, widest - 1),
+                              {form.sparse_rank, std::ssize(leaders)}, std::move(indices)));
+  return absl::OkStatus();
+}
+
+absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& keys,
+                                  const std::vector<int64_t>& leaders, const Reserve& reserve,
+                                  SparseTensor& out) {
+  const int line_axis = form.sparse_rank - 2;
+  Shape offsets_shape = form.batch_shape();
+  const int64_t stride = offsets_shape.emplace_back(SatAdd(form.major(), 1));
+  RETURN_IF_ERROR(reserve(SatMul(SatProduct(offsets_shape), 12)));
+  ASSIGN_OR_RETURN(DenseTensor wide_offsets, DenseTensor::Zeros(DType::kInt64, offsets_shape));
+  const auto offsets = wide_offsets.mutable_elements<int64_t>();
+
+  std::vector<int64_t> plain;
+  plain.reserve(leaders.size());
+  for (int64_t leader : leaders) {
+    int64_t member = 0;
+    for (int axis = 0; axis < line_axis; ++axis) {
+      member = member * form.shape[axis] + keys[axis][leader];
+    }
+    ++offsets[member * stride + keys[line_axis][leader] + 1];
+    plain.push_back(keys[line_axis + 1][leader]);
+  }
+  bool flat = form.flat;
+  for (auto member = offsets.begin(); member != offsets.end(); member += stride) {
+    std::partial_sum(member, member + stride, member);
+    flat |= member[stride - 1] != offsets[stride - 1];
+  }
+
+  const int64_t nnz = std::ssize(leaders);
+  Shape plain_shape = flat ? Shape{} : form.batch_shape();
+  plain_shape.push_back(flat || nnz == 0 ? nnz : nnz / form.members());
+  const DType dtype = IndexDTypeFor(form, std::max(nnz, form.minor() - 1));
+  ASSIGN_OR_RETURN(out.compressed_indices, wide_offsets.CastTo(dtype));
+  ASSIGN_OR_RETURN(out.plain_indices, IndexArray(dtype, plain_shape, std::move(plain)));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordinates,
+                                      const DenseTensor& values, const Reserve& reserve) {
+  ToStorageKeys(form, coordinates);
+  const std::vector<int64_t> order = SortedOrder(coordinates, std::ssize(coordinates[0]));
+  std::vector<int64_t> leaders;
+  leaders.reserve(order.size());
+  for (int64_t element : order) {
+    if (leaders.empty() || !SamePosition(coordinates, form.sparse_rank, element, leaders.back())) {
+      leaders.push_back(element);
+    }
+  }
+
+  SparseTensor out = {.layout = form.layout, .shape = form.shape};
+  const bool coo = form.layout == Layout::kCoo;
+  RETURN_IF_ERROR(coo ? SetCooIndices(form, coordinates, leaders, out)
+                      : SetCompressedIndices(form, coordinates, leaders, reserve, out));
+
+  Shape values_shape = coo ? Shape{out.nnz()} : out.plain_indices.shape();
+  if (IsBlocked(form.layout)) {
+    values_shape.insert(values_shape.end(), {form.block_rows, form.block_cols});
+  }
+  values_shape.insert(values_shape.end(), form.shape.begin() + form.sparse_rank, form.shape.end());
+  RETURN_IF_ERROR(reserve(SatMul(SatProduct(values_shape), SizeOf(values.dtype()))));
+  ASSIGN_OR_RETURN(out.values, DenseTensor::Zeros(values.dtype(), std::move(values_shape)));
+  VisitDType(values.dtype(), [&]<typename T>(T) {
+    PlaceValues(form, coordinates, order, values.elements<T>(), out.values.mutable_elements<T>());
+  });
+  return out;
+}
+
+absl::StatusOr<SparseTensor> Reform(const SparseTensor& tensor, const SparseForm& from,
+                                    const SparseForm& to, const Reserve& reserve) {
+  RETURN_IF_ERROR(reserve(SortingBytes(SatMul(tensor.nnz(), from.block_size()), from.sparse_rank)));
+  return Assemble(to, CoordinatesOf(tensor, from), tensor.values, reserve);
+}
+
+absl::StatusOr<SparseTensor> Canonical(const std::string& name, const SparseTensor& tensor,
+                                       const SparseForm& form, const Reserve& reserve) {
+  ASSIGN_OR_RETURN(const bool canonical, CheckIndices(name, tensor, form));
+  if (canonical) return tensor;
+  ASSIGN_OR_RETURN(SparseTensor sorted, Reform(tensor, form, form, reserve));
+  // Offsets that came as one flat list go back as one.
+  ASSIGN_OR_RETURN(sorted.compressed_indices,
+                   sorted.compressed_indices.Reshaped(tensor.layout == Layout::kCoo
+                                                          ? Shape{0}
+                                                          : tensor.compressed_indices.shape()));
+  return sorted;
+}
+
+absl::StatusOr<SparseTensor> DenseToSparse(const DenseTensor& dense, const SparseForm& form,
+                                           const Reserve& reserve) {
+  const int64_t width = form.dense_size();
+  const int64_t slices = dense.size() == 0 ? 0 : dense.size() / width;
+  return VisitDType(dense.dtype(), [&]<typename T>(T) -> absl::StatusOr<SparseTensor> {
+    const auto slice = [&](int64_t i) { return dense.elements<T>().subspan(i * width, width); };
+    const auto kept = [&](int64_t i) {
+      const auto elements = slice(i);
+      return std::any_of(elements.begin(), elements.end(), CastScalar<bool, T>);
+    };
+    int64_t count = 0;
+    for (int64_t i = 0; i < slices; ++i) count += kept(i) ? 1 : 0;
+    RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank) + count * width * sizeof(T)));
+
+    ASSIGN_OR_RETURN(DenseTensor values, DenseTensor::Allocate(dense.dtype(), {count * width}));
+    Coordinates coordinates(form.sparse_rank, std::vector<int64_t>(count));
+    for (int64_t i = 0, next = 0; i < slices; ++i) {
+      if (!kept(i)) continue;
+      std::copy_n(slice(i).data(), width, &values.mutable_elements<T>()[next * width]);
+      for (int64_t axis = form.sparse_rank - 1, rest = i; axis >= 0; rest /= form.shape[axis--]) {
+        coordinates[axis][next] = rest % form.shape[axis];
+      }
+      ++next;
+    }
+    return Assemble(form, std::move(coordinates), values, reserve);
+  });
+}
+
+absl::StatusOr<DenseTensor> SparseToDense(const std::string& name, const SparseTensor& tensor,
+                                          const Reserve& reserve) {
+  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, tensor));
+  ASSIGN_OR_RETURN(const SparseTensor canonical, Canonical(name, tensor, form, reserve));
+  const DType dtype = tensor.values.dtype();
+  RETURN_IF_ERROR(reserve(SatMul(SatProduct(tensor.shape), SizeOf(dtype))));
+  ASSIGN_OR_RETURN(DenseTensor dense, DenseTensor::Zeros(dtype, tensor.shape));
+  if (dense.size() == 0) return dense;
+
+  const int64_t elements = canonical.nnz() * form.block_size();
+  RETURN_IF_ERROR(reserve(SatMul(elements, form.sparse_rank, 8)));
+  const Coordinates coordinates = CoordinatesOf(canonical, form);
+  const int64_t slice_bytes = form.dense_size() * SizeOf(dtype);
+  for (int64_t i = 0; i < elements; ++i) {
+    std::copy_n(canonical.values.buffer().data() + i * slice_bytes, slice_bytes,
+                dense.buffer().data() + FlatIndex(coordinates, tensor.shape, i) * slice_bytes);
+  }
+  return dense;
+}
+
+}  // namespace matlane

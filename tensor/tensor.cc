@@ -1,0 +1,63 @@
+#include "matlane/tensor.h"
+
+#include "tensor/sparse_convert.h"
+#include "tensor/tiles.h"
+
+namespace matlane {
+namespace {
+
+constexpr const char* kLayoutNames[] = {"dense", "coo", "csr", "csc", "bsr",
+                                        "bsc",   "nz",  "zz",  "zn"};
+
+}  // namespace
+
+const char* LayoutName(Layout layout) { return kLayoutNames[static_cast<int>(layout)]; }
+
+std::optional<Layout> ParseLayout(std::string_view name) {
+  for (size_t i = 0; i < std::size(kLayoutNames); ++i) {
+    if (name == kLayoutNames[i]) return static_cast<Layout>(i);
+  }
+  return std::nullopt;
+}
+
+int64_t SparseTensor::nnz() const {
+  if (layout != Layout::kCoo) return plain_indices.size();
+  return indices.rank() == 2 ? indices.dim(1) : 0;
+}
+
+Layout Tensor::layout() const {
+  if (sparse() != nullptr) return sparse()->layout;
+  if (tiled() != nullptr) return tiled()->format;
+  return dense() != nullptr ? Layout::kDense : Layout::kZn;
+}
+
+const Shape& Tensor::shape() const {
+  if (sparse() != nullptr) return sparse()->shape;
+  if (tiled() != nullptr) return tiled()->shape;
+  return dense() != nullptr ? dense()->shape() : compressed_weights()->shape;
+}
+
+const DenseTensor& Tensor::stored_values() const {
+  if (sparse() != nullptr) return sparse()->values;
+  if (tiled() != nullptr) return tiled()->data;
+  return dense() != nullptr ? *dense() : compressed_weights()->tiles;
+}
+
+int64_t Tensor::bytes() const {
+  int64_t bytes = stored_values().buffer().size();
+  if (const SparseTensor* s = sparse()) {
+    bytes += s->indices.buffer().size() + s->compressed_indices.buffer().size() +
+             s->plain_indices.buffer().size();
+  }
+  if (const CompressedWeights* w = compressed_weights()) bytes += w->compress_index.buffer().size();
+  return bytes;
+}
+
+absl::StatusOr<DenseTensor> Tensor::ToDense() const {
+  if (sparse() != nullptr) return SparseToDense("", *sparse());
+  if (tiled() != nullptr) return Untile(*tiled());
+  if (dense() != nullptr) return *dense();
+  return Decompress(*compressed_weights());
+}
+
+}  // namespace matlane
