@@ -1,0 +1,23 @@
+find_package(hwy CONFIG REQUIRED)
+
+# The only code that includes Highway. Each file is compiled once per instruction set.
+add_library(matlane_simd OBJECT
+  simd/convert.cc simd/elementwise.cc simd/gemm_block.cc simd/sampled_dots.cc simd/softmax.cc
+  simd/target.cc simd/weighted_rows.cc)
+target_link_libraries(matlane_simd PUBLIC matlane_dense hwy::hwy)
+# SSSE3 adds little to SSE4, and the kernels keep vectors in arrays, which SVE and RVV forbid.
+target_compile_definitions(matlane_simd PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# oneDNN's own CMake package asks for OpenCL's headers, which its CPU functions do not need.
+find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(matlane_cpu
+  attention.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_library.cc gemm_tile.cc
+  launcher.cc map.cc reductions.cc sddmm.cc softmax.cc spmm.cc thread_pool.cc)
+target_include_directories(matlane_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(matlane_cpu
+  PUBLIC matlane_dense
+  PRIVATE matlane_simd absl::inlined_vector Threads::Threads ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})

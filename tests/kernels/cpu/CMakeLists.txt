@@ -1,0 +1,2 @@
+matlane_test(cpu_backend_test SOURCES every_target_test.cc
+  LIBRARIES matlane_backend_suite matlane_cpu)

@@ -1,0 +1,150 @@
+#include <cmath>
+#include <limits>
+
+#include "kernels/cpu/jobs.h"
+#include "kernels/cpu/pattern_walk.h"
+#include "kernels/cpu/simd/convert.h"
+#include "kernels/cpu/simd/softmax.h"
+#include "kernels/cpu/simd/weighted_rows.h"
+
+namespace matlane::kernels::cpu {
+namespace {
+
+// A member is one head of one batch element. Scores exist only a batch or a panel at a time.
+template <typename S>
+class AttentionKernel {
+ public:
+  AttentionKernel(const Attention& op, Worker& worker)
+      : op_(op),
+        queries_(op.pattern->rows * op.pattern->block_rows),
+        keys_(op.pattern->cols * op.pattern->block_cols),
+        worker_(worker),
+        scratch_(worker.Scratch<Scratch>()) {}
+
+  void RunBatch(Place place, RowBatch batch) {
+    const Head head = HeadAt(place);
+    if (head.keep != nullptr) batch = KeptKeysOf(batch, head.keep);
+    T* scores = scratch_.scores;
+    SampledDots<S>().batch(batch, head.q, head.k, op_.depth, scores);
+    Elementwise<T>().scale_add(op_.scale, scores, 0, nullptr, batch.entries(), scores);
+    SoftmaxParts<T>().runs(batch.offsets, batch.rows, scores, scratch_.spare, scratch_.weights);
+    WriteAs(head.y, batch.rows, op_.value_depth, scratch_.sums, [&](Rows<T> y) {
+      WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth, y);
+    });
+  }
+
+  // Values deeper than a panel is wide have their scores computed again for each slice.
+  void RunPanels(Place place, const PanelCursor& cursor) {
+    const Head head = HeadAt(place);
+    ForEachSlice(
+        op_.value_depth, kPanelWidth, cursor.rows(), worker_, [&](int64_t col, int64_t cols) {
+          WriteAs(head.y.From(0, col), cursor.rows(), cols, scratch_.sums,
+                  [&](Rows<T> y) { AttendOnline(head, cursor, head.v.From(0, col), cols, y); });
+        });
+  }
+
+ private:
+  using T = Arithmetic<S>;
+  static constexpr int64_t kCapacity = std::max(RowBatch::kCapacity, kPanelElements) + kPadding;
+
+  struct Scratch {
+    T scores[kCapacity];
+    T spare[kCapacity];
+    T weights[kCapacity];
+    T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
+    int64_t kept_offsets[RowBatch::kCapacity + 1];
+    int32_t kept_columns[RowBatch::kCapacity];
+  };
+
+  // q and y start at the first query of a batch or panel.
+  struct Head {
+    Rows<const S> q;
+    Rows<const S> k;
+    Rows<const S> v;
+    const uint8_t* keep;
+    Sink y;
+  };
+
+  Head HeadAt(Place place) const {
+    const int64_t b = place.member / op_.heads;
+    const int64_t head = place.member % op_.heads;
+    const int64_t query = b * queries_ + place.row;
+    const auto tokens = [&](const void* data, int64_t depth, int64_t first) {
+      return Rows<const S>{static_cast<const S*>(data), op_.heads * depth}.From(first,
+                                                                                head * depth);
+    };
+    return {
+        tokens(op_.q, op_.depth, query), tokens(op_.k, op_.depth, b * keys_),
+        tokens(op_.v, op_.value_depth, b * keys_),
+        op_.key_keep == nullptr ? nullptr : op_.key_keep + b * keys_,
+        Sink{op_.y, op_.dtype, op_.heads * op_.value_depth}.From(query, head * op_.value_depth)};
+  }
+
+  RowBatch KeptKeysOf(RowBatch batch, const uint8_t* keep) {
+    int64_t kept = 0;
+    for (int64_t row = 0; row < batch.rows; ++row) {
+      scratch_.kept_offsets[row] = kept;
+      for (int64_t e = batch.Begin(row); e < batch.Begin(row + 1); ++e) {
+        scratch_.kept_columns[kept] = batch.columns[e];
+        kept += keep[batch.columns[e]] != 0 ? 1 : 0;
+      }
+    }
+    scratch_.kept_offsets[batch.rows] = kept;
+    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns};
+  }
+
+  // Weights each panel against the highest score so far, and rescales a row when that rises.
+  void AttendOnline(const Head& head, PanelCursor cursor, Rows<const S> v, int64_t cols,
+                    Rows<T> y) {
+    const SoftmaxKernels<T>& softmax = SoftmaxParts<T>();
+    const auto scale_add = Elementwise<T>().scale_add;
+    const int64_t rows = cursor.rows();
+    T highest[Panel::kMaxRows];
+    T totals[Panel::kMaxRows] = {};
+    // Not -inf, so that a panel of -inf scores weighs 0 and not NaN.
+    std::fill_n(highest, rows, std::numeric_limits<T>::lowest());
+    for (int64_t i = 0; i < rows; ++i) std::fill_n(y[i], cols, 0);
+
+    bool any_key = false;
+    while (cursor.Next(head.keep)) {
+      const Panel panel = cursor.panel();
+      if (!DotsOfPanel(panel, head.q, head.k, op_.depth, scratch_.spare, scratch_.scores,
+                       worker_) ||
+          !worker_.Continue(rows * panel.cols * cols)) {
+        return;
+      }
+      any_key |= panel.cols > 0;
+      scale_add(op_.scale, scratch_.scores, 0, nullptr, rows * Panel::kMaxColumns, scratch_.scores);
+      for (int64_t i = 0; i < rows; ++i) {
+        T* scores = scratch_.scores + i * Panel::kMaxColumns;
+        const T max = softmax.max(scores, panel.cols, highest[i]);
+        if (max != highest[i] && totals[i] != 0) {
+          const T correction = std::exp(highest[i] - max);
+          totals[i] *= correction;
+          scale_add(correction, y[i], 0, nullptr, cols, y[i]);
+        }
+        highest[i] = max;
+        totals[i] += softmax.exp(scores, panel.cols, max, 1, scores);
+      }
+      WeightedRows<S>().panel(panel, scratch_.scores, v, cols, y);
+    }
+    if (!any_key) return;
+    for (int64_t i = 0; i < rows; ++i) scale_add(1 / totals[i], y[i], 0, nullptr, cols, y[i]);
+  }
+
+  const Attention& op_;
+  const int64_t queries_;
+  const int64_t keys_;
+  Worker& worker_;
+  Scratch& scratch_;
+};
+
+}  // namespace
+
+Job MakeJob(const Attention& op) {
+  return VisitFloat(op.dtype, [&]<typename S>(S) {
+    return WalkPattern<AttentionKernel<S>>(op, op.batch * op.heads, op.depth + op.value_depth);
+  });
+}
+
+}  // namespace matlane::kernels::cpu

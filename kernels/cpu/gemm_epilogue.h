@@ -1,0 +1,34 @@
+// What follows a product's sums: scale, c, bias, activation and the rounding to y's dtype.
+
+#ifndef MATLANE_KERNELS_CPU_GEMM_EPILOGUE_H_
+#define MATLANE_KERNELS_CPU_GEMM_EPILOGUE_H_
+
+#include <cstdint>
+
+#include "kernels/cpu/simd/types.h"
+#include "kernels/primitives.h"
+
+namespace matlane::kernels::cpu {
+
+// A rectangle of one member's result.
+struct Region {
+  int64_t member = 0;
+  int64_t row = 0;
+  int64_t col = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+};
+
+inline Sink ResultAt(const GemmGroup& group, const Region& region) {
+  return Sink{group.y.data, group.y.dtype, group.y.row_stride}.From(
+      0, group.y.Index(region.member, region.row, region.col));
+}
+
+// Writes the region from its sums, which may be the region itself. Overwrites the sums.
+void Finish(const GemmGroup& group, const Region& region, Rows<double> sums);
+void Finish(const GemmGroup& group, const Region& region, Rows<float> sums);
+void Finish(const GemmGroup& group, const Region& region, Rows<int32_t> sums);
+
+}  // namespace matlane::kernels::cpu
+
+#endif  // MATLANE_KERNELS_CPU_GEMM_EPILOGUE_H_

@@ -1,0 +1,32 @@
+// Each primitive as a job, defined in the file named after it. A job refers to its primitive, which
+// must outlive it.
+
+#ifndef MATLANE_KERNELS_CPU_JOBS_H_
+#define MATLANE_KERNELS_CPU_JOBS_H_
+
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/job.h"
+#include "kernels/primitives.h"
+#include "kernels/stages.h"
+
+namespace matlane::kernels::cpu {
+
+// These leave Job::works to the caller.
+Job MakeJob(const Sddmm& op);
+Job MakeJob(const Spmm& op);
+Job MakeJob(const Softmax& op);
+Job MakeJob(const SoftmaxGrad& op);
+Job MakeJob(const Attention& op);
+Job MakeJob(const Gather& op);
+Job MakeJob(const Map& op);
+Job MakeJob(const Sum& op);
+Job MakeJob(const LayerNorm& op);
+
+// Takes a whole stage, since products from different calls may share a job.
+std::vector<Job> MakeGemmJobs(std::span<const Task<Gemm>> tasks, int threads);
+
+}  // namespace matlane::kernels::cpu
+
+#endif  // MATLANE_KERNELS_CPU_JOBS_H_

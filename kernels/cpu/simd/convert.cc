@@ -1,0 +1,164 @@
+#include "kernels/cpu/simd/convert.h"
+
+#include <bit>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/convert.cc"
+#include "hwy/foreach_target.h"
+// Must follow foreach_target.h, which compiles this file once per target.
+#include "kernels/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace matlane::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T, typename S>
+void WidenFrom(Source source, int64_t rows, int64_t cols, T offset, Rows<T> to) {
+  const Rows<const S> from = {static_cast<const S*>(source.data), source.stride};
+  for (int64_t i = 0; i < rows; ++i) {
+    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+      const Vec<T> v = lanes.Get(from[i] + j);
+      lanes.Put(std::is_integral_v<S> ? hn::Sub(v, Splat(offset)) : v, to[i] + j);
+    });
+  }
+}
+
+template <typename T>
+void Widen(Source from, int64_t rows, int64_t cols, T offset, Rows<T> to) {
+  const auto widen = from.dtype == DType::kInt8    ? WidenFrom<T, int8_t>
+                     : from.dtype == DType::kUInt8 ? WidenFrom<T, uint8_t>
+                     : from.dtype == DType::kInt32
+                         ? WidenFrom<T, int32_t>
+                         : VisitFloat(from.dtype, []<typename S>(S) { return &WidenFrom<T, S>; });
+  widen(from, rows, cols, offset, to);
+}
+
+template <typename T, typename S>
+void NarrowToFloat(Rows<const T> from, int64_t rows, int64_t cols, Sink sink) {
+  const Rows<S> to = {static_cast<S*>(sink.data), sink.stride};
+  for (int64_t i = 0; i < rows; ++i) {
+    ForEachVector<T>(cols, [&](int64_t j, auto lanes)
+                               MATLANE_LAMBDA { lanes.Put(lanes.Get(from[i] + j), to[i] + j); });
+  }
+}
+
+template <typename S>
+void NarrowToByte(Rows<const float> from, int64_t rows, int64_t cols, Sink sink) {
+  const Rows<S> to = {static_cast<S*>(sink.data), sink.stride};
+  const hn::Rebind<S, Tag<float>> d8;
+  for (int64_t i = 0; i < rows; ++i) {
+    ForEachVector<float>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+      const Vec<float> v = lanes.Get(from[i] + j);
+      const Vec<float> clamped = hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(v), v),
+                                           Splat<float>(std::numeric_limits<S>::min()),
+                                           Splat<float>(std::numeric_limits<S>::max()));
+      // Adding and taking away 1.5 * 2^23 rounds to an integer, ties to even.
+      const Vec<float> rounder = Splat(0x1.8p23F);
+      const Vec<float> rounded = hn::Sub(hn::Add(clamped, rounder), rounder);
+      S bytes[kLanes<float>];
+      hn::StoreU(hn::DemoteTo(d8, hn::ConvertTo(Tag<int32_t>(), rounded)), d8, bytes);
+      std::memcpy(to[i] + j, bytes, lanes.count);
+    });
+  }
+}
+
+template <typename T>
+void Narrow(Rows<const T> from, int64_t rows, int64_t cols, Sink to) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (to.dtype == DType::kInt8) return NarrowToByte<int8_t>(from, rows, cols, to);
+    if (to.dtype == DType::kUInt8) return NarrowToByte<uint8_t>(from, rows, cols, to);
+  }
+  VisitFloat(to.dtype, []<typename S>(S) { return &NarrowToFloat<T, S>; })(from, rows, cols, to);
+}
+
+#if HWY_TARGET != HWY_SCALAR
+// A vector whose 16-byte blocks lie `stride` elements apart.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadBlocks(D d, const hn::TFromD<D>* from, int64_t stride) {
+  if constexpr (sizeof(hn::Vec<D>) == 16) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    const int64_t upper = sizeof(hn::Vec<D>) / 32 * stride;
+    return hn::Combine(d, LoadBlocks(half, from + upper, stride), LoadBlocks(half, from, stride));
+  }
+}
+
+// Transposes a vector's worth of rows by a block's worth of columns. The loads cross the blocks, so
+// that only the cheap shuffles within a block are left.
+template <typename U>
+HWY_INLINE void TransposeStrip(Rows<const U> from, Rows<U> to) {
+  constexpr int kSide = 16 / sizeof(U);
+  const Tag<U> d;
+  Vec<U> v[kSide];
+  MATLANE_UNROLL for (int i = 0; i < kSide; ++i) v[i] = LoadBlocks(d, from[i], kSide * from.stride);
+  MATLANE_UNROLL for (int round = 0; round < std::countr_zero(unsigned{kSide}); ++round) {
+    Vec<U> mixed[kSide];
+    MATLANE_UNROLL for (int i = 0; i < kSide / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
+      mixed[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
+    }
+    MATLANE_UNROLL for (int i = 0; i < kSide; ++i) v[i] = mixed[i];
+  }
+  MATLANE_UNROLL for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to[i]);
+}
+#endif
+
+template <typename U>
+void TransposeAs(Source source, int64_t rows, int64_t cols, Sink sink) {
+  const Rows<const U> from = {static_cast<const U*>(source.data), source.stride};
+  const Rows<U> to = {static_cast<U*>(sink.data), sink.stride};
+  int64_t whole_rows = 0;
+  int64_t whole_cols = 0;
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int64_t kSide = 16 / sizeof(U);
+  whole_rows = rows - rows % kLanes<U>;
+  whole_cols = cols - cols % kSide;
+  for (int64_t i = 0; i < whole_rows; i += kLanes<U>) {
+    for (int64_t j = 0; j < whole_cols; j += kSide) TransposeStrip(from.From(i, j), to.From(j, i));
+  }
+#endif
+  for (int64_t i = whole_cols == cols ? whole_rows : 0; i < rows; ++i) {
+    for (int64_t j = i < whole_rows ? whole_cols : 0; j < cols; ++j) {
+      std::memcpy(to[j] + i, from[i] + j, sizeof(U));
+    }
+  }
+}
+
+void TransposeAny(Source from, int64_t rows, int64_t cols, Sink to) {
+  const int64_t size = SizeOf(from.dtype);
+  if (size == 1) return TransposeAs<uint8_t>(from, rows, cols, to);
+  if (size == 2) return TransposeAs<uint16_t>(from, rows, cols, to);
+  if (size == 4) return TransposeAs<uint32_t>(from, rows, cols, to);
+  TransposeAs<uint64_t>(from, rows, cols, to);
+}
+
+template <typename T>
+constexpr ConvertKernels<T> kTable = {Widen<T>, Narrow<T>};
+
+const PerArithmeticType<ConvertKernels>& Tables() {
+  static constexpr std::tuple kTables = {kTable<double>, kTable<float>};
+  return kTables;
+}
+
+}  // namespace
+}  // namespace matlane::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace matlane::kernels::cpu {
+
+HWY_EXPORT(Tables);
+HWY_EXPORT(TransposeAny);
+
+const PerArithmeticType<ConvertKernels>& AllConvertKernels() {
+  return HWY_DYNAMIC_DISPATCH(Tables)();
+}
+
+void Transpose(Source from, int64_t rows, int64_t cols, Sink to) {
+  HWY_DYNAMIC_DISPATCH(TransposeAny)(from, rows, cols, to);
+}
+
+}  // namespace matlane::kernels::cpu
+#endif

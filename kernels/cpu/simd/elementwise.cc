@@ -1,0 +1,138 @@
+#include "kernels/cpu/simd/elementwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/elementwise.cc"
+#include "hwy/foreach_target.h"
+// Must follow foreach_target.h, which compiles this file once per target.
+#include "kernels/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace matlane::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Map::Function kFunction, typename T>
+void MapRows(T parameter, Rows<const T> a, Rows<const T> b, int64_t rows, int64_t cols, Rows<T> y) {
+  using enum Map::Function;
+  for (int64_t i = 0; i < rows; ++i) {
+    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+      Vec<T> x = lanes.Get(a[i] + j);
+      if constexpr (kFunction == kScale) x = hn::Mul(x, Splat(parameter));
+      if constexpr (kFunction == kRelu) {
+        const Vec<T> leak = parameter == 0 ? Splat<T>(0) : hn::Mul(x, Splat(parameter));
+        x = hn::IfThenElse(hn::Lt(x, Splat<T>(0)), leak, x);
+      }
+      if constexpr (kFunction == kGelu) x = Gelu(x);
+      if constexpr (kFunction == kAdd) x = hn::Add(x, lanes.Get(b[i] + j));
+      if constexpr (kFunction == kMultiply) x = hn::Mul(x, lanes.Get(b[i] + j));
+      lanes.Put(x, y[i] + j);
+    });
+  }
+}
+
+template <typename T>
+void MapAny(Map::Function function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
+            int64_t cols, Rows<T> y) {
+  switch (function) {
+    case Map::Function::kScale:
+      return MapRows<Map::Function::kScale>(parameter, a, b, rows, cols, y);
+    case Map::Function::kRelu:
+      return MapRows<Map::Function::kRelu>(parameter, a, b, rows, cols, y);
+    case Map::Function::kGelu:
+      return MapRows<Map::Function::kGelu>(parameter, a, b, rows, cols, y);
+    case Map::Function::kAdd:
+      return MapRows<Map::Function::kAdd>(parameter, a, b, rows, cols, y);
+    case Map::Function::kMultiply:
+      return MapRows<Map::Function::kMultiply>(parameter, a, b, rows, cols, y);
+    case Map::Function::kCopy:
+      assert(false);
+  }
+}
+
+template <typename T>
+void ScaleAdd(T alpha, const T* x, T beta, const T* c, int64_t count, T* y) {
+  if (beta == 0) return MapRows<Map::Function::kScale, T>(alpha, {x}, {}, 1, count, {y});
+  ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    const Vec<T> addend = hn::Mul(lanes.Get(c + i), Splat(beta));
+    lanes.Put(hn::MulAdd(lanes.Get(x + i), Splat(alpha), addend), y + i);
+  });
+}
+
+template <typename T>
+void Normalize(const T* x, T mean, T scale, const T* weight, const T* bias, int64_t count, T* y) {
+  ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    Vec<T> v = hn::Mul(hn::Sub(lanes.Get(x + i), Splat(mean)), Splat(scale));
+    if (weight != nullptr) v = hn::Mul(v, lanes.Get(weight + i));
+    if (bias != nullptr) v = hn::Add(v, lanes.Get(bias + i));
+    lanes.Put(v, y + i);
+  });
+}
+
+// The sum of term(index, lanes) over an array, in four chains to hide the latency of adding.
+template <typename T, typename Term>
+HWY_INLINE T SumTerms(int64_t count, Term term) {
+  Vec<T> sums[4] = {Splat<T>(0), Splat<T>(0), Splat<T>(0), Splat<T>(0)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes<T> <= count; done += 4 * kLanes<T>) {
+    MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
+      sums[i] = hn::Add(sums[i], term(done + i * kLanes<T>, Lanes<T, true>()));
+    }
+  }
+  ForEachVector<T>(count - done, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    sums[0] = hn::Add(sums[0], term(done + i, lanes));
+  });
+  return SumOf<T>(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+}
+
+template <typename T>
+T SumAll(const T* x, int64_t count) {
+  return SumTerms<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA { return lanes.Get(x + i); });
+}
+
+template <typename T>
+T Dot(const T* a, const T* b, int64_t count) {
+  return SumTerms<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    return hn::Mul(lanes.Get(a + i), lanes.Get(b + i));
+  });
+}
+
+template <typename T>
+T SquaredDistance(const T* x, T centre, int64_t count) {
+  return SumTerms<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    const Vec<T> distance = lanes.Pad(hn::Sub(lanes.Get(x + i), Splat(centre)), Splat<T>(0));
+    return hn::Mul(distance, distance);
+  });
+}
+
+template <typename T>
+void AddColumns(Rows<const T> x, int64_t rows, int64_t cols, T* sums) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    Vec<T> sum = Splat<T>(0);
+    for (int64_t i = 0; i < rows; ++i) sum = hn::Add(sum, lanes.Get(x[i] + j));
+    Store<T>(hn::Add(Load<T>(sums + j), sum), sums + j);
+  });
+}
+
+template <typename T>
+constexpr ElementwiseKernels<T> kTable = {MapAny<T>, ScaleAdd<T>,        Normalize<T>, SumAll<T>,
+                                          Dot<T>,    SquaredDistance<T>, AddColumns<T>};
+
+const PerArithmeticType<ElementwiseKernels>& Tables() {
+  static constexpr std::tuple kTables = {kTable<double>, kTable<float>};
+  return kTables;
+}
+
+}  // namespace
+}  // namespace matlane::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace matlane::kernels::cpu {
+
+HWY_EXPORT(Tables);
+
+const PerArithmeticType<ElementwiseKernels>& AllElementwiseKernels() {
+  return HWY_DYNAMIC_DISPATCH(Tables)();
+}
+
+}  // namespace matlane::kernels::cpu
+#endif

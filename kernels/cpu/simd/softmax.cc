@@ -1,0 +1,184 @@
+#include "kernels/cpu/simd/softmax.h"
+
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/softmax.cc"
+#include "hwy/foreach_target.h"
+// Must follow foreach_target.h, which compiles this file once per target.
+#include "kernels/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace matlane::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+constexpr T kMinusInfinity = -std::numeric_limits<T>::infinity();
+
+// All ones in the first `count` lanes, for a count from 0 to a whole vector.
+template <typename T>
+HWY_INLINE auto FirstLanes(int64_t count) {
+  return hn::FirstN(Tag<T>(), count);
+}
+
+// Most sparse rows are shorter than a vector. So the costly exp runs over all runs as one array,
+// and the passes around it load and store whole vectors: what spills over is overwritten in turn.
+template <typename T>
+void SoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y) {
+  const Tag<T> d;
+  const int64_t base = offsets[0];
+  for (int64_t run = 0; run < count; ++run) {
+    const int64_t begin = offsets[run] - base;
+    const int64_t end = offsets[run + 1] - base;
+    const Vec<T> head = Load<T>(x + begin);
+    if (end - begin <= kLanes<T>) {
+      const Vec<T> max = hn::IfThenElse(FirstLanes<T>(end - begin), head, Splat(kMinusInfinity<T>));
+      Store<T>(hn::Sub(head, hn::MaxOfLanes(d, max)), temporary + begin);
+      continue;
+    }
+    Vec<T> max = hn::Max(head, Load<T>(x + end - kLanes<T>));
+    for (int64_t i = begin + kLanes<T>; i + kLanes<T> < end; i += kLanes<T>) {
+      max = hn::Max(max, Load<T>(x + i));
+    }
+    max = hn::MaxOfLanes(d, max);
+    for (int64_t i = begin; i < end; i += kLanes<T>) {
+      Store<T>(hn::Sub(Load<T>(x + i), max), temporary + i);
+    }
+  }
+  for (int64_t i = 0, end = offsets[count] - base; i < end; i += kLanes<T>) {
+    Store<T>(ExpOfNonPositive<T>(Load<T>(temporary + i)), temporary + i);
+  }
+  for (int64_t run = 0; run < count; ++run) {
+    const int64_t begin = offsets[run] - base;
+    const int64_t end = offsets[run + 1] - base;
+    if (end - begin <= kLanes<T>) {
+      const Vec<T> all = hn::IfThenElseZero(FirstLanes<T>(end - begin), Load<T>(temporary + begin));
+      Store<T>(hn::Div(all, hn::SumOfLanes(d, all)), y + begin);
+      continue;
+    }
+    Vec<T> sum = Splat<T>(0);
+    int64_t i = begin;
+    for (; i + kLanes<T> < end; i += kLanes<T>) sum = hn::Add(sum, Load<T>(temporary + i));
+    sum = hn::Add(sum, hn::IfThenElseZero(FirstLanes<T>(end - i), Load<T>(temporary + i)));
+    const Vec<T> scale = hn::Div(Splat<T>(1), hn::SumOfLanes(d, sum));
+    for (i = begin; i < end; i += kLanes<T>)
+      Store<T>(hn::Mul(Load<T>(temporary + i), scale), y + i);
+  }
+}
+
+template <typename T>
+void GradientRuns(const int64_t* offsets, int64_t count, const T* y, const T* g, T* dx) {
+  for (int64_t run = 0; run < count; ++run) {
+    const int64_t begin = offsets[run] - offsets[0];
+    const int64_t end = offsets[run + 1] - offsets[0];
+    Vec<T> dot = Splat<T>(0);
+    int64_t i = begin;
+    for (; i + kLanes<T> < end; i += kLanes<T>)
+      dot = hn::MulAdd(Load<T>(y + i), Load<T>(g + i), dot);
+    const Vec<T> last = hn::Mul(Load<T>(y + i), Load<T>(g + i));
+    dot = hn::SumOfLanes(Tag<T>(), hn::Add(dot, hn::IfThenElseZero(FirstLanes<T>(end - i), last)));
+    for (i = begin; i < end; i += kLanes<T>) {
+      Store<T>(hn::Mul(Load<T>(y + i), hn::Sub(Load<T>(g + i), dot)), dx + i);
+    }
+  }
+}
+
+template <typename T>
+T MaxOfPart(const T* x, int64_t count, T max_so_far) {
+  Vec<T> max = Splat(max_so_far);
+  ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    max = hn::Max(max, lanes.Pad(lanes.Get(x + i), max));
+  });
+  return hn::GetLane(hn::MaxOfLanes(Tag<T>(), max));
+}
+
+template <typename T>
+T ExpOfPart(const T* x, int64_t count, T max, T scale, T* y) {
+  Vec<T> sum = Splat<T>(0);
+  ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    const Vec<T> v =
+        hn::Mul(ExpOfNonPositive<T>(hn::Sub(lanes.Get(x + i), Splat(max))), Splat(scale));
+    lanes.Put(v, y + i);
+    sum = hn::Add(sum, lanes.Pad(v, Splat<T>(0)));
+  });
+  return SumOf<T>(sum);
+}
+
+template <typename T>
+void ColumnMax(Rows<const T> x, int64_t rows, int64_t cols, T* max) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    Vec<T> v = Load<T>(max + j);
+    for (int64_t i = 0; i < rows; ++i) v = hn::Max(v, lanes.Get(x[i] + j));
+    Store<T>(v, max + j);
+  });
+}
+
+template <typename T>
+void ColumnSums(Rows<const T> x, int64_t rows, int64_t cols, const T* max, T* sums) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    Vec<T> sum = Splat<T>(0);
+    for (int64_t i = 0; i < rows; ++i) {
+      sum = hn::Add(sum, ExpOfNonPositive<T>(hn::Sub(lanes.Get(x[i] + j), Load<T>(max + j))));
+    }
+    Store<T>(hn::Add(Load<T>(sums + j), sum), sums + j);
+  });
+}
+
+template <typename T>
+void ColumnFinish(Rows<const T> x, int64_t rows, int64_t cols, const T* max, const T* sums,
+                  Rows<T> y) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    const Vec<T> shift = Load<T>(max + j);
+    const Vec<T> scale = hn::Div(Splat<T>(1), Load<T>(sums + j));
+    for (int64_t i = 0; i < rows; ++i) {
+      lanes.Put(hn::Mul(ExpOfNonPositive<T>(hn::Sub(lanes.Get(x[i] + j), shift)), scale), y[i] + j);
+    }
+  });
+}
+
+template <typename T>
+void ColumnDots(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols, T* dots) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    Vec<T> dot = Splat<T>(0);
+    for (int64_t i = 0; i < rows; ++i)
+      dot = hn::MulAdd(lanes.Get(y[i] + j), lanes.Get(g[i] + j), dot);
+    Store<T>(hn::Add(Load<T>(dots + j), dot), dots + j);
+  });
+}
+
+template <typename T>
+void ColumnGradient(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols, const T* dots,
+                    Rows<T> dx) {
+  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    const Vec<T> dot = Load<T>(dots + j);
+    for (int64_t i = 0; i < rows; ++i) {
+      lanes.Put(hn::Mul(lanes.Get(y[i] + j), hn::Sub(lanes.Get(g[i] + j), dot)), dx[i] + j);
+    }
+  });
+}
+
+template <typename T>
+constexpr SoftmaxKernels<T> kTable = {SoftmaxRuns<T>,  GradientRuns<T>, MaxOfPart<T>,
+                                      ExpOfPart<T>,    ColumnMax<T>,    ColumnSums<T>,
+                                      ColumnFinish<T>, ColumnDots<T>,   ColumnGradient<T>};
+
+const PerArithmeticType<SoftmaxKernels>& Tables() {
+  static constexpr std::tuple kTables = {kTable<double>, kTable<float>};
+  return kTables;
+}
+
+}  // namespace
+}  // namespace matlane::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace matlane::kernels::cpu {
+
+HWY_EXPORT(Tables);
+
+const PerArithmeticType<SoftmaxKernels>& AllSoftmaxKernels() {
+  return HWY_DYNAMIC_DISPATCH(Tables)();
+}
+
+}  // namespace matlane::kernels::cpu
+#endif

@@ -1,0 +1,42 @@
+// The parts of softmax and its gradient.
+
+#ifndef MATLANE_KERNELS_CPU_SIMD_SOFTMAX_H_
+#define MATLANE_KERNELS_CPU_SIMD_SOFTMAX_H_
+
+#include "kernels/cpu/simd/types.h"
+
+namespace matlane::kernels::cpu {
+
+template <typename T>
+struct SoftmaxKernels {
+  // Whole runs that lie end to end: run i starts at offsets[i] - offsets[0]. All arrays are padded
+  // and distinct, and `temporary` is as long as x.
+  void (*runs)(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y);
+  void (*gradient_runs)(const int64_t* offsets, int64_t count, const T* y, const T* g, T* dx);
+
+  // For a run that is taken in parts. A NaN in x may or may not reach the maximum.
+  T (*max)(const T* x, int64_t count, T max_so_far);
+  // y = exp(x - max) * scale, and gives the sum of y. y may be x.
+  T (*exp)(const T* x, int64_t count, T max, T scale, T* y);
+
+  // For groups that are columns, taken some rows at a time. The first two kernels update `max` and
+  // `sums`, which are padded and have an element for each column.
+  void (*column_max)(Rows<const T> x, int64_t rows, int64_t cols, T* max);
+  void (*column_sums)(Rows<const T> x, int64_t rows, int64_t cols, const T* max, T* sums);
+  void (*column_finish)(Rows<const T> x, int64_t rows, int64_t cols, const T* max, const T* sums,
+                        Rows<T> y);
+  void (*column_dots)(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols, T* dots);
+  void (*column_gradient)(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols,
+                          const T* dots, Rows<T> dx);
+};
+
+const PerArithmeticType<SoftmaxKernels>& AllSoftmaxKernels();
+
+template <typename T>
+const SoftmaxKernels<T>& SoftmaxParts() {
+  return std::get<SoftmaxKernels<T>>(AllSoftmaxKernels());
+}
+
+}  // namespace matlane::kernels::cpu
+
+#endif  // MATLANE_KERNELS_CPU_SIMD_SOFTMAX_H_

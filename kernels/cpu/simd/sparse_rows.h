@@ -1,0 +1,37 @@
+// The two shapes in which the sparse kernels take a part of a pattern.
+
+#ifndef MATLANE_KERNELS_CPU_SIMD_SPARSE_ROWS_H_
+#define MATLANE_KERNELS_CPU_SIMD_SPARSE_ROWS_H_
+
+#include <cstdint>
+
+namespace matlane::kernels::cpu {
+
+// Whole rows of a pattern without blocks, each with its own columns. Arrays with an element per
+// entry start at the first of these rows, whatever offsets[0] is.
+struct RowBatch {
+  // The most rows, and the most entries. A batch's values then stay in the L1 cache.
+  static constexpr int64_t kCapacity = 2048;
+
+  int64_t rows = 0;
+  const int64_t* offsets = nullptr;
+  const int32_t* columns = nullptr;
+
+  int64_t Begin(int64_t row) const { return offsets[row] - offsets[0]; }
+  int64_t entries() const { return Begin(rows); }
+};
+
+// Rows that share a list of columns, so that each dense row loaded serves several of them. The
+// limits keep those dense rows in the L1 cache at common widths.
+struct Panel {
+  static constexpr int64_t kMaxRows = 32;
+  static constexpr int64_t kMaxColumns = 64;
+
+  int64_t rows = 0;
+  int64_t cols = 0;
+  const int64_t* columns = nullptr;
+};
+
+}  // namespace matlane::kernels::cpu
+
+#endif  // MATLANE_KERNELS_CPU_SIMD_SPARSE_ROWS_H_
