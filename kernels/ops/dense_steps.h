@@ -1,0 +1,56 @@
+// Steps on dense tensors that operators compose. Each returns the tensor that its steps will fill,
+// or its argument if there is nothing to do.
+
+#ifndef MATLANE_KERNELS_OPS_DENSE_STEPS_H_
+#define MATLANE_KERNELS_OPS_DENSE_STEPS_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops/lowering.h"
+#include "matlane/tensor.h"
+
+namespace matlane::kernels {
+
+// The strides that read a contiguous tensor of `shape` as one of `rank` dimensions, broadcasting.
+Extents BroadcastStrides(const Shape& shape, size_t rank);
+
+// Adds `map` with as few dimensions as it can have, unless it is empty.
+void AddMap(Lowering& lowering, Map map);
+
+// `function` of a, and of b if it takes two, both broadcast to `shape`.
+absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, const Shape& shape,
+                                   const DenseTensor& a, const DenseTensor& b = {},
+                                   double parameter = 0);
+
+absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DType dtype);
+
+// Casts a half type to float32, so that a chain of steps rounds only at its end.
+absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x);
+
+// beta * x, or zeros if beta is 0.
+absl::StatusOr<DenseTensor> Scaled(Lowering& lowering, const DenseTensor& x, double beta);
+
+absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape);
+
+// Exchanges `axis` and the next one. A negative axis counts from the end.
+absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis = -2);
+
+// Sums over the axes along which `shape` broadcasts to x's.
+absl::StatusOr<DenseTensor> SummedTo(Lowering& lowering, const DenseTensor& x, const Shape& shape);
+
+// A tensor of `shape` whose rows are the rows of x that `indices` (int64) name, or zeros for -1.
+absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
+                                     const Buffer& indices, Shape shape);
+
+// Any checked tensor, as a dense one.
+absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name, const Tensor& tensor);
+
+absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format);
+
+// x's last two dimensions as a batch of matrices. One matrix alone is shared by the batch.
+MatrixView MatricesOf(Lowering& lowering, const DenseTensor& x);
+
+}  // namespace matlane::kernels
+
+#endif  // MATLANE_KERNELS_OPS_DENSE_STEPS_H_

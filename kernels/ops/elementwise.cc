@@ -1,0 +1,103 @@
+#include "kernels/ops/checks.h"
+#include "kernels/ops/dense_steps.h"
+#include "kernels/ops/operators.h"
+#include "kernels/ops/sparse_steps.h"
+#include "tensor/status.h"
+
+namespace matlane::kernels {
+namespace {
+
+using Function = Map::Function;
+
+absl::Status CheckFloats(const char* name, const Tensor& x) {
+  RETURN_IF_ERROR(x.sparse() != nullptr ? CheckOperand(name, x) : RequireDense(name, x).status());
+  return RequireFloat(name, x.dtype());
+}
+
+absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name, const Tensor& x) {
+  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
+  return Canonical(name, *x.sparse(), form, lowering.reserve());
+}
+
+Plan MapPlan(DType dtype, int64_t result_bytes, std::function<Results(Lowering&)> lower) {
+  return {
+      .batch_key = BatchKey<Map>(dtype), .result_bytes = result_bytes, .lower = std::move(lower)};
+}
+
+absl::StatusOr<Plan> PlanUnary(Function function, const Tensor& a, double parameter) {
+  RETURN_IF_ERROR(CheckFloats("a", a));
+  return MapPlan(a.dtype(), a.bytes(), [=](Lowering& lowering) -> Results {
+    if (a.dense() != nullptr) {
+      ASSIGN_OR_RETURN(const DenseTensor y,
+                       Mapped(lowering, function, a.shape(), *a.dense(), {}, parameter));
+      return ResultsOf(y);
+    }
+    ASSIGN_OR_RETURN(SparseTensor y, Sorted(lowering, "a", a));
+    ASSIGN_OR_RETURN(y.values,
+                     Mapped(lowering, function, y.values.shape(), y.values, {}, parameter));
+    return ResultsOf(y);
+  });
+}
+
+// `sparse` is combined with a scalar, or with a sparse tensor of its own pattern. A larger dense
+// operand is refused: it could be meant for the positions or for the values.
+absl::StatusOr<Plan> PlanOnValues(Function function, const char* name, const Tensor& sparse,
+                                  const char* other_name, const Tensor& other) {
+  if (other.dense() != nullptr && other.dense()->size() != 1) {
+    return Invalid(HasShape(other_name, other.shape()), ", but with a sparse ", name,
+                   " it must be a scalar or have the same pattern; to work on the values as an "
+                   "array, use Values and WithValues");
+  }
+  return MapPlan(sparse.dtype(), sparse.bytes(), [=](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(SparseTensor y, Sorted(lowering, name, sparse));
+    DenseTensor operand;
+    if (other.dense() != nullptr) {
+      ASSIGN_OR_RETURN(operand, other.dense()->Reshaped({}));
+    } else {
+      ASSIGN_OR_RETURN(const SparseTensor twin, Sorted(lowering, other_name, other));
+      if (!SameIndices(y, twin)) {
+        return Invalid("a and b are both sparse, so they need the same layout, shape and indices");
+      }
+      operand = twin.values;
+    }
+    ASSIGN_OR_RETURN(y.values, Mapped(lowering, function, y.values.shape(), y.values, operand));
+    return ResultsOf(y);
+  });
+}
+
+// `function` is commutative.
+absl::StatusOr<Plan> PlanBinary(Function function, const Tensor& a, const Tensor& b) {
+  RETURN_IF_ERROR(CheckFloats("a", a));
+  RETURN_IF_ERROR(CheckFloats("b", b));
+  RETURN_IF_ERROR(RequireSameDType("b", b.dtype(), "a", a.dtype()));
+  if (a.sparse() != nullptr) return PlanOnValues(function, "a", a, "b", b);
+  if (b.sparse() != nullptr) return PlanOnValues(function, "b", b, "a", a);
+  const std::optional<Shape> shape = Broadcast(a.shape(), b.shape());
+  if (!shape) {
+    return Invalid(HasShape("a", a.shape()), " and ", HasShape("b", b.shape()),
+                   ", which do not broadcast");
+  }
+  return MapPlan(a.dtype(), BytesOf(a.dtype(), *shape), [=](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(const DenseTensor y,
+                     Mapped(lowering, function, *shape, *a.dense(), *b.dense()));
+    return ResultsOf(y);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanAdd(const Tensor& a, const Tensor& b) {
+  return PlanBinary(Function::kAdd, a, b);
+}
+
+absl::StatusOr<Plan> PlanMultiply(const Tensor& a, const Tensor& b) {
+  return PlanBinary(Function::kMultiply, a, b);
+}
+
+absl::StatusOr<Plan> PlanRelu(const Tensor& a, double negative_slope) {
+  return PlanUnary(Function::kRelu, a, negative_slope);
+}
+
+absl::StatusOr<Plan> PlanGelu(const Tensor& a) { return PlanUnary(Function::kGelu, a, 0); }
+
+}  // namespace matlane::kernels

@@ -1,0 +1,243 @@
+#include <algorithm>
+
+#include "kernels/ops/checks.h"
+#include "kernels/ops/dense_steps.h"
+#include "kernels/ops/operators.h"
+#include "tensor/scalar.h"
+#include "tensor/status.h"
+#include "tensor/tiles.h"
+
+namespace matlane::kernels {
+namespace {
+
+using enum DType;
+
+bool IsEightBit(DType dtype) { return dtype == kInt8 || dtype == kUInt8; }
+bool IsGemmInteger(DType dtype) { return IsEightBit(dtype) || dtype == kInt32; }
+
+absl::StatusOr<DType> ResultDType(DType a, DType b, std::optional<DType> wanted) {
+  const auto refuse = [&](const char* choices) {
+    return Invalid("dst_dtype is ", wanted ? DTypeName(*wanted) : "missing", ", but ", DTypeName(a),
+                   " times ", DTypeName(b), " gives ", choices);
+  };
+  if (IsFloat(a) && (IsFloat(b) || b == kInt8)) {
+    if (b != kInt8) RETURN_IF_ERROR(RequireSameDType("b", b, "a", a));
+    const DType y = wanted.value_or(a);
+    if (y == a || (IsHalf(a) && y == kFloat32) || (a == kFloat32 && IsHalf(y))) return y;
+    if (a == kFloat64) return refuse("float64");
+    return refuse(a == kFloat32 ? "float32, float16 or bfloat16" : "a's dtype or float32");
+  }
+  if (!IsGemmInteger(a) || !IsGemmInteger(b)) {
+    return Invalid("a is ", DTypeName(a), " and b is ", DTypeName(b),
+                   ", but Gemm takes two of one float type, a float a with an int8 b, or any two "
+                   "of int8, uint8 and int32");
+  }
+  const bool exact = IsEightBit(a) && IsEightBit(b);
+  if (wanted == kFloat16 || wanted == kFloat32 || (exact && wanted == kInt32)) return *wanted;
+  return refuse(exact ? "int32, float32 or float16" : "float32 or float16");
+}
+
+absl::Status CheckOffset(const char* name, int32_t offset, DType dtype) {
+  if (offset == 0) return absl::OkStatus();
+  if (!IsEightBit(dtype)) {
+    return Invalid(name, " is ", offset, ", but only int8 and uint8 operands have a zero point");
+  }
+  const int lowest = dtype == kInt8 ? -128 : 0;
+  if (offset >= lowest && offset <= lowest + 255) return absl::OkStatus();
+  return Invalid(name, " is ", offset, ", which is outside the range of ", DTypeName(dtype));
+}
+
+absl::Status CheckAddendDType(const char* name, DType dtype, DType result) {
+  if (IsHalf(result) && dtype == kFloat32) return absl::OkStatus();
+  return RequireSameDType(name, dtype, "the result", result);
+}
+
+absl::Status CheckEpilogue(const GemmOptions& o, DType dtype, const Shape& shape) {
+  const Shape columns = {shape.back()};
+  if (o.c) {
+    RETURN_IF_ERROR(CheckNotSparse("c", *o.c));
+    RETURN_IF_ERROR(CheckAddendDType("c", o.c->dtype(), dtype));
+    RETURN_IF_ERROR(RequireBroadcastsTo("c", o.c->shape(), shape));
+  }
+  if (o.bias) {
+    ASSIGN_OR_RETURN(const DenseTensor bias, RequireDense("bias", *o.bias));
+    RETURN_IF_ERROR(CheckAddendDType("bias", bias.dtype(), dtype));
+    if (bias.shape() != columns) {
+      return Invalid(HasShape("bias", bias.shape()), ", but must be ", FormatShape(columns));
+    }
+  }
+  if (o.scale) {
+    ASSIGN_OR_RETURN(const DenseTensor scale, RequireDense("scale", *o.scale));
+    RETURN_IF_ERROR(RequireFloat("scale", scale.dtype()));
+    RETURN_IF_ERROR(RequireBroadcastsTo("scale", scale.shape(), columns));
+  }
+  if (dtype == kInt32 && (o.alpha != 1 || (o.c && o.beta != 0 && o.beta != 1) || o.scale ||
+                          o.activation == Activation::kGelu)) {
+    return Invalid("dst_dtype is int32, which needs alpha 1, beta 0 or 1, no scale and no GELU");
+  }
+  if (IsSparse(o.format_out)) {
+    return Invalid("format_out is ", LayoutName(o.format_out), ", but must be dense, nz, zz or zn");
+  }
+  return absl::OkStatus();
+}
+
+// A run of batch dimensions along which every operand has one stride.
+struct BatchAxis {
+  int64_t length = 1;
+  // Of a, b, c and y.
+  std::array<int64_t, 4> strides = {};
+};
+
+// The longest comes last.
+std::vector<BatchAxis> BatchAxes(const std::array<const DenseTensor*, 4>& operands) {
+  const DenseTensor& y = *operands[3];
+  std::array<Extents, 4> strides;
+  for (int i = 0; i < 4; ++i) strides[i] = BroadcastStrides(operands[i]->shape(), y.rank());
+  std::vector<BatchAxis> axes;
+  for (int axis = 0; axis < y.rank() - 2; ++axis) {
+    if (y.dim(axis) == 1) continue;
+    BatchAxis next = {y.dim(axis)};
+    bool joins = !axes.empty();
+    for (int i = 0; i < 4; ++i) {
+      next.strides[i] = strides[i][axis];
+      joins = joins && axes.back().strides[i] == next.strides[i] * next.length;
+    }
+    if (joins) {
+      next.length *= axes.back().length;
+      axes.pop_back();
+    }
+    axes.push_back(next);
+  }
+  if (axes.empty()) axes.emplace_back();
+  std::sort(axes.begin(), axes.end(),
+            [](const BatchAxis& p, const BatchAxis& q) { return p.length < q.length; });
+  return axes;
+}
+
+template <typename View>
+void Advance(View& view, int64_t elements) {
+  if (view.data == nullptr) return;
+  view.data = static_cast<std::byte*>(const_cast<void*>(view.data)) + elements * SizeOf(view.dtype);
+}
+
+// Runs `group` along the longest batch axis, and repeats it for the others.
+absl::Status AddGroups(Lowering& lowering, GemmGroup group, std::vector<BatchAxis> axes) {
+  const BatchAxis inner = axes.back();
+  axes.pop_back();
+  group.count = inner.length;
+  group.a.batch_stride = inner.strides[0];
+  group.b.batch_stride = inner.strides[1];
+  group.c.batch_stride = inner.strides[2];
+  group.y.batch_stride = inner.strides[3];
+  int64_t repeats = 1;
+  for (const BatchAxis& axis : axes) repeats *= axis.length;
+  RETURN_IF_ERROR(lowering.reserve()((repeats - 1) * sizeof(GemmGroup)));
+  Gemm gemm = {std::vector<GemmGroup>(repeats, group)};
+  for (int64_t i = 0; i < repeats; ++i) {
+    int64_t rest = i;
+    for (const BatchAxis& axis : axes) {
+      const int64_t index = rest % axis.length;
+      rest /= axis.length;
+      Advance(gemm.groups[i].a, index * axis.strides[0]);
+      Advance(gemm.groups[i].b, index * axis.strides[1]);
+      Advance(gemm.groups[i].c, index * axis.strides[2]);
+      Advance(gemm.groups[i].y, index * axis.strides[3]);
+    }
+  }
+  lowering.Add(std::move(gemm));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DenseTensor> Factor(Lowering& lowering, const char* name, const Tensor& operand) {
+  ASSIGN_OR_RETURN(const DenseTensor dense, Materialize(lowering, name, operand));
+  return Casted(lowering, dense, dense.dtype() == kInt32 ? kFloat16 : dense.dtype());
+}
+
+MatrixView FactorView(Lowering& lowering, const DenseTensor& x, bool transposed) {
+  MatrixView view = MatricesOf(lowering, x);
+  if (transposed) std::swap(view.row_stride, view.col_stride);
+  return view;
+}
+
+absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor& b_operand,
+                      const GemmOptions& o, const DenseTensor& y) {
+  ASSIGN_OR_RETURN(const DenseTensor a, Factor(lowering, "a", a_operand));
+  ASSIGN_OR_RETURN(const DenseTensor b, Factor(lowering, "b", b_operand));
+  GemmGroup group = {.m = y.dim(-2),
+                     .n = y.dim(-1),
+                     .k = a.dim(o.trans_a ? -2 : -1),
+                     .a = FactorView(lowering, a, o.trans_a),
+                     .b = FactorView(lowering, b, o.trans_b),
+                     .y = {lowering.Address(y), y.dtype(), y.dim(-1)},
+                     .alpha = o.alpha,
+                     .offset_a = o.offset_a,
+                     .offset_b = o.offset_b,
+                     .activation = o.activation,
+                     .allow_tf32 = o.allow_tf32};
+  DenseTensor c;
+  if (o.c && o.beta != 0) {
+    ASSIGN_OR_RETURN(c, Materialize(lowering, "c", *o.c));
+    const Extents strides = BroadcastStrides(c.shape(), y.rank());
+    group.c = {lowering.Address(c), c.dtype(), strides[y.rank() - 2], strides[y.rank() - 1]};
+    group.beta = o.beta;
+  }
+  if (o.bias) group.bias = {lowering.Address(*o.bias->dense()), o.bias->dtype()};
+  if (o.scale && o.scale->dense()->size() == 1) {
+    group.alpha *= LoadScalar(o.scale->dense()->buffer().data(), o.scale->dtype(), 0);
+  } else if (o.scale) {
+    const DType dtype = y.dtype() == kFloat64 ? kFloat64 : kFloat32;
+    ASSIGN_OR_RETURN(const DenseTensor scale, Casted(lowering, *o.scale->dense(), dtype));
+    group.scale = {lowering.Address(scale), dtype};
+  }
+  return AddGroups(lowering, group, BatchAxes({&a, &b, &c, &y}));
+}
+
+// What Factor allocates.
+int64_t FactorBytes(const Tensor& operand) {
+  const int64_t bytes = BytesOf(operand.dtype(), operand.shape());
+  const int copies = operand.dense() != nullptr ? 0 : operand.tiled() != nullptr ? 1 : 2;
+  return SatAdd(SatMul(bytes, copies), operand.dtype() == kInt32 ? bytes / 2 : 0);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOptions& options) {
+  RETURN_IF_ERROR(CheckNotSparse("a", a, 2));
+  RETURN_IF_ERROR(CheckNotSparse("b", b, 2));
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType(a.dtype(), b.dtype(), options.dst_dtype));
+  RETURN_IF_ERROR(CheckOffset("offset_a", options.offset_a, a.dtype()));
+  RETURN_IF_ERROR(CheckOffset("offset_b", options.offset_b, b.dtype()));
+
+  const auto a_dims = a.shape().rbegin();
+  const auto b_dims = b.shape().rbegin();
+  const int64_t k = a_dims[options.trans_a ? 1 : 0];
+  const int64_t b_k = b_dims[options.trans_b ? 0 : 1];
+  const auto refuse = [&](const auto&... reason) {
+    return Invalid(HasShape("a", a.shape()), " and ", HasShape("b", b.shape()), ": ", reason...);
+  };
+  if (k != b_k) return refuse("the inner dimensions, ", k, " and ", b_k, ", differ");
+  const std::optional<Shape> batch = Broadcast(BatchShape(a.shape()), BatchShape(b.shape()));
+  if (!batch) return refuse("the batch dimensions do not broadcast");
+  Shape shape =
+      WithMatrix(*batch, a_dims[options.trans_a ? 0 : 1], b_dims[options.trans_b ? 1 : 0]);
+  RETURN_IF_ERROR(CheckEpilogue(options, dtype, shape));
+
+  Plan plan = {.batch_key = BatchKey<Gemm>(a.dtype()),
+               .flops = 2.0 * SatProduct(shape) * k,
+               .result_bytes = BytesOf(dtype, shape),
+               .scratch_bytes = SatAdd(FactorBytes(a), FactorBytes(b))};
+  if (IsTiled(options.format_out)) {
+    plan.scratch_bytes = SatAdd(plan.scratch_bytes, plan.result_bytes);
+    plan.result_bytes = BytesOf(dtype, Tiling(options.format_out, dtype, shape).stored_shape);
+  }
+  plan.lower = [a, b, options, dtype, shape = std::move(shape)](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(dtype, shape));
+    if (y.size() > 0) RETURN_IF_ERROR(Multiply(lowering, a, b, options, y));
+    if (!IsTiled(options.format_out)) return ResultsOf(y);
+    ASSIGN_OR_RETURN(const TiledTensor tiled, Tiled(lowering, y, options.format_out));
+    return ResultsOf(tiled);
+  };
+  return plan;
+}
+
+}  // namespace matlane::kernels

@@ -1,0 +1,49 @@
+// Lowers the sparse layouts to patterns, and derives patterns from patterns. All on the host.
+
+#ifndef MATLANE_KERNELS_OPS_PATTERNS_H_
+#define MATLANE_KERNELS_OPS_PATTERNS_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "kernels/pattern.h"
+#include "tensor/sparse_convert.h"
+
+namespace matlane::kernels {
+
+// A pattern, and how its values relate to those of the tensor it came from.
+struct OrderedPattern {
+  std::shared_ptr<const Pattern> pattern;
+  // For each value of the pattern, its index among the tensor's. Empty if they are in one order.
+  std::vector<int64_t> order;
+};
+
+// The pattern of a canonical batch of matrices, or of their transposes.
+absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
+                                         const SparseForm& form, bool transposed,
+                                         const Reserve& reserve);
+
+// What PatternOf allocates when the layout already has the orientation wanted.
+int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
+
+absl::StatusOr<OrderedPattern> Transposed(const OrderedPattern& source, const Reserve& reserve);
+
+// A pattern without blocks, of `members` members. Each has those elements (row, col) of the
+// source's member source_member(member) for which keep(member, row, col) holds.
+absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
+    const Pattern& source, int64_t members, absl::FunctionRef<int64_t(int64_t)> source_member,
+    absl::FunctionRef<bool(int64_t, int64_t, int64_t)> keep, const Reserve& reserve);
+
+// The indices of a canonical matrix, repeated for every member of `batch`. The values are not set.
+absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& batch,
+                                      const Reserve& reserve);
+
+// Whether two canonical tensors store the same positions in the same arrays.
+bool SameIndices(const SparseTensor& a, const SparseTensor& b);
+
+}  // namespace matlane::kernels
+
+#endif  // MATLANE_KERNELS_OPS_PATTERNS_H_

@@ -1,0 +1,19 @@
+#include "kernels/ops/plan.h"
+
+#include "tensor/status.h"
+
+namespace matlane::kernels {
+
+Results Prepare(const Plan& plan, const Reserve& reserve, Work& work) {
+  int64_t prepaid = SatAdd(plan.result_bytes, plan.scratch_bytes);
+  Lowering lowering(work, [&](int64_t bytes) {
+    if (bytes > prepaid) RETURN_IF_ERROR(reserve(bytes == kTooLarge ? bytes : bytes - prepaid));
+    prepaid -= std::min(prepaid, bytes);
+    return absl::OkStatus();
+  });
+  ASSIGN_OR_RETURN(std::vector<Tensor> results, plan.lower(lowering));
+  for (const Tensor& result : results) lowering.KeepAsOutput(result.stored_values());
+  return results;
+}
+
+}  // namespace matlane::kernels

@@ -1,0 +1,153 @@
+#include <algorithm>
+
+#include "kernels/ops/checks.h"
+#include "kernels/ops/dense_steps.h"
+#include "kernels/ops/operators.h"
+#include "kernels/ops/sparse_steps.h"
+#include "tensor/sparse_check.h"
+#include "tensor/status.h"
+
+namespace matlane::kernels {
+namespace {
+
+// A tensor's values as the segments that a softmax runs over.
+struct Groups {
+  // Canonical.
+  Tensor tensor;
+  Segments segments;
+  // How to rearrange the values to make each group contiguous. Empty if they are.
+  std::vector<int64_t> order;
+
+  Tensor With(DenseTensor values) const {
+    if (tensor.sparse() == nullptr) return values;
+    return WithValues(*tensor.sparse(), std::move(values));
+  }
+};
+
+Segments DenseSegments(const Shape& shape, int axis) {
+  return {.count = SatProduct(std::span(shape).first(axis)),
+          .length = shape[axis],
+          .width = SatProduct(std::span(shape).subspan(axis + 1))};
+}
+
+// Where each run of `count` elements starts, and where the last ends.
+template <typename SameRun>
+std::vector<int64_t> RunOffsets(int64_t count, SameRun continues) {
+  std::vector<int64_t> offsets = {0};
+  offsets.reserve(count + 1);
+  for (int64_t i = 1; i < count; ++i) {
+    if (!continues(i)) offsets.push_back(i);
+  }
+  offsets.push_back(count);
+  return offsets;
+}
+
+// The offsets of the groups along a sparse axis. Sets `order` if the values need rearranging.
+absl::StatusOr<std::vector<int64_t>> SparseAxisOffsets(const SparseTensor& x,
+                                                       const SparseForm& form, int axis,
+                                                       const Reserve& reserve,
+                                                       std::vector<int64_t>& order) {
+  const int64_t count = x.nnz() * form.block_size();
+  const int plain_axis = form.sparse_rank - (CompressesColumns(x.layout) ? 2 : 1);
+  if (axis == plain_axis && x.layout == Layout::kCoo) {
+    RETURN_IF_ERROR(reserve((count + 1) * sizeof(int64_t)));
+    return VisitIndices(x.indices, [&](auto indices) {
+      return RunOffsets(count, [&](int64_t i) {
+        for (int other = 0; other < axis; ++other) {
+          if (indices[other * count + i] != indices[other * count + i - 1]) return false;
+        }
+        return true;
+      });
+    });
+  }
+  if (axis == plain_axis && form.block_size() == 1) {
+    RETURN_IF_ERROR(reserve(x.compressed_indices.size() * sizeof(int64_t)));
+    return JoinedOffsets(x, form);
+  }
+  RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank)));
+  Coordinates others = CoordinatesOf(x, form);
+  others.erase(others.begin() + axis);
+  order = SortedOrder(others, count);
+  return RunOffsets(count, [&](int64_t i) {
+    return SamePosition(others, others.size(), order[i], order[i - 1]);
+  });
+}
+
+absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tensor& x, int axis) {
+  if (x.dense() != nullptr) return Groups{x, DenseSegments(x.shape(), axis)};
+  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
+  ASSIGN_OR_RETURN(const SparseTensor sorted,
+                   Canonical(name, *x.sparse(), form, lowering.reserve()));
+  Groups groups = {sorted};
+  if (sorted.values.size() == 0) return groups;
+  if (axis >= form.sparse_rank) {
+    const int from_end = static_cast<int>(form.shape.size()) - axis;
+    groups.segments = DenseSegments(sorted.values.shape(), sorted.values.rank() - from_end);
+    return groups;
+  }
+  ASSIGN_OR_RETURN(std::vector<int64_t> offsets,
+                   SparseAxisOffsets(sorted, form, axis, lowering.reserve(), groups.order));
+  groups.segments = {.count = std::ssize(offsets) - 1, .width = form.dense_size()};
+  groups.segments.offsets =
+      static_cast<const int64_t*>(lowering.Address(Buffer::Adopt(std::move(offsets))));
+  return groups;
+}
+
+// Checks the operand, and gives the axis counted from the front.
+absl::StatusOr<int> Check(const char* name, const Tensor& x, int64_t axis) {
+  RETURN_IF_ERROR(x.sparse() != nullptr ? CheckOperand(name, x) : RequireDense(name, x).status());
+  RETURN_IF_ERROR(RequireFloat(name, x.dtype()));
+  const int64_t rank = std::ssize(x.shape());
+  if (axis < -rank || axis >= rank)
+    return Invalid("axis is ", axis, ", but ", name, " has rank ", rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+template <typename Primitive>
+Plan PlanLike(const Tensor& x, std::function<Results(Lowering&)> lower) {
+  constexpr double kFlopsPerElement = 32;
+  return {.batch_key = BatchKey<Primitive>(x.dtype()),
+          .flops = kFlopsPerElement * x.stored_values().size(),
+          .result_bytes = x.bytes(),
+          .lower = std::move(lower)};
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
+  ASSIGN_OR_RETURN(const int front_axis, Check("x", x, axis));
+  return PlanLike<Softmax>(x, [x, front_axis](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "x", x, front_axis));
+    const DenseTensor& values = groups.tensor.stored_values();
+    if (values.size() == 0) return ResultsOf(groups.tensor);
+    const int64_t width = groups.segments.width;
+    ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
+    ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
+    lowering.Add(Softmax{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(out)});
+    ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
+    return ResultsOf(groups.With(out));
+  });
+}
+
+absl::StatusOr<Plan> PlanSoftmaxGrad(const Tensor& y, const Tensor& grad, int64_t axis) {
+  ASSIGN_OR_RETURN(const int front_axis, Check("y", y, axis));
+  RETURN_IF_ERROR(CheckGradient(grad, y.shape(), y.dtype()));
+  return PlanLike<SoftmaxGrad>(y, [y, grad, front_axis](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "y", y, front_axis));
+    ASSIGN_OR_RETURN(DenseTensor g, y.sparse() != nullptr
+                                        ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
+                                        : Materialize(lowering, "grad", grad));
+    if (g.size() == 0) return ResultsOf(groups.tensor);
+    const int64_t width = groups.segments.width;
+    ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
+    ASSIGN_OR_RETURN(const DenseTensor in,
+                     Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
+    ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
+    lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(g),
+                             lowering.Address(dx)});
+    ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
+    return ResultsOf(groups.With(dx));
+  });
+}
+
+}  // namespace matlane::kernels
