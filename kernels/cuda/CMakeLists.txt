@@ -14,3 +14,60 @@ add_library(matlane_cuda_loader loader.cc)
 target_link_libraries(matlane_cuda_loader PUBLIC matlane_dense PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(matlane_cuda_loader PRIVATE
     MATLANE_CUDA_MODULE_VERSION="${version}" MATLANE_HAS_CUDA_MODULE=$<TARGET_EXISTS:matlane_cuda>)
+
+# The emulation in tests/kernels/cuda builds these too.
+set(host_sources
+    cuda_backend.cc
+    plan/batch_memory.cc plan/batch_plan.cc plan/blas.cc plan/elementwise.cc plan/gemm.cc
+    plan/partition.cc plan/segments.cc plan/sparse.cc plan/sparse_library.cc
+    runtime/context.cc runtime/errors.cc runtime/memory_pool.cc runtime/sparse_descriptors.cc
+    runtime/staging_ring.cc)
+list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set_target_properties(matlane_cuda_loader PROPERTIES
+    MATLANE_BACKEND_SOURCES "${host_sources}" MATLANE_MODULE_VERSION ${version})
+
+if(NOT MATLANE_CUDA)
+  return()
+endif()
+find_package(CUDAToolkit 13.0 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT TARGET CUDA::cusparse)
+  message(STATUS "No CUDA 13 toolkit with cuBLAS and cuSPARSE: building without the CUDA module")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# Machine code for Ampere, Ada and Hopper. Other cards from Turing on compile the PTX at start.
+set(MATLANE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "GPUs to build kernels for")
+set(CMAKE_CUDA_ARCHITECTURES ${MATLANE_CUDA_ARCHITECTURES})
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+# CMake learned these flags in 3.25.2.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+# A register spill, or any other use of local memory, is a warning, and so an error in CI.
+add_library(matlane_cuda_kernels STATIC device/dense.cu device/sparse.cu)
+target_include_directories(matlane_cuda_kernels PRIVATE
+    $<TARGET_PROPERTY:matlane_dense,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_options(matlane_cuda_kernels PRIVATE
+    --expt-relaxed-constexpr -lineinfo
+    -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+    $<$<BOOL:${MATLANE_WERROR}>:--Werror=all-warnings>)
+target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)
+
+add_library(matlane_cuda_backend STATIC ${host_sources})
+set_target_properties(matlane_cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(matlane_cuda_backend PUBLIC
+    matlane_cuda_kernels matlane_dense CUDA::cublas CUDA::cusparse Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(matlane_cuda MODULE module.cc)
+target_link_libraries(matlane_cuda PRIVATE matlane_cuda_backend)
+target_link_options(matlane_cuda PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_definitions(matlane_cuda PRIVATE MATLANE_CUDA_MODULE_VERSION="${version}")
+
+# The linters see these sources once, through the emulation.
+set_target_properties(matlane_cuda_kernels matlane_cuda_backend matlane_cuda
+                      PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

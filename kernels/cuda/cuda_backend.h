@@ -1,0 +1,17 @@
+#ifndef MATLANE_KERNELS_CUDA_CUDA_BACKEND_H_
+#define MATLANE_KERNELS_CUDA_CUDA_BACKEND_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "kernels/cuda/options.h"
+
+namespace matlane::kernels {
+
+// For programs that link the backend itself. The server reaches it through kernels/cuda/loader.h.
+absl::StatusOr<std::unique_ptr<Backend>> NewCudaBackend(const CudaOptions& options);
+
+}  // namespace matlane::kernels
+
+#endif  // MATLANE_KERNELS_CUDA_CUDA_BACKEND_H_

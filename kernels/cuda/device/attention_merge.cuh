@@ -1,0 +1,41 @@
+#ifndef MATLANE_KERNELS_CUDA_DEVICE_ATTENTION_MERGE_CUH_
+#define MATLANE_KERNELS_CUDA_DEVICE_ATTENTION_MERGE_CUH_
+
+#include "kernels/cuda/device/attention.cuh"
+
+namespace matlane::kernels::cuda {
+
+// A thread per piece strand and column. Those of a row's first piece bring its pieces to a common
+// maximum and add them up, in order.
+template <typename T>
+struct AttentionMergeKernel {
+  using Real = Accumulator<T>;
+
+  static __device__ __forceinline__ void Run(const AttentionProblem& p, int64_t block) {
+    const int64_t index = ThreadIndex(block) / p.value_depth;
+    const int64_t col = ThreadIndex(block) % p.value_depth;
+    if (index >= p.rows.piece_strands()) return;
+    const Strand strand(p.rows, index);
+    if (strand.unit.piece != 0) return;
+    const int64_t pieces = CeilDiv(strand.unit.row_length, p.rows.partition.piece_length);
+    RunningSoftmax<Real> softmax;
+    Real sum = 0;
+    bool any_key = false;
+    for (int64_t i = 0; i < pieces; ++i) {
+      const Real* partial =
+          static_cast<const Real*>(p.partials) +
+          (index + i * p.rows.strands_per_unit()) * (p.value_depth + kAttentionStatistics);
+      const Real max = Read(partial + p.value_depth);
+      sum *= softmax.Raise(max);
+      const Real weight = softmax.Weight(max);
+      sum += weight * Read(partial + col);
+      softmax.sum += weight * Read(partial + p.value_depth + 1);
+      any_key |= Read(partial + p.value_depth + 2) != 0;
+    }
+    Store<T>(p.y, QueryRow(p, strand) * p.value_depth + col, any_key ? sum / softmax.sum : 0);
+  }
+};
+
+}  // namespace matlane::kernels::cuda
+
+#endif  // MATLANE_KERNELS_CUDA_DEVICE_ATTENTION_MERGE_CUH_

@@ -1,0 +1,41 @@
+#ifndef MATLANE_KERNELS_CUDA_PLAN_BATCH_PLAN_H_
+#define MATLANE_KERNELS_CUDA_PLAN_BATCH_PLAN_H_
+
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/cuda/plan/planner.h"
+
+namespace matlane::kernels::cuda {
+
+// A batch as one upload, a list of commands and one download. The batch must outlive it.
+class BatchPlan {
+ public:
+  // Touches no device. Every work's status must be OK.
+  BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels);
+
+  int64_t device_bytes() const { return memory_.size(); }
+
+  // Binds the plan to device_bytes() at `block`, and enqueues the copy of its inputs. Call it once.
+  absl::Status Upload(Context& context, std::byte* block);
+
+  // Enqueues the commands. It may be repeated, which is how benchmarks time the kernels alone.
+  absl::Status Launch(Context& context) const;
+
+  // Returns when the outputs are in host memory.
+  absl::Status Download(Context& context) const;
+
+ private:
+  void Plan();
+
+  std::span<Work* const> batch_;
+  SparseKernels sparse_kernels_;
+  BatchMemory memory_;
+  std::vector<Command> commands_;
+  std::byte* block_ = nullptr;
+};
+
+}  // namespace matlane::kernels::cuda
+
+#endif  // MATLANE_KERNELS_CUDA_PLAN_BATCH_PLAN_H_

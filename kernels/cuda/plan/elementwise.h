@@ -1,0 +1,25 @@
+#ifndef MATLANE_KERNELS_CUDA_PLAN_ELEMENTWISE_H_
+#define MATLANE_KERNELS_CUDA_PLAN_ELEMENTWISE_H_
+
+#include "kernels/cuda/plan/planner.h"
+
+namespace matlane::kernels::cuda {
+
+// Collects problems for the Map kernel.
+class MapQueue {
+ public:
+  // The axes may be in any order. They are sorted, and joined where the strides allow.
+  void Add(MapProblem problem);
+
+  // Copies `count` matrices of one dtype, or writes zeros if `from` has no data.
+  void AddCopy(const Matrix& from, const Matrix& to, int64_t count, int64_t rows, int64_t cols);
+
+  void Flush(Planner& planner) { queue_.Flush(planner); }
+
+ private:
+  KernelQueue<MapProblem> queue_{"map", LaunchMap};
+};
+
+}  // namespace matlane::kernels::cuda
+
+#endif  // MATLANE_KERNELS_CUDA_PLAN_ELEMENTWISE_H_

@@ -1,0 +1,121 @@
+// What the planning of every primitive shares.
+
+#ifndef MATLANE_KERNELS_CUDA_PLAN_PLANNER_H_
+#define MATLANE_KERNELS_CUDA_PLAN_PLANNER_H_
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/device/launchers.h"
+#include "kernels/cuda/options.h"
+#include "kernels/cuda/plan/batch_memory.h"
+#include "kernels/cuda/runtime/context.h"
+#include "kernels/cuda/runtime/errors.h"
+#include "kernels/stages.h"
+
+namespace matlane::kernels::cuda {
+
+// One kernel launch or library call.
+struct Command {
+  const char* name;
+  std::function<absl::Status(Context&)> enqueue;
+};
+
+struct Planner {
+  // The view's twin on the device.
+  template <typename Pointer>
+  Matrix Translate(const Work& work, const BasicMatrixView<Pointer>& view) const {
+    return {memory.Translate(work, view.data), view.dtype, view.row_stride, view.col_stride,
+            view.batch_stride};
+  }
+
+  BatchMemory& memory;
+  SparseKernels sparse_kernels;
+  std::vector<Command> commands;
+};
+
+// Each appends the commands for one stage.
+void PlanStage(Planner& planner, std::span<const Task<Gemm>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Map>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Sum>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks);
+
+// Collects problems for one kernel, and launches it once for each dtype.
+template <typename Problem>
+class KernelQueue {
+ public:
+  KernelQueue(const char* name, Launcher<Problem>* launcher) : name_(name), launcher_(launcher) {}
+
+  // Drops a problem that needs no threads.
+  void Add(DType dtype, const Problem& problem, int64_t threads) {
+    if (threads == 0) return;
+    Queued& queued = queued_[dtype];
+    queued.problems.push_back(problem);
+    queued.first_blocks.push_back(queued.blocks);
+    queued.blocks += CeilDiv(threads, kBlockThreads);
+  }
+
+  void Flush(Planner& planner) {
+    for (const auto& entry : queued_) {
+      const Queued& queued = entry.second;
+      const Grid<Problem> grid = {planner.memory.Table(queued.problems),
+                                  planner.memory.Table(queued.first_blocks),
+                                  std::ssize(queued.problems), queued.blocks};
+      planner.commands.push_back({name_, [name = name_, launcher = launcher_, dtype = entry.first,
+                                          grid](Context& context) {
+                                    return Check(launcher(dtype, grid, context.stream()), name);
+                                  }});
+    }
+    queued_.clear();
+  }
+
+ private:
+  struct Queued {
+    std::vector<Problem> problems;
+    std::vector<int64_t> first_blocks;
+    int64_t blocks = 0;
+  };
+
+  const char* name_;
+  Launcher<Problem>* launcher_;
+  std::map<DType, Queued> queued_;
+};
+
+// The type in which sums of `dtype` are kept.
+inline DType AccumulatorOf(DType dtype) {
+  if (!IsFloat(dtype)) return DType::kInt32;
+  return dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+}
+
+// The smallest team, of at most a warp, that has a lane for each of `items`.
+inline int LanesFor(int64_t items) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(items, 1, kWarpLanes)));
+}
+
+inline bool IsAligned(const void* address, int64_t bytes = kVectorBytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+// Whether `count` elements are a whole number of vectors.
+inline bool FillsVectors(int64_t count, DType dtype) {
+  return count * SizeOf(dtype) % kVectorBytes == 0;
+}
+
+// The elements that a thread moves at once.
+inline int64_t VectorSize(bool vectorized, DType dtype) {
+  return vectorized ? kVectorBytes / SizeOf(dtype) : 1;
+}
+
+}  // namespace matlane::kernels::cuda
+
+#endif  // MATLANE_KERNELS_CUDA_PLAN_PLANNER_H_

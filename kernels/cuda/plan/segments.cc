@@ -1,0 +1,96 @@
+// Plans Softmax, SoftmaxGrad and Sum.
+
+#include "kernels/cuda/plan/partition.h"
+#include "kernels/cuda/plan/planner.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+// The vectors that a lane has in a run of the mean length, and at most in a piece.
+constexpr int64_t kUsualVectorsPerLane = 2;
+constexpr int64_t kMostVectorsPerLane = 16;
+
+struct Operands {
+  const void* x;
+  const void* g;
+  void* y;
+};
+
+class SegmentStage {
+ public:
+  SegmentStage(Planner& planner, const char* name, Launcher<SegmentProblem>* launcher,
+               bool writes_entries)
+      : planner_(planner),
+        writes_entries_(writes_entries),
+        reduce_(name, launcher),
+        merge_(name, launcher),
+        finish_(name, launcher) {}
+
+  void Add(const Work& work, const Segments& segments, DType dtype, const Operands& host) {
+    using Phase = SegmentProblem::Phase;
+    BatchMemory& memory = planner_.memory;
+    SegmentProblem p = {.phase = Phase::kReduce,
+                        .width = segments.width,
+                        .x = memory.Translate(work, host.x),
+                        .g = memory.Translate(work, host.g),
+                        .y = memory.Translate(work, host.y)};
+    p.vectorized =
+        p.width == 1 && IsAligned(p.x) && IsAligned(p.g) && (!writes_entries_ || IsAligned(p.y));
+    // With several columns, neighbouring threads take neighbouring columns instead.
+    const int64_t vector = VectorSize(true, dtype);
+    const int64_t mean_length = segments.entries() / segments.count;
+    p.lanes = p.width == 1 ? LanesFor(mean_length / (vector * kUsualVectorsPerLane)) : 1;
+    p.partition = PartitionRuns(memory, segments, p.lanes * vector * kMostVectorsPerLane);
+    p.states = memory.Temporary(p.partition.piece_count * p.width * kSegmentStateBytes);
+    reduce_.Add(dtype, p, p.teams() * p.lanes);
+
+    p.phase = Phase::kFinish;
+    if (writes_entries_) finish_.Add(dtype, p, p.teams() * p.lanes);
+
+    p.phase = Phase::kMerge;
+    p.lanes = LanesFor(p.partition.most_pieces / kMostVectorsPerLane);
+    merge_.Add(dtype, p, p.teams() * p.lanes);
+  }
+
+  void Flush() {
+    reduce_.Flush(planner_);
+    merge_.Flush(planner_);
+    finish_.Flush(planner_);
+  }
+
+ private:
+  Planner& planner_;
+  bool writes_entries_;
+  KernelQueue<SegmentProblem> reduce_;
+  KernelQueue<SegmentProblem> merge_;
+  KernelQueue<SegmentProblem> finish_;
+};
+
+}  // namespace
+
+void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks) {
+  SegmentStage stage(planner, "softmax", LaunchSoftmax, /*writes_entries=*/true);
+  for (const auto& [op, work] : tasks) {
+    stage.Add(*work, op->segments, op->dtype, {.x = op->x, .y = op->y});
+  }
+  stage.Flush();
+}
+
+void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks) {
+  SegmentStage stage(planner, "softmax gradient", LaunchSoftmaxGrad, /*writes_entries=*/true);
+  for (const auto& [op, work] : tasks) {
+    stage.Add(*work, op->segments, op->dtype, {.x = op->y, .g = op->g, .y = op->dx});
+  }
+  stage.Flush();
+}
+
+void PlanStage(Planner& planner, std::span<const Task<Sum>> tasks) {
+  SegmentStage stage(planner, "sum", LaunchSum, /*writes_entries=*/false);
+  for (const auto& [op, work] : tasks) {
+    stage.Add(*work, {.count = op->outer, .length = op->length, .width = op->inner}, op->dtype,
+              {.x = op->x, .y = op->y});
+  }
+  stage.Flush();
+}
+
+}  // namespace matlane::kernels::cuda

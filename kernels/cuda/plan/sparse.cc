@@ -1,0 +1,114 @@
+// Plans Sddmm, Spmm and Attention.
+
+#include "kernels/cuda/plan/elementwise.h"
+#include "kernels/cuda/plan/partition.h"
+#include "kernels/cuda/plan/planner.h"
+#include "kernels/cuda/plan/sparse_library.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+// The most elements of a row that one team takes. Pieces that must be merged are longer, and no
+// shorter than the dense rows, so that their partial sums stay about as large as the pattern.
+constexpr int64_t kSddmmPiece = 64;
+constexpr int64_t kMergedPiece = 128;
+
+// Eight lanes of 16 bytes read a whole cache line. More only add shuffles, unless rows are long.
+constexpr int64_t kSddmmLanes = 8;
+constexpr int64_t kSddmmVectorsPerLane = 8;
+
+bool HasVectorRows(const Matrix& matrix, int64_t count, int64_t width) {
+  return IsAligned(matrix.data) && FillsVectors(width, matrix.dtype) &&
+         FillsVectors(matrix.row_stride, matrix.dtype) &&
+         (count == 1 || FillsVectors(matrix.batch_stride, matrix.dtype));
+}
+
+void* Partials(Planner& planner, const SparseRows& rows, int64_t width, DType dtype) {
+  return planner.memory.Temporary(rows.piece_strands() * width * SizeOf(AccumulatorOf(dtype)));
+}
+
+}  // namespace
+
+void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
+  SparseLibrary library(planner);
+  KernelQueue<SddmmProblem> queue("sddmm", LaunchSddmm);
+  for (const auto& [op, work] : tasks) {
+    SddmmProblem p = {.width = op->width,
+                      .a = planner.Translate(*work, op->a),
+                      .b = planner.Translate(*work, op->b),
+                      .c = op->beta != 0 ? planner.memory.Translate(*work, op->c) : nullptr,
+                      .y = planner.memory.Translate(*work, op->y),
+                      .y_stride = op->pattern->value_count(),
+                      .alpha = op->alpha,
+                      .beta = op->beta};
+    if (!work->reproducible && library.TryAdd(*op->pattern, op->count, p)) continue;
+    p.rows = PartitionPattern(planner.memory, *op->pattern, op->count, kSddmmPiece);
+    p.vectorized = HasVectorRows(p.a, op->count, p.width) && HasVectorRows(p.b, op->count, p.width);
+    const int64_t vectors = p.width / VectorSize(p.vectorized, p.a.dtype);
+    p.lanes = LanesFor(std::max(std::min(vectors, kSddmmLanes), vectors / kSddmmVectorsPerLane));
+    queue.Add(p.a.dtype, p, p.rows.strands() * p.lanes);
+  }
+  library.Flush();
+  queue.Flush(planner);
+}
+
+void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
+  SparseLibrary library(planner);
+  KernelQueue<SpmmProblem> queue("spmm", LaunchSpmm);
+  KernelQueue<SpmmProblem> merges("spmm, merge", LaunchSpmmMerge);
+  for (const auto& [op, work] : tasks) {
+    const Pattern& pattern = *op->pattern;
+    const DType dtype = op->b.dtype;
+    SpmmProblem p = {.width = op->width,
+                     .values = planner.memory.Translate(*work, op->values),
+                     .values_stride = op->values_stride,
+                     .b = planner.Translate(*work, op->b),
+                     .c = op->beta != 0 ? planner.Translate(*work, op->c) : Matrix{},
+                     .y = {planner.memory.Translate(*work, op->y), dtype, op->width, 1,
+                           pattern.rows * pattern.block_rows * op->width},
+                     .alpha = op->alpha,
+                     .beta = op->beta};
+    if (!work->reproducible && library.TryAdd(pattern, op->count, p)) continue;
+    p.rows = PartitionPattern(planner.memory, pattern, op->count, std::max(kMergedPiece, p.width));
+    p.partials = Partials(planner, p.rows, p.width, dtype);
+    p.vectorized = HasVectorRows(p.b, op->count, p.width) && HasVectorRows(p.y, op->count, p.width);
+    queue.Add(dtype, p, p.rows.strands() * (p.width / VectorSize(p.vectorized, dtype)));
+    merges.Add(dtype, p, p.rows.piece_strands() * p.width);
+  }
+  library.Flush();
+  queue.Flush(planner);
+  merges.Flush(planner);
+}
+
+void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
+  KernelQueue<AttentionProblem> queue("attention", LaunchAttention);
+  KernelQueue<AttentionProblem> merges("attention, merge", LaunchAttentionMerge);
+  BatchMemory& memory = planner.memory;
+  for (const auto& [op, work] : tasks) {
+    AttentionProblem p = {
+        .rows = PartitionPattern(memory, *op->pattern, op->batch * op->heads,
+                                 std::max(kMergedPiece, op->value_depth)),
+        .heads = op->heads,
+        .keys = op->pattern->cols * op->pattern->block_cols,
+        .depth = op->depth,
+        .value_depth = op->value_depth,
+        .q = memory.Translate(*work, op->q),
+        .k = memory.Translate(*work, op->k),
+        .v = memory.Translate(*work, op->v),
+        .key_keep = static_cast<const uint8_t*>(memory.Translate(*work, op->key_keep)),
+        .y = memory.Translate(*work, op->y),
+        .scale = op->scale};
+    p.partials = Partials(planner, p.rows, p.value_depth + kAttentionStatistics, op->dtype);
+    p.vectorized = FillsVectors(p.depth, op->dtype) && FillsVectors(p.value_depth, op->dtype) &&
+                   IsAligned(p.q) && IsAligned(p.k) && IsAligned(p.v) && IsAligned(p.y);
+    const int64_t vector = VectorSize(p.vectorized, op->dtype);
+    p.lanes = LanesFor(std::max(p.depth, p.value_depth) / vector);
+    p.slices = CeilDiv(p.value_depth, p.lanes * vector);
+    queue.Add(op->dtype, p, p.rows.strands() * p.slices * p.lanes);
+    merges.Add(op->dtype, p, p.rows.piece_strands() * p.value_depth);
+  }
+  queue.Flush(planner);
+  merges.Flush(planner);
+}
+
+}  // namespace matlane::kernels::cuda

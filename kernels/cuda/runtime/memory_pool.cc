@@ -1,0 +1,77 @@
+#include "kernels/cuda/runtime/memory_pool.h"
+
+#include <limits>
+
+#include "kernels/cuda/runtime/errors.h"
+#include "tensor/sizes.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+// The driver grows a pool in large steps, so the cap leaves each stream one step of slack.
+constexpr int64_t kGrowthStep = int64_t{32} << 20;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MemoryPool>> MemoryPool::Create(int device, int64_t limit,
+                                                               int streams) {
+  std::unique_ptr<MemoryPool> pool(new MemoryPool(limit));
+  cudaMemPoolProps properties = {};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  properties.maxSize = (CeilDiv(limit, kGrowthStep) + streams) * kGrowthStep;
+  RETURN_IF_CUDA_ERROR(cudaMemPoolCreate, pool->pool_.out(), &properties);
+  // By default a pool unmaps its free memory at every synchronisation.
+  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  RETURN_IF_CUDA_ERROR(cudaMemPoolSetAttribute, pool->pool_.get(), cudaMemPoolAttrReleaseThreshold,
+                       &keep);
+  return pool;
+}
+
+absl::StatusOr<MemoryPool::Block> MemoryPool::Allocate(int64_t bytes, cudaStream_t stream) {
+  if (bytes > limit_) {
+    return Exhausted("the call needs ", FormatBytes(bytes), " of device memory, but the limit is ",
+                     FormatBytes(limit_));
+  }
+  {
+    const std::lock_guard turn(turn_);
+    std::unique_lock lock(mutex_);
+    released_.wait(lock, [&] { return in_use_ + bytes <= limit_; });
+    in_use_ += bytes;
+  }
+  return Take(bytes, stream);
+}
+
+absl::StatusOr<MemoryPool::Block> MemoryPool::AllocateExtra(int64_t bytes, cudaStream_t stream) {
+  Count(bytes);
+  return Take(bytes, stream);
+}
+
+int64_t MemoryPool::in_use() const {
+  const std::lock_guard lock(mutex_);
+  return in_use_;
+}
+
+absl::StatusOr<MemoryPool::Block> MemoryPool::Take(int64_t bytes, cudaStream_t stream) {
+  void* data = nullptr;
+  const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  if (error == cudaSuccess) return Block(static_cast<std::byte*>(data), {this, stream, bytes});
+  Count(-bytes);
+  return WithContext(absl::StrCat("cannot allocate ", FormatBytes(bytes), " of device memory"),
+                     Check(error, "cudaMallocFromPoolAsync"));
+}
+
+void MemoryPool::Count(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  in_use_ += bytes;
+  released_.notify_one();
+}
+
+void MemoryPool::Release::operator()(std::byte* data) const {
+  // This fails only on a poisoned device, which the stream's next call reports.
+  cudaFreeAsync(data, stream);
+  pool->Count(-bytes);
+}
+
+}  // namespace matlane::kernels::cuda
