@@ -1,0 +1,111 @@
+#include "bench/gpu/patterns.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+#include <random>
+
+#include "tensor/sizes.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+using Positions = std::vector<std::pair<int32_t, int32_t>>;
+
+Pattern FromPositions(Positions positions, int64_t side) {
+  std::sort(positions.begin(), positions.end());
+  positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
+  std::vector<int64_t> offsets(side + 1);
+  std::vector<int32_t> columns;
+  for (const auto& [row, col] : positions) {
+    ++offsets.at(row + 1);
+    columns.push_back(col);
+  }
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  return {.rows = side,
+          .cols = side,
+          .offset_buffer = Buffer::Adopt(std::move(offsets)),
+          .column_buffer = Buffer::Adopt(std::move(columns))};
+}
+
+template <typename Predicate>
+Pattern Where(int32_t side, Predicate has) {
+  Positions positions;
+  for (int32_t row = 0; row < side; ++row) {
+    for (int32_t col = 0; col < side; ++col) {
+      if (has(row, col)) positions.emplace_back(row, col);
+    }
+  }
+  return FromPositions(std::move(positions), side);
+}
+
+// A power-law graph: each draw picks a quadrant at each level.
+Pattern Rmat(int levels, std::mt19937& random) {
+  std::discrete_distribution<int32_t> quadrants = {0.57, 0.19, 0.19, 0.05};
+  Positions positions(size_t{16} << levels);
+  for (auto& [row, col] : positions) {
+    for (int level = 0; level < levels; ++level) {
+      const int32_t quadrant = quadrants(random);
+      row = 2 * row + quadrant / 2;
+      col = 2 * col + quadrant % 2;
+    }
+  }
+  return FromPositions(std::move(positions), int64_t{1} << levels);
+}
+
+// The positions in a Matrix Market file of a square matrix.
+Pattern ReadPositions(std::istream& file) {
+  std::string line;
+  std::getline(file, line);
+  const bool symmetric = line.find("symmetric") != std::string::npos;
+  while (line.starts_with('%')) std::getline(file, line);
+  const int64_t side = std::stoll(line);
+  Positions positions;
+  for (int32_t row = 0, col = 0; file >> row >> col; std::getline(file, line)) {
+    positions.emplace_back(row - 1, col - 1);
+    if (symmetric) positions.emplace_back(col - 1, row - 1);
+  }
+  return FromPositions(std::move(positions), side);
+}
+
+}  // namespace
+
+std::vector<NamedPattern> StandardPatterns(const std::string& data, bool tiny) {
+  std::vector<NamedPattern> patterns;
+  for (const char* name : {"cora", "pubmed", "bcsstk13"}) {
+    const std::string path = data + "/" + name + ".mtx";
+    if (std::ifstream file(path); file) {
+      patterns.push_back({name, ReadPositions(file)});
+    } else {
+      std::printf("%s is left out: there is no %s\n", name, path.c_str());
+    }
+  }
+  std::mt19937 random(1);
+  const int32_t reach = tiny ? 2 : 128;
+  const int32_t global = tiny ? 1 : 16;
+  patterns.push_back({"window", Where(tiny ? 24 : 4096, [&](int32_t row, int32_t col) {
+                        return std::abs(row - col) <= reach || std::min(row, col) < global;
+                      })});
+  patterns.push_back(
+      {"pruned", Where(tiny ? 24 : 2048, [&](int32_t, int32_t) { return random() % 10 == 0; })});
+  patterns.push_back({"rmat", Rmat(tiny ? 4 : 16, random)});
+  return patterns;
+}
+
+std::shared_ptr<const Pattern> ScaleUp(const Pattern& pattern, int64_t entries) {
+  const int64_t copies = CeilDiv(entries, pattern.entries());
+  std::vector<int64_t> offsets = {0};
+  std::vector<int32_t> columns;
+  for (int64_t copy = 0; copy < copies; ++copy) {
+    for (const int64_t end : pattern.offsets().subspan(1)) {
+      offsets.push_back(copy * pattern.entries() + end);
+    }
+    for (const int32_t col : pattern.columns()) columns.push_back(copy * pattern.cols + col);
+  }
+  return std::make_shared<Pattern>(Pattern{
+      1, copies * pattern.rows, copies * pattern.cols, pattern.block_rows, pattern.block_cols,
+      Buffer::Adopt(std::move(offsets)), Buffer::Adopt(std::move(columns))});
+}
+
+}  // namespace matlane::kernels::cuda

@@ -1,0 +1,31 @@
+// The shared suites on a real card, through the module that the server loads.
+
+#include <cstdlib>
+#include <iostream>
+
+#include "kernels/cuda/loader.h"
+#include "tests/kernels/backend_suite.h"
+
+namespace matlane::kernels {
+namespace {
+
+BackendFactory OnGpu(const char* name, const CudaOptions& options) {
+  return {name, [options] {
+            auto backend = LoadCudaBackend(options);
+            if (!backend.ok()) {
+              std::cerr << backend.status() << "\n";
+              std::_Exit(EXIT_FAILURE);
+            }
+            return *std::move(backend);
+          }};
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, BackendTest,
+    testing::Values(OnGpu("own", {.streams = 1, .sparse_kernels = SparseKernels::kOwn}),
+                    OnGpu("cusparse", {.streams = 1, .sparse_kernels = SparseKernels::kCusparse}),
+                    OnGpu("small_staging", {.streams = 2, .staging_bytes = 4000})),
+    NameOf);
+
+}  // namespace
+}  // namespace matlane::kernels

@@ -1,0 +1,23 @@
+// The backend suite on the emulated device: each choice of sparse kernels, in one order of threads.
+
+#include "tests/kernels/backend_suite.h"
+#include "tests/kernels/cuda/emulated_backend.h"
+
+namespace matlane::kernels {
+namespace {
+
+using emulation::ThreadOrder;
+
+BackendFactory Emulated(const char* name, SparseKernels sparse_kernels, ThreadOrder order) {
+  return {name, [=] { return NewEmulatedBackend(EmulatedOptionsWith(sparse_kernels), {order}); }};
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Emulated, BackendTest,
+    testing::Values(Emulated("own_forward", SparseKernels::kOwn, ThreadOrder::kForward),
+                    Emulated("cusparse_reverse", SparseKernels::kCusparse, ThreadOrder::kReverse),
+                    Emulated("auto_shuffled", SparseKernels::kAuto, ThreadOrder::kShuffled)),
+    NameOf);
+
+}  // namespace
+}  // namespace matlane::kernels

@@ -1,0 +1,33 @@
+# The CUDA backend's own sources, built against stand-ins for the toolkit. Only tests link this.
+
+add_library(matlane_emulation_unchecked OBJECT unchecked.cc)
+target_include_directories(matlane_emulation_unchecked PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(matlane_emulation_unchecked PRIVATE -O2 -fno-sanitize=all)
+
+# For every source that holds kernels or touches device memory.
+add_library(matlane_emulation_checks INTERFACE)
+set(checks -fsanitize=address,alignment,integer-divide-by-zero -fno-sanitize-recover=all)
+target_compile_options(matlane_emulation_checks INTERFACE
+    ${checks} -g1 -fno-omit-frame-pointer -fno-strict-aliasing -Wno-unknown-pragmas)
+
+add_library(matlane_emulation blas.cc block.cc device.cc runtime.cc sparse.cc)
+target_include_directories(matlane_emulation PUBLIC include)
+target_compile_options(matlane_emulation PRIVATE -O1)
+target_link_options(matlane_emulation PUBLIC ${checks})
+target_link_libraries(matlane_emulation
+    PUBLIC matlane_dense Threads::Threads
+    PRIVATE matlane_emulation_checks matlane_emulation_unchecked)
+
+get_target_property(host_sources matlane_cuda_loader MATLANE_BACKEND_SOURCES)
+add_library(matlane_cuda_emulated
+    ${host_sources} ${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc dense_kernels.cc sparse_kernels.cc)
+set_source_files_properties(dense_kernels.cc sparse_kernels.cc PROPERTIES COMPILE_OPTIONS -O1)
+get_target_property(version matlane_cuda_loader MATLANE_MODULE_VERSION)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc PROPERTIES
+    COMPILE_DEFINITIONS MATLANE_CUDA_MODULE_VERSION="${version}")
+target_link_libraries(matlane_cuda_emulated
+    PUBLIC matlane_emulation PRIVATE matlane_emulation_checks)
+
+# Always counting lines spares scripts/cuda-coverage.sh a build of its own.
+target_compile_options(matlane_cuda_emulated PRIVATE --coverage)
+target_link_options(matlane_cuda_emulated PUBLIC --coverage)

@@ -1,0 +1,234 @@
+// The stand-in for cuBLAS: column-major loops in double precision.
+
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "tensor/scalar.h"
+#include "tests/kernels/cuda/emulation/device.h"
+
+using matlane::DType;
+using matlane::emulation::Call;
+using matlane::emulation::DTypeOf;
+using matlane::emulation::Memory;
+using matlane::emulation::Require;
+using matlane::emulation::RequireDeviceArray;
+using matlane::emulation::TheDevice;
+
+struct cublasContext {
+  cudaStream_t stream = nullptr;
+  bool has_workspace = false;
+  cublasMath_t math = CUBLAS_DEFAULT_MATH;
+};
+
+namespace {
+
+constexpr int kMostMembers = 65'535;
+
+struct Product {
+  cublasOperation_t op_a, op_b;
+  int64_t m, n, k, lda, ldb, ldc;
+  DType input, output;
+  cublasComputeType_t compute;
+  double alpha, beta;
+};
+
+double ScalarAt(const void* scalars, int index, cublasComputeType_t compute) {
+  Require(!TheDevice().Holds(Memory::kDevice, scalars, 1), "cuBLAS scalars on the device");
+  const DType dtype = compute == CUBLAS_COMPUTE_64F   ? DType::kFloat64
+                      : compute == CUBLAS_COMPUTE_32I ? DType::kInt32
+                                                      : DType::kFloat32;
+  return matlane::LoadScalar(scalars, dtype, index);
+}
+
+bool TypesAreSupported(const Product& p) {
+  switch (p.compute) {
+    case CUBLAS_COMPUTE_64F:
+      return p.input == DType::kFloat64 && p.output == p.input;
+    case CUBLAS_COMPUTE_32I:
+      return p.input == DType::kInt8 && p.output == DType::kInt32;
+    case CUBLAS_COMPUTE_32F:
+      if (IsHalf(p.input)) return p.output == p.input || p.output == DType::kFloat32;
+      break;
+    case CUBLAS_COMPUTE_32F_FAST_TF32:
+      break;
+  }
+  return p.input == DType::kFloat32 && p.output == p.input;
+}
+
+void Validate(cublasHandle_t handle, const Product& p) {
+  Require(handle->has_workspace, "cuBLAS without a workspace, which cublasSetStream drops");
+  Require(handle->math == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+          "cuBLAS may keep partial sums in float16");
+  Require(TypesAreSupported(p), "types that cuBLAS does not take");
+  Require(p.m > 0 && p.n > 0 && p.k > 0, "an empty product, which cuBLAS leaves open");
+  Require(p.alpha != 0, "alpha = 0, for which cuBLAS does not read its operands");
+  Require(p.lda >= (p.op_a == CUBLAS_OP_N ? p.m : p.k) &&
+              p.ldb >= (p.op_b == CUBLAS_OP_N ? p.k : p.n) && p.ldc >= p.m,
+          "a leading dimension shorter than a column");
+}
+
+bool Aligned(const void* data, int64_t bytes) {
+  return reinterpret_cast<uintptr_t>(data) % bytes == 0;
+}
+
+// `lines` runs of p.k elements, as doubles.
+std::vector<double> Lines(const Product& p, const void* data, int64_t lines, int64_t leading,
+                          bool contiguous) {
+  const int64_t line_stride = contiguous ? leading : 1;
+  const int64_t step = contiguous ? 1 : leading;
+  RequireDeviceArray(data, p.input, (lines - 1) * line_stride + (p.k - 1) * step + 1);
+  std::vector<double> values(lines * p.k);
+  for (int64_t i = 0; i < lines * p.k; ++i) {
+    values[i] = matlane::LoadScalar(data, p.input, i / p.k * line_stride + i % p.k * step);
+    if (p.compute != CUBLAS_COMPUTE_32F_FAST_TF32) continue;
+    values[i] = std::bit_cast<double>(std::bit_cast<uint64_t>(values[i]) >> 42 << 42);
+  }
+  return values;
+}
+
+// With `reads_c`, NaN in c survives beta = 0. int32 sums saturate.
+void Multiply(const Product& p, const void* a, const void* b, void* c, bool reads_c) {
+  const std::vector<double> rows = Lines(p, a, p.m, p.lda, p.op_a == CUBLAS_OP_T);
+  const std::vector<double> cols = Lines(p, b, p.n, p.ldb, p.op_b == CUBLAS_OP_N);
+  RequireDeviceArray(c, p.output, (p.n - 1) * p.ldc + p.m);
+  for (int64_t j = 0; j < p.n; ++j) {
+    for (int64_t i = 0; i < p.m; ++i) {
+      const double* row = &rows[i * p.k];
+      const double* col = &cols[j * p.k];
+      double sum = 0;
+      for (int64_t l = 0; l < p.k; ++l) sum += row[l] * col[l];
+      sum *= p.alpha;
+      if (reads_c || p.beta != 0) sum += p.beta * matlane::LoadScalar(c, p.output, j * p.ldc + i);
+      matlane::StoreScalar(c, p.output, j * p.ldc + i, sum);
+    }
+  }
+}
+
+template <typename T>
+T* Advance(T* data, DType dtype, int64_t elements) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + elements * SizeOf(dtype));
+}
+
+}  // namespace
+
+const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "an emulated cuBLAS error"; }
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  const Call call(__func__);
+  if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
+  *handle = call.New(cublasContext{});
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  Call(__func__).Delete(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  handle->has_workspace = false;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  const Call call(__func__);
+  Require(call.device.Holds(Memory::kDevice, workspace, bytes) && Aligned(workspace, 256),
+          "a workspace that is not aligned device memory");
+  handle->has_workspace = true;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  handle->math = mode;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+    const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
+    const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
+    cudaDataType c_type, int ldc, long long c_stride, int count, cublasComputeType_t compute,
+    cublasGemmAlgo_t /*algorithm*/) {
+  const Call call(__func__);
+  if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
+  const Product p = {op_a,
+                     op_b,
+                     m,
+                     n,
+                     k,
+                     lda,
+                     ldb,
+                     ldc,
+                     DTypeOf(a_type),
+                     DTypeOf(c_type),
+                     compute,
+                     ScalarAt(alpha, 0, compute),
+                     ScalarAt(beta, 0, compute)};
+  Validate(handle, p);
+  Require(a_type == b_type, "mixed operands, which cuBLAS does not take");
+  Require(count >= 1 && count <= kMostMembers, "a batch of an illegal size");
+  Require(count == 1 || (a_stride >= 0 && b_stride >= 0 && c_stride > 0), "an illegal stride");
+  Require(p.input != DType::kInt8 || (count == 1 && Aligned(a, 4) && Aligned(b, 4) &&
+                                      Aligned(c, 4) && (lda | ldb | ldc) % 4 == 0),
+          "int8 operands that are batched, or not in multiples of 4");
+  call.device.calls["cuBLAS members"] += count;
+  call.device.Enqueue(handle->stream, [=] {
+    for (int64_t i = 0; i < count; ++i) {
+      Multiply(p, Advance(a, p.input, i * a_stride), Advance(b, p.input, i * b_stride),
+               Advance(c, p.output, i * c_stride), /*reads_c=*/false);
+    }
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmGroupedBatchedEx(
+    cublasHandle_t handle, const cublasOperation_t op_a[], const cublasOperation_t op_b[],
+    const int m[], const int n[], const int k[], const void* alphas, const void* const a[],
+    cudaDataType a_type, const int lda[], const void* const b[], cudaDataType b_type,
+    const int ldb[], const void* betas, void* const c[], cudaDataType c_type, const int ldc[],
+    int groups, const int counts[], cublasComputeType_t compute) {
+  const Call call(__func__);
+  if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
+  Require(a_type == b_type && a_type == c_type, "mixed types in a grouped call");
+  Require(!call.device.Holds(Memory::kDevice, m, 1), "a grouped call's shapes on the device");
+  std::vector<Product> members;
+  for (int g = 0; g < groups; ++g) {
+    const Product p = {op_a[g],
+                       op_b[g],
+                       m[g],
+                       n[g],
+                       k[g],
+                       lda[g],
+                       ldb[g],
+                       ldc[g],
+                       DTypeOf(a_type),
+                       DTypeOf(c_type),
+                       compute,
+                       ScalarAt(alphas, g, compute),
+                       ScalarAt(betas, g, compute)};
+    Validate(handle, p);
+    members.insert(members.end(), counts[g], p);
+  }
+  Require(!members.empty() && members.size() <= kMostMembers, "a batch of an illegal size");
+  call.device.calls["cuBLAS members"] += std::ssize(members);
+  call.device.Enqueue(handle->stream, [=] {
+    for (const void* pointers : std::initializer_list<const void*>{a, b, c}) {
+      RequireDeviceArray(pointers, DType::kInt64, std::ssize(members));
+    }
+    for (size_t i = 0; i < members.size(); ++i) {
+      const int64_t line_bytes = members[i].k * SizeOf(members[i].input);
+      for (const int64_t bytes : {4, 16}) {
+        Require(line_bytes % bytes != 0 ||
+                    (Aligned(a[i], bytes) && Aligned(b[i], bytes) && Aligned(c[i], bytes)),
+                "a misaligned pointer in a grouped call");
+      }
+      Multiply(members[i], a[i], b[i], c[i], /*reads_c=*/true);
+    }
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,23 @@
+#ifndef MATLANE_TESTS_KERNELS_CUDA_EMULATION_BLOCK_H_
+#define MATLANE_TESTS_KERNELS_CUDA_EMULATION_BLOCK_H_
+
+#include <cuda_runtime.h>
+
+#include <functional>
+
+#include "tests/kernels/cuda/emulation/emulation.h"
+
+namespace matlane::emulation {
+
+inline constexpr int kMostThreads = 1024;
+inline constexpr size_t kMostSharedBytes = 48 << 10;
+
+// Runs `thread` for every thread of the grid, one block after another. A thread runs until it must
+// wait for others, and only then takes a fiber of its own, so a kernel that never synchronises is a
+// plain loop. The caller holds the device's lock.
+void RunGrid(const cudaLaunchConfig_t& config, ThreadOrder order,
+             const std::function<void()>& thread);
+
+}  // namespace matlane::emulation
+
+#endif  // MATLANE_TESTS_KERNELS_CUDA_EMULATION_BLOCK_H_

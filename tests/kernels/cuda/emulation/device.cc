@@ -1,0 +1,179 @@
+#include "tests/kernels/cuda/emulation/device.h"
+
+#include <cuda_runtime.h>
+#include <nvtx3/nvToolsExt.h>
+#include <sanitizer/asan_interface.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace matlane::emulation {
+namespace {
+
+constexpr size_t kAlignment = 256;
+
+// The allocation that the last load fell in. Nearly every load falls in the same one.
+uintptr_t recent_begin = 0;
+uintptr_t recent_end = 0;
+
+thread_local int open_ranges = 0;
+
+}  // namespace
+
+void Violation(const char* what) {
+  std::fprintf(stderr, "CUDA emulation: %s\n", what);
+  std::abort();
+}
+
+Device& TheDevice() {
+  static auto* device = new Device;
+  return *device;
+}
+
+int& CurrentDevice() {
+  thread_local int device = -1;
+  return device;
+}
+
+void* Device::Allocate(const Allocation& allocation) {
+  void* data = nullptr;
+  Require(allocation.bytes > 0, "an allocation of no bytes");
+  Require(posix_memalign(&data, kAlignment, allocation.bytes) == 0, "the host is out of memory");
+  // NaN in every float type. Workspaces are large, and only the stand-ins write to them.
+  if (allocation.pool != nullptr || allocation.kind == Memory::kPinned) {
+    std::memset(data, 0xff, allocation.bytes);
+  }
+  allocations[reinterpret_cast<uintptr_t>(data)] = allocation;
+  if (allocation.kind == Memory::kDevice) device_bytes += allocation.bytes;
+  return data;
+}
+
+void Device::Free(void* data, Memory kind) {
+  const auto found = allocations.find(reinterpret_cast<uintptr_t>(data));
+  Require(found != allocations.end() && found->second.kind == kind, "freeing unknown memory");
+  if (kind == Memory::kDevice) device_bytes -= found->second.bytes;
+  allocations.erase(found);
+  recent_end = 0;
+  std::free(data);
+}
+
+bool Device::Holds(Memory kind, const void* data, size_t bytes) const {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  auto found = allocations.upper_bound(address);
+  if (found == allocations.begin()) return false;
+  --found;
+  return found->second.kind == kind && address + bytes <= found->first + found->second.bytes;
+}
+
+void Device::Enqueue(cudaStream_t stream, std::function<void()> operation) {
+  Require(stream != nullptr, "work on the default stream");
+  Require(CurrentDevice() == 0, "work from a thread that has not called cudaSetDevice");
+  stream->pending.push_back(std::move(operation));
+  ++stream->enqueued;
+}
+
+void Device::RunUntil(cudaStream_t stream, int64_t count) {
+  while (stream->enqueued - std::ssize(stream->pending) < count) {
+    if (planned_poison != cudaSuccess) poison = planned_poison;
+    const std::function<void()> operation = std::move(stream->pending.front());
+    stream->pending.pop_front();
+    if (poison == cudaSuccess) operation();
+  }
+}
+
+Call::Call(const std::string& name) {
+  ++device.calls[name];
+  const auto planned = device.faults.find(name);
+  if (planned == device.faults.end() || planned->second.skip-- > 0) return;
+  fault = planned->second.error;
+  device.faults.erase(planned);
+}
+
+DType DTypeOf(cudaDataType type) {
+  constexpr DType kDTypes[] = {DType::kFloat32, DType::kFloat64, DType::kFloat16,
+                               DType::kInt8,    DType::kInt32,   DType::kBFloat16};
+  return kDTypes[type];
+}
+
+void RequireDeviceArray(const void* data, DType dtype, int64_t count) {
+  Require(reinterpret_cast<uintptr_t>(data) % SizeOf(dtype) == 0, "a misaligned operand");
+  Require(TheDevice().Holds(Memory::kDevice, data, count * SizeOf(dtype)),
+          "an operand outside device memory");
+}
+
+void CheckLoad(const void* address, size_t bytes) {
+  const auto begin = reinterpret_cast<uintptr_t>(address);
+  Require((begin & (bytes - 1)) == 0, "a misaligned load");
+  if (begin >= recent_begin && begin + bytes <= recent_end) return;
+  const Device& device = TheDevice();
+  Require(device.Holds(Memory::kDevice, address, bytes), "a load outside device memory");
+  const auto found = std::prev(device.allocations.upper_bound(begin));
+  recent_begin = found->first;
+  recent_end = found->first + found->second.bytes;
+}
+
+void ForbidAccess(const void* data, size_t bytes) { __asan_poison_memory_region(data, bytes); }
+
+void Reset(const Settings& settings) {
+  Device& device = TheDevice();
+  const std::lock_guard lock(device.mutex);
+  device.settings = settings;
+  device.calls.clear();
+  device.faults.clear();
+  device.planned_poison = device.poison = cudaSuccess;
+}
+
+int64_t Calls(const std::string& name) {
+  const std::lock_guard lock(TheDevice().mutex);
+  return TheDevice().calls[name];
+}
+
+void ClearCounts() {
+  const std::lock_guard lock(TheDevice().mutex);
+  TheDevice().calls.clear();
+}
+
+void FailCall(const std::string& name, int error, int64_t skip) {
+  const std::lock_guard lock(TheDevice().mutex);
+  TheDevice().faults[name] = {error, skip};
+}
+
+void PoisonNextExecution(cudaError_t error) {
+  const std::lock_guard lock(TheDevice().mutex);
+  TheDevice().planned_poison = error;
+}
+
+Stall::Stall() {
+  const std::lock_guard lock(TheDevice().mutex);
+  ++TheDevice().stalls;
+}
+
+Stall::~Stall() {
+  const std::lock_guard lock(TheDevice().mutex);
+  --TheDevice().stalls;
+  TheDevice().changed.notify_all();
+}
+
+void Stall::AwaitSleepers(int count) const {
+  Device& device = TheDevice();
+  std::unique_lock lock(device.mutex);
+  device.changed.wait(lock, [&] { return device.sleepers >= count; });
+}
+
+int64_t LiveObjects() {
+  const std::lock_guard lock(TheDevice().mutex);
+  return TheDevice().live_handles + std::ssize(TheDevice().allocations);
+}
+
+}  // namespace matlane::emulation
+
+int nvtxRangePushA(const char* name) {
+  const matlane::emulation::Call call(std::string("range ") + name);
+  return matlane::emulation::open_ranges++;
+}
+
+int nvtxRangePop() {
+  matlane::emulation::Require(matlane::emulation::open_ranges > 0, "no profiler range to end");
+  return --matlane::emulation::open_ranges;
+}

@@ -1,0 +1,111 @@
+// The state that the stand-ins share. All of it is guarded by the lock that a Call holds.
+
+#ifndef MATLANE_TESTS_KERNELS_CUDA_EMULATION_DEVICE_H_
+#define MATLANE_TESTS_KERNELS_CUDA_EMULATION_DEVICE_H_
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "matlane/dtype.h"
+#include "tests/kernels/cuda/emulation/emulation.h"
+
+struct CUstream_st {
+  std::deque<std::function<void()>> pending;
+  int64_t enqueued = 0;
+};
+
+namespace matlane::emulation {
+
+[[noreturn]] void Violation(const char* what);
+
+inline void Require(bool condition, const char* violation) {
+  if (!condition) Violation(violation);
+}
+
+enum class Memory { kDevice, kPinned };
+
+struct Allocation {
+  Memory kind;
+  size_t bytes;
+  cudaMemPool_t pool;
+};
+
+struct Device {
+  struct Fault {
+    int error;
+    int64_t skip;
+  };
+
+  void* Allocate(const Allocation& allocation);
+  void Free(void* data, Memory kind);
+
+  // Whether the bytes lie within one live allocation of that kind.
+  bool Holds(Memory kind, const void* data, size_t bytes) const;
+
+  void Enqueue(cudaStream_t stream, std::function<void()> operation);
+
+  // Executes the stream's operations until the first `count` that it was ever given are done.
+  void RunUntil(cudaStream_t stream, int64_t count);
+
+  std::mutex mutex;
+  Settings settings;
+  std::map<std::string, int64_t> calls;
+  std::map<std::string, Fault> faults;
+  cudaError_t planned_poison = cudaSuccess;
+  cudaError_t poison = cudaSuccess;
+  std::map<uintptr_t, Allocation> allocations;
+  int64_t device_bytes = 0;
+  int64_t live_handles = 0;
+  int stalls = 0;
+  int sleepers = 0;
+  std::condition_variable changed;
+};
+
+Device& TheDevice();
+
+// The device that the calling thread chose, or -1.
+int& CurrentDevice();
+
+// One call into a stand-in: takes the lock, counts it, and looks up its planned fault.
+struct Call {
+  explicit Call(const std::string& name);
+
+  // What the call must return without doing anything; 0 if it may go on.
+  cudaError_t RuntimeError() const {
+    return device.poison != cudaSuccess ? device.poison : static_cast<cudaError_t>(fault);
+  }
+
+  template <typename Status>
+  Status LibraryError(Status if_poisoned) const {
+    return device.poison != cudaSuccess ? if_poisoned : static_cast<Status>(fault);
+  }
+
+  template <typename Handle>
+  Handle* New(Handle handle) const {
+    ++device.live_handles;
+    return new Handle(std::move(handle));
+  }
+
+  template <typename Handle>
+  void Delete(const Handle* handle) const {
+    --device.live_handles;
+    delete handle;
+  }
+
+  Device& device = TheDevice();
+  std::unique_lock<std::mutex> lock{device.mutex};
+  int fault = 0;
+};
+
+DType DTypeOf(cudaDataType type);
+
+// Ends the process unless `count` elements at `data` are aligned and on the device.
+void RequireDeviceArray(const void* data, DType dtype, int64_t count);
+
+}  // namespace matlane::emulation
+
+#endif  // MATLANE_TESTS_KERNELS_CUDA_EMULATION_DEVICE_H_

@@ -1,0 +1,71 @@
+// Lets a host compiler build kernels. The intrinsics here are all that a kernel may use.
+
+#ifndef MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUDA_RUNTIME_H_
+#define MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUDA_RUNTIME_H_
+
+#include <cstring>
+#include <functional>
+
+#include "cuda_runtime_api.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// Blocks run one at a time, so shared memory is an ordinary array.
+#define __shared__
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+struct dim3 {
+  dim3() = default;
+  explicit dim3(unsigned size) : x(size) {}
+  unsigned x = 1;
+};
+
+extern dim3 threadIdx;
+extern dim3 blockIdx;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim;
+  dim3 blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+namespace matlane::emulation {
+
+cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread);
+uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask);
+void CheckLoad(const void* address, size_t bytes);
+
+}  // namespace matlane::emulation
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  return matlane::emulation::LaunchKernel(*config, [=] { kernel(arguments...); });
+}
+
+void __syncthreads();
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits = matlane::emulation::ShuffleXor(mask, bits, lane_mask);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <typename T>
+T __ldg(const T* address) {
+  matlane::emulation::CheckLoad(address, sizeof(T));
+  return *address;
+}
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+#endif  // MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUDA_RUNTIME_H_
