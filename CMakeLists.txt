@@ -11,9 +11,17 @@ include(cmake/Toolchain.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
 
 add_subdirectory(tensor)
 add_subdirectory(kernels)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client/cpp)
+add_subdirectory(client/cli)
+add_subdirectory(examples)
 
 if(MATLANE_BUILD_TESTS)
   enable_testing()

@@ -2,6 +2,7 @@
 #define MATLANE_KERNELS_WORK_H_
 
 #include <atomic>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +24,8 @@ struct Work {
   // The steps write every byte of these, and later steps may read them.
   std::vector<Buffer> outputs;
 
+  // The caller's label, escaped, for profilers. May be empty.
+  std::string name;
   // The outputs must have the same bits every time, whatever else is in the batch.
   bool reproducible = false;
   // If it turns true, the backend may stop early and report CANCELLED.

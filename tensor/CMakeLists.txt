@@ -6,3 +6,7 @@ target_link_libraries(matlane_dense PUBLIC absl::statusor absl::strings absl::st
 add_library(matlane_tensor coordinates.cc packed.cc sparse_check.cc sparse_convert.cc
                            sparse_form.cc tensor.cc tiles.cc)
 target_link_libraries(matlane_tensor PUBLIC matlane_dense)
+
+find_package(nlohmann_json CONFIG REQUIRED)
+add_library(matlane_io io/matrix_market.cc io/npy.cc io/safetensors.cc io/tensor_file.cc)
+target_link_libraries(matlane_io PUBLIC matlane_tensor PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,93 @@
+#include "client/cli/arguments.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "tensor/io/tensor_file.h"
+#include "tensor/status.h"
+
+namespace matlane::cli {
+namespace {
+
+std::optional<double> ParseNumber(const std::string& text) {
+  double number = 0;
+  return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> ParseInteger(absl::string_view text) {
+  int64_t number = 0;
+  return absl::SimpleAtoi(text, &number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<std::vector<int64_t>> ParseIntegers(const std::string& text) {
+  std::vector<int64_t> list;
+  if (text.empty()) return list;
+  for (absl::string_view item : absl::StrSplit(text, ',')) {
+    const std::optional<int64_t> number = ParseInteger(item);
+    if (!number) return std::nullopt;
+    list.push_back(*number);
+  }
+  return list;
+}
+
+}  // namespace
+
+template <typename Parse>
+auto Arguments::Parsed(const std::string& name, const char* expected, Parse parse) {
+  decltype(parse(name)) value;
+  if (Has(name) && !(value = parse(Text(name)))) Reject(name, expected);
+  return value;
+}
+
+void Arguments::Reject(const std::string& name, const std::string& expected) {
+  status_.Update(Invalid(name, " is ", Has(name) ? "\"" + Text(name) + "\"" : "missing",
+                         ", but must be ", expected));
+}
+
+Tensor Arguments::File(const std::string& name) {
+  if (const std::optional<double> number = ParseNumber(Text(name))) {
+    return Check(DenseTensor::FromVector<double>({}, {*number}));
+  }
+  return Check(io::ReadTensor(Text(name)));
+}
+
+Tensor Arguments::FileLike(const std::string& name, DType dtype) {
+  const Tensor tensor = File(name);
+  return tensor.sparse() != nullptr || ParseNumber(Text(name)) ? Cast(tensor, dtype) : tensor;
+}
+
+std::optional<Tensor> Arguments::OptionalFile(const std::string& name, std::optional<DType> dtype) {
+  if (!Has(name)) return std::nullopt;
+  return dtype ? Cast(File(name), *dtype) : File(name);
+}
+
+Tensor Arguments::Cast(const Tensor& tensor, DType dtype) {
+  if (tensor.dense() != nullptr) return Check(tensor.dense()->CastTo(dtype));
+  // The size of a tile depends on the dtype, so tiles are left for the server to judge.
+  if (tensor.sparse() == nullptr) return tensor;
+  SparseTensor cast = *tensor.sparse();
+  cast.values = Check(cast.values.CastTo(dtype));
+  return cast;
+}
+
+std::optional<double> Arguments::Number(const std::string& name) {
+  return Parsed(name, "a number", ParseNumber);
+}
+
+std::optional<int64_t> Arguments::Integer(const std::string& name) {
+  return Parsed(name, "an integer", ParseInteger);
+}
+
+std::optional<std::vector<int64_t>> Arguments::Integers(const std::string& name) {
+  return Parsed(name, "integers separated by commas", ParseIntegers);
+}
+
+std::optional<DType> Arguments::Type(const std::string& name) {
+  return Parsed(name, "float64, float32, float16, bfloat16, int8, uint8, int32, int64 or bool",
+                ParseDType);
+}
+
+std::optional<Layout> Arguments::LayoutOf(const std::string& name) {
+  return Parsed(name, "dense, coo, csr, csc, bsr, bsc, nz, zz or zn", ParseLayout);
+}
+
+}  // namespace matlane::cli

@@ -1,0 +1,48 @@
+#ifndef MATLANE_REPLY_H_
+#define MATLANE_REPLY_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "matlane/tensor.h"
+
+namespace matlane {
+
+// What an operator gives.
+struct Reply {
+  // At least one. Only the gradients have more.
+  std::vector<Tensor> results;
+  // How long the call waited for the device, how long its batch ran, and how many calls that held.
+  double queue_seconds = 0;
+  double compute_seconds = 0;
+  int batch_size = 0;
+
+  const Tensor& result() const { return results.front(); }
+};
+
+// A call under way. Copies refer to the same call, and dropping them does not cancel it.
+// Thread-safe.
+class PendingReply {
+ public:
+  class State;
+  explicit PendingReply(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  bool ready() const;
+  absl::StatusOr<Reply> Wait() const;
+
+  // Calls `callback` with the outcome: here if it is ready, or else on one of gRPC's threads, where
+  // it may start calls but must neither block nor destroy the client.
+  void Then(std::function<void(const absl::StatusOr<Reply>&)> callback) const;
+
+  // The outcome is CANCELLED, unless the reply comes first.
+  void Cancel() const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace matlane
+
+#endif  // MATLANE_REPLY_H_

@@ -1,0 +1,46 @@
+#ifndef MATLANE_SERVER_QUEUE_MEMORY_BUDGET_H_
+#define MATLANE_SERVER_QUEUE_MEMORY_BUDGET_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "absl/status/status.h"
+
+namespace matlane::server {
+
+// Admission by bytes: memory is reserved here before it is allocated. Thread-safe.
+class MemoryBudget {
+ public:
+  // One call's share, returned on destruction. For one thread at a time.
+  class Reservation {
+   public:
+    explicit Reservation(MemoryBudget& budget) : budget_(budget) {}
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation() { ShrinkTo(0); }
+
+    // Never waits. RESOURCE_EXHAUSTED leaves the reservation as it was.
+    absl::Status Resize(int64_t bytes);
+    // Does nothing if it is already that small.
+    void ShrinkTo(int64_t bytes);
+
+    int64_t bytes() const { return bytes_; }
+
+   private:
+    MemoryBudget& budget_;
+    int64_t bytes_ = 0;
+  };
+
+  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+
+  int64_t limit() const { return limit_; }
+  int64_t in_use() const { return in_use_; }
+
+ private:
+  const int64_t limit_;
+  std::atomic<int64_t> in_use_ = 0;
+};
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_QUEUE_MEMORY_BUDGET_H_

@@ -1,0 +1,267 @@
+#include "server/rpc/operator_table.h"
+
+#include "kernels/ops/operators.h"
+#include "proto/codec.h"
+#include "tensor/status.h"
+
+namespace matlane::server {
+namespace {
+
+using kernels::Plan;
+
+// Decodes a request's fields. It keeps the first error and gives a placeholder for a bad field, so
+// that a request reads as one expression.
+class Fields {
+ public:
+  Tensor Operand(const char* name, v1::Operand* message) {
+    Tensor tensor = Check(Decode(name, *message));
+    bytes_ += tensor.bytes();
+    return tensor;
+  }
+
+  std::optional<Tensor> Optional(const char* name, v1::Operand* message) {
+    if (message->kind_case() == v1::Operand::KIND_NOT_SET && message->ByteSizeLong() == 0)
+      return {};
+    return Operand(name, message);
+  }
+
+  template <typename Wire>
+  auto Enum(const char* name, Wire value) {
+    return Check(FromProto(name, value));
+  }
+
+  std::vector<int64_t> List(const google::protobuf::RepeatedField<int64_t>& list) {
+    bytes_ += list.size() * sizeof(int64_t);
+    return {list.begin(), list.end()};
+  }
+
+  template <typename Request>
+  std::optional<Shape> Size(const Request& request) {
+    return request.has_size() ? std::optional(List(request.size().dims())) : std::nullopt;
+  }
+
+  const absl::Status& status() const { return status_; }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  template <typename T>
+  T Check(absl::StatusOr<T> value) {
+    status_.Update(value.status());
+    return std::move(value).value_or(T());
+  }
+
+  absl::Status status_;
+  int64_t bytes_ = 0;
+};
+
+template <typename Request>
+double Alpha(const Request& r) {
+  return r.has_alpha() ? r.alpha() : 1;
+}
+
+template <typename Request>
+double Beta(const Request& r) {
+  return r.has_beta() ? r.beta() : 1;
+}
+
+template <typename Request>
+int64_t Axis(const Request& r) {
+  return r.has_axis() ? r.axis() : -1;
+}
+
+template <typename Request>
+MaskedMatmulOptions MaskedOptions(const Request& r) {
+  return {r.trans_y(), Alpha(r), r.beta()};
+}
+
+template <typename Request>
+SparseMatmulOptions MatmulOptions(Fields& f, Request& r) {
+  return {f.Optional("c", r.mutable_c()), Alpha(r), Beta(r), r.trans_a()};
+}
+
+template <typename Request>
+SparseAttentionOptions AttentionOptions(Fields& f, Request& r) {
+  return {r.has_heads() ? std::optional(r.heads()) : std::nullopt,
+          r.has_scale() ? std::optional(r.scale()) : std::nullopt,
+          f.Optional("key_keep", r.mutable_key_keep()),
+          f.Optional("attn_keep", r.mutable_attn_keep())};
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::GemmRequest& r) {
+  return kernels::PlanGemm(
+      f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
+      {.c = f.Optional("c", r.mutable_c()),
+       .alpha = Alpha(r),
+       .beta = Beta(r),
+       .trans_a = r.trans_a(),
+       .trans_b = r.trans_b(),
+       .bias = f.Optional("bias", r.mutable_bias()),
+       .dst_dtype = f.Enum("dst_dtype", r.dst_dtype()),
+       .offset_a = r.offset_a(),
+       .offset_b = r.offset_b(),
+       .scale = f.Optional("scale", r.mutable_scale()),
+       .activation = f.Enum("activation", r.activation()).value_or(Activation::kNone),
+       .format_out = f.Enum("format_out", r.format_out()).value_or(Layout::kDense),
+       .allow_tf32 = r.allow_tf32()});
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::StridedBatchMatmulRequest& r) {
+  return kernels::PlanStridedBatchMatmul(
+      f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
+      {f.List(r.m()), f.List(r.n()), f.List(r.k()), f.List(r.lda()), f.List(r.ldb()),
+       f.List(r.ldc()), f.List(r.stride_a()), f.List(r.stride_b()), f.List(r.stride_c()),
+       r.has_head_num() ? r.head_num() : 1, r.transpose_a(), r.transpose_b()});
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::MaskedMatmulRequest& r) {
+  return kernels::PlanMaskedMatmul(f.Operand("x", r.mutable_x()), f.Operand("y", r.mutable_y()),
+                                   f.Operand("mask", r.mutable_mask()), MaskedOptions(r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::MaskedMatmulGradRequest& r) {
+  return kernels::PlanMaskedMatmulGrad(f.Operand("x", r.mutable_x()), f.Operand("y", r.mutable_y()),
+                                       f.Operand("mask", r.mutable_mask()),
+                                       f.Operand("grad", r.mutable_grad()), MaskedOptions(r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseSoftmaxRequest& r) {
+  return kernels::PlanSoftmax(f.Operand("x", r.mutable_x()), Axis(r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseSoftmaxGradRequest& r) {
+  return kernels::PlanSoftmaxGrad(f.Operand("y", r.mutable_y()),
+                                  f.Operand("grad", r.mutable_grad()), Axis(r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseMatmulRequest& r) {
+  return kernels::PlanSparseMatmul(f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
+                                   MatmulOptions(f, r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseMatmulGradRequest& r) {
+  return kernels::PlanSparseMatmulGrad(f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
+                                       f.Operand("grad", r.mutable_grad()), MatmulOptions(f, r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseAttentionRequest& r) {
+  return kernels::PlanSparseAttention(f.Operand("q", r.mutable_q()), f.Operand("k", r.mutable_k()),
+                                      f.Operand("v", r.mutable_v()),
+                                      f.Operand("mask", r.mutable_mask()), AttentionOptions(f, r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseAttentionGradRequest& r) {
+  return kernels::PlanSparseAttentionGrad(
+      f.Operand("q", r.mutable_q()), f.Operand("k", r.mutable_k()), f.Operand("v", r.mutable_v()),
+      f.Operand("mask", r.mutable_mask()), f.Operand("grad", r.mutable_grad()),
+      AttentionOptions(f, r));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseCompressedTensorRequest& r) {
+  if (r.layout() == v1::LAYOUT_UNSPECIFIED) return Invalid("layout is missing");
+  return kernels::PlanSparseCompressedTensor(
+      f.Operand("compressed_indices", r.mutable_compressed_indices()),
+      f.Operand("plain_indices", r.mutable_plain_indices()),
+      f.Operand("values", r.mutable_values()),
+      {f.Enum("layout", r.layout()).value_or(Layout::kCsr), f.Size(r), f.Enum("dtype", r.dtype()),
+       r.strict()});
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseCooTensorRequest& r) {
+  return kernels::PlanSparseCooTensor(f.Operand("indices", r.mutable_indices()),
+                                      f.Operand("values", r.mutable_values()),
+                                      {f.Size(r), f.Enum("dtype", r.dtype())});
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::ConvertRequest& r) {
+  ConvertOptions options = {.layout = f.Enum("layout", r.layout()),
+                            .dense_dim = r.dense_dim(),
+                            .dtype = f.Enum("dtype", r.dtype())};
+  if (r.blocksize_size() == 2) {
+    options.blocksize = {r.blocksize(0), r.blocksize(1)};
+  } else if (r.blocksize_size() != 0) {
+    return Invalid("blocksize has ", r.blocksize_size(), " entries, but needs rows and columns");
+  }
+  return kernels::PlanConvert(f.Operand("x", r.mutable_x()), options);
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::ElementwiseRequest& r) {
+  using Request = v1::ElementwiseRequest;
+  const Request::Function function = r.function();
+  const bool binary = function == Request::FUNCTION_ADD || function == Request::FUNCTION_MULTIPLY;
+  if (!binary && r.has_b()) return Invalid("b is given, but only add and multiply take it");
+  if (function != Request::FUNCTION_RELU && r.negative_slope() != 0) {
+    return Invalid("negative_slope is given, but only ReLU takes it");
+  }
+  const Tensor a = f.Operand("a", r.mutable_a());
+  switch (function) {
+    case Request::FUNCTION_ADD:
+      return kernels::PlanAdd(a, f.Operand("b", r.mutable_b()));
+    case Request::FUNCTION_MULTIPLY:
+      return kernels::PlanMultiply(a, f.Operand("b", r.mutable_b()));
+    case Request::FUNCTION_RELU:
+      return kernels::PlanRelu(a, r.negative_slope());
+    case Request::FUNCTION_GELU:
+      return kernels::PlanGelu(a);
+    default:
+      return Invalid("function is missing or unknown here");
+  }
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::LayerNormRequest& r) {
+  LayerNormOptions options = {f.Optional("weight", r.mutable_weight()),
+                              f.Optional("bias", r.mutable_bias())};
+  if (r.has_epsilon()) options.epsilon = r.epsilon();
+  return kernels::PlanLayerNorm(f.Operand("x", r.mutable_x()), options);
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::ReshapeRequest& r) {
+  return kernels::PlanReshape(f.Operand("x", r.mutable_x()), f.List(r.shape()));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::ValuesRequest& r) {
+  return kernels::PlanValues(f.Operand("x", r.mutable_x()));
+}
+
+absl::StatusOr<Plan> PlanFor(Fields& f, v1::WithValuesRequest& r) {
+  return kernels::PlanWithValues(f.Operand("x", r.mutable_x()),
+                                 f.Operand("values", r.mutable_values()));
+}
+
+template <typename Request>
+absl::StatusOr<PlannedCall> ParseAndPlan(ParseRequest parse, v1::CallOptions& options) {
+  Request request;
+  RETURN_IF_ERROR(parse(request));
+  if (request.has_options()) options.Swap(request.mutable_options());
+  Fields fields;
+  absl::StatusOr<Plan> plan = PlanFor(fields, request);
+  RETURN_IF_ERROR(fields.status());
+  RETURN_IF_ERROR(plan.status());
+  return PlannedCall{*std::move(plan), fields.bytes()};
+}
+
+constexpr Operator kOperators[] = {
+    {"Gemm", ParseAndPlan<v1::GemmRequest>},
+    {"StridedBatchMatmul", ParseAndPlan<v1::StridedBatchMatmulRequest>},
+    {"MaskedMatmul", ParseAndPlan<v1::MaskedMatmulRequest>},
+    {"SparseSoftmax", ParseAndPlan<v1::SparseSoftmaxRequest>},
+    {"SparseMatmul", ParseAndPlan<v1::SparseMatmulRequest>},
+    {"SparseAttention", ParseAndPlan<v1::SparseAttentionRequest>},
+    {"MaskedMatmulGrad", ParseAndPlan<v1::MaskedMatmulGradRequest>},
+    {"SparseSoftmaxGrad", ParseAndPlan<v1::SparseSoftmaxGradRequest>},
+    {"SparseMatmulGrad", ParseAndPlan<v1::SparseMatmulGradRequest>},
+    {"SparseAttentionGrad", ParseAndPlan<v1::SparseAttentionGradRequest>},
+    {"SparseCompressedTensor", ParseAndPlan<v1::SparseCompressedTensorRequest>},
+    {"SparseCooTensor", ParseAndPlan<v1::SparseCooTensorRequest>},
+    {"Convert", ParseAndPlan<v1::ConvertRequest>},
+    {"Elementwise", ParseAndPlan<v1::ElementwiseRequest>},
+    {"LayerNorm", ParseAndPlan<v1::LayerNormRequest>},
+    {"Reshape", ParseAndPlan<v1::ReshapeRequest>},
+    {"Values", ParseAndPlan<v1::ValuesRequest>},
+    {"WithValues", ParseAndPlan<v1::WithValuesRequest>},
+};
+
+}  // namespace
+
+std::span<const Operator> Operators() { return kOperators; }
+
+}  // namespace matlane::server

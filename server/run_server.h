@@ -1,0 +1,17 @@
+#ifndef MATLANE_SERVER_RUN_SERVER_H_
+#define MATLANE_SERVER_RUN_SERVER_H_
+
+#include <memory>
+
+#include "kernels/backend.h"
+#include "server/config.h"
+
+namespace matlane::server {
+
+// Serves until SIGINT or SIGTERM, and returns the process's exit code: 0, or 1 if the server could
+// not start or its device failed. It logs "listening on ADDRESS" once it is ready.
+int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend);
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_RUN_SERVER_H_
