@@ -13,4 +13,9 @@ function(matlane_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
+add_library(matlane_test_support support/tensors.cc)
+target_link_libraries(matlane_test_support PUBLIC matlane_tensor GTest::gmock)
+
+add_subdirectory(ops)
+add_subdirectory(server)
 add_subdirectory(kernels)

@@ -1,0 +1,6 @@
+add_library(matlane_operator_suite OBJECT dense_test.cc gradient_test.cc layout_test.cc
+                                          operator_suite.cc sparse_test.cc)
+target_link_libraries(matlane_operator_suite PUBLIC matlane_ops matlane_test_support)
+
+matlane_test(ops_test SOURCES backends_test.cc refusal_test.cc
+             LIBRARIES matlane_operator_suite matlane_cpu matlane_reference)

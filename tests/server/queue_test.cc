@@ -1,0 +1,181 @@
+// The queue under a fake clock, then its workers, the budget and the executor.
+
+#include <deque>
+#include <latch>
+
+#include "server/queue/dispatcher.h"
+#include "server/queue/executor.h"
+#include "server/queue/memory_budget.h"
+#include "tests/support/status_matchers.h"
+
+namespace matlane::server {
+namespace {
+
+using std::chrono::milliseconds;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class BatchQueueTest : public testing::Test {
+ protected:
+  Job* Push(uint32_t key, int cost_ms = 0, int priority = 0, int64_t bytes = 0) {
+    Job& job = jobs_.emplace_back();
+    job.batch_key = key;
+    job.cost = milliseconds(cost_ms);
+    job.priority = priority;
+    job.bytes = bytes;
+    queue_.Push(job, now_);
+    return &job;
+  }
+
+  std::vector<Job*> Take() { return queue_.Take(now_).batch; }
+
+  std::deque<Job> jobs_;
+  Clock::time_point now_ = Clock::time_point() + std::chrono::hours(1);
+  BatchQueue queue_{{.max_jobs = 3, .max_bytes = 100, .max_cost = milliseconds(10)}};
+};
+
+TEST_F(BatchQueueTest, ALoneJobIsDueAtOnce) {
+  Job* job = Push(1);
+  EXPECT_THAT(Take(), ElementsAre(job));
+  EXPECT_THAT(Take(), IsEmpty());
+  EXPECT_EQ(queue_.Take(now_).next_due, Clock::time_point::max());
+}
+
+TEST_F(BatchQueueTest, TheOldestJobTakesOthersWithItsKey) {
+  Job* jobs[] = {Push(2), Push(1), Push(2), Push(1)};
+  EXPECT_THAT(Take(), ElementsAre(jobs[0], jobs[2]));
+  EXPECT_EQ(queue_.size(), 2);
+  EXPECT_THAT(Take(), ElementsAre(jobs[1], jobs[3]));
+}
+
+TEST_F(BatchQueueTest, BatchesStopAtEachLimit) {
+  for (int i = 0; i < 4; ++i) Push(1);
+  for (int i = 0; i < 3; ++i) Push(2, /*cost_ms=*/4);
+  for (int64_t bytes : {60, 40, 500}) Push(3, 0, 0, bytes);
+  for (size_t size : {3, 1, 2, 1, 2, 1}) EXPECT_EQ(Take().size(), size);
+}
+
+TEST_F(BatchQueueTest, PriorityGoesFirstButCannotStarve) {
+  Job* low = Push(1);
+  now_ += BatchQueue::kPriorityStep;
+  Job* urgent = Push(2, 0, /*priority=*/2);
+  now_ += 2 * BatchQueue::kPriorityStep;
+  Job* late = Push(3, 0, /*priority=*/2);
+  for (Job* next : {urgent, low, late}) EXPECT_THAT(Take(), ElementsAre(next));
+}
+
+TEST_F(BatchQueueTest, ShortJobsCanBeTakenPastALongOne) {
+  Job* slow = Push(1, /*cost_ms=*/11);
+  Job* quick = Push(1);
+  EXPECT_THAT(queue_.Take(now_, BatchQueue::Eligible::kShort).batch, ElementsAre(quick));
+  EXPECT_THAT(queue_.Take(now_, BatchQueue::Eligible::kShort).batch, IsEmpty());
+  EXPECT_THAT(Take(), ElementsAre(slow));
+}
+
+TEST_F(BatchQueueTest, ExpiredAndRemovedJobsNeverRun) {
+  Job* expired = Push(1);
+  expired->deadline = now_;
+  Job* removed = Push(2);
+  Job* live = Push(2);
+  EXPECT_TRUE(queue_.Remove(*removed));
+  EXPECT_FALSE(queue_.Remove(*removed));
+  const BatchQueue::Taken taken = queue_.Take(now_);
+  EXPECT_THAT(taken.expired, ElementsAre(expired));
+  EXPECT_THAT(taken.batch, ElementsAre(live));
+  EXPECT_FALSE(queue_.Remove(*live));
+}
+
+TEST_F(BatchQueueTest, WithADelayABatchWaitsUntilItIsFullOrDue) {
+  queue_ = BatchQueue({.max_jobs = 2, .max_delay = milliseconds(5)});
+  Job* waiting = Push(1);
+  EXPECT_EQ(queue_.Take(now_).next_due, now_ + milliseconds(5));
+  Job* full[] = {Push(2), Push(2)};
+  EXPECT_THAT(Take(), ElementsAre(full[0], full[1]));
+  now_ += milliseconds(4);
+  EXPECT_THAT(Take(), IsEmpty());
+  now_ += milliseconds(1);
+  EXPECT_THAT(Take(), ElementsAre(waiting));
+}
+
+// Counts each job's outcomes, by the index in its `bytes`.
+class CountingRunner : public Dispatcher::Runner {
+ public:
+  explicit CountingRunner(int jobs) : outcomes(jobs), all_done(jobs) {}
+  void Run(int /*worker*/, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override {
+    for (Job* job : batch) {
+      // A long job ends only once a short one has passed it.
+      while (job->cost > std::chrono::seconds(1) && !passed) pause();
+      passed = true;
+      Drop(*job, absl::OkStatus());
+    }
+  }
+  void Drop(Job& job, const absl::Status& /*reason*/) override {
+    ++outcomes[job.bytes];
+    all_done.count_down();
+  }
+
+  std::vector<std::atomic<int>> outcomes;
+  std::latch all_done;
+  std::atomic<bool> passed = false;
+};
+
+TEST(DispatcherTest, EveryJobHasOneOutcomeUnderRacingCancellationAndClosing) {
+  constexpr int kJobs = 4000;
+  std::vector<Job> jobs(kJobs);
+  CountingRunner runner(kJobs);
+  Dispatcher dispatcher({.max_jobs = 4}, 3, runner);
+  const std::jthread canceller([&] {
+    for (int i = 0; i < kJobs; i += 3) dispatcher.Cancel(jobs[i]);
+  });
+  for (int i = 0; i < kJobs; ++i) {
+    jobs[i].bytes = i;
+    jobs[i].batch_key = i % 5;
+    if (i % 7 == 0) jobs[i].deadline = {};
+    if (i == kJobs - 100) dispatcher.Close(absl::UnavailableError("closed"));
+    dispatcher.Submit(jobs[i]);
+  }
+  runner.all_done.wait();
+  for (const auto& count : runner.outcomes) ASSERT_EQ(count, 1);
+  EXPECT_EQ(dispatcher.depth(), 0);
+}
+
+TEST(DispatcherTest, AShortJobPassesALongOneOnTheSameWorker) {
+  std::vector<Job> jobs(2);
+  jobs[0].cost = std::chrono::minutes(1);
+  jobs[1].bytes = 1;
+  CountingRunner runner(2);
+  Dispatcher dispatcher({}, 1, runner);
+  for (Job& job : jobs) dispatcher.Submit(job);
+  runner.all_done.wait();
+  for (const auto& count : runner.outcomes) EXPECT_EQ(count, 1);
+}
+
+TEST(MemoryBudgetTest, ReservationsGrowShrinkAndReturn) {
+  MemoryBudget budget(100);
+  MemoryBudget::Reservation first(budget);
+  EXPECT_THAT(first.Resize(101),
+              IsExhausted("needs 101 B of memory, but the server's limit is 100 B"));
+  EXPECT_OK(first.Resize(60));
+  {
+    MemoryBudget::Reservation second(budget);
+    EXPECT_OK(second.Resize(40));
+    EXPECT_THAT(second.Resize(41), IsExhausted("other calls hold 60 B"));
+    EXPECT_EQ(budget.in_use(), 100);
+    first.ShrinkTo(10);
+    first.ShrinkTo(20);
+    EXPECT_OK(second.Resize(90));
+  }
+  EXPECT_EQ(budget.in_use(), 10);
+}
+
+TEST(ExecutorTest, RunsEveryTaskBeforeItIsDestroyed) {
+  std::atomic<int> ran = 0;
+  {
+    Executor executor(2);
+    for (int i = 0; i < 100; ++i) executor.Post([&] { ++ran; });
+  }
+  EXPECT_EQ(ran, 100);
+}
+
+}  // namespace
+}  // namespace matlane::server

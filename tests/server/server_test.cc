@@ -1,0 +1,228 @@
+// The server's own behaviour, through real connections.
+
+#include "google/protobuf/util/json_util.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "matlane/v1/service.pb.h"
+#include "tests/server/gated_backend.h"
+#include "tests/server/server_suite.h"
+#include "tests/server/test_server.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+
+namespace matlane::server {
+namespace {
+
+using absl::StatusCode;
+using testing::ElementsAre;
+
+constexpr char kGemm[] = "/matlane.v1.TensorService/Gemm";
+constexpr char kHostMemory[] = "matlane_memory_in_use_bytes{memory=\"host\"}";
+
+std::unique_ptr<kernels::Backend> NewCpu() { return kernels::NewCpuBackend(2); }
+
+INSTANTIATE_TEST_SUITE_P(Host, ServerTest, testing::Values(kernels::BackendFactory{"cpu", NewCpu}),
+                         kernels::NameOf);
+
+const DenseTensor kOne = Filled({1, 1}, 1);
+
+absl::StatusOr<v1::OperatorReply> GemmFromJson(const TestServer& server, const std::string& json) {
+  v1::GemmRequest request;
+  EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(json, &request).ok()) << json;
+  const absl::StatusOr<std::string> bytes = server.RawCall(kGemm, request.SerializeAsString());
+  if (!bytes.ok()) return bytes.status();
+  v1::OperatorReply reply;
+  EXPECT_TRUE(reply.ParseFromString(*bytes));
+  return reply;
+}
+
+std::string WithA(const std::string& dense) {
+  return R"({"options": {"numbers": true}, "a": {"dense": {)" + dense +
+         R"(}}, "b": {"dense": {"dtype": "DTYPE_FLOAT32", "shape": [1, 1], "numbers": [3]}}})";
+}
+
+TEST(WireTest, AlphaDefaultsToOneInARawRequest) {
+  const TestServer server(NewCpu());
+  const auto reply =
+      GemmFromJson(server, WithA(R"("dtype": "DTYPE_FLOAT32", "shape": [1, 1], "numbers": [2])"));
+  ASSERT_OK(reply);
+  EXPECT_THAT(reply->results(0).dense().numbers(), ElementsAre(6));
+  EXPECT_EQ(reply->stats().batch_size(), 1);
+}
+
+TEST(WireTest, MalformedRequestsAreNamed) {
+  const TestServer server(NewCpu());
+  for (const auto& [dense, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("dtype": 2, "shape": [4294967296, 4294967296, 4])",
+            "a: the size of shape [4294967296, 4294967296, 4] overflows"},
+           {R"("dtype": 2, "shape": [1, -1])", "a: shape [1, -1] has a negative dimension"},
+           {R"("dtype": 2, "shape": [1, 1], "data": "AAA=")", "needs 4 bytes, but the data has 2"},
+           {R"("dtype": 2, "shape": [1, 1], "numbers": [1, 2])",
+            "a has shape [1, 1], but 2 numbers"},
+           {R"("dtype": 2, "numbers": [1], "data": "AAAAAA==")", "a has both data and numbers"},
+           {R"("dtype": 5, "numbers": [1.5])", "a.numbers[0] is 1.5, which is not an exact int8"},
+           {R"("dtype": 9, "data": "Ag==")", "a bool is 0 or 1"},
+           {R"("numbers": [1])", "a.dtype is missing"},
+           {R"("dtype": 77)", "a.dtype is 77"},
+           {R"("dtype": 2, "shape": [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1])", "a has rank 11"}}) {
+    EXPECT_THAT(GemmFromJson(server, WithA(dense)), IsInvalid(message));
+  }
+  EXPECT_THAT(GemmFromJson(server, "{}"), IsInvalid(" is missing"));
+  EXPECT_THAT(server.RawCall(kGemm, "\xff\xff"), IsInvalid("not a valid matlane.v1.GemmRequest"));
+  EXPECT_THAT(server.RawCall(kGemm, "", "-1"), IsInvalid("matlane-request-bytes"));
+  EXPECT_THAT(server.client().Gemm(kOne, kOne, {}, {.priority = 11}),
+              IsInvalid("options.priority is 11"));
+  EXPECT_THAT(server.client().Gemm(kOne, kOne, {}, {.name = std::string(257, 'x')}),
+              IsInvalid("options.name"));
+  EXPECT_THAT(server.client().Gemm(kOne, Vector({1}), {}, {.name = "two\nlines"}),
+              IsInvalid("call \"two\\nlines\": b has shape [1]"));
+}
+
+TEST(WireTest, EveryRpcOfTheProtoIsServed) {
+  const TestServer server(NewCpu());
+  const ServerInfo info = server.client().GetInfo().value();
+  const auto* service = v1::GetInfoReply::descriptor()->file()->service(0);
+  std::vector<std::string> declared;
+  declared.reserve(service->method_count());
+  for (int i = 0; i < service->method_count(); ++i) declared.push_back(service->method(i)->name());
+  EXPECT_EQ(std::erase(declared, "GetInfo"), 1);
+  EXPECT_EQ(info.operators, declared);
+  EXPECT_EQ(info.backend, "cpu");
+  EXPECT_EQ(info.max_message_bytes, 16 << 20);
+  EXPECT_TRUE(server.IsServing());
+  EXPECT_TRUE(server.IsServing("matlane.v1.TensorService"));
+  // A reflection request whose field 7 asks for the list of services.
+  EXPECT_THAT(server
+                  .RawCall("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+                           std::string("\x3a\x00", 2))
+                  .value(),
+              testing::HasSubstr("matlane.v1.TensorService"));
+}
+
+TEST(LimitTest, TooLargeIsRefusedWithWhatIsAllowed) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 24 << 20;
+  config.max_message_size = 8 << 20;
+  const TestServer server(NewCpu(), config);
+  const Client& client = server.client();
+  EXPECT_THAT(client.Gemm(Filled({1'000'000, 1}, 1), Filled({1, 1'000'000}, 1)),
+              IsExhausted("the result would be 3.638 TiB, but the limit on a message is 8 MiB"));
+  EXPECT_THAT(client.Gelu(Filled({3 << 20}, 1)), IsExhausted("the request is 12 MiB"));
+  EXPECT_THAT(server.RawCall(kGemm, std::string(9 << 20, 'x')), IsExhausted("larger than max"));
+  EXPECT_THAT(server.RawCall(kGemm, std::string(9 << 20, 'x'), "1"),
+              IsExhausted("larger than max"));
+  // Only the data shows that this must be sorted, and what that takes.
+  EXPECT_THAT(client.SparseCooTensor(Filled({1, 400'000}, 0, DType::kInt32), Filled({400'000}, 1)),
+              IsExhausted("but the server's limit is 24 MiB"));
+  EXPECT_EQ(ValuesOf(client.Relu(Filled({1 << 20}, 2)).value().result()), Numbers(1 << 20, 2));
+  server.AwaitMetric(kHostMemory, 0);
+}
+
+// A server whose device is busy with a first call.
+class BusyServerTest : public testing::Test {
+ protected:
+  static Config SmallBudget() {
+    Config config = LoopbackConfig();
+    config.memory_limit = 8 << 20;
+    return config;
+  }
+
+  BusyServerTest()
+      : gate_(new GatedBackend(NewCpu())),
+        server_(std::unique_ptr<kernels::Backend>(gate_), SmallBudget()) {
+    gate_->SetOpen(false);
+    first_ = Start();
+    gate_->AwaitBatchAtGate();
+  }
+  ~BusyServerTest() override { gate_->SetOpen(true); }
+
+  PendingReply Start(const CallOptions& call = {}) {
+    return server_.client().async().Gemm(kOne, kOne, {}, call);
+  }
+
+  GatedBackend* gate_;
+  TestServer server_;
+  std::optional<PendingReply> first_;
+};
+
+TEST_F(BusyServerTest, AFullBudgetRefusesNewCallsAndKeepsAcceptedOnes) {
+  const DenseTensor large = Filled({1 << 19}, 1);
+  const PendingReply accepted = server_.client().async().Relu(large);
+  server_.AwaitMetric("matlane_queue_depth", 1);
+  EXPECT_GE(server_.Metric(kHostMemory), 4 << 20);
+  EXPECT_THAT(server_.client().Relu(large), IsExhausted("but other calls hold"));
+  gate_->SetOpen(true);
+  EXPECT_OK(accepted.Wait());
+  server_.AwaitMetric(kHostMemory, 0);
+  EXPECT_OK(server_.client().Relu(large));
+  EXPECT_EQ(server_.Metric(R"(matlane_calls_total{operator="Elementwise",status="OK"})"), 2);
+  EXPECT_EQ(
+      server_.Metric(R"(matlane_calls_total{operator="Elementwise",status="RESOURCE_EXHAUSTED"})"),
+      1);
+  EXPECT_EQ(server_.Metric(R"(matlane_queue_seconds_count{operator="Elementwise"})"), 2);
+  EXPECT_EQ(server_.Metric(R"(matlane_compute_seconds_count{operator="Gemm"})"), 1);
+}
+
+TEST_F(BusyServerTest, CancelledAndExpiredCallsLeaveTheQueue) {
+  const PendingReply cancelled = Start();
+  server_.AwaitMetric("matlane_queue_depth", 1);
+  cancelled.Cancel();
+  EXPECT_THAT(cancelled.Wait(), HasError(StatusCode::kCancelled, ""));
+  EXPECT_THAT(Start({.timeout = std::chrono::milliseconds(20)}).Wait(),
+              HasError(StatusCode::kDeadlineExceeded, ""));
+  server_.AwaitMetric("matlane_queue_depth", 0);
+  EXPECT_FALSE(first_->ready());
+}
+
+TEST_F(BusyServerTest, DestroyingAClientCancelsItsCalls) {
+  std::optional<Client> client = Client::Connect(server_.address()).value();
+  std::optional<StatusCode> outcome;
+  client->async().Gelu(kOne).Then(
+      [&](const absl::StatusOr<Reply>& reply) { outcome = reply.status().code(); });
+  client.reset();
+  EXPECT_EQ(outcome, StatusCode::kCancelled);
+}
+
+TEST_F(BusyServerTest, ADeviceFaultFailsEverythingAndEndsServing) {
+  const PendingReply queued = Start();
+  server_.AwaitMetric("matlane_queue_depth", 1);
+  gate_->Fail(absl::InternalError("illegal address"));
+  gate_->SetOpen(true);
+  const auto failed = HasError(StatusCode::kUnavailable, "the device has failed: illegal address");
+  EXPECT_THAT(first_->Wait(), failed);
+  EXPECT_THAT(queued.Wait(), failed);
+  EXPECT_THAT(Start().Wait(), failed);
+  EXPECT_FALSE(server_.IsServing());
+  EXPECT_FALSE(server_.IsServing("matlane.v1.TensorService"));
+  EXPECT_TRUE(server_.device_failed());
+}
+
+TEST(LimitTest, DeviceMemoryIsCheckedBeforeQueueing) {
+  auto backend = std::make_unique<GatedBackend>(NewCpu());
+  backend->mutable_info().memory_limit = 1024;
+  const TestServer server(std::move(backend));
+  EXPECT_OK(server.client().Relu(Filled({128}, 1)));
+  EXPECT_THAT(server.client().Relu(Filled({129}, 1)), IsExhausted("--device-memory-limit"));
+}
+
+TEST(StartTest, AnAddressInUseIsAnError) {
+  const TestServer server(NewCpu());
+  Config config = LoopbackConfig();
+  config.listen = server.address();
+  EXPECT_THAT(Server::Start(config, NewCpu()),
+              HasError(StatusCode::kUnavailable, "cannot listen on " + config.listen));
+  config = LoopbackConfig();
+  config.metrics_listen = server.address();
+  EXPECT_THAT(Server::Start(config, NewCpu()),
+              HasError(StatusCode::kUnavailable, "cannot serve metrics"));
+}
+
+TEST(StartTest, ServesOnAUnixSocket) {
+  Config config = {.listen = "unix:" + testing::TempDir() + "matlane-" + std::to_string(getpid()),
+                   .metrics_listen = "off"};
+  EXPECT_OK(TestServer(NewCpu(), config).client().Gemm(kOne, kOne));
+  EXPECT_THAT(Client::Connect(config.listen),
+              HasError(StatusCode::kUnavailable, "server at " + config.listen));
+}
+
+}  // namespace
+}  // namespace matlane::server

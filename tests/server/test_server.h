@@ -1,0 +1,46 @@
+#ifndef MATLANE_TESTS_SERVER_TEST_SERVER_H_
+#define MATLANE_TESTS_SERVER_TEST_SERVER_H_
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "matlane/client.h"
+#include "server/server.h"
+
+namespace matlane::server {
+
+// Default settings, on free loopback ports.
+Config LoopbackConfig();
+
+// A real server on loopback, with a client.
+class TestServer {
+ public:
+  explicit TestServer(std::unique_ptr<kernels::Backend> backend,
+                      const Config& config = LoopbackConfig());
+
+  const std::string& address() const { return server_->address(); }
+  const Client& client() const { return client_; }
+  bool device_failed() const { return device_failed_; }
+
+  // A sample from /metrics, by its name and labels as they are printed.
+  double Metric(const std::string& sample) const;
+  // Scrapes until the sample has the value. The test fails if that takes a minute.
+  void AwaitMetric(const std::string& sample, double value) const;
+
+  // A unary call as a stock client makes it, declaring no size unless given one.
+  absl::StatusOr<std::string> RawCall(const std::string& path, const std::string& request,
+                                      const std::string& declared_size = "") const;
+
+  // Asks the standard health service.
+  bool IsServing(const std::string& service = "") const;
+
+ private:
+  std::atomic<bool> device_failed_ = false;
+  std::unique_ptr<Server> server_;
+  Client client_;
+};
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_TESTS_SERVER_TEST_SERVER_H_
