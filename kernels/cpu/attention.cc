@@ -90,7 +90,7 @@ class AttentionKernel {
       }
     }
     scratch_.kept_offsets[batch.rows] = kept;
-    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns};
+    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.prefetch};
   }
 
   // Weights each panel against the highest score so far, and rescales a row when that rises.

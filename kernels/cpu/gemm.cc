@@ -7,12 +7,11 @@
 #include "kernels/cpu/gemm_epilogue.h"
 #include "kernels/cpu/gemm_tile.h"
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/views.h"
 
 namespace matlane::kernels::cpu {
 namespace {
 
-// Larger tiles would save little more packing.
-constexpr int64_t kTileSide = 512;
 constexpr int64_t kTileElements = kTileSide * kTileSide;
 // Tiles are whole cache lines wide, and whole register tiles in both directions.
 constexpr int64_t kRowMultiple = 6;
@@ -22,8 +21,12 @@ constexpr double kShortestTileNanoseconds = 30e3;
 
 // Products of few rows with one large b are stacked into one, which reads b once.
 constexpr int64_t kSmallestSharedB = 1 << 14;
-constexpr int64_t kMostStackedRows = 96;
+constexpr int64_t kMostRowsToStack = 16;
+constexpr int64_t kMostStackedRows = kSomeRows;
 constexpr int64_t kStackedDepth = 512;
+
+// Operands up to this size share the L1 cache without being packed.
+constexpr int64_t kLargestPlainSide = 64;
 
 // Up to this depth, sums of products of 8-bit operands less their offsets fit in 32 bits.
 constexpr int64_t kDeepestExactSum = INT32_MAX / (255 * 255);
@@ -72,6 +75,8 @@ double NanosecondsFor(int64_t rows, int64_t cols, int64_t depth) {
          kPerElement * (1.0 * (rows + cols) * depth + 1.0 * rows * cols);
 }
 
+int64_t WidestTile(int64_t rows) { return kTileElements / rows / kColMultiple * kColMultiple; }
+
 // How a result is cut: into the largest equal tiles that give each thread the same amount.
 class Tiling {
  public:
@@ -80,7 +85,7 @@ class Tiling {
     nanoseconds_ = count * NanosecondsFor(m, n, k);
     if (m * n <= kTileElements && NanosecondsFor(m, n, k) < kShortestTileNanoseconds) return;
     int64_t down = CeilDiv(m, kTileSide);
-    int64_t across = CeilDiv(n, m <= kFewRows ? kTileElements / kFewRows : kTileSide);
+    int64_t across = CeilDiv(n, m <= kSomeRows ? WidestTile(m) : kTileSide);
     for (;; rows_ > cols_ ? ++down : ++across) {
       rows_ = std::min({CeilDiv(CeilDiv(m, down), kRowMultiple) * kRowMultiple, m, kTileSide});
       cols_ = std::min(CeilDiv(CeilDiv(n, across), kColMultiple) * kColMultiple, n);
@@ -138,7 +143,36 @@ void RunTiles(const GemmGroup& g, const Tiling& tiling, int64_t begin, int64_t e
   }
 }
 
+// Whether each member is one block that the kernel can take as it lies.
+bool IsOnePlainBlock(const GemmGroup& g) {
+  return g.a.dtype == g.y.dtype && g.b.dtype == g.y.dtype && !IsHalf(g.y.dtype) &&
+         g.b.col_stride == 1 && g.n > 1 && std::max({g.m, g.n, g.k}) <= kLargestPlainSide;
+}
+
+// The same sums as RunTiles gives, without the decisions that cost as much as a small product.
+template <typename T>
+void RunPlainBlocks(const GemmGroup& g, int64_t begin, int64_t end, Worker& /*worker*/) {
+  const auto& kernels = std::get<GemmKernels<T>>(AllGemmKernels());
+  BlockProduct<T> block = {g.m, g.n, g.k, nullptr, g.a.row_stride, g.a.col_stride};
+  block.b_panel_stride = kernels.panel_width;
+  const bool finish = ChangesSums(g);
+  for (int64_t member = begin; member < end; ++member) {
+    block.a = MemberOf<T>(g.a, member).data;
+    block.b = MemberOf<T>(g.b, member);
+    block.y = {static_cast<T*>(g.y.data) + member * g.y.batch_stride, g.y.row_stride};
+    kernels.multiply(block);
+    if (finish) Finish(g, {member, 0, 0, g.m, g.n}, block.y);
+  }
+}
+
 Job JobFor(const GemmGroup& g, const Work* work, int threads) {
+  if (IsOnePlainBlock(g)) {
+    const auto run = [&g](int64_t begin, int64_t end, Worker& worker) {
+      (g.y.dtype == DType::kFloat64 ? RunPlainBlocks<double> : RunPlainBlocks<float>)(g, begin, end,
+                                                                                      worker);
+    };
+    return {g.count, g.count * NanosecondsFor(g.m, g.n, g.k), run, {work}};
+  }
   const Tiling tiling(g.count, g.m, g.n, g.k, threads);
   const auto run = VisitArithmetic(g, []<typename T>(T) { return &RunTiles<T>; });
   return {g.count * tiling.tiles(),
@@ -159,7 +193,7 @@ struct Stack {
 };
 
 bool MayStack(const GemmGroup& g) {
-  return g.m <= kFewRows && g.n * g.k >= kSmallestSharedB && g.a.col_stride == 1 &&
+  return g.m <= kMostRowsToStack && g.n * g.k >= kSmallestSharedB && g.a.col_stride == 1 &&
          (g.count == 1 || g.b.batch_stride == 0);
 }
 
@@ -201,8 +235,8 @@ void RunStack(const Stack& stack, int64_t tile_cols, int64_t begin, int64_t end,
 
 Job JobFor(Stack stack, int threads) {
   const GemmGroup& g = *stack.layers[0].group;
-  const int64_t widest = kTileElements / kMostStackedRows / kColMultiple * kColMultiple;
-  const int64_t tiles = CeilDiv(CeilDiv(g.n, widest), threads) * threads;
+
+  const int64_t tiles = CeilDiv(CeilDiv(g.n, WidestTile(stack.rows)), threads) * threads;
   const int64_t tile_cols = CeilDiv(CeilDiv(g.n, tiles), kColMultiple) * kColMultiple;
   Job job = {CeilDiv(g.n, tile_cols), NanosecondsFor(stack.rows, g.n, g.k), {}, stack.works};
   const auto run = VisitArithmetic(g, []<typename T>(T) { return &RunStack<T>; });

@@ -12,11 +12,6 @@ namespace {
 constexpr int64_t kPartCols = 512;
 constexpr int64_t kPartElements = 4096;
 
-bool ChangesSums(const GemmGroup& g) {
-  return g.alpha != 1 || g.beta != 0 || g.scale.data != nullptr || g.bias.data != nullptr ||
-         g.activation != Activation::kNone;
-}
-
 // Calls finish(part, its sums).
 template <typename T, typename FinishPart>
 void ForEachPart(const Region& region, Rows<T> sums, FinishPart finish) {

@@ -24,6 +24,11 @@ inline Sink ResultAt(const GemmGroup& group, const Region& region) {
       0, group.y.Index(region.member, region.row, region.col));
 }
 
+inline bool ChangesSums(const GemmGroup& g) {
+  return g.alpha != 1 || g.beta != 0 || g.scale.data != nullptr || g.bias.data != nullptr ||
+         g.activation != Activation::kNone;
+}
+
 // Writes the region from its sums, which may be the region itself. Overwrites the sums.
 void Finish(const GemmGroup& group, const Region& region, Rows<double> sums);
 void Finish(const GemmGroup& group, const Region& region, Rows<float> sums);

@@ -13,7 +13,7 @@ bool SuitsLibrary(const Tile<float>& tile);
 // After kFailed, for lack of memory, the tile can still be multiplied another way.
 enum class LibraryOutcome { kDone, kCancelled, kFailed };
 
-LibraryOutcome MultiplyByLibrary(const Tile<float>& tile, Worker& worker);
+LibraryOutcome MultiplyByLibrary(const Tile<float>& tile, LibraryScratch& scratch, Worker& worker);
 
 }  // namespace matlane::kernels::cpu
 

@@ -16,9 +16,15 @@ constexpr int64_t kShortestDot = 32;
 // A b with at most this many elements stays in the cache as it is, so packing gains nothing.
 constexpr int64_t kSmallB = 128 * 64;
 
+// With at most this many rows, b is used too few times to repay packing it.
+constexpr int64_t kFewRows = 16;
 // Rows of b that are read side by side when it streams from memory: the prefetcher follows so many.
 constexpr int64_t kStreamedDepth = 8;
 constexpr int64_t kStreamedCols = 512;
+
+// Packing takes much of the time of a product with few rows. Blocks this many times wider and
+// shallower let it read whole pages of b.
+constexpr int64_t kFlatBlock = 4;
 
 // How many terms of a sum one element of T holds.
 template <typename T>
@@ -50,6 +56,13 @@ Rows<const T> Read(const Operand& from, int64_t outer, int64_t depth, T* buffer)
 }
 
 template <typename T>
+bool DotsCanRead(const Operand& operand) {
+  const DType dtype = operand.lines.dtype;
+  const bool narrow = IsHalf(dtype) || (dtype == DType::kInt8 && operand.offset == 0);
+  return dtype == kDTypeOf<T> || (std::is_same_v<T, float> && narrow);
+}
+
+template <typename T>
 T AddWrapping(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(static_cast<uint32_t>(a) + static_cast<uint32_t>(b));
@@ -64,36 +77,45 @@ class TileMultiplier {
   TileMultiplier(const Tile<T>& tile, TileScratch<T>& scratch, Worker& worker)
       : tile_(tile), scratch_(scratch), worker_(worker) {}
 
-  // Streams the operand with more lines past the other, four lines at a time.
+  // Streams the operand with more lines past the other.
   bool ByDots() {
-    constexpr int64_t kLines = 4;
-    constexpr int64_t kSlice = TileScratch<T>::kBlockRows * kMaxBlockDepth / kMostDotsPerLine;
+    constexpr int64_t kSlice = kMaxBlockDepth * TileScratch<T>::kBlockCols / kDotsAtOnce;
+    static_assert(kMostDotsPerLine <= kDotsAtOnce);
     const bool wide = tile_.rows <= tile_.cols;
     const Operand& few = wide ? tile_.a : tile_.b;
     const Operand& many = wide ? tile_.b : tile_.a;
     const int64_t few_lines = std::min(tile_.rows, tile_.cols);
     const int64_t many_lines = std::max(tile_.rows, tile_.cols);
     return ForEachSlice(tile_.depth, kSlice, 1, worker_, [&](int64_t l, int64_t depth) {
-      const Rows<const T> left = Read(few.From(0, l), few_lines, depth, scratch_.converted_a);
-      ForEachSlice(many_lines, kLines, few_lines * depth, worker_, [&](int64_t j, int64_t count) {
-        const Rows<const T> right = Read(many.From(j, l), count, depth, scratch_.converted_b);
-        for (int64_t i = 0; i < few_lines; ++i) {
-          T dots[kLines + kPadding];
-          kernels_.dots(left[i], right, count, StepsFor<T>(depth), dots);
-          for (int64_t n = 0; n < count; ++n) {
-            T& sum = wide ? tile_.sums[i][j + n] : tile_.sums[j + n][i];
-            sum = tile_.accumulate || l > 0 ? AddWrapping(sum, dots[n]) : dots[n];
-          }
-        }
-      });
+      const Rows<const T> left = Read(few.From(0, l), few_lines, depth, scratch_.packed_b);
+      ForEachSlice(many_lines, kDotsAtOnce, few_lines * depth, worker_,
+                   [&](int64_t j, int64_t count) {
+                     Source right = many.From(j, l).lines;
+                     if (!DotsCanRead<T>(many)) {
+                       const Rows<const T> lines =
+                           Convert(many.From(j, l), count, depth, scratch_.converted_b);
+                       right = {lines.data, kDTypeOf<T>, lines.stride};
+                     }
+                     for (int64_t i = 0; i < few_lines; ++i) {
+                       T dots[kDotsAtOnce];
+                       kernels_.dots(left[i], right, count, StepsFor<T>(depth), dots);
+                       for (int64_t n = 0; n < count; ++n) {
+                         T& sum = wide ? tile_.sums[i][j + n] : tile_.sums[j + n][i];
+                         sum = tile_.accumulate || l > 0 ? AddWrapping(sum, dots[n]) : dots[n];
+                       }
+                     }
+                   });
     });
   }
 
   bool ByBlocks() {
     const bool small = tile_.cols * tile_.depth <= kSmallB;
     const bool streamed = !small && !tile_.b.along_depth && tile_.rows <= kFewRows;
-    const int64_t block_depth = (streamed ? kStreamedDepth : kMaxBlockDepth) * kTermsPerStep<T>;
-    const int64_t block_cols = streamed ? kStreamedCols : TileScratch<T>::kBlockCols;
+    const int64_t flatten =
+        !small && !tile_.b.along_depth && tile_.rows <= kSomeRows ? kFlatBlock : 1;
+    const int64_t block_depth =
+        (streamed ? kStreamedDepth : kMaxBlockDepth / flatten) * kTermsPerStep<T>;
+    const int64_t block_cols = streamed ? kStreamedCols : TileScratch<T>::kBlockCols * flatten;
     for (int64_t l = 0; l < tile_.depth; l += block_depth) {
       const int64_t depth = std::min(block_depth, tile_.depth - l);
       for (int64_t col = 0; col < tile_.cols; col += block_cols) {
@@ -167,7 +189,7 @@ bool Multiply(const Tile<T>& tile, TileScratch<T>& scratch, Worker& worker) {
   }
   if constexpr (std::is_same_v<T, float>) {
     if (SuitsLibrary(tile)) {
-      const LibraryOutcome outcome = MultiplyByLibrary(tile, worker);
+      const LibraryOutcome outcome = MultiplyByLibrary(tile, scratch.library, worker);
       if (outcome != LibraryOutcome::kFailed) return outcome == LibraryOutcome::kDone;
     }
   }

@@ -10,9 +10,12 @@
 
 namespace matlane::kernels::cpu {
 
-// With at most this many rows, a product is bound by reading b. Its tiles should then be wide, so
-// that b is read in long runs.
-inline constexpr int64_t kFewRows = 16;
+// With at most this many rows, reading b is a large part of a product. Its tiles should then be
+// wide, so that b is read in long runs.
+inline constexpr int64_t kSomeRows = 96;
+
+// The most rows or columns of any other tile. Larger ones would save little more packing.
+inline constexpr int64_t kTileSide = 512;
 
 // a or b. Its "outer" index is a's row or b's column, and "depth" is the index that is summed over.
 struct Operand {
@@ -39,6 +42,17 @@ struct Tile {
   bool accumulate = false;
 };
 
+// Room for a block of each operand on its way to the library.
+struct LibraryScratch {
+  // An odd number of cache lines.
+  static constexpr int64_t kStride = kTileSide + 16;
+  // At this depth a call takes about 3 ms on one AVX2 core.
+  static constexpr int64_t kDepth = 512;
+
+  alignas(64) float a[kDepth * kStride];
+  float b[kDepth * kStride];
+};
+
 template <typename T>
 struct TileScratch {
   // A packed block of b fills half of a small L2 cache.
@@ -49,6 +63,7 @@ struct TileScratch {
   alignas(64) T packed_b[kMaxBlockDepth * kBlockCols];
   T converted_b[kMaxBlockDepth * kBlockCols];
   T converted_a[kMaxBlockDepth * kBlockRows];
+  LibraryScratch library;
 };
 
 // False if the job was cancelled.

@@ -55,7 +55,7 @@ class Pacer {
 
 // All the memory that a kernel may use besides its stack, whatever the size of its input.
 struct alignas(64) ScratchMemory {
-  std::byte bytes[4 << 20];
+  std::byte bytes[6 << 20];
 };
 
 // One thread, while it runs a range of one job.

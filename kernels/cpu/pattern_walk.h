@@ -137,15 +137,30 @@ inline Segments StackedRows(const Pattern& pattern) {
   return {.count = pattern.members * pattern.rows, .offsets = pattern.offsets().data()};
 }
 
+// Prefetching costs a quarter of the time where it is not needed: when the dense operand, of
+// `elements` elements, fits the L2 cache, or when columns come in runs that the hardware follows.
+inline bool WorthPrefetching(const RowBatch& batch, double elements) {
+  constexpr double kElementsInCache = 1 << 17;
+  if (!batch.has_long_rows()) return elements > kElementsInCache;
+  // Within a long row the processor looks ahead by itself, which covers a somewhat larger operand.
+  const int32_t* sample = batch.columns + batch.entries() / 2 - 1;
+  const bool in_runs = sample[2] - sample[0] == 2;
+  return elements > 4 * kElementsInCache && !in_runs;
+}
+
 template <typename Kernel>
-void WalkMember(const Pattern& pattern, int64_t member, RowRange range, int64_t capacity,
+void WalkMember(const Pattern& pattern, int64_t member, RowRange range, int64_t width,
                 Kernel& kernel, Worker& worker) {
+  const int64_t capacity =
+      pattern.block_size() > 1 ? 0 : std::min(RowBatch::kCapacity, kBatchElements / (width + 1));
+
   const int64_t* offsets = pattern.offsets().data();
   const int64_t top = range.first - range.first % pattern.rows;
-  const auto batch = [&](RowRange rows) {
-    kernel.RunBatch(Place{member, rows.first - top, offsets[rows.first]},
-                    RowBatch{rows.size(), offsets + rows.first,
-                             pattern.columns().data() + offsets[rows.first]});
+  const auto whole_rows = [&](RowRange rows) {
+    RowBatch batch = {rows.size(), offsets + rows.first,
+                      pattern.columns().data() + offsets[rows.first]};
+    batch.prefetch = WorthPrefetching(batch, 1.0 * pattern.cols * width);
+    kernel.RunBatch(Place{member, rows.first - top, offsets[rows.first]}, batch);
   };
   const auto panels = [&](int64_t row) {
     ForEachSlice(pattern.block_rows, Panel::kMaxRows, 1, worker, [&](int64_t i, int64_t rows) {
@@ -153,7 +168,7 @@ void WalkMember(const Pattern& pattern, int64_t member, RowRange range, int64_t 
                        PanelCursor(pattern, row, i, rows));
     });
   };
-  ForEachBatch(StackedRows(pattern), range, capacity, batch, panels);
+  ForEachBatch(StackedRows(pattern), range, capacity, whole_rows, panels);
 }
 
 // A job over `count` members, consecutive ones sharing each member of the pattern. Each range makes
@@ -166,15 +181,13 @@ Job WalkPattern(const Primitive& op, int64_t count, int64_t width) {
   const Pattern& pattern = *op.pattern;
   const int64_t sharers = count / pattern.members;
   const int64_t units = sharers * UnitsOf(StackedRows(pattern));
-  const int64_t capacity =
-      pattern.block_size() > 1 ? 0 : std::min(RowBatch::kCapacity, kBatchElements / (width + 1));
-  const auto run = [&op, &pattern, sharers, capacity](int64_t begin, int64_t end, Worker& worker) {
+  const auto run = [&op, &pattern, sharers, width](int64_t begin, int64_t end, Worker& worker) {
     Kernel kernel(op, worker);
     ForEachRowRange(StackedRows(pattern), begin, end, [&](int64_t sharer, RowRange range) {
       while (range.size() > 0) {
         const int64_t owner = range.first / pattern.rows;
         const RowRange part = {range.first, std::min(range.end, (owner + 1) * pattern.rows)};
-        WalkMember(pattern, owner * sharers + sharer, part, capacity, kernel, worker);
+        WalkMember(pattern, owner * sharers + sharer, part, width, kernel, worker);
         range.first = part.end;
       }
     });

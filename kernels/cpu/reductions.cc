@@ -11,16 +11,15 @@ namespace {
 
 // Elements read at once: they stay in the L1 cache.
 constexpr int64_t kSlice = 4096;
-// Columns summed at once, and rows of them: few enough rows for the prefetcher to follow.
-constexpr int64_t kStripColumns = 1024;
-constexpr int64_t kMinStripRows = 8;
+// Columns summed at once: long enough runs to prefetch, yet several strips for the threads.
+constexpr int64_t kStripColumns = 256;
 
 constexpr double kNanosecondsPerElement = 0.15;
 constexpr double kNanosecondsPerRow = 10;
 
 template <typename T>
 struct Scratch {
-  T x[kMinStripRows * kStripColumns];
+  T x[kSlice];
   T weight[kSlice];
   T bias[kSlice];
   T y[kSlice + kPadding];
@@ -63,8 +62,8 @@ void SumColumns(const Sum& op, int64_t begin, int64_t end, Worker& worker) {
     const int64_t cols = std::min(kStripColumns, op.inner - col);
     const Source x = Source{op.x, op.dtype, op.inner}.From(outer * op.length, col);
     std::fill_n(scratch.y, cols + kPadding, 0);
-    const int64_t step = std::max(kMinStripRows, kSlice / cols);
-    ForEachSlice(op.length, step, cols, worker, [&](int64_t row, int64_t rows) {
+
+    ForEachSlice(op.length, kSlice / cols, cols, worker, [&](int64_t row, int64_t rows) {
       add_columns(ReadAs(x.From(row), rows, cols, scratch.x), rows, cols, scratch.y);
     });
     Converters<T>().narrow({scratch.y}, 1, cols, Sink{op.y, op.dtype, op.inner}.From(outer, col));

@@ -31,7 +31,7 @@ HWY_NOINLINE void MultiplyRows(const BlockProduct<T>& p, int64_t row, int64_t pa
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = Splat<T>(0);
       __builtin_prefetch(y[i]);
     }
-    _Pragma("GCC unroll 2") for (int64_t l = 0; l < depth; ++l) {
+    _Pragma("GCC unroll 4") for (int64_t l = 0; l < depth; ++l) {
       Vec<T> right[kVectors];
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
         right[v] = Load<T>(b + l * b_step + v * kLanes<T>);
@@ -118,12 +118,23 @@ void Pack(Rows<const T> b, int64_t depth, int64_t cols, int64_t panel_stride, T*
   }
 }
 
+template <typename T, typename S>
+void DotsWith(const T* a, Source source, int64_t count, int64_t depth, T* y) {
+  const Rows<const S> b = {static_cast<const S*>(source.data), source.stride};
+  const S* lines[kDotsAtOnce];
+  MATLANE_UNROLL for (int j = 0; j < kDotsAtOnce; ++j) lines[j] =
+      b[std::min<int64_t>(j, count - 1)];
+  DotTile<T, 1>(Rows<const T>{a}, lines, depth, {y});
+}
+
 template <typename T>
-void Dots(const T* a, Rows<const T> b, int64_t count, int64_t depth, T* y) {
-  for (int64_t j = 0; j < count; j += 4) {
-    const auto row = [&](int64_t i) { return b[std::min(j + i, count - 1)]; };
-    DotsWithFour<T, 1, T>({a}, {row(0), row(1), row(2), row(3)}, depth, {y + j});
+void Dots(const T* a, Source b, int64_t count, int64_t depth, T* y) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (b.dtype == DType::kFloat16) return DotsWith<T, Float16>(a, b, count, depth, y);
+    if (b.dtype == DType::kBFloat16) return DotsWith<T, BFloat16>(a, b, count, depth, y);
+    if (b.dtype == DType::kInt8) return DotsWith<T, int8_t>(a, b, count, depth, y);
   }
+  DotsWith<T, T>(a, b, count, depth, y);
 }
 
 template <typename T>

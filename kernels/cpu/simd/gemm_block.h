@@ -13,6 +13,8 @@ namespace matlane::kernels::cpu {
 // The deepest block that GemmKernels::multiply takes.
 inline constexpr int64_t kMaxBlockDepth = 256;
 
+inline constexpr int kDotsAtOnce = 8;
+
 // y = a b, or y += a b.
 template <typename T>
 struct BlockProduct {
@@ -37,8 +39,9 @@ struct GemmKernels {
   void (*multiply)(const BlockProduct<T>& product);
   // Copies `depth` rows of b into panels whose rows are contiguous.
   void (*pack)(Rows<const T> b, int64_t depth, int64_t cols, int64_t panel_stride, T* panels);
-  // y[j] = dot(a, b[j]) for j < count. y is padded.
-  void (*dots)(const T* a, Rows<const T> b, int64_t count, int64_t depth, T* y);
+  // y[j] = dot(a, b[j]) for j < count, at most kDotsAtOnce, and y has room for that many. b holds
+  // T, or for float a half type or int8.
+  void (*dots)(const T* a, Source b, int64_t count, int64_t depth, T* y);
 };
 
 using GemmTables = std::tuple<GemmKernels<double>, GemmKernels<float>, GemmKernels<int32_t>>;

@@ -10,30 +10,44 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// From this mean row length, loading a's row once per four entries repays a loop per row.
-constexpr int64_t kLongRow = 24;
-
-// Writes up to three dots past `count`.
-template <int kRows, typename S, typename Column, typename T>
+// kCols dots with one row of a. Columns from `count` on repeat the last one.
+template <int kCols, typename S, typename Column, typename T>
 HWY_INLINE void DotsWithColumns(Rows<const S> a, Rows<const S> b, const Column* columns,
                                 int64_t count, int64_t width, Rows<T> dots) {
-  int64_t e = 0;
-  for (; e + 4 <= count; e += 4) {
-    DotsWithFour<T, kRows, S>(
-        a, {b[columns[e]], b[columns[e + 1]], b[columns[e + 2]], b[columns[e + 3]]}, width,
-        dots.From(0, e));
+  const S* right[kCols];
+  MATLANE_UNROLL for (int j = 0; j < kCols; ++j) right[j] =
+      b[columns[std::min<int64_t>(j, count - 1)]];
+  DotTile<T, 1>(a, right, width, dots);
+}
+
+template <typename S, typename T>
+HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
+                                 T* dots) {
+  constexpr int kCols = 8;
+  const int64_t entries = batch.entries();
+  for (int64_t row = 0; row < batch.rows; ++row) {
+    // A row's last dots spill into the next row's, which overwrites them.
+    for (int64_t e = batch.Begin(row), end = batch.Begin(row + 1); e < end; e += kCols) {
+      if (batch.prefetch && e + kCols + RowBatch::kLookahead <= entries) {
+        MATLANE_UNROLL for (int j = 0; j < kCols; ++j) {
+          PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], width);
+        }
+      }
+      const Rows<T> y = {dots + e};
+      if (e + kCols <= end) {
+        DotsWithColumns<kCols>(a.From(row), b, batch.columns + e, kCols, width, y);
+      } else {
+        DotsWithColumns<kCols>(a.From(row), b, batch.columns + e, end - e, width, y);
+      }
+    }
   }
-  if (e == count) return;
-  const S* last = b[columns[count - 1]];
-  DotsWithFour<T, kRows, S>(a,
-                            {b[columns[e]], e + 1 < count ? b[columns[e + 1]] : last, last, last},
-                            width, dots.From(0, e));
 }
 
 // Takes entries four at a time whichever rows they are in, so that no branch depends on a row's
 // length. On graphs, such a branch is mispredicted once per row and costs more than the row.
 template <typename S, typename T>
-void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
+HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
+                                  T* dots) {
   const int64_t entries = batch.entries();
   // The row that starts at each entry, or 0: the running maximum is each entry's row.
   int16_t starts[RowBatch::kCapacity + 1];
@@ -51,10 +65,15 @@ void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t w
       left[i] = a[row];
       right[i] = b[batch.columns[e]];
       sums[i] = Splat<T>(0);
+      if (batch.prefetch)
+        PrefetchRow(b[batch.columns[std::min(e + RowBatch::kLookahead, entries - 1)]], width);
     }
-    ForEachVector<T>(width, [&](int64_t l, auto lanes) MATLANE_LAMBDA {
+    ForEachRun<T, 4>(width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
-        sums[i] = hn::MulAdd(lanes.Get(left[i] + l), lanes.Get(right[i] + l), sums[i]);
+        MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const int64_t at = l + v * kLanes<T>;
+          sums[i] = hn::MulAdd(lanes.Get(left[i] + at), lanes.Get(right[i] + at), sums[i]);
+        }
       }
     });
     StoreFourSums<T>(sums, dots + first);
@@ -63,23 +82,25 @@ void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t w
 
 template <typename S, typename T>
 void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
-  if (batch.entries() < kLongRow * batch.rows) return DotsOfShortRows(batch, a, b, width, dots);
-  for (int64_t row = 0; row < batch.rows; ++row) {
-    const int64_t begin = batch.Begin(row);
-    DotsWithColumns<1>(a.From(row), b, batch.columns + begin, batch.Begin(row + 1) - begin, width,
-                       Rows<T>{dots + begin});
-  }
+  const auto run = batch.has_long_rows() ? DotsOfLongRows<S, T> : DotsOfShortRows<S, T>;
+  run(batch, a, b, width, dots);
 }
 
 template <typename S, typename T>
 void DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
   const Rows<T> y = {dots, Panel::kMaxColumns};
-  int64_t row = 0;
-  for (; row + 2 <= panel.rows; row += 2) {
-    DotsWithColumns<2>(a.From(row), b, panel.columns, panel.cols, width, y.From(row));
+  const int64_t paired = panel.rows - panel.rows % 2;
+  for (int64_t j = 0; j < panel.cols; j += 4) {
+    const S* right[4];
+    MATLANE_UNROLL for (int i = 0; i < 4; ++i) right[i] =
+        b[panel.columns[std::min(j + i, panel.cols - 1)]];
+    for (int64_t row = 0; row < paired; row += 2)
+      DotTile<T, 2>(a.From(row), right, width, y.From(row, j));
   }
-  if (row == panel.rows) return;
-  DotsWithColumns<1>(a.From(row), b, panel.columns, panel.cols, width, y.From(row));
+  for (int64_t j = 0; paired < panel.rows && j < panel.cols; j += 8) {
+    DotsWithColumns<8>(a.From(paired), b, panel.columns + j, panel.cols - j, width,
+                       y.From(paired, j));
+  }
 }
 
 template <typename S>

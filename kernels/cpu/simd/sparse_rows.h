@@ -13,12 +13,20 @@ struct RowBatch {
   // The most rows, and the most entries. A batch's values then stay in the L1 cache.
   static constexpr int64_t kCapacity = 2048;
 
+  // From this mean length, rows count as long.
+  static constexpr int64_t kLongRow = 24;
+  // How many entries ahead a dense row is requested: enough to cover the latency of the L3 cache.
+  static constexpr int64_t kLookahead = 12;
+
   int64_t rows = 0;
   const int64_t* offsets = nullptr;
   const int32_t* columns = nullptr;
+  // Whether the dense rows are likely to be far from the core, and so worth prefetching.
+  bool prefetch = false;
 
   int64_t Begin(int64_t row) const { return offsets[row] - offsets[0]; }
   int64_t entries() const { return Begin(rows); }
+  bool has_long_rows() const { return entries() >= kLongRow * rows; }
 };
 
 // Rows that share a list of columns, so that each dense row loaded serves several of them. The

@@ -101,18 +101,25 @@ HWY_INLINE void CopyFewerThan(const S* from, int64_t count, S* to) {
   }
 }
 
+// Out of line, since it is long and rarely runs.
+template <typename S, int64_t kCount>
+HWY_NOINLINE void CopyAndPad(const S* from, int64_t count, S (&to)[kCount]) {
+  std::memset(to, 0, sizeof(to));
+  CopyFewerThan<kCount>(from, count, to);
+}
+
 // Reads only `count` elements, fewer than a vector holds. The other lanes are zero.
 template <typename T, typename S>
 HWY_INLINE Vec<T> LoadFirst(const S* from, int64_t count) {
   if constexpr (std::is_same_v<S, T> && (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
     // AVX2 lets a masked lane fault, which it cannot while the vector lies within one page.
     constexpr uintptr_t kPage = 4096;
-    if (reinterpret_cast<uintptr_t>(from) % kPage <= kPage - sizeof(Vec<T>)) {
+    if (HWY_LIKELY(reinterpret_cast<uintptr_t>(from) % kPage <= kPage - sizeof(Vec<T>))) {
       return hn::MaskedLoad(hn::FirstN(Tag<T>(), count), Tag<T>(), from);
     }
   }
-  S lanes[kLanes<T>] = {};
-  CopyFewerThan<kLanes<T>>(from, count, lanes);
+  S lanes[kLanes<T>];
+  CopyAndPad(from, count, lanes);
   return Load<T>(lanes);
 }
 
@@ -150,7 +157,20 @@ template <typename T, typename Body>
 HWY_INLINE void ForEachVector(int64_t count, Body body) {
   int64_t i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) body(i, Lanes<T, true>());
-  if (kLanes < T >> 1 && i < count) body(i, Lanes<T, false>{count - i});
+  if (HWY_UNLIKELY(kLanes<T> != 1 && i < count)) body(i, Lanes<T, false>{count - i});
+}
+
+// Like ForEachVector, but calls body.operator()<kCount>(index, lanes) for kVectors vectors at once
+// while it can, and then for one. A loop over several rows then takes whole cache lines from each.
+template <typename T, int kVectors, typename Body>
+HWY_INLINE void ForEachRun(int64_t count, Body body) {
+  int64_t done = 0;
+  for (; done + kVectors * kLanes<T> <= count; done += kVectors * kLanes<T>) {
+    body.template operator()<kVectors>(done, Lanes<T, true>());
+  }
+  ForEachVector<T>(count - done, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+    body.template operator()<1>(done + i, lanes);
+  });
 }
 
 // sum + a * b. An int32 lane holds two int16 factors, and gains both products, wrapping.
@@ -195,7 +215,7 @@ HWY_INLINE Vec<T> AddInterleaved(Vec<T> a, Vec<T> b) {
 
 // sums[i] = the sum of the lanes of v[i], with a third of the shuffles of four separate sums.
 template <typename T>
-HWY_INLINE void StoreFourSums(const Vec<T> (&v)[4], T* sums) {
+HWY_INLINE void StoreFourSums(const Vec<T>* v, T* sums) {
 #if HWY_TARGET == HWY_SCALAR
   for (int i = 0; i < 4; ++i) sums[i] = hn::GetLane(v[i]);
 #else
@@ -211,22 +231,39 @@ HWY_INLINE void StoreFourSums(const Vec<T> (&v)[4], T* sums) {
 #endif
 }
 
-// y[i][j] = dot(a[i], b[j]) for kRows rows of a and four of b.
-template <typename T, int kRows, typename S>
-HWY_INLINE void DotsWithFour(Rows<const S> a, const S* const (&b)[4], int64_t width, Rows<T> y) {
-  Vec<T> sums[kRows][4];
-  MATLANE_UNROLL for (int i = 0; i < kRows * 4; ++i) sums[i / 4][i % 4] = Splat<T>(0);
-  ForEachVector<T>(width, [&](int64_t l, auto lanes) MATLANE_LAMBDA {
-    Vec<T> left[kRows];
-    MATLANE_UNROLL for (int i = 0; i < kRows; ++i) left[i] = lanes.Get(a[i] + l);
-    MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-      const Vec<T> right = lanes.Get(b[j] + l);
-      MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-        sums[i][j] = MultiplyAdd<T>(left[i], right, sums[i][j]);
+// y[i][j] = dot(a[i], b[j]) for kRows rows of a and kCols of b, a multiple of four. It takes eight
+// sums in flight to keep two FMA units busy.
+template <typename T, int kRows, int kCols, typename A, typename B>
+HWY_INLINE void DotTile(Rows<const A> a, const B* const (&b)[kCols], int64_t width, Rows<T> y) {
+  Vec<T> sums[kRows][kCols];
+  MATLANE_UNROLL for (int i = 0; i < kRows * kCols; ++i) sums[i / kCols][i % kCols] = Splat<T>(0);
+  ForEachRun<T, 4 / kRows>(width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
+    Vec<T> left[kRows][kVectors];
+    MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) left[i][v] =
+          lanes.Get(a[i] + l + v * kLanes<T>);
+    }
+    MATLANE_UNROLL for (int j = 0; j < kCols; ++j) {
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec<T> right = lanes.Get(b[j] + l + v * kLanes<T>);
+        MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
+          sums[i][j] = MultiplyAdd<T>(left[i][v], right, sums[i][j]);
+        }
       }
     }
   });
-  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) StoreFourSums<T>(sums[i], y[i]);
+  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
+    MATLANE_UNROLL for (int j = 0; j < kCols; j += 4) StoreFourSums<T>(sums[i] + j, y[i] + j);
+  }
+}
+
+// Starts loading the first lines of a row. The hardware follows a longer one by itself.
+template <typename S>
+HWY_INLINE void PrefetchRow(const S* row, int64_t width) {
+  constexpr int64_t kLine = 64 / sizeof(S);
+  MATLANE_UNROLL for (int line = 0; line < 4; ++line) {
+    if (line * kLine < width) __builtin_prefetch(row + line * kLine);
+  }
 }
 
 }  // namespace matlane::kernels::cpu::HWY_NAMESPACE
