@@ -1,0 +1,13 @@
+# Loaded by the Python modules here, so that Matlane and its peers run in one process.
+add_library(matlane_bench MODULE calls.cc)
+target_link_libraries(matlane_bench PRIVATE matlane_cpu matlane_ops)
+
+find_library(XSMM_LIBRARY xsmm)
+find_library(XSMM_NOBLAS_LIBRARY xsmmnoblas)
+if(XSMM_LIBRARY AND XSMM_NOBLAS_LIBRARY)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  add_library(matlane_bench_xsmm MODULE xsmm_peer.cc)
+  target_link_libraries(matlane_bench_xsmm PRIVATE
+    ${XSMM_LIBRARY} ${XSMM_NOBLAS_LIBRARY} OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  add_dependencies(matlane_bench matlane_bench_xsmm)
+endif()

@@ -1,0 +1,201 @@
+// A C interface that runs operators as the server does, from plan to result, without the network.
+// ours.py is its only user. A function that can fail gives an error message, or null.
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/ops/operators.h"
+#include "matlane/packed.h"
+#include "tensor/allocator.h"
+#include "tensor/status.h"
+
+namespace matlane::kernels {
+namespace {
+
+// Memory that Python owns.
+struct Array {
+  void* data;
+  const char* dtype;
+  int64_t rank;
+  int64_t shape[kMaxRank];
+};
+
+// A sparse operand is the last three arrays, and `numbers` is its shape.
+struct Arguments {
+  std::vector<DenseTensor> arrays;
+  std::vector<int64_t> numbers;
+
+  const DenseTensor& operator[](size_t index) const { return arrays[index]; }
+
+  SparseTensor Sparse() const {
+    const auto last = std::span(arrays).last(3);
+    return {
+        last[2].rank() == 1 ? Layout::kCsr : Layout::kBsr, numbers, {}, last[0], last[1], last[2]};
+  }
+};
+
+Results Lower(const absl::StatusOr<Plan>& plan, Work& work) {
+  RETURN_IF_ERROR(plan.status());
+  return Prepare(
+      *plan, [](int64_t) { return absl::OkStatus(); }, work);
+}
+
+// `numbers` is the number of heads, their size, and the sequences' lengths.
+Results LowerPacked(PackedUse use, const Arguments& x, Work& work) {
+  ASSIGN_OR_RETURN(
+      const StridedBatchMatmulOptions options,
+      Packed(use, {x.numbers.begin() + 2, x.numbers.end()}, x.numbers[0], x.numbers[1]));
+  return Lower(PlanStridedBatchMatmul(x[0], x[1], options), work);
+}
+
+// For the primitives that no operator consists of alone.
+Results OneStep(const Arguments& x, Shape shape, Work& work, absl::FunctionRef<Step(void*)> step) {
+  ASSIGN_OR_RETURN(const DenseTensor y, DenseTensor::Allocate(x[0].dtype(), std::move(shape)));
+  for (const DenseTensor& array : x.arrays) work.inputs.push_back(array.buffer());
+  work.outputs = {y.buffer()};
+  work.steps.push_back(step(y.buffer().data()));
+  return ResultsOf(y);
+}
+
+Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
+  if (name == "gemm") {
+    const auto dtype = IsFloat(x[0].dtype()) ? x[0].dtype() : DType::kInt32;
+    return Lower(PlanGemm(x[0], x[1], {.trans_b = x.numbers[0] != 0, .dst_dtype = dtype}), work);
+  }
+  if (name == "bmm1") return LowerPacked(PackedUse::kBmm1, x, work);
+  if (name == "bmm2") return LowerPacked(PackedUse::kBmm2, x, work);
+  if (name == "masked_matmul") {
+    return Lower(PlanMaskedMatmul(x[0], x[1], x.Sparse(), {.trans_y = true}), work);
+  }
+  if (name == "sparse_softmax") return Lower(PlanSoftmax(x.Sparse(), -1), work);
+  if (name == "sparse_matmul") return Lower(PlanSparseMatmul(x.Sparse(), x[0], {}), work);
+  if (name == "sparse_attention") {
+    return Lower(PlanSparseAttention(x[0], x[1], x[2], x.Sparse(), {}), work);
+  }
+  if (name == "softmax") return Lower(PlanSoftmax(x[0], -1), work);
+  if (name == "softmax_grad") return Lower(PlanSoftmaxGrad(x[0], x[1], -1), work);
+  if (name == "add") return Lower(PlanAdd(x[0], x[1]), work);
+  if (name == "gelu") return Lower(PlanGelu(x[0]), work);
+  if (name == "layer_norm") return Lower(PlanLayerNorm(x[0], {x[1], x[2]}), work);
+
+  const int64_t rows = x[0].dim(0);
+  const int64_t cols = x[0].dim(1);
+  const DType dtype = x[0].dtype();
+  const void* data = x[0].buffer().data();
+  if (name == "cast") return Lower(PlanConvert(x[0], {.dtype = DType::kFloat16}), work);
+  if (name == "transpose") {
+    return OneStep(x, {cols, rows}, work, [&](void* y) {
+      return Map{.rank = 2,
+                 .shape = {cols, rows},
+                 .a = {data, dtype, {1, cols}},
+                 .y = {y, dtype, {rows, 1}}};
+    });
+  }
+  if (name == "gather") {
+    return OneStep(x, {x[1].size(), cols}, work, [&](void* y) {
+      return Gather{x[1].size(), cols, dtype, x[1].elements<int64_t>().data(), data, y};
+    });
+  }
+  if (name == "sum") {
+    return OneStep(x, {cols}, work, [&](void* y) { return Sum{1, rows, cols, dtype, data, y}; });
+  }
+  return absl::InvalidArgumentError("no such operator: " + name);
+}
+
+// Where a sparse operator's last step writes its result.
+void** ResultPointerOf(Step& step) {
+  if (auto* op = std::get_if<Sddmm>(&step)) return &op->y;
+  if (auto* op = std::get_if<Spmm>(&step)) return &op->y;
+  if (auto* op = std::get_if<Softmax>(&step)) return &op->y;
+  if (auto* op = std::get_if<Attention>(&step)) return &op->y;
+  return nullptr;
+}
+
+class Call {
+ public:
+  Call(std::string name, Arguments arguments)
+      : name_(std::move(name)), arguments_(std::move(arguments)) {}
+
+  // Plans, checks the indices, lowers, allocates and computes.
+  absl::Status RunWhole(Backend& backend) {
+    work_ = {};
+    result_ = {};
+    ASSIGN_OR_RETURN(const std::vector<Tensor> results, LowerByName(name_, arguments_, work_));
+    result_ = results[0].stored_values().buffer();
+    return RunAlone(backend, work_);
+  }
+
+  // Allocates and computes, reusing the pattern from RunWhole.
+  absl::Status RunSteady(Backend& backend) {
+    void** y = work_.steps.size() == 1 ? ResultPointerOf(work_.steps[0]) : nullptr;
+    if (y == nullptr) return absl::FailedPreconditionError(name_ + " is not one sparse step");
+    const int64_t size = result_.size();
+    work_.outputs.clear();
+    result_ = {};
+    ASSIGN_OR_RETURN(result_, Buffer::Allocate(size));
+    work_.outputs = {result_};
+    *y = result_.data();
+    return RunAlone(backend, work_);
+  }
+
+  const Buffer& result() const { return result_; }
+
+ private:
+  const std::string name_;
+  const Arguments arguments_;
+  Work work_;
+  Buffer result_;
+};
+
+// Valid until the next failure.
+const char* MessageOf(const absl::Status& status) {
+  static std::string message;
+  return status.ok() ? nullptr : (message = status.ToString()).c_str();
+}
+
+}  // namespace
+}  // namespace matlane::kernels
+
+using matlane::kernels::Backend;
+
+extern "C" {
+
+// The backend lives as long as the process.
+Backend* bench_start(int threads) {
+  matlane::PoolFreedMemory();
+  return matlane::kernels::NewCpuBackend(threads).release();
+}
+
+const char* bench_describe(Backend* backend) { return backend->info().description.c_str(); }
+
+void* bench_new_call(const char* name, const void* arrays, int64_t array_count,
+                     const int64_t* numbers, int64_t number_count) {
+  using matlane::kernels::Array;
+  matlane::kernels::Arguments arguments = {{}, {numbers, numbers + number_count}};
+  for (const Array& array : std::span(static_cast<const Array*>(arrays), array_count)) {
+    const matlane::DType dtype = matlane::ParseDType(array.dtype).value();
+    const matlane::Shape shape(array.shape, array.shape + array.rank);
+    const matlane::Buffer data(nullptr, array.data, matlane::SatProduct(shape) * SizeOf(dtype));
+    arguments.arrays.push_back(matlane::DenseTensor::Create(dtype, shape, data).value());
+  }
+  return new matlane::kernels::Call(name, std::move(arguments));
+}
+
+void bench_delete_call(void* call) { delete static_cast<matlane::kernels::Call*>(call); }
+
+const char* bench_run(Backend* backend, void* call, bool steady) {
+  auto& typed = *static_cast<matlane::kernels::Call*>(call);
+  return matlane::kernels::MessageOf(steady ? typed.RunSteady(*backend) : typed.RunWhole(*backend));
+}
+
+const void* bench_result(void* call, int64_t* bytes) {
+  const matlane::Buffer& result = static_cast<matlane::kernels::Call*>(call)->result();
+  *bytes = result.size();
+  return result.data();
+}
+
+}  // extern "C"

@@ -1,0 +1,123 @@
+"""Checks Matlane and its peers against one reference, then times them in turns."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from ours import Call
+
+# Gives a Call, an array, a tensor or a list of tensors.
+Contender = Callable[[], object]
+
+ROUNDS = 9
+BURST_SECONDS = 0.012
+# A peer this many times slower than the best one in the first round is not timed again.
+HOPELESS = 2.5
+
+# The largest error allowed, relative to the largest element of the result.
+TOLERANCES = {
+    torch.float64: 1e-12,
+    torch.float32: 2e-5,
+    torch.float16: 2e-3,
+    torch.bfloat16: 2e-2,
+    torch.int32: 0.0,
+}
+
+
+@dataclass(frozen=True)
+class Contest:
+    ours: Call
+    peers: Mapping[str, Contender]
+    # The result's values in order, computed in float64.
+    expected: torch.Tensor
+    # Whether the call has a pattern, whose analysis is then timed apart.
+    sparse: bool = False
+    flops: float = 0
+    # For each of Matlane's values, its index among the expected ones, if their orders differ.
+    order: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    group: str
+    name: str
+    # Makes the data only when the row is run.
+    make: Callable[[], Contest]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Median seconds per call."""
+
+    ours: float
+    with_analysis: float | None
+    best_peer: str
+    peer: float
+
+
+def _flatten(result: object) -> torch.Tensor:
+    if isinstance(result, Call):
+        return result.result()
+    if isinstance(result, list):
+        return torch.cat([_flatten(part) for part in result])
+    tensor = torch.as_tensor(result)
+    return (tensor if tensor.layout == torch.strided else tensor.values()).flatten()
+
+
+def _check(name: str, result: object, expected: torch.Tensor, tolerance: float) -> None:
+    error = (_flatten(result).double() - expected.flatten()).abs().max() / expected.abs().max()
+    if not error <= tolerance:
+        raise AssertionError(f"{name} is wrong: relative error {error:.3g} exceeds {tolerance:g}")
+
+
+def _wait_for_idle_threads() -> None:
+    """Lets the last contender's threads stop spinning, so that they take no time from the next."""
+    nap, patience = 0.005, 200
+    for _ in range(patience):
+        before = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - before < nap / 10:
+            return
+    raise RuntimeError("threads keep spinning while idle; unset OMP_WAIT_POLICY")
+
+
+def _burst(contender: Contender) -> list[float]:
+    """Times calls back to back, after one that wakes the threads and warms the caches."""
+    _wait_for_idle_threads()
+    contender()
+    seconds: list[float] = []
+    end = time.perf_counter() + BURST_SECONDS
+    while (start := time.perf_counter()) < end:
+        contender()
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def measure(contest: Contest) -> Outcome:
+    contenders: dict[str, Contender] = {"whole": contest.ours.whole}
+    if contest.sparse:
+        contenders["steady"] = contest.ours.steady
+    contenders.update(contest.peers)
+    tolerance = TOLERANCES[contest.ours.whole().result().dtype]
+    for name, contender in contenders.items():
+        ours = name not in contest.peers
+        reorder = ours and contest.order is not None
+        expected = contest.expected[contest.order] if reorder else contest.expected
+        _check("Matlane" if ours else name, contender(), expected, tolerance)
+
+    samples = {name: _burst(contender) for name, contender in contenders.items()}
+    limit = HOPELESS * min(min(samples[name]) for name in contest.peers)
+    for name in contest.peers:
+        if min(samples[name]) > limit:
+            del samples[name]
+    for _ in range(ROUNDS - 1):
+        for name, seconds in samples.items():
+            seconds += _burst(contenders[name])
+
+    medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
+    best = min(medians.keys() & contest.peers.keys(), key=medians.__getitem__)
+    if contest.sparse:
+        return Outcome(medians["steady"], medians["whole"], best, medians[best])
+    return Outcome(medians["whole"], None, best, medians[best])

@@ -1,0 +1,168 @@
+"""The sparse operators, against PyTorch, SciPy and NumPy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import product
+
+import numpy as np
+import patterns
+import scipy.sparse
+import torch
+from measure import Contender, Contest, Row
+from ours import Backend, Call
+from patterns import Pattern
+from torch import Tensor
+
+ValueMap = Callable[[Tensor], Tensor]
+
+
+class Problem:
+    """One pattern with random operands, and each peer's preferred form of them.
+
+    The peers have no fast half-precision kernels, so they are given the same numbers as float32.
+    """
+
+    def __init__(self, backend: Backend, pattern: Pattern, width: int, dtype: torch.dtype) -> None:
+        torch.manual_seed(0)
+        self._backend, self._dtype = backend, dtype
+        self.shape = pattern.shape
+        self.offsets = torch.from_numpy(pattern.indptr).int()
+        self.columns = torch.from_numpy(pattern.indices).int()
+        self.values = torch.randn(pattern.nnz).to(dtype).float()
+        self.q, self.k, self.v = torch.randn(3, self.shape[0], width).to(dtype).float()
+        self.scale = width**-0.5
+        lengths = np.diff(pattern.indptr)
+        self._starts, self._lengths = pattern.indptr[:-1][lengths > 0], lengths[lengths > 0]
+        self._positions = torch.from_numpy(np.stack(pattern.nonzero())).long()
+        self._scipy = scipy.sparse.csr_array(
+            (self.values.numpy(), self.columns.numpy(), self.offsets.numpy()), self.shape
+        )
+
+    def call(self, name: str, dense: list[Tensor], sparse: Tensor | None = None) -> Call:
+        sparse = self.csr(self.values) if sparse is None else sparse
+        arrays = [sparse.crow_indices().int(), sparse.col_indices().int()]
+        arrays.append(sparse.values().to(self._dtype).contiguous())
+        return Call(self._backend, name, [x.to(self._dtype) for x in dense] + arrays, self.shape)
+
+    def csr(self, values: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(self.offsets, self.columns, values, self.shape)
+
+    def coo(self, values: Tensor) -> Tensor:
+        return torch.sparse_coo_tensor(self._positions, values, self.shape, is_coalesced=True)
+
+    def torch_softmax(self, values: Tensor) -> Tensor:
+        result: Tensor = torch.sparse.softmax(self.coo(values), 1).values()
+        return result
+
+    def numpy_softmax(self, values: Tensor) -> Tensor:
+        x = values.numpy()
+        y = x - np.maximum.reduceat(x, self._starts).repeat(self._lengths)
+        np.exp(y, out=y)
+        y /= np.add.reduceat(y, self._starts).repeat(self._lengths)
+        return torch.from_numpy(y)
+
+    def torch_spmm(self, values: Tensor) -> Tensor:
+        return self.csr(values) @ self.v.to(values.dtype)
+
+    def scipy_spmm(self, values: Tensor) -> Tensor:
+        self._scipy.data = values.numpy()
+        return torch.from_numpy(self._scipy @ self.v.numpy())
+
+    def sampler(self, dtype: torch.dtype, alpha: float) -> Callable[[], Tensor]:
+        mask, q, k = self.csr(self.values.to(dtype)), self.q.to(dtype), self.k.to(dtype).T
+        return lambda: torch.sparse.sampled_addmm(mask, q, k, beta=0, alpha=alpha).values()
+
+
+def _masked_matmul(p: Problem) -> Contest:
+    peers = {"PyTorch": p.sampler(torch.float32, 1)}
+    return Contest(p.call("masked_matmul", [p.q, p.k]), peers, p.sampler(torch.float64, 1)(), True)
+
+
+def _softmax(p: Problem) -> Contest:
+    coo = p.coo(p.values)
+    peers: dict[str, Contender] = {
+        "PyTorch": lambda: torch.sparse.softmax(coo, 1),
+        "NumPy": lambda: p.numpy_softmax(p.values),
+    }
+    return Contest(p.call("sparse_softmax", []), peers, p.numpy_softmax(p.values.double()), True)
+
+
+def _sparse_matmul(p: Problem) -> Contest:
+    csr = p.csr(p.values)
+    peers: dict[str, Contender] = {
+        "PyTorch": lambda: csr @ p.v,
+        "PyTorch reduce": lambda: torch.sparse.mm(csr, p.v, "sum"),
+        "SciPy": lambda: p.scipy_spmm(p.values),
+    }
+    return Contest(p.call("sparse_matmul", [p.v]), peers, p.torch_spmm(p.values.double()), True)
+
+
+def _attention(p: Problem) -> Contest:
+    def chain(softmax: ValueMap, spmm: ValueMap, dtype: torch.dtype) -> Callable[[], Tensor]:
+        scores = p.sampler(dtype, p.scale)
+        return lambda: spmm(softmax(scores()))
+
+    softmaxes = {"PyTorch": p.torch_softmax, "NumPy": p.numpy_softmax}
+    products: dict[str, ValueMap] = {
+        "PyTorch": p.torch_spmm,
+        "reduce": lambda weights: torch.sparse.mm(p.csr(weights), p.v, "sum"),
+        "SciPy": p.scipy_spmm,
+    }
+    peers = {
+        f"{first} + {second}": chain(softmaxes[first], products[second], torch.float32)
+        for first, second in product(softmaxes, products)
+    }
+    expected = chain(p.numpy_softmax, p.torch_spmm, torch.float64)()
+    return Contest(p.call("sparse_attention", [p.q, p.k, p.v]), peers, expected, True)
+
+
+def _blocks_against_csr(name: str, p: Problem) -> Contest:
+    def blocked(values: Tensor) -> Tensor:
+        return p.csr(values).to_sparse_bsr((patterns.BLOCK_SIDE, patterns.BLOCK_SIDE))
+
+    dense, contest = {
+        "masked_matmul": ([p.q, p.k], _masked_matmul),
+        "sparse_matmul": ([p.v], _sparse_matmul),
+        "sparse_attention": ([p.q, p.k, p.v], _attention),
+    }[name]
+    as_csr = contest(p)
+    ours = p.call(name, dense, blocked(p.values))
+    peer = as_csr.ours.whole()
+    order = None
+    if name == "masked_matmul":
+        order = blocked(torch.arange(len(p.values))).values().flatten()
+    return Contest(ours, {"Matlane on CSR": peer.steady}, as_csr.expected, True, order=order)
+
+
+OPERATORS = {
+    "MaskedMatmul": _masked_matmul,
+    "SparseSoftmax": _softmax,
+    "SparseMatmul": _sparse_matmul,
+    "SparseAttention": _attention,
+}
+
+
+def rows(
+    backend: Backend, makers: Mapping[str, Callable[[], Pattern]], variants: bool
+) -> Iterator[Row]:
+    def make(
+        contest: Callable[[Problem], Contest],
+        pattern: Callable[[], Pattern],
+        width: int = 64,
+        dtype: torch.dtype = torch.float32,
+    ) -> Contest:
+        return contest(Problem(backend, pattern(), width, dtype))
+
+    settings = {"": (64, torch.float32)}
+    if variants:
+        settings[" width 16"] = (16, torch.float32)
+        settings[" width 256"] = (256, torch.float32)
+        settings[" float16"] = (64, torch.float16)
+    for (suffix, setting), (group, contest) in product(settings.items(), OPERATORS.items()):
+        if contest is _softmax and "width" in suffix:
+            continue
+        for name, pattern in makers.items():
+            yield Row(group + suffix, name, partial(make, contest, pattern, *setting))
+    for name in ("masked_matmul", "sparse_matmul", "sparse_attention"):
+        blocked = partial(make, partial(_blocks_against_csr, name), patterns.blocks)
+        yield Row("BSR 16x16", name, blocked)
