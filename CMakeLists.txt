@@ -23,6 +23,12 @@ add_subdirectory(client/cpp)
 add_subdirectory(client/cli)
 add_subdirectory(examples)
 
+# What is shipped: the server, the CLI and, where it can be built, the CUDA module.
+add_custom_target(matlane_programs DEPENDS matlane-server matlane)
+if(TARGET matlane_cuda)
+  add_dependencies(matlane_programs matlane_cuda)
+endif()
+
 if(MATLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,5 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
+set(MATLANE_DATA_DIR ${PROJECT_SOURCE_DIR}/../shared/data
+    CACHE PATH "Public matrices. Tests that need them skip where they are absent")
+
 # Tests are compiled without optimisation: their time goes to the libraries they call.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
@@ -16,6 +19,8 @@ endfunction()
 add_library(matlane_test_support support/tensors.cc)
 target_link_libraries(matlane_test_support PUBLIC matlane_tensor GTest::gmock)
 
+add_subdirectory(tensor)
 add_subdirectory(ops)
 add_subdirectory(server)
+add_subdirectory(client)
 add_subdirectory(kernels)

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Installs what the commands of ./run lack.
+
+# shellcheck disable=SC2034  # Used by the scripts that source this one.
+build_packages=(
+  ca-certificates ccache cmake g++ ninja-build pkg-config
+  libabsl-dev libcli11-dev libdnnl-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
+  nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  libgmock-dev libgtest-dev
+  # The CMake files of prometheus-cpp ask for these.
+  libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
+)
+
+# need_packages NAME... installs Debian or Ubuntu packages, and elsewhere lists them.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This needs your system's equivalents of these Debian packages: $*" >&2
+    return
+  fi
+  local missing=() name as_root=()
+  for name; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_python_packages REQUIREMENT... installs into build/venv, and puts that first on PATH.
+need_python_packages() {
+  if [[ ! -x build/venv/bin/pip ]]; then
+    need_packages python3 python3-venv
+    python3 -m venv build/venv
+  fi
+  build/venv/bin/pip install --quiet --disable-pip-version-check "$@"
+  PATH=$PWD/build/venv/bin:$PATH
+}
+
+# Debian has no grpcurl. Without micromamba, the one test that needs it skips.
+need_grpcurl() {
+  PATH=$PATH:$PWD/build/grpcurl/bin
+  if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$PWD/build/grpcurl" --channel conda-forge grpcurl
+  fi
+}

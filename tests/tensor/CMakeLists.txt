@@ -1,0 +1,2 @@
+matlane_test(tensor_test SOURCES io_test.cc values_test.cc LIBRARIES matlane_io matlane_test_support)
+target_compile_definitions(tensor_test PRIVATE MATLANE_DATA_DIR="${MATLANE_DATA_DIR}")

@@ -1,0 +1,176 @@
+#include "absl/strings/str_replace.h"
+#include "tensor/io/formats.h"
+#include "tensor/io/tensor_file.h"
+#include "tests/support/scratch_folder.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+
+namespace matlane::io {
+namespace {
+
+using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
+using testing::ElementsAre;
+
+// The header's length, little-endian, then the header and the data.
+std::string Framed(size_t length_bytes, const std::string& header, const std::string& data) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), length_bytes) + header + data;
+}
+
+std::string Npy(const std::string& header, const std::string& data, char version = 1) {
+  return "\x93NUMPY"s + version + '\0' + Framed(version == 1 ? 2 : 4, header, data);
+}
+
+TEST(NpyTest, ReadsEveryVersionOrderAndEndianness) {
+  for (char version : {1, 2, 3}) {
+    const Tensor t = ParseNpy(Npy("{'descr': '|i1', 'fortran_order': True, 'shape': (2L, 3L), }",
+                                  "\1\4\2\5\3\6", version))
+                         .value();
+    EXPECT_TRUE(Identical(t, Dense({2, 3}, {1, 2, 3, 4, 5, 6}, DType::kInt8)));
+  }
+  EXPECT_TRUE(Identical(
+      ParseNpy(Npy(R"({"shape":(),"fortran_order":False,"descr":">f4"})", "\x3f\xc0\0\0"s)).value(),
+      Dense({}, {1.5})));
+}
+
+TEST(NpyTest, WritesWhatNumPyWrites) {
+  std::string header = "{'descr': '<i4', 'fortran_order': False, 'shape': (1,), }";
+  header.resize(117, ' ');
+  EXPECT_EQ(EncodeNpy(Vector({7}, DType::kInt32)).value(), Npy(header + "\n", "\7\0\0\0"s));
+}
+
+TEST(NpyTest, NamesWhatIsWrong) {
+  const std::string good = Npy("{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }", "1234");
+  for (size_t size = 0; size < good.size(); ++size)
+    EXPECT_THAT(ParseNpy(good.substr(0, size)), IsInvalid(""));
+  EXPECT_THAT(ParseNpy(good + "5"), IsInvalid("needs 4 bytes, but the data has 5"));
+  EXPECT_THAT(ParseNpy(absl::StrReplaceAll(good, {{"f4", "c8"}})),
+              IsInvalid("dtype \"<c8\" is not supported"));
+  EXPECT_THAT(ParseNpy(absl::StrReplaceAll(good, {{"(1", "(x"}})),
+              IsInvalid("the header is damaged"));
+  EXPECT_THAT(EncodeNpy(Vector({1}, DType::kBFloat16)), IsInvalid("use .safetensors"));
+}
+
+TEST(MatrixMarketTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
+  const std::string clean =
+      "%%MatrixMarket matrix coordinate real general\n2 3 2\n1 3 1.5e1\n2 1 -2\n";
+  using Edits = std::vector<std::pair<std::string, std::string>>;
+  for (const Edits& edits : std::vector<Edits>{{},
+                                               {{"\n", "\r\n"}},
+                                               {{"\n", "\r"}},
+                                               {{"%%", "\xEF\xBB\xBF%%"}},
+                                               {{" ", " \t "}},
+                                               {{"\n", " \n\n  % note\n  "}},
+                                               {{"real", "REAL"}},
+                                               {{"1.5e1", "+0.15D+02"}},
+                                               {{"-2\n", "-2."}},
+                                               {{"-2", "-2 % last"}}}) {
+    const auto matrix = ParseMatrixMarket(absl::StrReplaceAll(clean, edits));
+    ASSERT_OK(matrix);
+    EXPECT_THAT(ElementsOf(*matrix), ElementsAre(0, 0, 15, -2, 0, 0));
+  }
+}
+
+TEST(MatrixMarketTest, ReadsEveryFieldAndSymmetry) {
+  const auto read = [](const std::string& rest) {
+    return ElementsOf(ParseMatrixMarket("%%MatrixMarket matrix " + rest).value());
+  };
+  EXPECT_THAT(read("coordinate pattern symmetric\n2 2 2\n1 1\n2 1"), ElementsAre(1, 1, 1, 0));
+  EXPECT_THAT(read("coordinate integer skew-symmetric\n2 2 1\n2 1 4"), ElementsAre(0, -4, 4, 0));
+  EXPECT_THAT(read("array real general\n2 2\n1\n2\n3\n4"), ElementsAre(1, 3, 2, 4));
+  EXPECT_THAT(read("array real symmetric\n2 2\n1\n2\n3"), ElementsAre(1, 2, 2, 3));
+  EXPECT_THAT(read("array integer skew-symmetric\n3 3\n1\n2\n3"),
+              ElementsAre(0, -1, -2, 1, 0, -3, 2, 3, 0));
+}
+
+TEST(MatrixMarketTest, NamesTheLineThatIsWrong) {
+  for (const auto& [rest, message] : std::vector<std::pair<std::string, std::string>>{
+           {"coordinate complex general\n1 1 0", "line 1: the field is \"complex\""},
+           {"coordinate real general\n2 2 2\n1 1 1", "line 3: the file ends after 1 of 2 entries"},
+           {"coordinate real general\n2 2 0\n\n1 1 1", "line 4: there are more than the 0 entries"},
+           {"coordinate real general\r\n2 2 1\r\n0 1 1", "line 3: entry (0, 1) is outside"},
+           {"coordinate real general\n2 2 1\n1 1 1,5",
+            "line 3: expected a row, a column and a number"},
+           {"coordinate real symmetric\n2 3 0", "line 2: a symmetric matrix is square"},
+           {"coordinate real skew-symmetric\n2 2 1\n1 1 1", "zeros on its diagonal"},
+           {"array real general\n4000000000 4000000000\n1", "the file ends after 1 of"}}) {
+    EXPECT_THAT(ParseMatrixMarket("%%MatrixMarket matrix " + rest), IsInvalid(message));
+  }
+  EXPECT_THAT(ParseMatrixMarket(""), IsInvalid("line 1: expected \"%%MatrixMarket"));
+}
+
+TEST(MatrixMarketTest, WritesValuesThatReadBackExactly) {
+  for (const Tensor& matrix :
+       {Tensor(Dense({2, 3}, {0.1, 1e-300, 3, 4, 5, 1.0 / 3}, DType::kFloat64)),
+        Tensor(Csr({2, 3}, {0, 0, 2}, {0, 2}, {0x1p60, -7}, DType::kInt64))}) {
+    EXPECT_EQ(ElementsOf(ParseMatrixMarket(EncodeMatrixMarket(matrix).value()).value()),
+              ElementsOf(matrix));
+  }
+  EXPECT_THAT(EncodeMatrixMarket(Filled({1, 1, 1}, 1)), IsInvalid("use .safetensors"));
+}
+
+TEST(MatrixMarketTest, ReadsThePublicGraph) {
+  const std::string path = MATLANE_DATA_DIR "/pubmed.mtx";
+  if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
+  EXPECT_EQ(ReadTensor(path).value().sparse()->nnz(), 108'365);
+}
+
+// Stored files must always open, so these bytes never change.
+const std::string kVersion1 = Framed(
+    8,
+    R"({"__metadata__":{"matlane.layout":"coo","matlane.shape":"[9]","matlane.version":"1"},)"
+    R"("indices":{"data_offsets":[0,4],"dtype":"I32","shape":[1,1]},"values":{"data_offsets":[4,6],"dtype":"BF16","shape":[1]}})",
+    "\7\0\0\0\xc0\x3f"s);
+
+TEST(SafetensorsTest, ReadsFormatVersion1) {
+  EXPECT_THAT(ElementsOf(ParseSafetensors(kVersion1, "").value()),
+              ElementsAre(0, 0, 0, 0, 0, 0, 0, 1.5, 0));
+  EXPECT_THAT(ValuesOf(ParseSafetensors(kVersion1, "indices").value()), ElementsAre(7));
+}
+
+TEST(SafetensorsTest, HoldsEveryKindOfTensor) {
+  std::mt19937 random(1);
+  for (DType dtype : kAllDTypes) {
+    const DenseTensor matrix = Random({3, 17}, dtype, random);
+    SparseTensor hybrid_blocks = Csr({2, 2, 3, 5}, {0, 1, 0, 0}, {0}, {});
+    hybrid_blocks.layout = Layout::kBsc;
+    hybrid_blocks.values = Random({1, 2, 3, 5}, dtype, random);
+    const CompressedWeights weights = Compress(matrix).value();
+    for (const Tensor& tensor : std::vector<Tensor>{
+             matrix, Dense({}, {1}, dtype), Dense({0}, {}, dtype), hybrid_blocks,
+             Coo({4}, {1}, {2}), weights, TiledTensor{weights.tiles, Layout::kZz, {3, 17}}}) {
+      EXPECT_TRUE(
+          Identical(ParseSafetensors(EncodeSafetensors(tensor).value(), "").value(), tensor));
+    }
+  }
+}
+
+TEST(SafetensorsTest, NamesWhatIsWrong) {
+  const auto edited = [](const char* from, const char* to) {
+    return ParseSafetensors(absl::StrReplaceAll(kVersion1, {{from, to}}), "");
+  };
+  EXPECT_THAT(edited("\"1\"", "\"2\""), IsInvalid("version \"2\" needs a newer Matlane"));
+  EXPECT_THAT(edited("matlane.version", "another.version"),
+              IsInvalid("pick a tensor as FILE/KEY; the file holds 2 tensors"));
+  EXPECT_THAT(edited("I32", "U32"), IsInvalid("dtype \"U32\" is not supported"));
+  EXPECT_THAT(edited("[4,6]", "[4,8]"), IsInvalid("the file's data ends at 6"));
+  EXPECT_THAT(edited("[4,6]", "12345"), IsInvalid("the header is damaged"));
+  for (size_t size = 0; size < kVersion1.size(); ++size) {
+    EXPECT_THAT(ParseSafetensors(kVersion1.substr(0, size), ""), IsInvalid(""));
+  }
+}
+
+TEST(TensorFileTest, AFailedWriteLeavesOldFilesAndNoNewOnes) {
+  const ScratchFolder folder;
+  const std::vector<std::string> paths = {folder / "old.safetensors", folder / "new.npy"};
+  ASSERT_OK(WriteTensors({paths.data(), 1}, std::vector<Tensor>{Vector({1})}));
+  EXPECT_THAT(WriteTensors(paths, std::vector<Tensor>{Vector({2}), Coo({4}, {1}, {2})}),
+              IsInvalid("new.npy: .npy holds dense"));
+  EXPECT_THAT(ValuesOf(ReadTensor(paths[0] + "/data").value()), ElementsAre(1));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / ""), {}), 1);
+  EXPECT_THAT(ReadTensor(paths[1]), HasError(absl::StatusCode::kNotFound, "new.npy: No such file"));
+  EXPECT_THAT(ReadTensor(folder / "table.csv"), IsInvalid("must end in"));
+}
+
+}  // namespace
+}  // namespace matlane::io
