@@ -34,6 +34,6 @@ if(MATLANE_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-if(MATLANE_BUILD_BENCHMARKS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+if(MATLANE_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()
