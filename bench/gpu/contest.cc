@@ -150,16 +150,18 @@ Times Bench::Alternate(const std::string& name, const std::function<double()>& o
   return times;
 }
 
+void Bench::AddRow(const std::string& name, const std::string& text) {
+  absl::StrAppendFormat(&summary_, "| %-44s | %s\n", name, text);
+}
+
 void Bench::Summarise(const std::string& name, const std::vector<double>& ratios, double target) {
   double logarithms = 0;
   for (const double ratio : ratios) logarithms += std::log(ratio);
   const double mean = std::exp(logarithms / static_cast<double>(ratios.size()));
-  absl::StrAppendFormat(&summary_, "| %-44s | %.2fx, least %.2fx", name, mean,
-                        *std::min_element(ratios.begin(), ratios.end()));
-  if (target > 0) {
-    absl::StrAppendFormat(&summary_, "; %s %gx", mean >= target ? "meets" : "MISSES", target);
-  }
-  summary_ += "\n";
+  std::string text =
+      absl::StrFormat("%.2fx, least %.2fx", mean, *std::min_element(ratios.begin(), ratios.end()));
+  if (target > 0) absl::StrAppend(&text, mean >= target ? "; meets " : "; MISSES ", target, "x");
+  AddRow(name, text);
 }
 
 double Bench::TimeOnDevice(const std::function<void()>& enqueue) {

@@ -67,7 +67,9 @@ class Bench {
   Times Alternate(const std::string& name, const std::function<double()>& ours,
                   const std::function<double()>& peer) const;
 
-  // Adds a row to the closing table: the geometric mean and the least of the ratios.
+  // These add a row to the closing table. The second gives the geometric mean and the least of the
+  // ratios.
+  void AddRow(const std::string& name, const std::string& text);
   void Summarise(const std::string& name, const std::vector<double>& ratios, double target = 0);
   const std::string& summary() const { return summary_; }
 

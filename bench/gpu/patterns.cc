@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
 #include <numeric>
 #include <random>
 
+#include "tensor/io/tensor_file.h"
+#include "tensor/scalar.h"
 #include "tensor/sizes.h"
+#include "tensor/status.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -54,19 +56,19 @@ Pattern Rmat(int levels, std::mt19937& random) {
   return FromPositions(std::move(positions), int64_t{1} << levels);
 }
 
-// The positions in a Matrix Market file of a square matrix.
-Pattern ReadPositions(std::istream& file) {
-  std::string line;
-  std::getline(file, line);
-  const bool symmetric = line.find("symmetric") != std::string::npos;
-  while (line.starts_with('%')) std::getline(file, line);
-  const int64_t side = std::stoll(line);
-  Positions positions;
-  for (int32_t row = 0, col = 0; file >> row >> col; std::getline(file, line)) {
-    positions.emplace_back(row - 1, col - 1);
-    if (symmetric) positions.emplace_back(col - 1, row - 1);
+// From a Matrix Market file of a square matrix.
+absl::StatusOr<Pattern> ReadPattern(const std::string& path) {
+  ASSIGN_OR_RETURN(const Tensor matrix, io::ReadTensor(path));
+  const SparseTensor* coo = matrix.sparse();
+  if (coo == nullptr || coo->shape[0] != coo->shape[1]) {
+    return Invalid(path, " is not a square sparse matrix");
   }
-  return FromPositions(std::move(positions), side);
+  const auto index = [&](int64_t i) {
+    return LoadScalar<int32_t>(coo->indices.buffer().data(), coo->indices.dtype(), i);
+  };
+  Positions positions(coo->nnz());
+  for (int64_t e = 0; e < coo->nnz(); ++e) positions[e] = {index(e), index(coo->nnz() + e)};
+  return FromPositions(std::move(positions), coo->shape[0]);
 }
 
 }  // namespace
@@ -74,11 +76,10 @@ Pattern ReadPositions(std::istream& file) {
 std::vector<NamedPattern> StandardPatterns(const std::string& data, bool tiny) {
   std::vector<NamedPattern> patterns;
   for (const char* name : {"cora", "pubmed", "bcsstk13"}) {
-    const std::string path = data + "/" + name + ".mtx";
-    if (std::ifstream file(path); file) {
-      patterns.push_back({name, ReadPositions(file)});
+    if (const auto pattern = ReadPattern(absl::StrCat(data, "/", name, ".mtx")); pattern.ok()) {
+      patterns.push_back({name, *pattern});
     } else {
-      std::printf("%s is left out: there is no %s\n", name, path.c_str());
+      std::printf("%s is left out: %s\n", name, std::string(pattern.status().message()).c_str());
     }
   }
   std::mt19937 random(1);

@@ -192,6 +192,9 @@ void BenchChoices(Bench& bench, const NamedPattern& base) {
 
 void BenchSparse(Bench& bench, const std::string& data) {
   const std::vector<NamedPattern> patterns = StandardPatterns(data, bench.tiny());
+  std::string names;
+  for (const NamedPattern& pattern : patterns) absl::StrAppend(&names, " ", pattern.name);
+  bench.AddRow("Sparse patterns", names.substr(1));
   BenchCase(bench, patterns, DType::kFloat32, 64, /*headline=*/true);
   BenchCase(bench, patterns, DType::kFloat32, 16, /*headline=*/false);
   if (!bench.tiny()) {

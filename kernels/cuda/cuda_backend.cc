@@ -29,7 +29,7 @@ class Health {
 
   void Fail(const absl::Status& cause) {
     const std::lock_guard lock(mutex_);
-    status_.Update(absl::UnavailableError(absl::StrCat("the GPU has failed: ", cause.message())));
+    status_.Update(absl::UnavailableError(cause.message()));
   }
 
  private:
@@ -46,6 +46,7 @@ class CudaStream final : public Stream {
     const ProfilerRange range("batch");
     std::vector<Work*> wanted;
     for (Work* work : batch) {
+      if (!work->name.empty()) nvtxMarkA(work->name.c_str());
       work->status = work->cancelled() ? absl::CancelledError("cancelled") : absl::OkStatus();
       if (work->status.ok() && !work->steps.empty()) wanted.push_back(work);
     }

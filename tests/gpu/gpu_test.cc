@@ -5,6 +5,8 @@
 
 #include "kernels/cuda/loader.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/ops/operator_suite.h"
+#include "tests/server/server_suite.h"
 
 namespace matlane::kernels {
 namespace {
@@ -20,12 +22,18 @@ BackendFactory OnGpu(const char* name, const CudaOptions& options) {
           }};
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Gpu, BackendTest,
-    testing::Values(OnGpu("own", {.streams = 1, .sparse_kernels = SparseKernels::kOwn}),
-                    OnGpu("cusparse", {.streams = 1, .sparse_kernels = SparseKernels::kCusparse}),
-                    OnGpu("small_staging", {.streams = 2, .staging_bytes = 4000})),
-    NameOf);
+auto EveryWay() {
+  return testing::Values(
+      OnGpu("own", {.streams = 1, .sparse_kernels = SparseKernels::kOwn}),
+      OnGpu("cusparse", {.streams = 1, .sparse_kernels = SparseKernels::kCusparse}),
+      OnGpu("small_staging", {.streams = 2, .staging_bytes = 4000}));
+}
+
+using server::ServerTest;
+
+INSTANTIATE_TEST_SUITE_P(Gpu, BackendTest, EveryWay(), NameOf);
+INSTANTIATE_TEST_SUITE_P(Gpu, OperatorTest, EveryWay(), NameOf);
+INSTANTIATE_TEST_SUITE_P(Gpu, ServerTest, testing::Values(OnGpu("defaults", {})), NameOf);
 
 }  // namespace
 }  // namespace matlane::kernels

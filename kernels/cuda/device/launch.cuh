@@ -45,14 +45,14 @@ template <typename Kernel, typename Problem>
 cudaError_t Launch(const Grid<Problem>& grid, cudaStream_t stream) {
   constexpr int64_t kMostBlocks = 0x7fffffff;
   cudaLaunchConfig_t config = {};
-  config.blockDim = dim3(kBlockThreads);
+  config.blockDim = {kBlockThreads, 1, 1};
   config.stream = stream;
   if constexpr (requires { typename Kernel::Shared; }) {
     config.dynamicSmemBytes = sizeof(typename Kernel::Shared);
   }
   cudaError_t error = cudaSuccess;
   for (int64_t first = 0; first < grid.blocks && error == cudaSuccess; first += kMostBlocks) {
-    config.gridDim = dim3(static_cast<unsigned>(std::min(grid.blocks - first, kMostBlocks)));
+    config.gridDim = {static_cast<unsigned>(std::min(grid.blocks - first, kMostBlocks)), 1, 1};
     error = cudaLaunchKernelEx(&config, Entry<Kernel, Problem>, grid, first);
   }
   return error;

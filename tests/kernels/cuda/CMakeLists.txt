@@ -23,7 +23,10 @@ set(fake_driver FAKE_DRIVER="$<TARGET_FILE:matlane_fake_driver>")
 
 # The suites that every backend passes.
 matlane_test(cuda_backend_test SOURCES backend_test.cc
-    LIBRARIES matlane_cuda_emulated matlane_backend_suite matlane_cuda_paths_suite)
+    LIBRARIES matlane_cuda_emulated matlane_backend_suite matlane_cuda_paths_suite
+              matlane_operator_suite)
+matlane_test(cuda_server_test SOURCES server_test.cc
+    LIBRARIES matlane_cuda_emulated matlane_server_suite)
 
 # The loader again, with its lines counted.
 add_library(matlane_cuda_counted_loader OBJECT ${PROJECT_SOURCE_DIR}/kernels/cuda/loader.cc)
@@ -42,7 +45,8 @@ target_compile_definitions(cuda_pipeline_test PRIVATE ${fake_driver})
 target_link_options(cuda_pipeline_test PRIVATE LINKER:--export-dynamic-symbol=MatlaneNewCudaBackend)
 add_dependencies(cuda_pipeline_test matlane_fake_driver)
 
-set_tests_properties(cuda_backend_test cuda_pipeline_test PROPERTIES ${emulated_test})
+set_tests_properties(cuda_backend_test cuda_pipeline_test cuda_server_test
+                     PROPERTIES ${emulated_test})
 
 if(TARGET matlane_cuda)
   matlane_test(cuda_toolkit_test SOURCES toolkit_test.cc

@@ -1,7 +1,8 @@
-// The backend suite on the emulated device: each choice of sparse kernels, in one order of threads.
+// The shared suites on the emulated device: each choice of sparse kernels, in one order of threads.
 
 #include "tests/kernels/backend_suite.h"
 #include "tests/kernels/cuda/emulated_backend.h"
+#include "tests/ops/operator_suite.h"
 
 namespace matlane::kernels {
 namespace {
@@ -17,6 +18,12 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(Emulated("own_forward", SparseKernels::kOwn, ThreadOrder::kForward),
                     Emulated("cusparse_reverse", SparseKernels::kCusparse, ThreadOrder::kReverse),
                     Emulated("auto_shuffled", SparseKernels::kAuto, ThreadOrder::kShuffled)),
+    NameOf);
+
+INSTANTIATE_TEST_SUITE_P(
+    Emulated, OperatorTest,
+    testing::Values(Emulated("auto_shuffled", SparseKernels::kAuto, ThreadOrder::kShuffled),
+                    Emulated("cusparse_reverse", SparseKernels::kCusparse, ThreadOrder::kReverse)),
     NameOf);
 
 }  // namespace

@@ -149,6 +149,16 @@ TEST(SparseBatchingTest, ALongRowAddsOneMergeForTheWholeBatch) {
             (Counts{{"launch", 2}}));
 }
 
+TEST(ProfilingTest, PhasesLaunchesAndNamedWorkShow) {
+  const auto backend = NewEmulatedBackend();
+  Trial trial = SoftmaxTrial({}, 0);
+  trial.work().name = "layer 3";
+  EXPECT_OK(RunAlone(*backend, trial.work()));
+  for (const char* event : {"mark layer 3", "range upload", "range softmax", "range download"}) {
+    EXPECT_EQ(Calls(event), 1) << event;
+  }
+}
+
 TEST(TransferTest, IsCutOnlyPastTheStagingSize) {
   // 4000 bytes come back, and 256-aligned tables follow them on the way up.
   for (const auto& [staging_bytes, downloads] : {std::pair{4000, 1}, {3999, 2}, {333, 13}}) {

@@ -190,7 +190,7 @@ TEST_F(FaultTest, PoisoningIsFoundBehindALibrarysError) {
   FailCall("cublasGemmStridedBatchedEx", CUBLAS_STATUS_EXECUTION_FAILED);
   emulation::PoisonNextExecution(cudaErrorUnknown);
   EXPECT_THAT(RunOne(*backend, GemmTrial({}, 0)),
-              HasError(StatusCode::kUnavailable, "the GPU has failed"));
+              HasError(StatusCode::kUnavailable, "cudaEventSynchronize"));
   EXPECT_FALSE(backend->health().ok());
 }
 

@@ -168,6 +168,10 @@ int64_t LiveObjects() {
 
 }  // namespace matlane::emulation
 
+void nvtxMarkA(const char* name) {
+  const matlane::emulation::Call call(std::string("mark ") + name);
+}
+
 int nvtxRangePushA(const char* name) {
   const matlane::emulation::Call call(std::string("range ") + name);
   return matlane::emulation::open_ranges++;

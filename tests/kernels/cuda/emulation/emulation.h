@@ -30,7 +30,7 @@ struct Settings {
 void Reset(const Settings& settings = {});
 
 // How often a function was called since Reset or ClearCounts. Copies count as "upload", "download"
-// and "device copy", kernels as "launch", and profiler ranges as "range NAME".
+// and "device copy", kernels as "launch", and NVTX as "range NAME" and "mark NAME".
 int64_t Calls(const std::string& name);
 void ClearCounts();
 

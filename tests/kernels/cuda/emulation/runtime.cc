@@ -229,6 +229,8 @@ cudaError_t matlane::emulation::LaunchKernel(const cudaLaunchConfig_t& config,
   Require(config.gridDim.x >= 1 && config.gridDim.x <= 0x7fffffff, "a grid of an illegal size");
   Require(config.blockDim.x >= 1 && config.blockDim.x <= kMostThreads,
           "a block of an illegal size");
+  Require(config.gridDim.y * config.gridDim.z == 1 && config.blockDim.y * config.blockDim.z == 1,
+          "a launch that is not one-dimensional");
   Require(config.dynamicSmemBytes <= kMostSharedBytes, "too much shared memory");
   const Device& device = call.device;
   call.device.Enqueue(config.stream, [config, thread = std::move(thread), &device] {

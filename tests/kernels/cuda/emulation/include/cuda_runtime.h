@@ -20,9 +20,7 @@ struct alignas(16) uint4 {
 };
 
 struct dim3 {
-  dim3() = default;
-  explicit dim3(unsigned size) : x(size) {}
-  unsigned x = 1;
+  unsigned x, y, z;
 };
 
 extern dim3 threadIdx;

@@ -1,6 +1,7 @@
 #ifndef MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_NVTX3_NVTOOLSEXT_H_
 #define MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_NVTX3_NVTOOLSEXT_H_
 
+void nvtxMarkA(const char* name);
 int nvtxRangePushA(const char* name);
 int nvtxRangePop();
 
