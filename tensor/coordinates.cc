@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "tensor/allocator.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
 
@@ -15,41 +16,46 @@ struct Keyed {
   int64_t element;
 };
 
-// Sorts stably by the low `bits` bits of the keys, a byte at a time. `spare` is as large as
+// Sorts stably by the low `bits` bits of the keys, from the top byte down. `spare` is as large as
 // `items`.
 void RadixSort(std::span<Keyed> items, std::span<Keyed> spare, int bits) {
-  constexpr size_t kComparisonSortLimit = 48;
-  // Larger inputs are first split by their top byte, so that the other passes run in the cache.
-  constexpr size_t kCachedItems = 16'384;
+  constexpr size_t kInsertionSortLimit = 32;
   if (bits <= 0) return;
-  if (items.size() <= kComparisonSortLimit) {
-    std::stable_sort(items.begin(), items.end(),
-                     [](const Keyed& a, const Keyed& b) { return a.key < b.key; });
+  if (items.size() <= kInsertionSortLimit) {
+    for (size_t i = 1; i < items.size(); ++i) {
+      const Keyed item = items[i];
+      size_t place = i;
+      for (; place > 0 && items[place - 1].key > item.key; --place) items[place] = items[place - 1];
+      items[place] = item;
+    }
     return;
   }
-  size_t ends[257];
-  const auto distribute = [&](int shift) {
-    std::fill(std::begin(ends), std::end(ends), 0);
-    for (const Keyed& item : items) ++ends[(item.key >> shift & 255) + 1];
-    std::partial_sum(std::begin(ends), std::end(ends), ends);
-    for (const Keyed& item : items) spare[ends[item.key >> shift & 255]++] = item;
-    std::copy(spare.begin(), spare.end(), items.begin());
-  };
-  if (items.size() <= kCachedItems) {
-    for (int shift = 0; shift < bits; shift += 8) distribute(shift);
-    return;
-  }
-  distribute(std::max(bits - 8, 0));
+  const int shift = std::max(bits - 8, 0);
+  size_t ends[257] = {};
+  for (const Keyed& item : items) ++ends[(item.key >> shift & 255) + 1];
+  std::partial_sum(std::begin(ends), std::end(ends), ends);
+  for (const Keyed& item : items) spare[ends[item.key >> shift & 255]++] = item;
+  std::copy(spare.begin(), spare.end(), items.begin());
   for (size_t digit = 0, begin = 0; digit < 256; begin = ends[digit++]) {
     const size_t size = ends[digit] - begin;
-    RadixSort(items.subspan(begin, size), spare.first(size), bits - 8);
+    if (size > 1) RadixSort(items.subspan(begin, size), spare.first(size), shift);
+  }
+}
+
+// Sorts by the keys within each run of elements that earlier keys left tied, and splits the runs.
+void BreakTies(std::span<Keyed> items, std::span<Keyed> spare, int bits,
+               std::vector<bool>& starts_run) {
+  for (size_t begin = 0, end = 0; begin < items.size(); begin = end) {
+    for (++end; end < items.size() && !starts_run[end];) ++end;
+    RadixSort(items.subspan(begin, end - begin), spare.first(end - begin), bits);
+    for (size_t i = begin + 1; i < end; ++i) starts_run[i] = items[i].key != items[i - 1].key;
   }
 }
 
 Coordinates CompressedCoordinates(const SparseTensor& t, const SparseForm& form) {
   const int rank = form.sparse_rank;
   Coordinates coordinates(rank);
-  for (auto& axis : coordinates) axis.reserve(t.nnz() * form.block_size());
+  for (auto& axis : coordinates) axis = ReservedVector<int64_t>(t.nnz() * form.block_size());
   const std::vector<int64_t> offsets = JoinedOffsets(t, form);
   const int64_t major = form.major();
   const bool by_columns = CompressesColumns(t.layout);
@@ -82,33 +88,39 @@ Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form) {
   VisitIndices(tensor.indices, [&](auto all) {
     for (int axis = 0; axis < form.sparse_rank; ++axis) {
       const auto indices = all.subspan(axis * tensor.nnz(), tensor.nnz());
-      coordinates.emplace_back(indices.begin(), indices.end());
+      coordinates.emplace_back(ReservedVector<int64_t>(indices.size()))
+          .assign(indices.begin(), indices.end());
     }
   });
   return coordinates;
 }
 
-std::vector<int64_t> SortedOrder(const Coordinates& coordinates, int64_t count) {
-  std::vector<Keyed> items(count);
-  std::vector<Keyed> spare(count);
+std::vector<int64_t> SortCoordinates(Coordinates& coordinates, int64_t count) {
+  auto items = ZeroedVector<Keyed>(count);
+  auto spare = ZeroedVector<Keyed>(count);
+  std::vector<bool> starts_run(count);
   for (int64_t i = 0; i < count; ++i) items[i].element = i;
-  // From the last axis to the first, as many at a time as fit one key.
+  // One key takes as many axes as fit its 64 bits.
   int bits = 0;
-  for (auto axis = coordinates.rbegin(); axis != coordinates.rend(); ++axis) {
+  for (const std::vector<int64_t>& axis : coordinates) {
     const int width = std::bit_width(static_cast<uint64_t>(
-        std::accumulate(axis->begin(), axis->end(), int64_t{0}, std::bit_or())));
-    if (width == 0) continue;
+        std::accumulate(axis.begin(), axis.end(), int64_t{0}, std::bit_or())));
     if (bits + width > 64) {
-      RadixSort(items, spare, bits);
+      BreakTies(items, spare, bits, starts_run);
       bits = 0;
     }
     for (Keyed& item : items) {
-      item.key = (bits == 0 ? 0 : item.key) | static_cast<uint64_t>((*axis)[item.element]) << bits;
+      item.key = (bits == 0 ? 0 : item.key << width) | static_cast<uint64_t>(axis[item.element]);
     }
     bits += width;
   }
-  RadixSort(items, spare, bits);
-  std::vector<int64_t> order(count);
+  BreakTies(items, spare, bits, starts_run);
+
+  auto order = ZeroedVector<int64_t>(count);
+  for (std::vector<int64_t>& axis : coordinates) {
+    for (int64_t i = 0; i < count; ++i) order[i] = axis[items[i].element];
+    axis.swap(order);
+  }
   for (int64_t i = 0; i < count; ++i) order[i] = items[i].element;
   return order;
 }

@@ -17,12 +17,13 @@ using Coordinates = std::vector<std::vector<int64_t>>;
 // block counts as its elements, and a dense slice as one.
 Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form);
 
-// The stable order that sorts `count` elements by their coordinates. Takes linear time.
-std::vector<int64_t> SortedOrder(const Coordinates& coordinates, int64_t count);
+// Sorts `count` elements stably, in linear time, and gives the place that each one came from.
+std::vector<int64_t> SortCoordinates(Coordinates& coordinates, int64_t count);
 
-// Whether two elements agree on the first `axes` axes.
-inline bool SamePosition(const Coordinates& coordinates, size_t axes, int64_t a, int64_t b) {
-  while (axes > 0 && coordinates[axes - 1][a] == coordinates[axes - 1][b]) --axes;
+// Whether an element agrees with the one before it on the first `axes` axes.
+inline bool RepeatsPrevious(const Coordinates& coordinates, size_t axes, size_t element) {
+  if (element == 0) return false;
+  while (axes > 0 && coordinates[axes - 1][element] == coordinates[axes - 1][element - 1]) --axes;
   return axes == 0;
 }
 

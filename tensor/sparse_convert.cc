@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "tensor/allocator.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
@@ -40,18 +41,20 @@ T SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width,
   return static_cast<T>(total);
 }
 
-// Fills `out`, which is zeroed, with the elements in `order`.
+// Fills `out`, which is zeroed. The keys are sorted, and `order` gives each one's row of `values`.
 template <typename T>
 void PlaceValues(const SparseForm& form, const Coordinates& keys, std::span<const int64_t> order,
                  std::span<const T> values, std::span<T> out) {
+  // The rows are read in no order, so each is asked for this many elements ahead.
+  constexpr size_t kLookahead = 16;
   const int64_t width = form.dense_size();
   const int64_t block_size = form.block_size();
   int64_t entry = -1;
   for (size_t begin = 0, end = 0; begin < order.size(); begin = end) {
-    const int64_t first = order[begin];
-    for (++end; end < order.size() && SamePosition(keys, keys.size(), first, order[end]);) ++end;
-    if (begin == 0 || !SamePosition(keys, form.sparse_rank, first, order[begin - 1])) ++entry;
-    const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[first] : 0);
+    for (++end; end < order.size() && RepeatsPrevious(keys, keys.size(), end);) ++end;
+    __builtin_prefetch(values.data() + order[std::min(end + kLookahead, order.size() - 1)] * width);
+    if (!RepeatsPrevious(keys, form.sparse_rank, begin)) ++entry;
+    const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[begin] : 0);
     for (int64_t column = 0; column < width; ++column) {
       out[slot * width + column] = SumOf(values, order.subspan(begin, end - begin), width, column);
     }
@@ -71,8 +74,7 @@ DType IndexDTypeFor(const SparseForm& form, int64_t largest) {
 // `leaders` has one element of each entry.
 absl::Status SetCooIndices(const SparseForm& form, const Coordinates& keys,
                            const std::vector<int64_t>& leaders, SparseTensor& out) {
-  std::vector<int64_t> indices;
-  indices.reserve(form.sparse_rank * leaders.size());
+  auto indices = ReservedVector<int64_t>(form.sparse_rank * leaders.size());
   for (const auto& axis : keys) {
     for (int64_t leader : leaders) indices.push_back(axis[leader]);
   }
@@ -93,8 +95,7 @@ absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& key
   ASSIGN_OR_RETURN(DenseTensor wide_offsets, DenseTensor::Zeros(DType::kInt64, offsets_shape));
   const auto offsets = wide_offsets.mutable_elements<int64_t>();
 
-  std::vector<int64_t> plain;
-  plain.reserve(leaders.size());
+  auto plain = ReservedVector<int64_t>(leaders.size());
   for (int64_t leader : leaders) {
     int64_t member = 0;
     for (int axis = 0; axis < line_axis; ++axis) {
@@ -123,13 +124,10 @@ absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& key
 absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordinates,
                                       const DenseTensor& values, const Reserve& reserve) {
   ToStorageKeys(form, coordinates);
-  const std::vector<int64_t> order = SortedOrder(coordinates, std::ssize(coordinates[0]));
-  std::vector<int64_t> leaders;
-  leaders.reserve(order.size());
-  for (int64_t element : order) {
-    if (leaders.empty() || !SamePosition(coordinates, form.sparse_rank, element, leaders.back())) {
-      leaders.push_back(element);
-    }
+  const std::vector<int64_t> order = SortCoordinates(coordinates, std::ssize(coordinates[0]));
+  auto leaders = ReservedVector<int64_t>(order.size());
+  for (size_t element = 0; element < order.size(); ++element) {
+    if (!RepeatsPrevious(coordinates, form.sparse_rank, element)) leaders.push_back(element);
   }
 
   SparseTensor out = {.layout = form.layout, .shape = form.shape};

@@ -4,6 +4,7 @@
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
 #include "kernels/ops/sparse_steps.h"
+#include "tensor/allocator.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
 
@@ -33,8 +34,8 @@ Segments DenseSegments(const Shape& shape, int axis) {
 // Where each run of `count` elements starts, and where the last ends.
 template <typename SameRun>
 std::vector<int64_t> RunOffsets(int64_t count, SameRun continues) {
-  std::vector<int64_t> offsets = {0};
-  offsets.reserve(count + 1);
+  auto offsets = ReservedVector<int64_t>(count + 1);
+  offsets.push_back(0);
   for (int64_t i = 1; i < count; ++i) {
     if (!continues(i)) offsets.push_back(i);
   }
@@ -67,10 +68,8 @@ absl::StatusOr<std::vector<int64_t>> SparseAxisOffsets(const SparseTensor& x,
   RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank)));
   Coordinates others = CoordinatesOf(x, form);
   others.erase(others.begin() + axis);
-  order = SortedOrder(others, count);
-  return RunOffsets(count, [&](int64_t i) {
-    return SamePosition(others, others.size(), order[i], order[i - 1]);
-  });
+  order = SortCoordinates(others, count);
+  return RunOffsets(count, [&](int64_t i) { return RepeatsPrevious(others, others.size(), i); });
 }
 
 absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tensor& x, int axis) {

@@ -42,10 +42,10 @@ std::vector<int64_t> Match(Coordinates source, const Coordinates& target) {
   for (size_t axis = 0; axis < both.size(); ++axis) {
     both[axis].insert(both[axis].end(), target[axis].begin(), target[axis].end());
   }
-  const std::vector<int64_t> order = SortedOrder(both, std::ssize(both[0]));
+  const std::vector<int64_t> order = SortCoordinates(both, std::ssize(both[0]));
   std::vector<int64_t> matches(target[0].size(), -1);
   for (size_t i = 1; i < order.size(); ++i) {
-    if (SamePosition(both, both.size(), order[i - 1], order[i])) {
+    if (RepeatsPrevious(both, both.size(), i)) {
       matches[order[i] - source_count] = order[i - 1];
     }
   }

@@ -65,9 +65,9 @@ TEST(SizesTest, SaturateInsteadOfOverflowing) {
               IsInvalid("overflows"));
 }
 
-TEST(SortedOrderTest, MatchesAStableComparisonSort) {
+TEST(SortCoordinatesTest, MatchesAStableComparisonSort) {
   std::mt19937_64 random(1);
-  // Sizes for each of the sort's three methods; keys that are narrow, fill a word, and need
+  // Sizes that take no pass, one, and several; keys that are narrow, fill a word, and need
   // several.
   for (int64_t count : {0, 30, 3000, 40'000}) {
     for (const std::vector<int>& widths :
@@ -84,7 +84,12 @@ TEST(SortedOrderTest, MatchesAStableComparisonSort) {
         }
         return false;
       });
-      EXPECT_TRUE(SortedOrder(coordinates, count) == expected) << count << " " << widths.size();
+      Coordinates sorted = coordinates;
+      EXPECT_TRUE(SortCoordinates(sorted, count) == expected) << count << " " << widths.size();
+      for (size_t axis = 0; axis < widths.size(); ++axis) {
+        for (int64_t i = 0; i < count; ++i)
+          ASSERT_EQ(sorted[axis][i], coordinates[axis][expected[i]]);
+      }
     }
   }
 }
