@@ -99,6 +99,8 @@ absl::StatusOr<Tensor> DecodeSparse(const std::string& name, v1::SparseTensor& m
   SparseTensor t;
   const std::string layout_name = name + ".layout";
   ASSIGN_OR_RETURN(t.layout, Required(layout_name, FromProto(layout_name, message.layout())));
+  if (!IsSparse(t.layout))
+    return Invalid(layout_name, " is ", LayoutName(t.layout), ", which is not sparse");
   ASSIGN_OR_RETURN(t.shape, DecodeShape(name, message));
   if (t.layout == Layout::kCoo) {
     ASSIGN_OR_RETURN(t.indices, DecodeArray(name + ".indices", *message.mutable_indices()));
@@ -174,7 +176,7 @@ void Encode(const Tensor& tensor, v1::Operand& message, bool as_numbers) {
     EncodeArray(tiled->data, *out.mutable_data(), as_numbers);
   } else {
     const CompressedWeights& weights = *tensor.compressed_weights();
-    v1::CompressedWeights& out = set_shape(message.mutable_compressed());
+    v1::CompressedWeights& out = set_shape(message.mutable_compressed_weights());
     EncodeArray(weights.tiles, *out.mutable_tiles(), as_numbers);
     EncodeArray(weights.compress_index, *out.mutable_compress_index(), as_numbers);
   }
@@ -188,8 +190,8 @@ absl::StatusOr<Tensor> Decode(const std::string& name, v1::Operand& message) {
       return DecodeSparse(name, *message.mutable_sparse());
     case v1::Operand::kTiled:
       return DecodeTiled(name, *message.mutable_tiled());
-    case v1::Operand::kCompressed:
-      return DecodeCompressed(name, *message.mutable_compressed());
+    case v1::Operand::kCompressedWeights:
+      return DecodeCompressed(name, *message.mutable_compressed_weights());
     case v1::Operand::KIND_NOT_SET:
       break;
   }

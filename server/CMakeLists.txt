@@ -3,7 +3,7 @@ find_package(spdlog CONFIG REQUIRED)
 
 # Knows neither gRPC nor any operator.
 add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/executor.cc
-                          queue/memory_budget.cc)
+                          queue/memory_budget.cc queue/turnstile.cc)
 target_link_libraries(matlane_queue PUBLIC matlane_dense Threads::Threads)
 
 add_library(matlane_server config.cc metrics.cc pipeline.cc rpc/operator_table.cc

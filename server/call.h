@@ -31,6 +31,9 @@ class Call : public Job {
   Call(int op, MemoryBudget& budget) : op(op), memory(budget) {}
   virtual ~Call() = default;
 
+  // Reads the request, and then calls the pipeline's Submit or Refuse. Must not block.
+  virtual void StartReading() = 0;
+
   // Parses the request and lets go of its bytes. Sets `priority`, and work's options.
   virtual absl::StatusOr<PlannedCall> Decode() = 0;
 
@@ -46,6 +49,7 @@ class Call : public Job {
  private:
   friend class Pipeline;
 
+  bool reading_unsized_ = false;
   std::vector<Tensor> results_;
   int64_t result_bytes_ = 0;
 };

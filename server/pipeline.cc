@@ -19,6 +19,18 @@ constexpr int64_t kCodecCopies = 2;
 // The objects that stand for a call, here and in gRPC, however small its tensors.
 constexpr int64_t kCallOverheadBytes = 16 << 10;
 
+// Requests of unknown size may hold one part in this many of the budget while they are read.
+constexpr int64_t kUnsizedShare = 4;
+
+absl::Status PastMessageLimit(const char* subject, int64_t bytes, int64_t limit) {
+  return Exhausted(subject, FormatBytes(bytes), ", but the limit on a message is ",
+                   FormatBytes(limit),
+                   FormatBytes(bytes) == FormatBytes(limit)
+                       ? absl::StrCat(", which is ", FormatBytes(bytes - limit), " less")
+                       : "",
+                   " (--max-message-size)");
+}
+
 double Seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 int64_t BytesOf(const std::vector<Buffer>& buffers) {
@@ -42,6 +54,7 @@ Pipeline::Pipeline(const Config& config, const std::vector<std::string>& operato
       on_device_failure_(std::move(on_device_failure)),
       max_message_size_(std::min(config.max_message_size, config.memory_limit / kCodecCopies)),
       budget_(config.memory_limit),
+      unsized_reads_(std::max<int64_t>(1, config.memory_limit / kUnsizedShare / max_message_size_)),
       metrics_(operators, [this] { return levels(); }),
       host_threads_(std::max(2, AvailableCores() / 4)),
       dispatcher_(config.batching, backend.info().streams, *this) {}
@@ -60,21 +73,52 @@ void Pipeline::OnHost(int64_t bytes, Task task) {
   }
 }
 
-bool Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
-  const int64_t bytes = declared_bytes.value_or(max_message_size_);
-  const absl::Status status =
-      bytes > max_message_size_
-          ? Exhausted("the request is ", FormatBytes(bytes), ", but the limit on a message is ",
-                      FormatBytes(max_message_size_), " (--max-message-size)")
-          : call.memory.Resize(kCallOverheadBytes + bytes);
-  if (!status.ok()) Finish(call, status);
+void Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
+  if (declared_bytes > max_message_size_) {
+    return Finish(call, PastMessageLimit("the request is ", *declared_bytes, max_message_size_));
+  }
+  if (declared_bytes) {
+    StartReading(call, *declared_bytes);
+  } else if (const absl::Status status = call.memory.Resize(kCallOverheadBytes); !status.ok()) {
+    Finish(call, status);
+  } else if (unsized_reads_.Enter(call)) {
+    UseTurn(&call);
+  }
+}
+
+bool Pipeline::StartReading(Call& call, int64_t bytes) {
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes + bytes);
+  status.ok() ? call.StartReading() : Finish(call, status);
   return status.ok();
+}
+
+void Pipeline::UseTurn(Job* next) {
+  for (; next != nullptr; next = unsized_reads_.Leave()) {
+    Call& call = static_cast<Call&>(*next);
+    call.reading_unsized_ = true;
+    if (StartReading(call, max_message_size_)) return;
+  }
+}
+
+void Pipeline::EndReading(Call& call) {
+  if (std::exchange(call.reading_unsized_, false)) UseTurn(unsized_reads_.Leave());
 }
 
 void Pipeline::Submit(Call& call, int64_t request_bytes) {
   const absl::Status status = call.memory.Resize(kCallOverheadBytes + kCodecCopies * request_bytes);
-  if (!status.ok()) return Finish(call, status);
+  if (!status.ok()) return Refuse(call, status);
+  EndReading(call);
   OnHost(request_bytes, [this, &call] { Plan(call); });
+}
+
+void Pipeline::Refuse(Call& call, const absl::Status& reason) {
+  call.memory.ShrinkTo(kCallOverheadBytes);
+  EndReading(call);
+  Finish(call, reason);
+}
+
+void Pipeline::Cancel(Call& call) {
+  unsized_reads_.GiveUp(call) ? Finish(call, CancelledError()) : dispatcher_.Cancel(call);
 }
 
 void Pipeline::Plan(Call& call) {
@@ -84,17 +128,29 @@ void Pipeline::Plan(Call& call) {
     planned = status;  // Frees the operands before their reservation goes.
     return Finish(call, status);
   }
-  const int64_t bytes = call.memory.bytes() - kCallOverheadBytes;
-  OnHost(bytes, [this, &call, planned = *std::move(planned)]() mutable {
-    const absl::Status status = Prepare(call, std::exchange(planned, {}));
-    status.ok() ? dispatcher_.Submit(call) : Finish(call, status);
-  });
+  PrepareAndQueue(call, *std::move(planned), kCallOverheadBytes + kInlineBytes);
+}
+
+// Only the data tells how much work preparing is, so it starts on this thread, and starts again on
+// a host thread if it comes to need more than `most_bytes`.
+void Pipeline::PrepareAndQueue(Call& call, PlannedCall planned, int64_t most_bytes) {
+  const int64_t admitted = call.memory.bytes();
+  const absl::Status status = Prepare(call, planned, most_bytes);
+  if (absl::IsAborted(status)) {
+    call.results_.clear();
+    call.work = {.name = std::move(call.work.name), .reproducible = call.work.reproducible};
+    call.memory.ShrinkTo(admitted);
+    return host_threads_.Post([this, &call, planned = std::move(planned)]() mutable {
+      PrepareAndQueue(call, std::exchange(planned, {}), kTooLarge);
+    });
+  }
+  planned = {};
+  status.ok() ? dispatcher_.Submit(call) : Finish(call, status);
 }
 
 absl::Status Pipeline::CheckReplySize(int64_t bytes) const {
   if (bytes <= max_message_size_) return absl::OkStatus();
-  return Exhausted("the result would be ", FormatBytes(bytes), ", but the limit on a message is ",
-                   FormatBytes(max_message_size_), " (--max-message-size)");
+  return PastMessageLimit("the result would be ", bytes, max_message_size_);
 }
 
 absl::Status Pipeline::Admit(Call& call, const PlannedCall& planned) {
@@ -104,13 +160,16 @@ absl::Status Pipeline::Admit(Call& call, const PlannedCall& planned) {
                                    kCodecCopies * plan.result_bytes));
 }
 
-absl::Status Pipeline::Prepare(Call& call, const PlannedCall& planned) {
-  if (call.cancelled) return absl::CancelledError("the call was cancelled");
+absl::Status Pipeline::Prepare(Call& call, const PlannedCall& planned, int64_t most_bytes) {
   const kernels::Plan& plan = planned.plan;
   const auto reserve = [&](int64_t more) {
-    return call.memory.Resize(SatAdd(call.memory.bytes(), more));
+    if (call.cancelled) return CancelledError();
+    const int64_t bytes = SatAdd(call.memory.bytes(), more);
+    return bytes > most_bytes ? absl::AbortedError("") : call.memory.Resize(bytes);
   };
+  RETURN_IF_ERROR(reserve(0));
   ASSIGN_OR_RETURN(call.results_, kernels::Prepare(plan, reserve, call.work));
+  call.result_bytes_ = 0;
   for (const Tensor& result : call.results_) call.result_bytes_ += result.bytes();
   RETURN_IF_ERROR(CheckReplySize(call.result_bytes_));
   RETURN_IF_ERROR(reserve(std::max<int64_t>(call.result_bytes_ - plan.result_bytes, 0)));

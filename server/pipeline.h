@@ -13,6 +13,7 @@
 #include "server/metrics.h"
 #include "server/queue/dispatcher.h"
 #include "server/queue/executor.h"
+#include "server/queue/turnstile.h"
 
 namespace matlane::server {
 
@@ -26,18 +27,18 @@ class Pipeline final : Dispatcher::Runner {
   // Every call must have had its response.
   ~Pipeline() override { metrics_.StopServing(); }
 
-  // Reserves memory for a request that has not been read, of `declared_bytes` if the client said.
-  // If false, the call has had its response.
-  bool Receive(Call& call, std::optional<int64_t> declared_bytes);
+  // Reserves memory for a request that has not been read, and then has the call read it. A request
+  // of undeclared size reserves the whole message limit, so only a few are read at a time.
+  void Receive(Call& call, std::optional<int64_t> declared_bytes);
 
   // Takes a call whose request has arrived the rest of the way.
   void Submit(Call& call, int64_t request_bytes);
 
   // Responds with an error to a call that has been received but not submitted.
-  void Refuse(Call& call, const absl::Status& reason) { Finish(call, reason); }
+  void Refuse(Call& call, const absl::Status& reason);
 
   // At any time while the call is alive. It still gets its one response.
-  void Cancel(Call& call) { dispatcher_.Cancel(call); }
+  void Cancel(Call& call);
 
   MemoryBudget& budget() { return budget_; }
   Metrics& metrics() { return metrics_; }
@@ -52,9 +53,15 @@ class Pipeline final : Dispatcher::Runner {
   template <typename Task>
   void OnHost(int64_t bytes, Task task);
 
+  // False if the call was refused instead.
+  bool StartReading(Call& call, int64_t bytes);
+  // Lets `next`, if any, read its unsized request, and passes the turn on if it is refused.
+  void UseTurn(Job* next);
+  void EndReading(Call& call);
   void Plan(Call& call);
   absl::Status Admit(Call& call, const PlannedCall& planned);
-  absl::Status Prepare(Call& call, const PlannedCall& planned);
+  void PrepareAndQueue(Call& call, PlannedCall planned, int64_t most_bytes);
+  absl::Status Prepare(Call& call, const PlannedCall& planned, int64_t most_bytes);
   absl::Status CheckReplySize(int64_t bytes) const;
   void Finish(Call& call, const absl::Status& status);
 
@@ -62,6 +69,7 @@ class Pipeline final : Dispatcher::Runner {
   const std::function<void()> on_device_failure_;
   const int64_t max_message_size_;
   MemoryBudget budget_;
+  Turnstile unsized_reads_;
   Metrics metrics_;
   Executor host_threads_;
   Dispatcher dispatcher_;

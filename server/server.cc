@@ -65,6 +65,10 @@ std::unique_ptr<grpc::Server> Listen(const Config& config, const Pipeline& pipel
   builder.SetMaxReceiveMessageSize(static_cast<int>(pipeline.max_message_size()));
   // With probing on, gRPC widens the windows of calls we have not admitted, and buffers them.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  // gRPC would inflate a message whole before checking its size.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
   // Otherwise a second server on the same port would silently take half the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetResourceQuota(

@@ -19,6 +19,8 @@ std::string ElementIs(const std::string& name, const char* part, const DenseTens
   return absl::StrCat(PartName(name, part), "[", absl::StrJoin(position, ", "), "] is ", value);
 }
 
+constexpr char kNegative[] = ", but an index cannot be negative";
+
 std::string Subject(const std::string& name) { return name.empty() ? "the tensor" : name; }
 
 // The position of the first index outside [0, limit), or -1.
@@ -36,8 +38,10 @@ absl::StatusOr<bool> CheckCoo(const std::string& name, const SparseTensor& t,
   for (int axis = 0; axis < form.sparse_rank; ++axis) {
     const int64_t bad = FirstOutside(indices.subspan(axis * nnz, nnz), t.shape[axis]);
     if (bad < 0) continue;
-    return Invalid(ElementIs(name, "indices", t.indices, axis * nnz + bad), ", but dimension ",
-                   axis, " of ", Subject(name), " has size ", t.shape[axis]);
+    const std::string index_is = ElementIs(name, "indices", t.indices, axis * nnz + bad);
+    if (indices[axis * nnz + bad] < 0) return Invalid(index_is, kNegative);
+    return Invalid(index_is, ", but dimension ", axis, " of ", Subject(name), " has size ",
+                   t.shape[axis]);
   }
   for (int64_t e = 1; e < nnz; ++e) {
     int64_t at = e;
@@ -84,8 +88,10 @@ absl::StatusOr<bool> CheckCompressed(const std::string& name, const SparseTensor
                                      std::span<const Index> plain) {
   RETURN_IF_ERROR(CheckOffsets<Index>(name, t, form));
   if (const int64_t bad = FirstOutside(plain, form.minor()); bad >= 0) {
-    return Invalid(ElementIs(name, "plain_indices", t.plain_indices, bad), ", but ", Subject(name),
-                   " has ", form.minor(), IsBlocked(t.layout) ? " block" : "",
+    const std::string index_is = ElementIs(name, "plain_indices", t.plain_indices, bad);
+    if (plain[bad] < 0) return Invalid(index_is, kNegative);
+    return Invalid(index_is, ", but ", Subject(name), " has ", form.minor(),
+                   IsBlocked(t.layout) ? " block" : "",
                    CompressesColumns(t.layout) ? " rows" : " columns");
   }
   const auto offsets = t.compressed_indices.elements<Index>();

@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "tensor/io/tensor_file.h"
+#include "tensor/scalar.h"
 #include "tensor/status.h"
 
 namespace matlane::cli {
@@ -29,6 +30,14 @@ std::optional<std::vector<int64_t>> ParseIntegers(const std::string& text) {
   return list;
 }
 
+bool SameValues(const DenseTensor& a, const DenseTensor& b) {
+  for (int64_t i = 0; i < a.size(); ++i) {
+    if (LoadScalar(a.buffer().data(), a.dtype(), i) != LoadScalar(b.buffer().data(), b.dtype(), i))
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 template <typename Parse>
@@ -43,6 +52,10 @@ void Arguments::Reject(const std::string& name, const std::string& expected) {
                          ", but must be ", expected));
 }
 
+bool Arguments::IsNumber(const std::string& name) const {
+  return ParseNumber(Text(name)).has_value();
+}
+
 Tensor Arguments::File(const std::string& name) {
   if (const std::optional<double> number = ParseNumber(Text(name))) {
     return Check(DenseTensor::FromVector<double>({}, {*number}));
@@ -52,12 +65,19 @@ Tensor Arguments::File(const std::string& name) {
 
 Tensor Arguments::FileLike(const std::string& name, DType dtype) {
   const Tensor tensor = File(name);
-  return tensor.sparse() != nullptr || ParseNumber(Text(name)) ? Cast(tensor, dtype) : tensor;
+  return tensor.sparse() != nullptr || IsNumber(name) ? Cast(tensor, dtype) : tensor;
 }
 
 std::optional<Tensor> Arguments::OptionalFile(const std::string& name, std::optional<DType> dtype) {
   if (!Has(name)) return std::nullopt;
-  return dtype ? Cast(File(name), *dtype) : File(name);
+  const Tensor tensor = File(name);
+  if (!dtype) return tensor;
+  const Tensor cast = Cast(tensor, *dtype);
+  if (!IsFloat(*dtype) && cast.dtype() == *dtype &&
+      !SameValues(tensor.stored_values(), cast.stored_values())) {
+    Reject(name, absl::StrCat("exact in ", DTypeName(*dtype)));
+  }
+  return cast;
 }
 
 Tensor Arguments::Cast(const Tensor& tensor, DType dtype) {

@@ -21,12 +21,14 @@ class Arguments {
 
   bool Has(const std::string& name) const { return given_.contains(name); }
   const std::string& Text(const std::string& name) const { return given_.at(name); }
+  bool IsNumber(const std::string& name) const;
 
   // The tensor in the file named, or a float64 scalar if a number was typed instead.
   Tensor File(const std::string& name);
   // The same, with a sparse tensor's values or a typed number cast to `dtype`.
   Tensor FileLike(const std::string& name, DType dtype);
-  // Cast to `dtype`, whatever it is. Nothing if it was not given.
+  // Cast to `dtype`, whatever it is, though to an integer type only exactly. Nothing if it was not
+  // given.
   std::optional<Tensor> OptionalFile(const std::string& name, std::optional<DType> dtype = {});
 
   std::optional<double> Number(const std::string& name);

@@ -104,11 +104,15 @@ int64_t Axis(Arguments& in) { return in.Integer("--axis").value_or(-1); }
 
 Invocation Softmax(Arguments& in) { return Bind(&Client::Softmax, FloatFile(in, "x"), Axis(in)); }
 
-// Two operands, of which a sparse one or a typed number takes the other's dtype.
+// Two operands. A typed number takes the other's dtype, and a sparse operand a dense one's.
 std::pair<Tensor, Tensor> Pair(Arguments& in, const char* first, const char* second) {
   const Tensor a = FloatFile(in, first);
-  const Tensor b = in.FileLike(second, a.dtype());
-  return {b.dtype() != a.dtype() ? in.FileLike(first, b.dtype()) : a, b};
+  const Tensor b = FloatFile(in, second);
+  const auto firmness = [&](const char* name, const Tensor& x) {
+    return in.IsNumber(name) ? 0 : x.sparse() != nullptr ? 1 : 2;
+  };
+  const int lead = firmness(first, a) - firmness(second, b);
+  return {lead < 0 ? in.Cast(a, b.dtype()) : a, lead > 0 ? in.Cast(b, a.dtype()) : b};
 }
 
 Invocation SoftmaxGrad(Arguments& in) {

@@ -59,6 +59,15 @@ absl::StatusOr<SparseTensor> Restructured(const Tensor& x, const std::optional<S
   return Reform(*x.sparse(), *source, target, reserve);
 }
 
+// What the result takes however its entries fall: the offsets, and one entry if there is any.
+int64_t LeastResultBytes(const Tensor& x, const SparseForm& target, DType dtype) {
+  const int64_t offsets =
+      target.layout == Layout::kCoo ? 0 : SatMul(target.members(), SatAdd(target.major(), 1));
+  const bool has_entries = x.sparse() != nullptr && x.sparse()->nnz() > 0;
+  return SatAdd(SatMul(offsets, SizeOf(target.index_dtype)),
+                has_entries ? SatMul(target.block_size(), target.dense_size(), SizeOf(dtype)) : 0);
+}
+
 absl::StatusOr<Plan> PlanToSparse(const Tensor& x, Layout layout, DType dtype,
                                   const ConvertOptions& options) {
   std::optional<SparseForm> source;
@@ -66,16 +75,14 @@ absl::StatusOr<Plan> PlanToSparse(const Tensor& x, Layout layout, DType dtype,
     ASSIGN_OR_RETURN(source, DescribeSparse("x", *x.sparse()));
   }
   ASSIGN_OR_RETURN(const SparseForm target, TargetForm(x, source, layout, options));
-  return Plan{
-      .batch_key = BatchKey<Map>(dtype),
-      .result_bytes = layout == Layout::kCoo ? 0
-                                             : SatMul(target.members(), SatAdd(target.major(), 1),
-                                                      SizeOf(target.index_dtype)),
-      .lower = [=](Lowering& lowering) -> Results {
-        ASSIGN_OR_RETURN(SparseTensor y, Restructured(x, source, target, lowering.reserve()));
-        ASSIGN_OR_RETURN(y.values, Casted(lowering, y.values, dtype));
-        return ResultsOf(y);
-      }};
+  return Plan{.batch_key = BatchKey<Map>(dtype),
+              .result_bytes = LeastResultBytes(x, target, dtype),
+              .lower = [=](Lowering& lowering) -> Results {
+                ASSIGN_OR_RETURN(SparseTensor y,
+                                 Restructured(x, source, target, lowering.reserve()));
+                ASSIGN_OR_RETURN(y.values, Casted(lowering, y.values, dtype));
+                return ResultsOf(y);
+              }};
 }
 
 }  // namespace

@@ -139,11 +139,6 @@ absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x) {
   return Casted(lowering, x, IsHalf(x.dtype()) ? DType::kFloat32 : x.dtype());
 }
 
-absl::StatusOr<DenseTensor> Scaled(Lowering& lowering, const DenseTensor& x, double beta) {
-  if (beta == 0) return Zeros(lowering, x.dtype(), x.shape());
-  return Mapped(lowering, Map::Function::kScale, x.shape(), x, {}, beta);
-}
-
 absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape) {
   ASSIGN_OR_RETURN(const DenseTensor zero, DenseTensor::Zeros(dtype, {}));
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, std::move(shape)));
@@ -165,21 +160,25 @@ absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, in
   return y;
 }
 
-absl::StatusOr<DenseTensor> SummedTo(Lowering& lowering, const DenseTensor& x, const Shape& shape) {
-  DenseTensor sum = x;
+absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,
+                                      const Shape& shape) {
+  if (beta == 0) return Zeros(lowering, x.dtype(), shape);
+  ASSIGN_OR_RETURN(DenseTensor sum, Widened(lowering, x));
   const int missing = x.rank() - static_cast<int>(shape.size());
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.dim(axis) == (axis < missing ? 1 : shape[axis - missing])) continue;
     Shape reduced = sum.shape();
     reduced[axis] = 1;
-    ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), reduced));
+    ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(sum.dtype(), reduced));
     if (y.size() > 0) {
       const int64_t outer = SatProduct(std::span(reduced).first(axis));
-      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, x.dtype(), lowering.Address(sum),
+      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.Address(sum),
                        lowering.Address(y)});
     }
     sum = std::move(y);
   }
+  ASSIGN_OR_RETURN(sum, Mapped(lowering, Map::Function::kScale, sum.shape(), sum, {}, beta));
+  ASSIGN_OR_RETURN(sum, Casted(lowering, sum, x.dtype()));
   return sum.Reshaped(shape);
 }
 

@@ -28,16 +28,14 @@ absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DTy
 // Casts a half type to float32, so that a chain of steps rounds only at its end.
 absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x);
 
-// beta * x, or zeros if beta is 0.
-absl::StatusOr<DenseTensor> Scaled(Lowering& lowering, const DenseTensor& x, double beta);
-
 absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape);
 
 // Exchanges `axis` and the next one. A negative axis counts from the end.
 absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis = -2);
 
-// Sums over the axes along which `shape` broadcasts to x's.
-absl::StatusOr<DenseTensor> SummedTo(Lowering& lowering, const DenseTensor& x, const Shape& shape);
+// beta times the sum over the axes along which `shape` broadcasts to x's. Zeros if beta is 0.
+absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,
+                                      const Shape& shape);
 
 // A tensor of `shape` whose rows are the rows of x that `indices` (int64) name, or zeros for -1.
 absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,

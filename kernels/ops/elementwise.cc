@@ -58,7 +58,7 @@ absl::StatusOr<Plan> PlanOnValues(Function function, const char* name, const Ten
       if (!SameIndices(y, twin)) {
         return Invalid("a and b are both sparse, so they need the same layout, shape and indices");
       }
-      operand = twin.values;
+      ASSIGN_OR_RETURN(operand, twin.values.Reshaped(y.values.shape()));
     }
     ASSIGN_OR_RETURN(y.values, Mapped(lowering, function, y.values.shape(), y.values, operand));
     return ResultsOf(y);

@@ -192,6 +192,15 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
   return AddGroups(lowering, group, BatchAxes({&a, &b, &c, &y}));
 }
 
+// An empty result reads no operand, but bad input is refused all the same.
+absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
+  if (const auto* weights = a.compressed_weights())
+    RETURN_IF_ERROR(CheckCompressIndex("a", *weights));
+  if (const auto* weights = b.compressed_weights())
+    RETURN_IF_ERROR(CheckCompressIndex("b", *weights));
+  return absl::OkStatus();
+}
+
 // What Factor allocates.
 int64_t FactorBytes(const Tensor& operand) {
   const int64_t bytes = BytesOf(operand.dtype(), operand.shape());
@@ -232,7 +241,7 @@ absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOption
   }
   plan.lower = [a, b, options, dtype, shape = std::move(shape)](Lowering& lowering) -> Results {
     ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(dtype, shape));
-    if (y.size() > 0) RETURN_IF_ERROR(Multiply(lowering, a, b, options, y));
+    RETURN_IF_ERROR(y.size() > 0 ? Multiply(lowering, a, b, options, y) : CheckUnused(a, b));
     if (!IsTiled(options.format_out)) return ResultsOf(y);
     ASSIGN_OR_RETURN(const TiledTensor tiled, Tiled(lowering, y, options.format_out));
     return ResultsOf(tiled);

@@ -104,7 +104,6 @@ Results Lower(Lowering& lowering, const Operands& in) {
 
 Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   const Reserve& reserve = lowering.reserve();
-  const DType dtype = in.x.dtype();
   ASSIGN_OR_RETURN(const SparseTensor mask, Canonical("mask", in.mask, in.form, reserve));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
@@ -114,10 +113,7 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   ASSIGN_OR_RETURN(const DenseTensor g, ValuesAt(lowering, "grad", grad, result));
 
   ASSIGN_OR_RETURN(DenseTensor dmask, g.Reshaped({in.repeats(), mask.values.size()}));
-  ASSIGN_OR_RETURN(dmask, Widened(lowering, dmask));
-  ASSIGN_OR_RETURN(dmask, SummedTo(lowering, dmask, {mask.values.size()}));
-  ASSIGN_OR_RETURN(dmask, Scaled(lowering, dmask, in.options.beta));
-  ASSIGN_OR_RETURN(dmask, Casted(lowering, dmask, dtype));
+  ASSIGN_OR_RETURN(dmask, ScaledSum(lowering, dmask, in.options.beta, {mask.values.size()}));
   ASSIGN_OR_RETURN(dmask, dmask.Reshaped(mask.values.shape()));
   if (in.x.size() == 0 && in.y.size() == 0) return ResultsOf(in.x, in.y, WithValues(mask, dmask));
 

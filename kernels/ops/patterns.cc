@@ -86,11 +86,13 @@ absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& t
     stored.order = ValueOrder(pattern, {}, /*flip=*/true);
   }
   if (transposed == by_columns) return stored;
-  return Transposed(stored, reserve);
+  return Transposed(name, stored, reserve);
 }
 
-absl::StatusOr<OrderedPattern> Transposed(const OrderedPattern& source, const Reserve& reserve) {
+absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
+                                          const Reserve& reserve) {
   const Pattern& from = *source.pattern;
+  RETURN_IF_ERROR(CheckColumnCount(name, from.rows));
   RETURN_IF_ERROR(reserve(SatAdd(OffsetBytes(from.members, from.cols), SatMul(from.entries(), 12),
                                  SatMul(from.value_count(), 8))));
   const auto for_each_entry = [&](auto visit) {
@@ -194,14 +196,19 @@ absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& b
 
 bool SameIndices(const SparseTensor& a, const SparseTensor& b) {
   const auto same = [&](DenseTensor SparseTensor::*array) {
-    const Buffer& p = (a.*array).buffer();
-    const Buffer& q = (b.*array).buffer();
-    return (a.*array).dtype() == (b.*array).dtype() && (a.*array).shape() == (b.*array).shape() &&
-           (p.size() == 0 || std::memcmp(p.data(), q.data(), p.size()) == 0);
+    return VisitIndices(a.*array, [&](auto p) {
+      return VisitIndices(
+          b.*array, [&](auto q) { return std::equal(p.begin(), p.end(), q.begin(), q.end()); });
+    });
   };
-  return a.layout == b.layout && a.shape == b.shape && a.values.shape() == b.values.shape() &&
-         same(&SparseTensor::indices) && same(&SparseTensor::compressed_indices) &&
-         same(&SparseTensor::plain_indices);
+  // The dimensions of a block and of a dense slice.
+  const auto entry_shape = [](const SparseTensor& t) {
+    const int entry_dims = t.layout == Layout::kCoo ? 1 : t.plain_indices.rank();
+    return Shape(t.values.shape().begin() + entry_dims, t.values.shape().end());
+  };
+  if (a.layout != b.layout || a.shape != b.shape || entry_shape(a) != entry_shape(b)) return false;
+  if (a.layout == Layout::kCoo) return same(&SparseTensor::indices);
+  return same(&SparseTensor::compressed_indices) && same(&SparseTensor::plain_indices);
 }
 
 }  // namespace matlane::kernels

@@ -29,7 +29,8 @@ absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& t
 // What PatternOf allocates when the layout already has the orientation wanted.
 int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
 
-absl::StatusOr<OrderedPattern> Transposed(const OrderedPattern& source, const Reserve& reserve);
+absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
+                                          const Reserve& reserve);
 
 // A pattern without blocks, of `members` members. Each has those elements (row, col) of the
 // source's member source_member(member) for which keep(member, row, col) holds.
@@ -41,7 +42,8 @@ absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
 absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& batch,
                                       const Reserve& reserve);
 
-// Whether two canonical tensors store the same positions in the same arrays.
+// Whether two described tensors store the same positions in the same order. They may differ in
+// index width, and in whether they are flat.
 bool SameIndices(const SparseTensor& a, const SparseTensor& b);
 
 }  // namespace matlane::kernels

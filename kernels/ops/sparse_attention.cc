@@ -199,7 +199,7 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   OrderedPattern by_query;
   ASSIGN_OR_RETURN(by_query.pattern, Filtered(*masks.pattern, sizes.batch * sizes.heads,
                                               source_member, keep, reserve));
-  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed(by_query, reserve));
+  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed("mask", by_query, reserve));
   ASSIGN_OR_RETURN(const DenseTensor q, SplitHeads(lowering, sizes, in.q));
   ASSIGN_OR_RETURN(const DenseTensor k, SplitHeads(lowering, sizes, in.k));
   ASSIGN_OR_RETURN(const DenseTensor v, SplitHeads(lowering, sizes, in.v));

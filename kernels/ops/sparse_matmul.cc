@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
@@ -78,44 +80,63 @@ Results Lower(Lowering& lowering, const Operands& in) {
   return ResultsOf(y);
 }
 
-// Sums a gradient over the batch that shared its operand, and gives it the operand's form.
-absl::StatusOr<DenseTensor> Finish(Lowering& lowering, const DenseTensor& per_member,
-                                   const Shape& summed, DType dtype, const Shape& shape) {
-  ASSIGN_OR_RETURN(DenseTensor sum, SummedTo(lowering, per_member, summed));
-  ASSIGN_OR_RETURN(sum, Casted(lowering, sum, dtype));
-  return sum.Reshaped(shape);
+// [*, rows, width] as [rows, members * width].
+absl::StatusOr<DenseTensor> SideBySide(Lowering& lowering, const DenseTensor& x) {
+  const int64_t members = SatProduct(BatchShape(x.shape()));
+  ASSIGN_OR_RETURN(DenseTensor joined, x.Reshaped({members, x.dim(-2), x.dim(-1)}));
+  ASSIGN_OR_RETURN(joined, Swapped(lowering, joined, 0));
+  return joined.Reshaped({x.dim(-2), members * x.dim(-1)});
+}
+
+// g b^T on `used`, the pattern of the matrix that multiplied b. If the batch shares that, longer
+// dot products do the sum over the batch.
+absl::StatusOr<DenseTensor> GradientOfA(Lowering& lowering, const Operands& in,
+                                        const OrderedPattern& used, DenseTensor g,
+                                        const Shape& shape) {
+  DenseTensor b = in.b;
+  if (in.repeats() > 1) {
+    ASSIGN_OR_RETURN(g, SideBySide(lowering, g));
+    ASSIGN_OR_RETURN(b, SideBySide(lowering, b));
+  }
+  return SampledProduct(lowering, used, g, b, {in.options.alpha}, shape);
+}
+
+// The transpose of that matrix times g. If the batch shares b, stacking the members into one tall
+// matrix does the sum over the batch.
+absl::StatusOr<DenseTensor> GradientOfB(Lowering& lowering, const Operands& in, OrderedPattern used,
+                                        const DenseTensor& values, DenseTensor g) {
+  if (in.b.rank() == 2) {
+    Pattern tall = *used.pattern;
+    tall.rows *= std::exchange(tall.members, 1);
+    used.pattern = std::make_shared<Pattern>(std::move(tall));
+    ASSIGN_OR_RETURN(g, g.Reshaped({g.size() / g.dim(-1), g.dim(-1)}));
+  }
+  ASSIGN_OR_RETURN(const OrderedPattern transposed, Transposed("a", used, lowering.reserve()));
+  ASSIGN_OR_RETURN(const DenseTensor db, SparseProduct(lowering, transposed, values, g,
+                                                       {in.options.alpha}, in.b.shape()));
+  return db.Reshaped(in.b_shape);
 }
 
 Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
-  const Reserve& reserve = lowering.reserve();
   const SparseMatmulOptions& o = in.options;
   const DType dtype = in.b.dtype();
-  ASSIGN_OR_RETURN(const SparseTensor a, Canonical("a", in.a, in.form, reserve));
-  ASSIGN_OR_RETURN(DenseTensor result_grad, Materialize(lowering, "grad", grad));
-  ASSIGN_OR_RETURN(result_grad, Widened(lowering, result_grad));
-  ASSIGN_OR_RETURN(const DenseTensor g, result_grad.Reshaped(in.product));
+  ASSIGN_OR_RETURN(const SparseTensor a, Canonical("a", in.a, in.form, lowering.reserve()));
+  ASSIGN_OR_RETURN(const DenseTensor result_grad, Materialize(lowering, "grad", grad));
 
   DenseTensor da;
   DenseTensor db;
-  if (g.size() == 0) {
+  if (result_grad.size() == 0) {
     ASSIGN_OR_RETURN(da, Zeros(lowering, dtype, a.values.shape()));
     ASSIGN_OR_RETURN(db, Zeros(lowering, dtype, in.b_shape));
   } else {
-    ASSIGN_OR_RETURN(const DenseTensor b, Widened(lowering, in.b));
-    ASSIGN_OR_RETURN(const DenseTensor values, Widened(lowering, a.values));
-    // da is g b^T on the pattern of the matrix that multiplied b, and db its transpose times g.
-    ASSIGN_OR_RETURN(const OrderedPattern used, PatternOf("a", a, in.form, o.trans_a, reserve));
-    ASSIGN_OR_RETURN(const OrderedPattern other, PatternOf("a", a, in.form, !o.trans_a, reserve));
-    ASSIGN_OR_RETURN(
-        da, SampledProduct(lowering, used, g, b, {o.alpha}, {in.repeats(), values.size()}));
-    ASSIGN_OR_RETURN(da, Finish(lowering, da, {values.size()}, dtype, values.shape()));
-    ASSIGN_OR_RETURN(db, SparseProduct(lowering, other, values, g, {o.alpha},
-                                       WithMatrix(BatchShape(in.product), b.dim(-2), b.dim(-1))));
-    ASSIGN_OR_RETURN(db, Finish(lowering, db, b.shape(), dtype, in.b_shape));
+    ASSIGN_OR_RETURN(const DenseTensor g, result_grad.Reshaped(in.product));
+    ASSIGN_OR_RETURN(OrderedPattern used,
+                     PatternOf("a", a, in.form, o.trans_a, lowering.reserve()));
+    ASSIGN_OR_RETURN(da, GradientOfA(lowering, in, used, g, a.values.shape()));
+    ASSIGN_OR_RETURN(db, GradientOfB(lowering, in, std::move(used), a.values, g));
   }
   if (!o.c) return ResultsOf(WithValues(a, da), db);
-  ASSIGN_OR_RETURN(DenseTensor dc, Scaled(lowering, result_grad, o.beta));
-  ASSIGN_OR_RETURN(dc, Finish(lowering, dc, o.c->shape(), dtype, o.c->shape()));
+  ASSIGN_OR_RETURN(const DenseTensor dc, ScaledSum(lowering, result_grad, o.beta, o.c->shape()));
   return ResultsOf(WithValues(a, da), db, dc);
 }
 
@@ -139,8 +160,6 @@ absl::StatusOr<Plan> PlanSparseMatmulGrad(const Tensor& a, const Tensor& b, cons
   return Plan{.batch_key = BatchKey<Spmm>(b.dtype()),
               .flops = 2 * in.flops(),
               .result_bytes = a.bytes() + b.bytes() + (options.c ? options.c->bytes() : 0),
-              .scratch_bytes = SatAdd(SatMul(in.a.values.buffer().size(), in.repeats()),
-                                      BytesOf(b.dtype(), in.result)),
               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 

@@ -123,7 +123,8 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const
     return Gathered(lowering, dense, Buffer::Adopt(std::move(indices)), target.values.shape());
   }
 
-  if (SameIndices(*source.sparse(), target)) return source.sparse()->values;
+  if (SameIndices(*source.sparse(), target))
+    return source.sparse()->values.Reshaped(target.values.shape());
   ASSIGN_OR_RETURN(const SparseForm source_form, DescribeSparse(name, *source.sparse()));
   if (source_form.sparse_rank != form.sparse_rank) {
     return Invalid(name, " has dense dimensions ", FormatShape(source_form.dense_shape()),

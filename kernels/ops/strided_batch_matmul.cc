@@ -92,9 +92,20 @@ absl::Status ForEachMember(const Options& o, Visit visit) {
 
 absl::Status CheckReads(const char* name, const DenseTensor& array, size_t member,
                         const Footprint& footprint) {
-  if (footprint.size() == 0 || footprint.end() <= array.size()) return absl::OkStatus();
-  return Invalid("member ", member, " reads element ", footprint.end() - 1, " of ", name, ", but ",
-                 name, " has ", array.size(), " elements");
+  if (footprint.size() == 0) return absl::OkStatus();
+  if (footprint.end() > array.size()) {
+    return Invalid("member ", member, " reads ",
+                   footprint.end() == kTooLarge ? "past the end"
+                                                : absl::StrCat("element ", footprint.end() - 1),
+                   " of ", name, ", but ", name, " has ", array.size(), " elements");
+  }
+  // Overlapping rows and heads would let a tiny operand stand for any amount of work.
+  constexpr int64_t kMaxReuse = 256;
+  constexpr int64_t kAlwaysAllowed = 1 << 24;
+  const int64_t limit = std::max(kMaxReuse * array.size(), kAlwaysAllowed);
+  if (footprint.size() <= limit) return absl::OkStatus();
+  return Exhausted("member ", member, "'s matrices overlap in ", name, " to make more than the ",
+                   limit, " elements allowed");
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
-// The operators that copy nothing, given canonical input.
+// The operators that copy nothing.
 
 #include <algorithm>
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/operators.h"
 #include "kernels/ops/sparse_steps.h"
+#include "tensor/sparse_check.h"
 #include "tensor/status.h"
 
 namespace matlane::kernels {
@@ -14,6 +15,17 @@ Plan ViewPlan(const Tensor& result, std::function<Results(Lowering&)> lower) {
   return {.batch_key = BatchKey<Map>(result.dtype()),
           .result_bytes = result.bytes(),
           .lower = std::move(lower)};
+}
+
+// Values apart from their indices have one meaning only if the indices need no sorting.
+Plan CanonicalViewPlan(const SparseTensor& x, const SparseForm& form, const Tensor& result) {
+  return ViewPlan(result, [=](Lowering&) -> Results {
+    ASSIGN_OR_RETURN(const bool canonical, CheckIndices("x", x, form));
+    if (canonical) return ResultsOf(result);
+    return Invalid(
+        "x has unsorted or duplicate indices, so the order of its values is ambiguous; convert it "
+        "first");
+  });
 }
 
 }  // namespace
@@ -37,26 +49,17 @@ absl::StatusOr<Plan> PlanReshape(const Tensor& operand, Shape shape) {
 
 absl::StatusOr<Plan> PlanValues(const Tensor& x) {
   ASSIGN_OR_RETURN(const SparseForm form, RequireSparse("x", x));
-  return ViewPlan(x.stored_values(), [x, form](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(const SparseTensor sorted,
-                     Canonical("x", *x.sparse(), form, lowering.reserve()));
-    return ResultsOf(sorted.values);
-  });
+  return CanonicalViewPlan(*x.sparse(), form, x.stored_values());
 }
 
 absl::StatusOr<Plan> PlanWithValues(const Tensor& x, const Tensor& values) {
   ASSIGN_OR_RETURN(const SparseForm form, RequireSparse("x", x));
   if (values.dense() == nullptr) return RequireDense("values", values).status();
-  // The values follow the canonical order, so that WithValues(x, Values(x)) is x.
-  return ViewPlan(WithValues(*x.sparse(), *values.dense()), [=](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(const SparseTensor sorted,
-                     Canonical("x", *x.sparse(), form, lowering.reserve()));
-    if (values.shape() != sorted.values.shape()) {
-      return Invalid(HasShape("values", values.shape()), ", but x's are ",
-                     FormatShape(sorted.values.shape()));
-    }
-    return ResultsOf(WithValues(sorted, *values.dense()));
-  });
+  if (values.shape() != x.stored_values().shape()) {
+    return Invalid(HasShape("values", values.shape()), ", but x's are ",
+                   FormatShape(x.stored_values().shape()));
+  }
+  return CanonicalViewPlan(*x.sparse(), form, WithValues(*x.sparse(), *values.dense()));
 }
 
 }  // namespace matlane::kernels

@@ -1,11 +1,6 @@
 #include "server/queue/dispatcher.h"
 
 namespace matlane::server {
-namespace {
-
-absl::Status Cancelled() { return absl::CancelledError("the call was cancelled"); }
-
-}  // namespace
 
 Dispatcher::Dispatcher(BatchPolicy policy, int workers, Runner& runner)
     : runner_(runner), queue_(policy) {
@@ -16,7 +11,7 @@ Dispatcher::~Dispatcher() { Close(absl::UnavailableError("the server is stopping
 
 void Dispatcher::Submit(Job& job) {
   std::unique_lock lock(mutex_);
-  const absl::Status refusal = job.cancelled ? Cancelled() : closed_;
+  const absl::Status refusal = job.cancelled ? CancelledError() : closed_;
   if (refusal.ok()) queue_.Push(job, Clock::now());
   lock.unlock();
   if (refusal.ok()) {
@@ -31,7 +26,7 @@ void Dispatcher::Cancel(Job& job) {
   job.cancelled = true;
   if (!queue_.Remove(job)) return;
   lock.unlock();
-  runner_.Drop(job, Cancelled());
+  runner_.Drop(job, CancelledError());
 }
 
 void Dispatcher::Close(const absl::Status& reason) {

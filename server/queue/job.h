@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "absl/status/status.h"
+
 namespace matlane::server {
 
 using Clock = std::chrono::steady_clock;
@@ -24,6 +26,8 @@ struct Job {
   Clock::time_point queued_at;
   uint64_t sequence = 0;
 };
+
+inline absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }
 
 }  // namespace matlane::server
 

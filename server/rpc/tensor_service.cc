@@ -59,14 +59,16 @@ class OperatorCall final : public Reactor, Call {
       : Call(op, pipeline.budget()), pipeline_(pipeline), context_(context) {
     deadline = DeadlineOf(context);
     const auto declared = DeclaredBytes(context);
-    if (!declared.ok()) {
+    if (declared.ok()) {
+      pipeline_.Receive(*this, *declared);
+    } else {
       pipeline_.Refuse(*this, declared.status());
-    } else if (pipeline_.Receive(*this, *declared)) {
-      StartRead(&request_);
     }
   }
 
  private:
+  void StartReading() override { StartRead(&request_); }
+
   void OnReadDone(bool ok) override {
     if (ok) return pipeline_.Submit(*this, static_cast<int64_t>(request_.Length()));
     pipeline_.Refuse(*this, context_.IsCancelled()

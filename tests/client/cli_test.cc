@@ -97,6 +97,7 @@ TEST_F(CliTest, DenseOperators) {
   ExpectSame("add x.npy v.npy", PlanAdd(x_, v_));
   ExpectSame("multiply 0.5 x.npy", PlanMultiply(Dense({}, {0.5}), x_));
   ExpectSame("multiply s.safetensors 2", PlanMultiply(s_, Dense({}, {2})));
+  ExpectSame("multiply 2 s.safetensors", PlanMultiply(s_, Dense({}, {2})));
   ExpectSame("relu x.npy --negative-slope 0.5", PlanRelu(x_, 0.5));
   ExpectSame("gelu x.npy", PlanGelu(x_));
   ExpectSame("layer-norm x.npy --weight v.npy", PlanLayerNorm(x_, {.weight = v_}));
@@ -154,6 +155,9 @@ TEST_F(CliTest, MatrixMarketValuesTakeTheDenseOperandsDType) {
 TEST_F(CliTest, FailuresNameTheirCauseAndWriteNothing) {
   SaveRandom("wide.npy", {4, 4}, kFloat64);
   EXPECT_THAT(Run("gemm x.npy wide.npy -o out.npy"), Pair(1, HasSubstr("cast b to float32")));
+  SaveRandom("bytes.npy", {4, 4}, kInt8);
+  EXPECT_THAT(Run("gemm bytes.npy bytes.npy x.npy --dst-dtype int32"),
+              Pair(1, HasSubstr("must be exact in int32")));
   EXPECT_THAT(Run("gemm x.npy absent.npy -o out.npy"),
               Pair(1, HasSubstr("absent.npy: No such file")));
   EXPECT_THAT(Run("gemm x.npy y.npy --alpha two -o out.npy"),

@@ -155,6 +155,7 @@ TEST_P(OperatorTest, CompressionDropsZeroAndRepeatedTiles) {
   weights.compress_index.mutable_elements<int32_t>()[2] = 2;
   EXPECT_THAT(Run(PlanGemm(a, weights, {})),
               IsInvalid("b.compress_index[2] is 2, but b has 2 tiles"));
+  EXPECT_THAT(Run(PlanGemm(Dense({0, 32}, {}), weights, {})), IsInvalid("b.compress_index[2]"));
 }
 
 TEST_P(OperatorTest, StridedBatchMatmulWorkedExample) {
@@ -264,6 +265,17 @@ TEST_P(OperatorTest, ElementwiseOnSparseValues) {
     ExpectElements(Result(PlanRelu(x, 1)), elements);
     EXPECT_TRUE(Identical(Result(PlanWithValues(x, Result(PlanValues(x)))), x));
   });
+}
+
+TEST_P(OperatorTest, ElementwiseMatchesPatternsAcrossIndexWidthsAndForms) {
+  const SparseTensor flat = Csr({2, 1, 2}, {0, 1, 0, 1}, {1, 0}, {3, 4});
+  const SparseTensor batched = {Layout::kCsr,
+                                flat.shape,
+                                {},
+                                Dense({2, 2}, {0, 1, 0, 1}, kInt32),
+                                Dense({2, 1}, {1, 0}, kInt32),
+                                Dense({2, 1}, {10, 20})};
+  ExpectElements(Result(PlanAdd(flat, batched)), {0, 13, 24, 0});
 }
 
 TEST_P(OperatorTest, LayerNormAndReshape) {

@@ -139,6 +139,17 @@ TEST_P(OperatorTest, SparseMatmulGradient) {
   }
 }
 
+TEST_P(OperatorTest, GradientOfASharedOperandIsNotHeldOncePerMember) {
+  constexpr int64_t kSide = 20'000;
+  const SparseTensor a = Coo({kSide, 1, kSide}, {3, 9, 0, 0, 5, 5}, {2, 4});
+  const std::vector<Tensor> grads =
+      Run(PlanSparseMatmulGrad(a, Filled({kSide, 1}, 3), Filled({kSide, 1, 1}, 1), {})).value();
+  EXPECT_EQ(ValuesOf(grads[0]), Numbers(2, 3));
+  Numbers db(kSide);
+  db[5] = 6;
+  ExpectElements(grads[1], db);
+}
+
 TEST_P(OperatorTest, AttentionGradient) {
   for (Layout layout : kSparseLayouts) {
     for (const Shape& mask_shape : {Shape{4, 6}, Shape{2, 4, 6}, Shape{4, 4, 6}}) {

@@ -28,7 +28,7 @@ TEST_P(OperatorTest, CompressedTensorInfersItsSize) {
         expected));
   }
   EXPECT_THAT(
-      Result(PlanSparseCompressedTensor(Indices({0, 0}), Indices({}), Vector({}), {})).shape(),
+      Result(PlanSparseCompressedTensor(Indices({0, 0}), Indices({}), Vector({}), {kCsr})).shape(),
       ElementsAre(1, 0));
 }
 
@@ -50,10 +50,10 @@ TEST_P(OperatorTest, LayoutsStoreElementsWhereSpecified) {
 }
 
 TEST_P(OperatorTest, ConstructorsSortSumAndTruncate) {
-  EXPECT_TRUE(
-      Identical(Result(PlanSparseCompressedTensor(Indices({0, 3, 4}), Indices({2, 0, 2, 1}),
-                                                  Vector({1.9, -1.9, 2.9, 0}), {.dtype = kInt32})),
-                Csr({2, 3}, {0, 2, 3}, {0, 2, 1}, {-1, 3, 0}, kInt32)));
+  EXPECT_TRUE(Identical(Result(PlanSparseCompressedTensor(Indices({0, 3, 4}), Indices({2, 0, 2, 1}),
+                                                          Vector({1.9, -1.9, 2.9, 0}),
+                                                          {.layout = kCsr, .dtype = kInt32})),
+                        Csr({2, 3}, {0, 2, 3}, {0, 2, 1}, {-1, 3, 0}, kInt32)));
   EXPECT_TRUE(Identical(
       Result(PlanSparseCooTensor(Dense({2, 3}, {1, 0, 1, 4, 2, 4}, kInt64), Vector({1, 2, 3}), {})),
       Coo({2, 5}, {0, 1, 2, 4}, {2, 4})));
@@ -65,7 +65,7 @@ TEST_P(OperatorTest, ConstructorsSortSumAndTruncate) {
   // Summing leaves the members with unequal nnz, so the result is flat.
   const Tensor batch = Result(PlanSparseCompressedTensor(Dense({2, 2}, {0, 2, 0, 2}, kInt32),
                                                          Dense({2, 2}, {1, 1, 1, 0}, kInt32),
-                                                         Dense({2, 2}, {1, 2, 3, 4}), {}));
+                                                         Dense({2, 2}, {1, 2, 3, 4}), {kCsr}));
   EXPECT_THAT(batch.sparse()->plain_indices.shape(), ElementsAre(3));
   EXPECT_EQ(batch.sparse()->plain_indices.dtype(), kInt32);
   EXPECT_THAT(ElementsOf(batch), ElementsAre(0, 3, 4, 3));

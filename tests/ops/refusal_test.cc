@@ -65,6 +65,9 @@ TEST(RefusalTest, StridedBatchMatmul) {
   };
   EXPECT_OK(Outcome(with([](auto&) {})));
   EXPECT_OK(Outcome(with([](auto& o) { o.ldc = {4}, o.stride_c = {2}; })));
+  EXPECT_THAT(
+      Outcome(with([](auto& o) { o.k = {kHuge}, o.lda = o.ldb = {0}, o.transpose_a = true; })),
+      IsExhausted("matrices overlap in a"));
   EXPECT_REFUSED("head_num is 0", with([](auto& o) { o.head_num = 0; }));
   EXPECT_REFUSED("ldb has 2 entries, but m has 1", with([](auto& o) { o.ldb = {2, 2}; }));
   EXPECT_REFUSED("stride_a[0] is -1", with([](auto& o) { o.stride_a = {-1}; }));
@@ -80,7 +83,8 @@ TEST(RefusalTest, SparseInvariants) {
                  softmax(Csr({2, 3}, {0, 1, 1}, {0, 2}, {5, 7})));
   EXPECT_REFUSED("x.plain_indices[0] is 0, but x has 0 columns",
                  softmax(Csr({2, 0}, {0, 1, 1}, {0}, {3})));
-  EXPECT_REFUSED("x.plain_indices[1] is -1", softmax(Csr({2, 3}, {0, 1, 2}, {0, -1}, {5, 7})));
+  EXPECT_REFUSED("x.plain_indices[1] is -1, but an index cannot be negative",
+                 softmax(Csr({2, 3}, {0, 1, 2}, {0, -1}, {5, 7})));
   EXPECT_REFUSED("[0] is 1, but offsets start at 0",
                  softmax(Csr({2, 3}, {1, 1, 2}, {0, 2}, {5, 7})));
   EXPECT_REFUSED("[2] is 2, which falls from the 9",
@@ -103,16 +107,17 @@ TEST(RefusalTest, Constructors) {
   const DenseTensor plain = Indices({1, 0});
   const DenseTensor values = Vector({1, 2});
   const auto build = PlanSparseCompressedTensor;
+  EXPECT_REFUSED("layout is dense", build(offsets, plain, values, {}));
   EXPECT_REFUSED("layout is coo", build(offsets, plain, values, {kCoo}));
   EXPECT_REFUSED("plain_indices[1] is 0 after 1, but strict",
-                 build(offsets, plain, values, {.strict = true}));
+                 build(offsets, plain, values, {.layout = kCsr, .strict = true}));
   EXPECT_REFUSED("plain_indices[1] is 1 after 1, but strict",
-                 build(offsets, Indices({1, 1}), values, {.strict = true}));
-  EXPECT_REFUSED("compressed_indices is float32", build(Vector({0, 2}), plain, values, {}));
+                 build(offsets, Indices({1, 1}), values, {.layout = kCsr, .strict = true}));
+  EXPECT_REFUSED("compressed_indices is float32", build(Vector({0, 2}), plain, values, {kCsr}));
   EXPECT_REFUSED("plain_indices is int32, but compressed_indices is int64",
-                 build(offsets, Vector({1, 0}, kInt32), values, {}));
-  EXPECT_REFUSED("compressed_indices is empty", build(Indices({}), plain, values, {}));
-  EXPECT_REFUSED("is a scalar", build(Dense({}, {0}, kInt64), plain, values, {}));
+                 build(offsets, Vector({1, 0}, kInt32), values, {kCsr}));
+  EXPECT_REFUSED("compressed_indices is empty", build(Indices({}), plain, values, {kCsr}));
+  EXPECT_REFUSED("is a scalar", build(Dense({}, {0}, kInt64), plain, values, {kCsr}));
   EXPECT_REFUSED("but the tensor has 1 rows", build(offsets, plain, values, {kCsc, Shape{1, 1}}));
   EXPECT_REFUSED("the dense dimensions of values are [3]",
                  build(offsets, plain, kMatrix, {kCsr, Shape{1, 2, 4}}));
@@ -122,9 +127,9 @@ TEST(RefusalTest, Constructors) {
   EXPECT_REFUSED("a block cannot be empty", build(offsets, plain, Filled({2, 0, 2}, 1), {kBsr}));
   EXPECT_REFUSED("blocks of 2 x 2 do not divide",
                  build(offsets, plain, Filled({2, 2, 2}, 1), {kBsr, Shape{2, 5}}));
-  EXPECT_REFUSED(
-      "but the batch dimensions are [1]",
-      build(Dense({1, 2}, {0, 1}, kInt64), Dense({2, 1}, {0, 0}, kInt64), Filled({2, 1}, 1), {}));
+  EXPECT_REFUSED("but the batch dimensions are [1]",
+                 build(Dense({1, 2}, {0, 1}, kInt64), Dense({2, 1}, {0, 0}, kInt64),
+                       Filled({2, 1}, 1), {kCsr}));
   EXPECT_REFUSED("int32 indices cannot span", build(Vector({0, 2}, kInt32), Vector({0, 1}, kInt32),
                                                     values, {kCsr, Shape{1, kHuge}}));
   EXPECT_REFUSED("overflows", build(offsets, Indices({0, 0x1p62}), Filled({2, 2, 2}, 1), {kBsr}));
@@ -174,6 +179,9 @@ TEST(RefusalTest, ConvertAndGlue) {
                  PlanConvert(kMatrix, {.layout = kCsr, .dense_dim = 1}));
   EXPECT_REFUSED("a sparse tensor keeps them",
                  PlanConvert(kSparse, {.layout = kCoo, .dense_dim = 1}));
+  const SparseTensor unsorted = Csr({1, 3}, {0, 2}, {2, 0}, {5, 7});
+  EXPECT_REFUSED("convert it first", PlanValues(unsorted));
+  EXPECT_REFUSED("convert it first", PlanWithValues(unsorted, Filled({2}, 1)));
   EXPECT_REFUSED("do not broadcast", PlanAdd(kMatrix, kSquare));
   EXPECT_REFUSED("must be a scalar or have the same pattern", PlanMultiply(kSparse, kMatrix));
   EXPECT_REFUSED("same layout, shape and indices",

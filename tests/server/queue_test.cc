@@ -6,6 +6,7 @@
 #include "server/queue/dispatcher.h"
 #include "server/queue/executor.h"
 #include "server/queue/memory_budget.h"
+#include "server/queue/turnstile.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::server {
@@ -166,6 +167,19 @@ TEST(MemoryBudgetTest, ReservationsGrowShrinkAndReturn) {
     EXPECT_OK(second.Resize(90));
   }
   EXPECT_EQ(budget.in_use(), 10);
+}
+
+TEST(TurnstileTest, TurnsPassInOrderToJobsThatStillWait) {
+  std::vector<Job> jobs(4);
+  Turnstile turnstile(1);
+  EXPECT_TRUE(turnstile.Enter(jobs[0]));
+  for (int i : {1, 2, 3}) EXPECT_FALSE(turnstile.Enter(jobs[i]));
+  EXPECT_FALSE(turnstile.GiveUp(jobs[0]));
+  EXPECT_TRUE(turnstile.GiveUp(jobs[1]));
+  EXPECT_EQ(turnstile.Leave(), &jobs[2]);
+  EXPECT_EQ(turnstile.Leave(), &jobs[3]);
+  EXPECT_EQ(turnstile.Leave(), nullptr);
+  EXPECT_TRUE(turnstile.Enter(jobs[0]));
 }
 
 TEST(ExecutorTest, RunsEveryTaskBeforeItIsDestroyed) {

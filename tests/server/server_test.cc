@@ -1,8 +1,11 @@
 // The server's own behaviour, through real connections.
 
+#include <thread>
+
 #include "google/protobuf/util/json_util.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "matlane/v1/service.pb.h"
+#include "proto/codec.h"
 #include "tests/server/gated_backend.h"
 #include "tests/server/server_suite.h"
 #include "tests/server/test_server.h"
@@ -114,6 +117,40 @@ TEST(LimitTest, TooLargeIsRefusedWithWhatIsAllowed) {
   EXPECT_THAT(client.SparseCooTensor(Filled({1, 400'000}, 0, DType::kInt32), Filled({400'000}, 1)),
               IsExhausted("but the server's limit is 24 MiB"));
   EXPECT_EQ(ValuesOf(client.Relu(Filled({1 << 20}, 2)).value().result()), Numbers(1 << 20, 2));
+  server.AwaitMetric(kHostMemory, 0);
+}
+
+TEST(LimitTest, ABurstOfUndeclaredRequestsWaitsItsTurn) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 64 << 20;  // Room for three messages of the largest size.
+  const TestServer server(NewCpu(), config);
+  v1::GemmRequest request;
+  Encode(Filled({1, 20'000}, 1), *request.mutable_a());
+  Encode(Filled({20'000, 1}, 1), *request.mutable_b());
+  const std::string bytes = request.SerializeAsString();
+  std::vector<std::jthread> callers(64);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (int i = 0; i < 4; ++i) EXPECT_OK(server.RawCall(kGemm, bytes));
+    });
+  }
+  callers.clear();
+  server.AwaitMetric(kHostMemory, 0);
+}
+
+TEST(LimitTest, ASmallRequestMayTurnOutToNeedMuchPreparing) {
+  const TestServer server(NewCpu());
+  const Tensor blocks = server.client()
+                            .Convert(Coo({640, 640}, {0, 100, 200, 300, 0, 0, 0, 0}, {1, 2, 3, 4}),
+                                     {Layout::kBsr, {{64, 64}}}, {.reproducible = true})
+                            .value()
+                            .result();
+  EXPECT_THAT(blocks.stored_values().shape(), ElementsAre(4, 64, 64));
+  EXPECT_EQ(ElementsOf(blocks)[300 * 640], 4);
+  EXPECT_THAT(server.client().Convert(Coo({15'000, 15'000}, {0, 0}, {1}),
+                                      {Layout::kBsr, {{15'000, 15'000}}}),
+              IsExhausted("the result would be 858.3 MiB"));
+  EXPECT_THAT(server.client().Relu(Filled({4 << 20}, 1)), IsExhausted(" B less"));
   server.AwaitMetric(kHostMemory, 0);
 }
 

@@ -53,7 +53,8 @@ struct MaskedMatmulOptions {
 };
 
 struct SparseCompressedTensorOptions {
-  Layout layout = Layout::kCsr;
+  // Must be set, to kCsr, kCsc, kBsr or kBsc.
+  Layout layout = Layout::kDense;
   std::optional<Shape> size;
   std::optional<DType> dtype;
   // Refuse unsorted or duplicate indices instead of sorting and summing them.

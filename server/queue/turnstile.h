@@ -1,0 +1,35 @@
+#ifndef MATLANE_SERVER_QUEUE_TURNSTILE_H_
+#define MATLANE_SERVER_QUEUE_TURNSTILE_H_
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+
+#include "server/queue/job.h"
+
+namespace matlane::server {
+
+// Lets a number of jobs have a turn at once. The others wait in order, holding no thread.
+// Thread-safe.
+class Turnstile {
+ public:
+  explicit Turnstile(int64_t turns) : free_turns_(turns) {}
+
+  // True if the job has its turn now. If not, a later Leave returns it.
+  bool Enter(Job& job);
+
+  // Ends a turn. Returns the waiting job that now has it, or null.
+  Job* Leave();
+
+  // True if the job was waiting, and no longer is.
+  bool GiveUp(Job& job);
+
+ private:
+  std::mutex mutex_;
+  int64_t free_turns_;        // Guarded by mutex_.
+  std::deque<Job*> waiting_;  // Guarded by mutex_.
+};
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_QUEUE_TURNSTILE_H_
