@@ -41,7 +41,7 @@ def _configure_peers(threads: int) -> None:
     # Their threads spin between the calls of a burst, but not for the default 100-200 ms after it.
     os.environ["KMP_BLOCKTIME"] = "3"
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "23"
-    warnings.filterwarnings("ignore", message="Sparse .* (beta state|invariant checks)")
+    warnings.filterwarnings("ignore", message="Sparse .*(beta state|invariant checks)")
 
 
 def _processor() -> str:
