@@ -7,6 +7,9 @@ add_library(matlane_tensor coordinates.cc packed.cc sparse_check.cc sparse_conve
                            sparse_form.cc tensor.cc tiles.cc)
 target_link_libraries(matlane_tensor PUBLIC matlane_dense)
 
+# Every sparse call runs these loops, and GCC does not vectorise them at -O2.
+set_source_files_properties(sparse_check.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
 find_package(nlohmann_json CONFIG REQUIRED)
 add_library(matlane_io io/matrix_market.cc io/npy.cc io/safetensors.cc io/tensor_file.cc)
 target_link_libraries(matlane_io PUBLIC matlane_tensor PRIVATE nlohmann_json::nlohmann_json)

@@ -1,6 +1,8 @@
 #include "tensor/sparse_check.h"
 
 #include <algorithm>
+#include <limits>
+#include <type_traits>
 
 #include "absl/strings/str_join.h"
 #include "tensor/status.h"
@@ -26,9 +28,15 @@ std::string Subject(const std::string& name) { return name.empty() ? "the tensor
 // The position of the first index outside [0, limit), or -1.
 template <typename Index>
 int64_t FirstOutside(std::span<const Index> indices, int64_t limit) {
-  const auto outside = std::find_if(indices.begin(), indices.end(),
-                                    [limit](Index index) { return index < 0 || index >= limit; });
-  return outside == indices.end() ? -1 : outside - indices.begin();
+  // A first pass without branches, so that it is vectorised. Either sign bit marks a bad index.
+  using Bits = std::make_unsigned_t<Index>;
+  const auto last = static_cast<Bits>(limit - 1);
+  Bits signs = 0;
+  for (Bits index : indices) signs |= index | (last - index);
+  if (static_cast<Index>(signs) >= 0) return -1;
+  return std::find_if(indices.begin(), indices.end(),
+                      [limit](Index index) { return index < 0 || index >= limit; }) -
+         indices.begin();
 }
 
 template <typename Index>
@@ -82,6 +90,34 @@ absl::Status CheckOffsets(const std::string& name, const SparseTensor& t, const 
   return absl::OkStatus();
 }
 
+// Calls visit(begin, end) with the entries of each row, or column, of each member.
+template <typename Index, typename Visit>
+void ForEachLine(std::span<const Index> offsets, int64_t major, Visit visit) {
+  int64_t base = 0;
+  for (size_t first = 0; first < offsets.size(); first += major + 1) {
+    for (size_t line = first; line < first + major; ++line) {
+      visit(base + offsets[line], base + offsets[line + 1]);
+    }
+    base += offsets[first + major];
+  }
+}
+
+// Counts every place where the indices fail to rise, which vectorises however short the lines are,
+// and then discounts those where a line starts. No index is negative.
+template <typename Index>
+bool RisesWithinLines(std::span<const Index> offsets, int64_t major, std::span<const Index> plain) {
+  const auto stalls_at = [&](size_t e) {
+    using Bits = std::make_unsigned_t<Index>;
+    return static_cast<Bits>(plain[e] - plain[e - 1] - 1) >> std::numeric_limits<Index>::digits;
+  };
+  uint64_t stalls = 0;
+  for (size_t e = 1; e < plain.size(); ++e) stalls += stalls_at(e);
+  ForEachLine(offsets, major, [&](int64_t begin, int64_t end) {
+    if (begin > 0 && end > begin) stalls -= stalls_at(begin);
+  });
+  return stalls == 0;
+}
+
 template <typename Index>
 absl::StatusOr<bool> CheckCompressed(const std::string& name, const SparseTensor& t,
                                      const SparseForm& form, bool strict,
@@ -95,20 +131,14 @@ absl::StatusOr<bool> CheckCompressed(const std::string& name, const SparseTensor
                    CompressesColumns(t.layout) ? " rows" : " columns");
   }
   const auto offsets = t.compressed_indices.elements<Index>();
-  const int64_t major = form.major();
-  int64_t base = 0;
-  for (size_t first = 0; first < offsets.size(); first += major + 1) {
-    for (size_t line = first; line < first + major; ++line) {
-      for (int64_t e = base + offsets[line] + 1; e < base + offsets[line + 1]; ++e) {
-        if (plain[e] > plain[e - 1]) continue;
-        if (!strict) return false;
-        return Invalid(ElementIs(name, "plain_indices", t.plain_indices, e), " after ",
-                       plain[e - 1], ", but strict needs sorted indices with no duplicates");
-      }
-    }
-    base += offsets[first + major];
-  }
-  return true;
+  if (RisesWithinLines(offsets, form.major(), plain)) return true;
+  if (!strict) return false;
+  int64_t bad = -1;
+  ForEachLine(offsets, form.major(), [&](int64_t begin, int64_t end) {
+    for (int64_t e = begin + 1; e < end && bad < 0; ++e) bad = plain[e] > plain[e - 1] ? -1 : e;
+  });
+  return Invalid(ElementIs(name, "plain_indices", t.plain_indices, bad), " after ", plain[bad - 1],
+                 ", but strict needs sorted indices with no duplicates");
 }
 
 }  // namespace

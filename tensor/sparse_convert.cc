@@ -61,9 +61,9 @@ void PlaceValues(const SparseForm& form, const Coordinates& keys, std::span<cons
   }
 }
 
-absl::StatusOr<DenseTensor> IndexArray(DType dtype, Shape shape, std::vector<int64_t> indices) {
-  ASSIGN_OR_RETURN(const DenseTensor wide,
-                   DenseTensor::FromVector(std::move(shape), std::move(indices)));
+absl::StatusOr<DenseTensor> IndexArray(DType dtype, const Shape& shape,
+                                       std::vector<int64_t> indices) {
+  ASSIGN_OR_RETURN(const DenseTensor wide, DenseTensor::FromVector(shape, std::move(indices)));
   return wide.CastTo(dtype);
 }
 

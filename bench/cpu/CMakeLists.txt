@@ -7,6 +7,7 @@ find_library(XSMM_NOBLAS_LIBRARY xsmmnoblas)
 if(XSMM_LIBRARY AND XSMM_NOBLAS_LIBRARY)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   add_library(matlane_bench_xsmm MODULE xsmm_peer.cc)
+  add_dependencies(matlane_bench matlane_bench_xsmm)
   target_link_libraries(matlane_bench_xsmm PRIVATE
     ${XSMM_LIBRARY} ${XSMM_NOBLAS_LIBRARY} OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
   add_dependencies(matlane_bench matlane_bench_xsmm)

@@ -102,10 +102,9 @@ absl::StatusOr<int> Check(const char* name, const Tensor& x, int64_t axis) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-template <typename Primitive>
-Plan PlanLike(const Tensor& x, std::function<Results(Lowering&)> lower) {
+Plan PlanLike(const Tensor& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
   constexpr double kFlopsPerElement = 32;
-  return {.batch_key = BatchKey<Primitive>(x.dtype()),
+  return {.batch_key = batch_key,
           .flops = kFlopsPerElement * x.stored_values().size(),
           .result_bytes = x.bytes(),
           .lower = std::move(lower)};
@@ -115,7 +114,7 @@ Plan PlanLike(const Tensor& x, std::function<Results(Lowering&)> lower) {
 
 absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
   ASSIGN_OR_RETURN(const int front_axis, Check("x", x, axis));
-  return PlanLike<Softmax>(x, [x, front_axis](Lowering& lowering) -> Results {
+  return PlanLike(x, BatchKey<Softmax>(x.dtype()), [x, front_axis](Lowering& lowering) -> Results {
     ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "x", x, front_axis));
     const DenseTensor& values = groups.tensor.stored_values();
     if (values.size() == 0) return ResultsOf(groups.tensor);
@@ -131,22 +130,24 @@ absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
 absl::StatusOr<Plan> PlanSoftmaxGrad(const Tensor& y, const Tensor& grad, int64_t axis) {
   ASSIGN_OR_RETURN(const int front_axis, Check("y", y, axis));
   RETURN_IF_ERROR(CheckGradient(grad, y.shape(), y.dtype()));
-  return PlanLike<SoftmaxGrad>(y, [y, grad, front_axis](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "y", y, front_axis));
-    ASSIGN_OR_RETURN(DenseTensor g, y.sparse() != nullptr
-                                        ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
-                                        : Materialize(lowering, "grad", grad));
-    if (g.size() == 0) return ResultsOf(groups.tensor);
-    const int64_t width = groups.segments.width;
-    ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
-    ASSIGN_OR_RETURN(const DenseTensor in,
-                     Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
-    ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
-    lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(g),
-                             lowering.Address(dx)});
-    ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
-    return ResultsOf(groups.With(dx));
-  });
+  return PlanLike(
+      y, BatchKey<SoftmaxGrad>(y.dtype()), [y, grad, front_axis](Lowering& lowering) -> Results {
+        ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "y", y, front_axis));
+        ASSIGN_OR_RETURN(DenseTensor g,
+                         y.sparse() != nullptr
+                             ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
+                             : Materialize(lowering, "grad", grad));
+        if (g.size() == 0) return ResultsOf(groups.tensor);
+        const int64_t width = groups.segments.width;
+        ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
+        ASSIGN_OR_RETURN(const DenseTensor in,
+                         Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
+        ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
+        lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in),
+                                 lowering.Address(g), lowering.Address(dx)});
+        ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
+        return ResultsOf(groups.With(dx));
+      });
 }
 
 }  // namespace matlane::kernels

@@ -16,8 +16,8 @@ bool SameArray(const DenseTensor& a, const DenseTensor& b) {
 
 }  // namespace
 
-DenseTensor Dense(Shape shape, const Numbers& elements, DType dtype) {
-  return DenseTensor::FromVector(std::move(shape), elements).value().CastTo(dtype).value();
+DenseTensor Dense(const Shape& shape, const Numbers& elements, DType dtype) {
+  return DenseTensor::FromVector(shape, elements).value().CastTo(dtype).value();
 }
 
 DenseTensor Vector(const Numbers& elements, DType dtype) {

@@ -13,7 +13,7 @@ namespace matlane {
 
 using Numbers = std::vector<double>;
 
-DenseTensor Dense(Shape shape, const Numbers& elements, DType dtype = DType::kFloat32);
+DenseTensor Dense(const Shape& shape, const Numbers& elements, DType dtype = DType::kFloat32);
 DenseTensor Vector(const Numbers& elements, DType dtype = DType::kFloat32);
 DenseTensor Indices(const Numbers& elements);
 DenseTensor Filled(const Shape& shape, double value, DType dtype = DType::kFloat32);

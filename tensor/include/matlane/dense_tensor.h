@@ -30,8 +30,8 @@ class DenseTensor {
   static absl::StatusOr<DenseTensor> Zeros(DType dtype, Shape shape);
 
   template <typename T>
-  static absl::StatusOr<DenseTensor> FromVector(Shape shape, std::vector<T> elements) {
-    return Create(kDTypeOf<T>, std::move(shape), Buffer::Adopt(std::move(elements)));
+  static absl::StatusOr<DenseTensor> FromVector(const Shape& shape, std::vector<T> elements) {
+    return Create(kDTypeOf<T>, shape, Buffer::Adopt(std::move(elements)));
   }
 
   // A tensor of rank 1.

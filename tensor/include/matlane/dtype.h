@@ -47,11 +47,9 @@ constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visitor) {
 // The dtype held by the C++ type T. Does not compile for a type that holds none.
 template <typename T>
 inline constexpr DType kDTypeOf = [] {
-  for (DType dtype : kAllDTypes) {
-    if (VisitDType(dtype, [](auto zero) { return std::is_same_v<decltype(zero), T>; })) {
-      return dtype;
-    }
-  }
+  const DType* dtype = kAllDTypes;
+  while (!VisitDType(*dtype, [](auto zero) { return std::is_same_v<decltype(zero), T>; })) ++dtype;
+  return *dtype;
 }();
 
 // Bytes per element.
