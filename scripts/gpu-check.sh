@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The acceptance test for a real GPU. It checks device 0 (see CUDA_VISIBLE_DEVICES) within 8 minutes.
+# The acceptance test for a real GPU. It checks device 0 within 8 minutes.
 #
 #   scripts/gpu-check.sh          from the repository's root, after building into build/
 #   scripts/gpu-check.sh --pack   writes build/matlane-gpu-check.tar.xz, which does the same on an
@@ -34,7 +34,8 @@ for program in "${programs[@]}"; do
 done
 
 pack() {
-  local stage=$root/pack/matlane-gpu-check archive=$root/matlane-gpu-check.tar.xz file name path size
+  local stage=$root/pack/matlane-gpu-check archive=$root/matlane-gpu-check.tar.xz
+  local file name path size
   rm -rf "$root/pack"
   mkdir -p "$stage"/{bin,data,gpu,lib,libc}
   for file in "${programs[@]}" "$module"; do
@@ -49,7 +50,8 @@ pack() {
         ;;
       *) cp --dereference "$path" "$stage/lib/$name" ;;
     esac
-  done < <(cd "$root" && ldd "${programs[@]}" "$module" | awk '$3 ~ /^\// { print $1, $3 }' | sort -u)
+  done < <(cd "$root" && ldd "${programs[@]}" "$module" |
+    awk '$3 ~ /^\// { print $1, $3 }' | sort -u)
   cp --dereference /lib64/ld-linux-x86-64.so.2 "$stage/gpu/ld.so"
   for name in cora pubmed bcsstk13; do
     if [[ -e $data/$name.mtx ]]; then cp "$data/$name.mtx" "$stage/data/"; fi
@@ -76,7 +78,8 @@ esac
 cuda=${CUDA_HOME:-/usr/local/cuda}
 libraries=$root/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:$cuda/lib64
 launch=(env "LD_LIBRARY_PATH=$libraries")
-if [[ -e $root/gpu/ld.so ]] && ! "${launch[@]}" "$root/bin/matlane-server" --version &>/dev/null; then
+if [[ -e $root/gpu/ld.so ]] &&
+  ! "${launch[@]}" "$root/bin/matlane-server" --version &>/dev/null; then
   launch=("$root/gpu/ld.so" --library-path "$root/libc:$libraries")
 fi
 
@@ -106,7 +109,7 @@ step() {
 # The limits below add up to less than 8 minutes.
 within() { timeout --kill-after=1 "$@"; }
 
-# suite SECONDS FILTER [TOOL...]. GoogleTest passes when a filter matches nothing, so that is checked.
+# suite SECONDS FILTER [TOOL...]. Unlike GoogleTest, fails if the filter matches nothing.
 suite() {
   local seconds=$1 filter=$2 output status=0
   shift 2
@@ -131,7 +134,7 @@ clients() {
   return "$status"
 }
 
-# The shipped server, which checks itself before it listens, must serve from the GPU and stop cleanly.
+# The shipped server must pass its self-check, serve from the GPU and stop cleanly.
 shipped_server() {
   local server address='' status=0
   timeout --kill-after=1 30 "${launch[@]}" "$root/bin/matlane-server" --device cuda \

@@ -1,7 +1,7 @@
 #include "bench/gpu/patterns.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <iostream>
 #include <numeric>
 #include <random>
 
@@ -79,7 +79,7 @@ std::vector<NamedPattern> StandardPatterns(const std::string& data, bool tiny) {
     if (const auto pattern = ReadPattern(absl::StrCat(data, "/", name, ".mtx")); pattern.ok()) {
       patterns.push_back({name, *pattern});
     } else {
-      std::printf("%s is left out: %s\n", name, std::string(pattern.status().message()).c_str());
+      std::cout << name << " is left out: " << pattern.status().message() << "\n";
     }
   }
   std::mt19937 random(1);

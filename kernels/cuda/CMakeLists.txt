@@ -61,7 +61,8 @@ target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)
 add_library(matlane_cuda_backend STATIC ${host_sources})
 set_target_properties(matlane_cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(matlane_cuda_backend PUBLIC
-    matlane_cuda_kernels matlane_dense CUDA::cublas CUDA::cusparse Threads::Threads ${CMAKE_DL_LIBS})
+    matlane_cuda_kernels matlane_dense CUDA::cublas CUDA::cusparse Threads::Threads
+    ${CMAKE_DL_LIBS})
 
 add_library(matlane_cuda MODULE module.cc)
 target_link_libraries(matlane_cuda PRIVATE matlane_cuda_backend)
