@@ -23,10 +23,10 @@ die() {
 here=$(cd "$(dirname "$0")" && pwd)
 if [[ -d $here/gpu ]]; then
   root=$here
-  data=${MATLANE_DATA:-$here/data}
+  data=${MATLANE_DATA_DIR:-$here/data}
 else
   root=$PWD/build
-  data=${MATLANE_DATA:-$PWD/data}
+  data=${MATLANE_DATA_DIR:-$PWD/data}
 fi
 [[ -e $root/$module ]] || die "there is no $root/$module: the build needs the CUDA 13 toolkit"
 for program in "${programs[@]}"; do
