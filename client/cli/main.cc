@@ -47,6 +47,7 @@ void AddCommonFlags(CLI::App& app, Common& common) {
 
 void AddCommand(CLI::App& app, const Command& command, std::map<std::string, std::string>& given) {
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
+  sub.footer("matlane --help lists the flags that every command takes, such as -o FILE.");
   const auto add_value = [&](const std::string& name, const char* help) {
     return sub.add_option_function<std::string>(
         name, [&given, name](const std::string& text) { given[name] = text; }, help);
