@@ -122,6 +122,7 @@ struct Spmm {
 struct Segments {
   int64_t count = 0;
   // count + 1 offsets that start at 0 and never fall; or null, if every run has `length` entries.
+  // The host reads them too, so no step may compute them.
   const int64_t* offsets = nullptr;
   int64_t length = 0;
   int64_t width = 1;

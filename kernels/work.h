@@ -14,7 +14,8 @@ namespace matlane::kernels {
 // What one call asks of a device: steps to run in order, and the memory they touch.
 //
 // Every pointer in a step, a pattern's aside, points into one of the buffers listed here, which do
-// not overlap. A backend with memory of its own mirrors them there and translates the pointers.
+// not overlap and start at an element. A backend with memory of its own mirrors them there and
+// translates the pointers.
 struct Work {
   std::vector<Step> steps;
   // Only read.
