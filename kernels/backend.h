@@ -4,14 +4,20 @@
 #define MATLANE_KERNELS_BACKEND_H_
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/residency.h"
 #include "kernels/work.h"
 
 namespace matlane::kernels {
+
+// The part of a memory limit that resident tensors may take. The rest is left for calls.
+inline constexpr double kResidentShare = 0.75;
 
 struct DeviceInfo {
   // "reference", "cpu" or "cuda".
@@ -24,9 +30,11 @@ struct DeviceInfo {
   // Rough rates, which turn a call's cost into a time for sizing batches.
   double flops_per_second = 1e9;
   double bytes_per_second = 1e9;
+  // A tiny batch never waits, so any thread can afford to run one.
+  bool never_waits = false;
 };
 
-// Runs one batch at a time, for the one thread that owns it.
+// Runs one batch at a time, for one thread at a time.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -49,6 +57,13 @@ class Backend {
 
   // `index` is below info().streams.
   virtual Stream& stream(int index) = 0;
+
+  // Device memory for a resident buffer of `bytes` (at least 1), or null if the device computes in
+  // host memory. Resident buffers may take kResidentShare of info().memory_limit, and past that the
+  // answer is RESOURCE_EXHAUSTED. It must be destroyed before the backend.
+  virtual absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t /*bytes*/) {
+    return nullptr;
+  }
 
   // Bytes of the device's own memory in use.
   virtual int64_t memory_in_use() const { return 0; }

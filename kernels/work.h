@@ -15,7 +15,8 @@ namespace matlane::kernels {
 //
 // Every pointer in a step, a pattern's aside, points into one of the buffers listed here, which do
 // not overlap and start at an element. A backend with memory of its own mirrors them there and
-// translates the pointers.
+// translates the pointers. An input, an output or a pattern's array whose Residency has a device
+// copy is used where it is, and neither uploaded nor downloaded.
 struct Work {
   std::vector<Step> steps;
   // Only read.

@@ -33,6 +33,23 @@ absl::StatusOr<T> WithContext(absl::string_view context, absl::StatusOr<T> value
   return WithContext(context, value.status());
 }
 
+// Keeps the first error and gives a placeholder for a bad value, so that a list of fields or
+// arguments can be read in one expression.
+class FirstError {
+ public:
+  template <typename T>
+  T Check(absl::StatusOr<T> value) {
+    if (value.ok()) return *std::move(value);
+    status_.Update(value.status());
+    return T();
+  }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+};
+
 }  // namespace matlane
 
 #define RETURN_IF_ERROR(expression)                                   \

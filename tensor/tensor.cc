@@ -1,6 +1,7 @@
 #include "matlane/tensor.h"
 
 #include "tensor/sparse_convert.h"
+#include "tensor/status.h"
 #include "tensor/tiles.h"
 
 namespace matlane {
@@ -28,19 +29,28 @@ int64_t SparseTensor::nnz() const {
 Layout Tensor::layout() const {
   if (sparse() != nullptr) return sparse()->layout;
   if (tiled() != nullptr) return tiled()->format;
-  return dense() != nullptr ? Layout::kDense : Layout::kZn;
+  if (handle() != nullptr) return handle()->layout;
+  return compressed_weights() != nullptr ? Layout::kZn : Layout::kDense;
 }
 
 const Shape& Tensor::shape() const {
   if (sparse() != nullptr) return sparse()->shape;
   if (tiled() != nullptr) return tiled()->shape;
-  return dense() != nullptr ? dense()->shape() : compressed_weights()->shape;
+  if (handle() != nullptr) return handle()->shape;
+  return compressed_weights() != nullptr ? compressed_weights()->shape : stored_values().shape();
+}
+
+DType Tensor::dtype() const {
+  return handle() != nullptr ? handle()->dtype : stored_values().dtype();
 }
 
 const DenseTensor& Tensor::stored_values() const {
   if (sparse() != nullptr) return sparse()->values;
   if (tiled() != nullptr) return tiled()->data;
-  return dense() != nullptr ? *dense() : compressed_weights()->tiles;
+  if (dense() != nullptr) return *dense();
+  if (compressed_weights() != nullptr) return compressed_weights()->tiles;
+  static const DenseTensor& none = *new DenseTensor;
+  return none;
 }
 
 int64_t Tensor::bytes() const {
@@ -57,7 +67,8 @@ absl::StatusOr<DenseTensor> Tensor::ToDense() const {
   if (sparse() != nullptr) return SparseToDense("", *sparse());
   if (tiled() != nullptr) return Untile(*tiled());
   if (dense() != nullptr) return *dense();
-  return Decompress(*compressed_weights());
+  if (compressed_weights() != nullptr) return Decompress(*compressed_weights());
+  return Invalid("the tensor's elements are not in this process");
 }
 
 }  // namespace matlane

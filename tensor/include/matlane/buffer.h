@@ -32,6 +32,7 @@ class Buffer {
 
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
+  const std::shared_ptr<void>& owner() const { return owner_; }
 
   template <typename T>
   std::span<T> as() const {

@@ -4,7 +4,9 @@
 #define MATLANE_TENSOR_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -59,6 +61,35 @@ struct CompressedWeights {
   Shape shape;
 };
 
+namespace internal {
+class Lease;
+}
+
+// A tensor that stays on a server. Its client renews it for as long as a copy of this lives, and
+// releases it when the last one goes.
+struct Handle {
+  // Lets another client borrow the tensor, so it is a secret. Empty if the tensor is preloaded.
+  std::string token;
+  // A preloaded tensor's.
+  std::string name;
+  Layout layout = Layout::kDense;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  // 0 unless it is sparse.
+  int64_t nnz = 0;
+  int64_t bytes = 0;
+  std::shared_ptr<internal::Lease> lease;
+};
+
+// An input or an intermediate of a Program. Its shape is not known until the program runs.
+struct ProgramValue {
+  uint64_t program = 0;
+  // Absent for an input.
+  std::optional<int> step;
+  // Which of the step's results, or which input.
+  int index = 0;
+};
+
 // Any operand or result. Copies share the elements.
 class Tensor {
  public:
@@ -67,6 +98,8 @@ class Tensor {
   Tensor(SparseTensor sparse) : value_(std::move(sparse)) {}
   Tensor(TiledTensor tiled) : value_(std::move(tiled)) {}
   Tensor(CompressedWeights weights) : value_(std::move(weights)) {}
+  Tensor(Handle handle) : value_(std::move(handle)) {}
+  Tensor(ProgramValue value) : value_(value) {}
 
   // Null if the tensor is of another kind.
   const DenseTensor* dense() const { return std::get_if<DenseTensor>(&value_); }
@@ -75,22 +108,28 @@ class Tensor {
   const CompressedWeights* compressed_weights() const {
     return std::get_if<CompressedWeights>(&value_);
   }
+  const Handle* handle() const { return std::get_if<Handle>(&value_); }
+  const ProgramValue* program_value() const { return std::get_if<ProgramValue>(&value_); }
+
+  // Whether its elements are in this process: it is neither of the last two.
+  bool local() const { return handle() == nullptr && program_value() == nullptr; }
 
   // Compressed weights count as kZn.
   Layout layout() const;
   const Shape& shape() const;
-  DType dtype() const { return stored_values().dtype(); }
+  DType dtype() const;
 
-  // The array that holds the elements, without any indices.
+  // The array that holds the elements, without any indices. Empty unless the tensor is local.
   const DenseTensor& stored_values() const;
-  // The size of all its arrays.
+  // The size of all its arrays in this process.
   int64_t bytes() const;
 
   // Validates the tensor and spells it out in this process. Duplicate entries are summed.
   absl::StatusOr<DenseTensor> ToDense() const;
 
  private:
-  std::variant<DenseTensor, SparseTensor, TiledTensor, CompressedWeights> value_;
+  std::variant<DenseTensor, SparseTensor, TiledTensor, CompressedWeights, Handle, ProgramValue>
+      value_;
 };
 
 // Compresses a matrix for use as Gemm's b.

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,13 @@ namespace internal {
 struct Request;
 }
 
+// How far a tensor that travels in chunks has come.
+struct Progress {
+  bool uploading = false;
+  int64_t done_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
 // What any call may ask for.
 struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
@@ -24,10 +32,19 @@ struct CallOptions {
   bool reproducible = false;
   // Labels the call in logs, errors and profiler ranges.
   std::string name;
+  // Leave the results on the server, and return a Handle for each.
+  bool keep = false;
+  // An asynchronous call copies its operands before it returns, unless the caller promises with
+  // this to leave them alive and unchanged until the outcome is known. A blocking call never copies
+  // a large operand.
+  bool lend_operands = false;
+  // Called after each chunk of an upload or a download.
+  std::function<void(const Progress&)> on_progress;
 };
 
-// The operators, which docs/operators.md defines. `Outcome` is absl::StatusOr<Reply> for Client and
-// PendingReply for AsyncClient. Operands are copied before a method returns.
+// The operators, which docs/operators.md defines. `Outcome` is absl::StatusOr<Reply> for Client,
+// PendingReply for AsyncClient and StepResults for Program. Any operand may be a Handle. Operands
+// and results may have any size, and an operand may be changed once the method has returned.
 template <typename Outcome>
 class Operators {
  public:
