@@ -11,5 +11,6 @@ target_link_libraries(matlane_tensor PUBLIC matlane_dense)
 set_source_files_properties(sparse_check.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 find_package(nlohmann_json CONFIG REQUIRED)
-add_library(matlane_io io/matrix_market.cc io/npy.cc io/safetensors.cc io/tensor_file.cc)
+add_library(matlane_io io/archive.cc io/input.cc io/matrix_market.cc io/npy.cc io/safetensors.cc
+                       io/tensor_file.cc)
 target_link_libraries(matlane_io PUBLIC matlane_tensor PRIVATE nlohmann_json::nlohmann_json)

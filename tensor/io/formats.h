@@ -3,18 +3,21 @@
 #ifndef MATLANE_TENSOR_IO_FORMATS_H_
 #define MATLANE_TENSOR_IO_FORMATS_H_
 
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/string_view.h"
 #include "matlane/tensor.h"
+#include "tensor/io/archive.h"
+#include "tensor/io/input.h"
 
 namespace matlane::io {
 
 // NumPy's format, versions 1 to 3, in either order and either endianness. Holds dense tensors of
 // any dtype but bfloat16.
-absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes);
+absl::StatusOr<DenseTensor> ParseNpy(const Input& input);
 absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor);
 
 // Matrix Market. A coordinate file gives COO and an array file a dense matrix, of float64, or int64
@@ -22,9 +25,8 @@ absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor);
 absl::StatusOr<Tensor> ParseMatrixMarket(absl::string_view text);
 absl::StatusOr<std::string> EncodeMatrixMarket(const Tensor& tensor);
 
-// Holds any tensor without loss. `key` picks one array; it may be empty if Matlane wrote the file
-// or there is only one.
-absl::StatusOr<Tensor> ParseSafetensors(absl::string_view bytes, const std::string& key);
+// Holds any tensor without loss.
+absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input);
 absl::StatusOr<std::string> EncodeSafetensors(const Tensor& tensor);
 
 // A piece of a file, made safe and short for a message.
@@ -32,13 +34,6 @@ inline std::string Quoted(absl::string_view text) {
   constexpr size_t kLongest = 60;
   return "\"" + absl::CHexEscape(text.substr(0, kLongest)) +
          (text.size() > kLongest ? "...\"" : "\"");
-}
-
-// An array of a copy of `bytes`, which need not be aligned.
-inline absl::StatusOr<DenseTensor> ArrayFromBytes(DType dtype, Shape shape,
-                                                  absl::string_view bytes) {
-  return DenseTensor::Create(dtype, std::move(shape),
-                             Buffer::Adopt(std::vector<char>(bytes.begin(), bytes.end())));
 }
 
 inline absl::string_view BytesOf(const DenseTensor& array) {

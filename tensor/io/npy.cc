@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <cstring>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -8,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "tensor/io/formats.h"
+#include "tensor/sizes.h"
 #include "tensor/status.h"
 
 namespace matlane::io {
@@ -57,48 +59,99 @@ absl::StatusOr<Header> ParseHeader(absl::string_view text) {
   for (absl::string_view dim :
        absl::StrSplit(dims.substr(0, dims.find(')')), ',', absl::SkipWhitespace())) {
     // Python 2 wrote long integers with an L.
-    if (!absl::SimpleAtoi(absl::StripSuffix(dim, "L"), &header.shape.emplace_back()))
-      return damaged;
+    int64_t& length = header.shape.emplace_back();
+    if (!absl::SimpleAtoi(absl::StripSuffix(dim, "L"), &length) || length < 0) return damaged;
   }
   return header;
 }
 
-absl::StatusOr<DenseTensor> FromFortranOrder(const DenseTensor& stored) {
-  ASSIGN_OR_RETURN(DenseTensor array, DenseTensor::Allocate(stored.dtype(), stored.shape()));
-  const int64_t size = SizeOf(array.dtype());
-  for (int64_t i = 0; i < array.size(); ++i) {
-    int64_t from = 0;
-    for (int64_t axis = array.rank() - 1, rest = i; axis >= 0; rest /= array.dim(axis--)) {
-      from = from * array.dim(axis) + rest % array.dim(axis);
-    }
-    std::memcpy(array.buffer().data() + i * size, stored.buffer().data() + from * size, size);
+// The header's text, and where the data starts.
+absl::StatusOr<std::pair<std::string, int64_t>> ReadHeader(const Input& input) {
+  // An array's header takes about 100 bytes.
+  constexpr uint32_t kLongest = 1 << 20;
+  constexpr int64_t kLengthAt = kMagic.size() + 2;
+  ASSIGN_OR_RETURN(const std::string start, input.Text(0, std::min(input.size(), kLengthAt)));
+  if (!absl::StartsWith(start, kMagic)) return Invalid("this is not a NumPy .npy file");
+  const absl::Status truncated = Invalid("the file ends within its header");
+  if (input.size() < kLengthAt + 4) return truncated;
+  const int version = static_cast<uint8_t>(start[kMagic.size()]);
+  if (version < 1 || version > 3) return Invalid(".npy version ", version, " is not supported");
+  const int64_t text_at = kLengthAt + (version == 1 ? 2 : 4);
+  uint32_t length = 0;
+  RETURN_IF_ERROR(
+      input.Read(kLengthAt, std::span(reinterpret_cast<char*>(&length), text_at - kLengthAt)));
+  if (length > input.size() - text_at) return truncated;
+  if (length > kLongest) return Invalid("the header is longer than ", FormatBytes(kLongest));
+  ASSIGN_OR_RETURN(std::string text, input.Text(text_at, length));
+  return std::pair(std::move(text), text_at + length);
+}
+
+// Reads a piece at a time and puts each element in its row-major place, so that the array is never
+// held twice.
+template <typename T>
+absl::Status ReadFortranOrder(const Input& input, int64_t offset, const DenseTensor& array) {
+  constexpr int64_t kPiece = 1 << 20;
+  std::vector<T> piece(std::min(array.size(), kPiece));
+  // Axes of length 1 are left out: they would only be stepped over.
+  struct Axis {
+    int64_t length;
+    int64_t stride;
+    int64_t index = 0;
+  };
+  std::vector<Axis> axes;
+  int64_t stride = array.size();
+  for (int64_t length : array.shape()) {
+    if (length > 1) axes.push_back({length, stride /= length});
   }
-  return array;
+  const std::span<T> elements = array.buffer().as<T>();
+  int64_t place = 0;
+  for (int64_t left = array.size(); left > 0; left -= std::ssize(piece)) {
+    piece.resize(std::min(left, kPiece));
+    const std::span bytes(reinterpret_cast<char*>(piece.data()), piece.size() * sizeof(T));
+    RETURN_IF_ERROR(input.Read(offset, bytes));
+    offset += std::ssize(bytes);
+    for (T element : piece) {
+      elements[place] = element;
+      for (Axis& axis : axes) {
+        place += axis.stride;
+        if (++axis.index < axis.length) break;
+        place -= axis.stride * std::exchange(axis.index, 0);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DenseTensor> ReadElements(const Input& input, int64_t offset, const Header& h) {
+  const int64_t length = input.size() - offset;
+  const int64_t needed = SatMul(SatProduct(h.shape), SizeOf(h.dtype));
+  if (needed != length) {
+    return Invalid(DTypeName(h.dtype), " ", FormatShape(h.shape), " needs ", needed,
+                   " bytes, but the data has ", length);
+  }
+  if (!h.fortran_order) return input.Array(h.dtype, h.shape, offset, length);
+  ASSIGN_OR_RETURN(const DenseTensor array, DenseTensor::Allocate(h.dtype, h.shape));
+  const int64_t size = SizeOf(h.dtype);
+  RETURN_IF_ERROR((size == 1   ? ReadFortranOrder<uint8_t>
+                   : size == 2 ? ReadFortranOrder<uint16_t>
+                   : size == 4 ? ReadFortranOrder<uint32_t>
+                               : ReadFortranOrder<uint64_t>)(input, offset, array));
+  // Create checks the bools.
+  return DenseTensor::Create(h.dtype, h.shape, array.buffer());
 }
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
-  if (!absl::ConsumePrefix(&bytes, kMagic)) return Invalid("this is not a NumPy .npy file");
-  const absl::Status truncated = Invalid("the file ends within its header");
-  if (bytes.size() < 6) return truncated;
-  const int version = bytes[0];
-  if (version < 1 || version > 3) return Invalid(".npy version ", version, " is not supported");
-  const size_t length_bytes = version == 1 ? 2 : 4;
-  uint32_t length = 0;
-  std::memcpy(&length, &bytes[2], length_bytes);
-  bytes.remove_prefix(2 + length_bytes);
-  if (length > bytes.size()) return truncated;
-
-  ASSIGN_OR_RETURN(const Header header, ParseHeader(bytes.substr(0, length)));
-  ASSIGN_OR_RETURN(DenseTensor array,
-                   ArrayFromBytes(header.dtype, header.shape, bytes.substr(length)));
+absl::StatusOr<DenseTensor> ParseNpy(const Input& input) {
+  ASSIGN_OR_RETURN(const auto text_and_end, ReadHeader(input));
+  ASSIGN_OR_RETURN(const Header header, ParseHeader(text_and_end.first));
+  ASSIGN_OR_RETURN(DenseTensor array, ReadElements(input, text_and_end.second, header));
   if (header.big_endian) {
     const int64_t size = SizeOf(header.dtype);
     std::byte* data = array.buffer().data();
     for (int64_t i = 0; i < array.size(); ++i) std::reverse(data + i * size, data + (i + 1) * size);
   }
-  return header.fortran_order ? FromFortranOrder(array) : array;
+  return array;
 }
 
 absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {

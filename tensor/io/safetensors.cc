@@ -1,10 +1,8 @@
-// docs/cli.md specifies what Matlane puts in these files.
+// docs/files.md specifies what Matlane puts in these files.
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/str_join.h"
 #include "tensor/io/formats.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
@@ -42,24 +40,86 @@ NamedArrays ArraysOf(SparseTensor& t) {
           {"values", &t.values}};
 }
 
-// Its methods throw Json::exception where the header has the wrong structure.
-struct File {
-  absl::StatusOr<DenseTensor> Array(const std::string& key) const {
-    if (key == kMetadataKey || !header.contains(key)) {
-      return Invalid("there is no tensor ", Quoted(key), "; ", Contents());
+// Calls `read`, which throws where the header has the wrong structure.
+template <typename Read>
+auto Guarded(Read read) -> decltype(read()) {
+  try {
+    return read();
+  } catch (const Json::exception& error) {
+    constexpr size_t kLongest = 200;
+    return Invalid("the header is damaged: ",
+                   absl::CHexEscape(absl::string_view(error.what()).substr(0, kLongest)));
+  }
+}
+
+// Json::get would round a fraction and wrap a large number.
+absl::StatusOr<std::vector<int64_t>> Sizes(const Json& list, const char* what) {
+  const auto is_size = [](const Json& n) {
+    return n.is_number_unsigned() && n.get<uint64_t>() <= kTooLarge;
+  };
+  if (list.is_array() && std::all_of(list.begin(), list.end(), is_size)) return list.get<Shape>();
+  return Invalid("the header is damaged: ", what, " is not a list of sizes");
+}
+
+class SafetensorsFile : public Archive {
+ public:
+  SafetensorsFile(Input input, Json header, int64_t data_at)
+      : input_(std::move(input)), header_(std::move(header)), data_at_(data_at) {}
+
+  absl::Status ListArrays() {
+    const int64_t data_size = input_.size() - data_at_;
+    int64_t total = 0;
+    for (const auto& item : header_.items()) {
+      if (item.key() == kMetadataKey) continue;
+      ASSIGN_OR_RETURN(const auto range, Sizes(item.value().at("data_offsets"), "data_offsets"));
+      if (range.size() != 2) return Invalid("the header is damaged: data_offsets is not a pair");
+      if (range[0] > range[1] || range[1] > data_size) {
+        return Invalid("tensor ", Quoted(item.key()), " lies at bytes ", range[0], " to ", range[1],
+                       ", but the file's data ends at ", data_size);
+      }
+      total = SatAdd(total, range[1] - range[0]);
+      keys_.insert(item.key());
     }
-    const Json& entry = header.at(key);
-    const auto type = entry.at("dtype").get<std::string>();
-    const auto* known = std::find(std::begin(kTypeNames), std::end(kTypeNames), type);
-    if (known == std::end(kTypeNames)) return Invalid("dtype ", Quoted(type), " is not supported");
-    const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
-    if (begin > end || end > data.size()) {
-      return Invalid("tensor ", Quoted(key), " lies at bytes ", begin, " to ", end,
-                     ", but the file's data ends at ", data.size());
+    if (total <= data_size) return absl::OkStatus();
+    return Invalid("the tensors overlap: they take ", total, " bytes of the file's ", data_size);
+  }
+
+ private:
+  absl::StatusOr<DenseTensor> Read(const std::string& key) const override {
+    return Guarded([&]() -> absl::StatusOr<DenseTensor> {
+      const Json& entry = header_.at(key);
+      const auto type = entry.at("dtype").get<std::string>();
+      const auto* known = std::find(std::begin(kTypeNames), std::end(kTypeNames), type);
+      if (known == std::end(kTypeNames))
+        return Invalid("dtype ", Quoted(type), " is not supported");
+      ASSIGN_OR_RETURN(Shape shape, Sizes(entry.at("shape"), "shape"));
+      const auto range = entry.at("data_offsets").get<std::array<int64_t, 2>>();
+      return input_.Array(kAllDTypes[known - kTypeNames], std::move(shape), data_at_ + range[0],
+                          range[1] - range[0]);
+    });
+  }
+
+  absl::StatusOr<std::optional<Tensor>> Assembled() const override {
+    const auto metadata = header_.find(kMetadataKey);
+    if (metadata == header_.end() || !metadata->contains(kVersionKey))
+      return std::optional<Tensor>();
+    ASSIGN_OR_RETURN(Tensor tensor, Guarded([&] { return OwnTensor(*metadata); }));
+    return std::optional(std::move(tensor));
+  }
+
+  absl::StatusOr<Tensor> OwnTensor(const Json& metadata) const {
+    if (const auto version = metadata.at(kVersionKey).get<std::string>(); version != kVersion) {
+      return Invalid("format version ", Quoted(version), " needs a newer Matlane");
     }
-    return WithContext(
-        Quoted(key), ArrayFromBytes(kAllDTypes[known - kTypeNames], entry.at("shape").get<Shape>(),
-                                    data.substr(begin, end - begin)));
+    ASSIGN_OR_RETURN(const Shape shape,
+                     Sizes(Json::parse(metadata.at(kShapeKey).get<std::string>()), kShapeKey));
+    const auto name = metadata.at(kLayoutKey).get<std::string>();
+    if (name == kCompressed) return Filled(CompressedWeights{.shape = shape});
+    const std::optional<Layout> layout = ParseLayout(name);
+    if (!layout) return Invalid("layout ", Quoted(name), " is unknown");
+    if (IsSparse(*layout)) return Filled(SparseTensor{.layout = *layout, .shape = shape});
+    if (IsTiled(*layout)) return Filled(TiledTensor{.format = *layout, .shape = shape});
+    return Filled(DenseTensor());
   }
 
   template <typename Kind>
@@ -70,40 +130,9 @@ struct File {
     return tensor;
   }
 
-  absl::StatusOr<Tensor> OwnTensor(const Json& metadata) const {
-    if (const auto version = metadata.at(kVersionKey).get<std::string>(); version != kVersion) {
-      return Invalid("format version ", Quoted(version), " needs a newer Matlane");
-    }
-    const auto shape = Json::parse(metadata.at(kShapeKey).get<std::string>()).get<Shape>();
-    const auto name = metadata.at(kLayoutKey).get<std::string>();
-    if (name == kCompressed) return Filled(CompressedWeights{.shape = shape});
-    const std::optional<Layout> layout = ParseLayout(name);
-    if (!layout) return Invalid("layout ", Quoted(name), " is unknown");
-    if (IsSparse(*layout)) return Filled(SparseTensor{.layout = *layout, .shape = shape});
-    if (IsTiled(*layout)) return Filled(TiledTensor{.format = *layout, .shape = shape});
-    return Filled(DenseTensor());
-  }
-
-  std::vector<std::string> Keys() const {
-    std::vector<std::string> keys;
-    for (const auto& item : header.items()) {
-      if (item.key() != kMetadataKey) keys.push_back(item.key());
-    }
-    return keys;
-  }
-
-  std::string Contents() const {
-    constexpr size_t kListed = 8;
-    std::vector<std::string> keys = Keys();
-    const size_t count = keys.size();
-    keys.resize(std::min(count, kListed));
-    for (std::string& key : keys) key = Quoted(key);
-    return absl::StrCat("the file holds ", count, " tensors: ", absl::StrJoin(keys, ", "),
-                        count > kListed ? ", ..." : "");
-  }
-
-  Json header;
-  absl::string_view data;
+  Input input_;
+  Json header_;
+  int64_t data_at_;
 };
 
 template <typename Kind>
@@ -134,26 +163,23 @@ std::string Encode(Kind tensor, const Shape& shape, const char* layout) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseSafetensors(absl::string_view bytes, const std::string& key) {
-  uint64_t length = 0;
-  if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
-  if (length == 0 || length > bytes.size() - sizeof(length) || bytes[sizeof(length)] != '{') {
-    return Invalid("this is not a .safetensors file, or it ends within its header");
-  }
-  bytes.remove_prefix(sizeof(length));
-  try {
-    const File file = {Json::parse(bytes.begin(), bytes.begin() + length), bytes.substr(length)};
-    if (!key.empty()) return file.Array(key);
-    const auto metadata = file.header.find(kMetadataKey);
-    if (metadata != file.header.end() && metadata->contains(kVersionKey)) {
-      return file.OwnTensor(*metadata);
-    }
-    if (const std::vector<std::string> keys = file.Keys(); keys.size() == 1)
-      return file.Array(keys[0]);
-    return Invalid("pick a tensor as FILE/KEY; ", file.Contents());
-  } catch (const Json::exception& error) {
-    return Invalid("the header is damaged: ", absl::CHexEscape(error.what()));
-  }
+absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input) {
+  // The format's own limit.
+  constexpr int64_t kLongestHeader = 100'000'000;
+  const absl::Status foreign =
+      Invalid("this is not a .safetensors file, or it ends within its header");
+  int64_t length = 0;
+  constexpr int64_t kHeaderAt = sizeof(length);
+  if (input.size() <= kHeaderAt) return foreign;
+  RETURN_IF_ERROR(input.Read(0, {reinterpret_cast<char*>(&length), sizeof(length)}));
+  if (length <= 0 || length > std::min(input.size() - kHeaderAt, kLongestHeader)) return foreign;
+  ASSIGN_OR_RETURN(const std::string header, input.Text(kHeaderAt, length));
+  if (header[0] != '{') return foreign;
+  return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Archive>> {
+    auto file = std::make_unique<SafetensorsFile>(input, Json::parse(header), kHeaderAt + length);
+    RETURN_IF_ERROR(file->ListArrays());
+    return file;
+  });
 }
 
 absl::StatusOr<std::string> EncodeSafetensors(const Tensor& tensor) {

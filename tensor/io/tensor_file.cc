@@ -6,11 +6,10 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "tensor/io/formats.h"
 #include "tensor/status.h"
 
@@ -19,13 +18,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Format { kNpy, kMatrixMarket, kSafetensors };
+// A format holds either one tensor, and has `parse`, or named arrays, and has `open`.
+struct Format {
+  absl::string_view extension;
+  absl::StatusOr<std::string> (*encode)(const Tensor&);
+  absl::StatusOr<Tensor> (*parse)(const Input&) = nullptr;
+  absl::StatusOr<std::unique_ptr<Archive>> (*open)(const Input&) = nullptr;
+};
+
+constexpr Format kFormats[] = {
+    {".npy", EncodeNpy, [](const Input& in) -> absl::StatusOr<Tensor> { return ParseNpy(in); }},
+    {".mtx", EncodeMatrixMarket,
+     [](const Input& in) -> absl::StatusOr<Tensor> {
+       ASSIGN_OR_RETURN(const std::string text, in.Text(0, in.size()));
+       return ParseMatrixMarket(text);
+     }},
+    {".safetensors", EncodeSafetensors, nullptr, OpenSafetensors}};
 
 absl::StatusOr<Format> FormatOf(const std::string& path) {
-  const std::string extension = absl::AsciiStrToLower(fs::path(path).extension().string());
-  if (extension == ".npy") return Format::kNpy;
-  if (extension == ".mtx") return Format::kMatrixMarket;
-  if (extension == ".safetensors") return Format::kSafetensors;
+  const std::string name = fs::path(path).filename().string();
+  for (const Format& format : kFormats) {
+    if (name.size() > format.extension.size() && absl::EndsWithIgnoreCase(name, format.extension)) {
+      return format;
+    }
+  }
   return Invalid("the name must end in .npy, .mtx or .safetensors");
 }
 
@@ -34,32 +50,43 @@ bool IsFolder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-absl::StatusOr<Tensor> Read(std::string path) {
-  std::string key;
-  constexpr absl::string_view kBeforeKey = ".safetensors/";
-  if (const size_t at = path.rfind(kBeforeKey.data()); at != std::string::npos) {
-    if (const std::string file = path.substr(0, at + kBeforeKey.size() - 1); !IsFolder(file)) {
-      key = path.substr(file.size() + 1);
-      path = file;
-    }
+// Splits FILE/KEY. The key may hold slashes, and is empty if the path is a file's.
+std::pair<std::string, std::string> FileAndKey(const std::string& path) {
+  for (size_t at = path.find('/'); at != std::string::npos; at = path.find('/', at + 1)) {
+    const std::string file = path.substr(0, at);
+    const auto format = FormatOf(file);
+    if (format.ok() && format->open != nullptr && !IsFolder(file))
+      return {file, path.substr(at + 1)};
   }
+  return {path, ""};
+}
+
+absl::StatusOr<Tensor> ReadOne(const std::string& path) {
+  const auto [file, key] = FileAndKey(path);
+  ASSIGN_OR_RETURN(const Format format, FormatOf(file));
+  ASSIGN_OR_RETURN(const Input input, Input::Open(file));
+  if (format.parse != nullptr) return format.parse(input);
+  ASSIGN_OR_RETURN(const auto archive, format.open(input));
+  return archive->Pick(key);
+}
+
+absl::StatusOr<std::map<std::string, Tensor>> ReadAll(const std::string& path) {
   ASSIGN_OR_RETURN(const Format format, FormatOf(path));
-  if (IsFolder(path)) return Invalid("this is a folder");
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return absl::NotFoundError(std::strerror(errno));
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  const std::string bytes = std::move(contents).str();
-  if (format == Format::kNpy) return ParseNpy(bytes);
-  return format == Format::kMatrixMarket ? ParseMatrixMarket(bytes) : ParseSafetensors(bytes, key);
+  ASSIGN_OR_RETURN(const Input input, Input::Open(path));
+  std::string name = fs::path(path).filename().string();
+  name.resize(name.size() - format.extension.size());
+  if (format.parse != nullptr) {
+    ASSIGN_OR_RETURN(const Tensor tensor, format.parse(input));
+    return std::map<std::string, Tensor>{{name, tensor}};
+  }
+  ASSIGN_OR_RETURN(const auto archive, format.open(input));
+  return archive->All(name);
 }
 
 absl::Status WriteDraft(const std::string& path, const std::string& draft, const Tensor& tensor) {
   ASSIGN_OR_RETURN(const Format format, FormatOf(path));
-  ASSIGN_OR_RETURN(const std::string bytes, format == Format::kNpy ? EncodeNpy(tensor)
-                                            : format == Format::kMatrixMarket
-                                                ? EncodeMatrixMarket(tensor)
-                                                : EncodeSafetensors(tensor));
+  if (!tensor.local()) return Invalid("the tensor is on a server or in a program; get it first");
+  ASSIGN_OR_RETURN(const std::string bytes, format.encode(tensor));
   std::ofstream file(draft, std::ios::binary);
   file << bytes;
   file.close();
@@ -68,7 +95,15 @@ absl::Status WriteDraft(const std::string& path, const std::string& draft, const
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadTensor(const std::string& path) { return WithContext(path, Read(path)); }
+absl::StatusOr<Tensor> ReadTensor(const std::string& path) {
+  return WithContext(path, ReadOne(path));
+}
+
+bool IsTensorFile(const std::string& path) { return FormatOf(path).ok(); }
+
+absl::StatusOr<std::map<std::string, Tensor>> ReadNamedTensors(const std::string& path) {
+  return WithContext(path, ReadAll(path));
+}
 
 absl::Status CheckWritable(const std::string& path) {
   RETURN_IF_ERROR(WithContext(path, FormatOf(path).status()));

@@ -21,6 +21,11 @@ std::string Npy(const std::string& header, const std::string& data, char version
   return "\x93NUMPY"s + version + '\0' + Framed(version == 1 ? 2 : 4, header, data);
 }
 
+absl::StatusOr<Tensor> ParseSafetensors(const std::string& bytes, const std::string& key) {
+  const auto archive = OpenSafetensors(bytes);
+  return archive.ok() ? (*archive)->Pick(key) : archive.status();
+}
+
 TEST(NpyTest, ReadsEveryVersionOrderAndEndianness) {
   for (char version : {1, 2, 3}) {
     const Tensor t = ParseNpy(Npy("{'descr': '|i1', 'fortran_order': True, 'shape': (2L, 3L), }",
