@@ -6,7 +6,7 @@ build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libdnnl-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
-  libgmock-dev libgtest-dev
+  libgmock-dev libgtest-dev libzip-dev
   # The CMake files of prometheus-cpp ask for these.
   libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
 )

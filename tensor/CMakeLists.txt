@@ -11,6 +11,12 @@ target_link_libraries(matlane_tensor PUBLIC matlane_dense)
 set_source_files_properties(sparse_check.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 find_package(nlohmann_json CONFIG REQUIRED)
-add_library(matlane_io io/archive.cc io/input.cc io/matrix_market.cc io/npy.cc io/safetensors.cc
-                       io/tensor_file.cc)
-target_link_libraries(matlane_io PUBLIC matlane_tensor PRIVATE nlohmann_json::nlohmann_json)
+find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+add_library(matlane_io io/archive.cc io/compression.cc io/input.cc io/lines.cc io/matrix_market.cc
+                       io/npy.cc io/npz.cc io/safetensors.cc io/scipy_sparse.cc io/tensor_file.cc
+                       io/zip.cc)
+target_link_libraries(matlane_io PUBLIC matlane_tensor
+                      PRIVATE absl::flat_hash_set nlohmann_json::nlohmann_json PkgConfig::libzip
+                              ZLIB::ZLIB)

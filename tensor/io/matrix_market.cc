@@ -2,67 +2,20 @@
 #include <limits>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "tensor/coordinates.h"
 #include "tensor/io/element_text.h"
 #include "tensor/io/formats.h"
+#include "tensor/io/lines.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
 
 namespace matlane::io {
 namespace {
-
-// Steps through the lines that are not blank, as lists of words.
-class Lines {
- public:
-  explicit Lines(absl::string_view text) : rest_(absl::StripPrefix(text, "\xEF\xBB\xBF")) {}
-
-  bool Next() {
-    for (words_.clear(); words_.empty() && !rest_.empty(); ++number_) {
-      line_ = rest_.substr(0, rest_.find_first_of("\r\n"));
-      rest_.remove_prefix(line_.size());
-      if (!absl::ConsumePrefix(&rest_, "\r\n")) rest_.remove_prefix(rest_.empty() ? 0 : 1);
-      for (absl::string_view word :
-           absl::StrSplit(line_, absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
-        words_.push_back(word);
-      }
-    }
-    return !words_.empty();
-  }
-
-  // Skips comments too, and drops one that ends the line.
-  bool NextData() {
-    while (Next()) {
-      words_.erase(
-          std::find_if(words_.begin(), words_.end(), [](auto word) { return word[0] == '%'; }),
-          words_.end());
-      if (!words_.empty()) return true;
-    }
-    return false;
-  }
-
-  const std::vector<absl::string_view>& words() const { return words_; }
-
-  template <typename... Pieces>
-  absl::Status Error(const Pieces&... pieces) const {
-    return Invalid("line ", std::max<int64_t>(number_, 1), ": ", pieces...);
-  }
-
-  absl::Status Expected(absl::string_view what) const {
-    return Error("expected ", what, ", but found ", Quoted(line_));
-  }
-
- private:
-  absl::string_view rest_;
-  absl::string_view line_;
-  std::vector<absl::string_view> words_;
-  int64_t number_ = 0;
-};
 
 struct Header {
   bool coordinate = false;
@@ -86,7 +39,8 @@ absl::StatusOr<Header> ParseBanner(Lines& lines) {
   }
   const std::string& field = words[3];
   const std::string& symmetry = words[4];
-  Header header = {words[2] == "coordinate", field == "integer", field == "pattern",
+  Header header = {words[2] == "coordinate", field == "integer" || field == "unsigned-integer",
+                   field == "pattern",
                    symmetry == "symmetric"        ? 1
                    : symmetry == "skew-symmetric" ? -1
                                                   : 0};
@@ -146,14 +100,38 @@ absl::Status ForEachEntry(Lines& lines, const Header& h, Parse parse) {
   }
   if (lines.NextData())
     return lines.Error("there are more than the ", h.entries, " entries declared");
-  return absl::OkStatus();
+  return lines.status();
 }
+
+// A symmetric file lists one of each pair of mirrored entries. One that lists both would count them
+// twice. Costs nothing while the file keeps to one side of the diagonal.
+class MirrorCheck {
+ public:
+  // `rows` and `cols` hold each earlier entry off the diagonal and its image.
+  bool ImageIsListed(int64_t row, int64_t col, const std::vector<int64_t>& rows,
+                     const std::vector<int64_t>& cols) {
+    if (!starts_below_) starts_below_ = row > col;
+    if (listed_.empty()) {
+      if ((row > col) == *starts_below_) return false;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if ((rows[i] > cols[i]) == *starts_below_) listed_.insert({rows[i], cols[i]});
+      }
+    }
+    listed_.insert({row, col});
+    return listed_.contains({col, row});
+  }
+
+ private:
+  std::optional<bool> starts_below_;
+  absl::flat_hash_set<std::pair<int64_t, int64_t>> listed_;
+};
 
 template <typename T>
 absl::StatusOr<Tensor> ParseCoordinates(Lines& lines, const Header& h) {
   std::vector<int64_t> rows;
   std::vector<int64_t> cols;
   std::vector<T> values;
+  MirrorCheck mirror_check;
   const auto add = [&](int64_t row, int64_t col, T value) {
     rows.push_back(row - 1);
     cols.push_back(col - 1);
@@ -177,17 +155,19 @@ absl::StatusOr<Tensor> ParseCoordinates(Lines& lines, const Header& h) {
     if (h.mirror < 0 && row == col && value != 0) {
       return lines.Error("a skew-symmetric matrix has zeros on its diagonal");
     }
+    const bool mirrored = h.mirror != 0 && row != col;
+    if (mirrored && mirror_check.ImageIsListed(row - 1, col - 1, rows, cols)) {
+      return lines.Error("entries (", col, ", ", row, ") and (", row, ", ", col,
+                         ") are both listed, but a symmetric file lists one of the two; if it ",
+                         "lists every entry, call it general");
+    }
     add(row, col, value);
-    if (h.mirror != 0 && row != col) add(col, row, h.mirror * value);
+    if (mirrored) add(col, row, h.mirror * value);
     return absl::OkStatus();
   }));
 
   SparseTensor matrix = {.layout = Layout::kCoo, .shape = {h.rows, h.cols}};
-  rows.insert(rows.end(), cols.begin(), cols.end());
-  ASSIGN_OR_RETURN(matrix.indices, DenseTensor::FromVector({2, std::ssize(cols)}, std::move(rows)));
-  if (std::max(h.rows, h.cols) <= std::numeric_limits<int32_t>::max()) {
-    ASSIGN_OR_RETURN(matrix.indices, matrix.indices.CastTo(DType::kInt32));
-  }
+  ASSIGN_OR_RETURN(matrix.indices, CooIndices(matrix.shape, std::move(rows), cols));
   matrix.values = DenseTensor::FromVector(std::move(values));
   return matrix;
 }
@@ -217,8 +197,8 @@ absl::StatusOr<Tensor> ParseArray(Lines& lines, const Header& h) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseMatrixMarket(absl::string_view text) {
-  Lines lines(text);
+absl::StatusOr<Tensor> ParseMatrixMarket(const Input& input) {
+  Lines lines(TextOf(input));
   ASSIGN_OR_RETURN(const Header h, ParseHeader(lines));
   if (h.coordinate) {
     return h.integer ? ParseCoordinates<int64_t>(lines, h) : ParseCoordinates<double>(lines, h);

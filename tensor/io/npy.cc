@@ -29,6 +29,12 @@ absl::string_view After(absl::string_view header, absl::string_view key) {
   return absl::StripLeadingAsciiWhitespace(header.substr(colon + 1));
 }
 
+// The header's dtype, as "<f4". Empty if there is none.
+absl::string_view TypeCode(absl::string_view header) {
+  const absl::string_view type = After(header, "descr");
+  return type.size() < 2 ? "" : type.substr(1, type.find(type[0], 1) - 1);
+}
+
 struct Header {
   DType dtype;
   bool big_endian;
@@ -38,10 +44,10 @@ struct Header {
 
 absl::StatusOr<Header> ParseHeader(absl::string_view text) {
   const absl::Status damaged = Invalid("the header is damaged: ", Quoted(text));
-  absl::string_view type = After(text, "descr");
-  if (absl::StartsWith(type, "[")) return Invalid("arrays of records are not supported");
-  if (type.size() < 2) return damaged;
-  type = type.substr(1, type.find(type[0], 1) - 1);
+  if (absl::StartsWith(After(text, "descr"), "["))
+    return Invalid("arrays of records are not supported");
+  const absl::string_view type = TypeCode(text);
+  if (type.empty()) return damaged;
   const auto* known = std::find_if(std::begin(kTypeCodes), std::end(kTypeCodes), [&](auto entry) {
     return type.size() == 3 && absl::EndsWith(type, entry.second);
   });
@@ -140,6 +146,17 @@ absl::StatusOr<DenseTensor> ReadElements(const Input& input, int64_t offset, con
   return DenseTensor::Create(h.dtype, h.shape, array.buffer());
 }
 
+std::string Encode(absl::string_view type, const Shape& shape, absl::string_view data) {
+  std::string header =
+      absl::StrCat("{'descr': '", type, "', 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
+  // Spaces and a newline bring the data to a multiple of 64 bytes.
+  header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
+  const char version_and_length[] = {1, 0, static_cast<char>(header.size()),
+                                     static_cast<char>(header.size() >> 8)};
+  return absl::StrCat(kMagic, absl::string_view(version_and_length, 4), header, data);
+}
+
 }  // namespace
 
 absl::StatusOr<DenseTensor> ParseNpy(const Input& input) {
@@ -157,23 +174,31 @@ absl::StatusOr<DenseTensor> ParseNpy(const Input& input) {
 absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
   if (tensor.dense() == nullptr) {
     return Invalid(".npy holds dense tensors, not ", LayoutName(tensor.layout()), "; use ",
-                   IsSparse(tensor.layout()) ? ".mtx or " : "", ".safetensors");
+                   IsSparse(tensor.layout()) ? ".npz, .mtx or " : "", ".safetensors");
   }
   const auto* known = std::find_if(std::begin(kTypeCodes), std::end(kTypeCodes),
                                    [&](auto entry) { return entry.first == tensor.dtype(); });
   if (known == std::end(kTypeCodes)) {
     return Invalid(".npy cannot hold ", DTypeName(tensor.dtype()), "; use .safetensors");
   }
-  std::string header =
-      absl::StrCat("{'descr': '", SizeOf(tensor.dtype()) == 1 ? "|" : "<", known->second,
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape(), ", "),
-                   tensor.shape().size() == 1 ? "," : "", "), }");
-  // Spaces and a newline bring the data to a multiple of 64 bytes.
-  header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
-  const char version_and_length[] = {1, 0, static_cast<char>(header.size()),
-                                     static_cast<char>(header.size() >> 8)};
-  return absl::StrCat(kMagic, absl::string_view(version_and_length, 4), header,
-                      BytesOf(*tensor.dense()));
+  return Encode(absl::StrCat(SizeOf(tensor.dtype()) == 1 ? "|" : "<", known->second),
+                tensor.shape(), BytesOf(*tensor.dense()));
+}
+
+absl::StatusOr<std::optional<std::string>> ParseNpyWord(const Input& input) {
+  constexpr int64_t kLongest = 256;
+  ASSIGN_OR_RETURN(const auto text_and_end, ReadHeader(input));
+  const absl::string_view type = TypeCode(text_and_end.first);
+  const int64_t length = input.size() - text_and_end.second;
+  if (type.find_first_of("SU") != 1 || length > kLongest) return std::optional<std::string>();
+  ASSIGN_OR_RETURN(std::string word, input.Text(text_and_end.second, length));
+  // ASCII in UTF-32 is ASCII among zeros.
+  std::erase(word, '\0');
+  return std::optional(std::move(word));
+}
+
+std::string EncodeNpyWord(absl::string_view word) {
+  return Encode(absl::StrCat("|S", word.size()), {}, word);
 }
 
 }  // namespace matlane::io

@@ -10,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
+#include "tensor/io/compression.h"
 #include "tensor/io/formats.h"
 #include "tensor/status.h"
 
@@ -26,13 +27,16 @@ struct Format {
   absl::StatusOr<std::unique_ptr<Archive>> (*open)(const Input&) = nullptr;
 };
 
+absl::StatusOr<std::string> EncodeGzipMatrixMarket(const Tensor& tensor) {
+  ASSIGN_OR_RETURN(const std::string text, EncodeMatrixMarket(tensor));
+  return Gzip(text);
+}
+
 constexpr Format kFormats[] = {
     {".npy", EncodeNpy, [](const Input& in) -> absl::StatusOr<Tensor> { return ParseNpy(in); }},
-    {".mtx", EncodeMatrixMarket,
-     [](const Input& in) -> absl::StatusOr<Tensor> {
-       ASSIGN_OR_RETURN(const std::string text, in.Text(0, in.size()));
-       return ParseMatrixMarket(text);
-     }},
+    {".npz", EncodeNpz, nullptr, OpenNpz},
+    {".mtx", EncodeMatrixMarket, ParseMatrixMarket},
+    {".mtx.gz", EncodeGzipMatrixMarket, ParseMatrixMarket},
     {".safetensors", EncodeSafetensors, nullptr, OpenSafetensors}};
 
 absl::StatusOr<Format> FormatOf(const std::string& path) {
@@ -42,7 +46,7 @@ absl::StatusOr<Format> FormatOf(const std::string& path) {
       return format;
     }
   }
-  return Invalid("the name must end in .npy, .mtx or .safetensors");
+  return Invalid("the name must end in .npy, .npz, .mtx, .mtx.gz or .safetensors");
 }
 
 bool IsFolder(const fs::path& path) {

@@ -1,4 +1,4 @@
-// Tensors in files. The extension picks the format: .npy, .mtx or .safetensors.
+// Tensors in files. The extension picks the format: .npy, .npz, .mtx, .mtx.gz or .safetensors.
 
 #ifndef MATLANE_TENSOR_IO_TENSOR_FILE_H_
 #define MATLANE_TENSOR_IO_TENSOR_FILE_H_
@@ -12,7 +12,8 @@
 
 namespace matlane::io {
 
-// FILE.safetensors/KEY picks one tensor from a file of several. Errors start with the path.
+// FILE.npz/KEY or FILE.safetensors/KEY picks one array from a file of several. Errors start with
+// the path.
 absl::StatusOr<Tensor> ReadTensor(const std::string& path);
 
 // Whether the name ends in the extension of one of the formats, in any letter case.
@@ -26,7 +27,8 @@ absl::StatusOr<std::map<std::string, Tensor>> ReadNamedTensors(const std::string
 // What can be known before there is a tensor: that the format is known and the folder exists.
 absl::Status CheckWritable(const std::string& path);
 
-// Writes each tensor to its path. A failure leaves no partial file, and the old files as they were.
+// Writes each tensor, which must be local, to its path. A failure leaves no partial file, and the
+// old files as they were.
 absl::Status WriteTensors(std::span<const std::string> paths, std::span<const Tensor> tensors);
 
 }  // namespace matlane::io

@@ -1,3 +1,6 @@
+#include <fstream>
+#include <numeric>
+
 #include "absl/strings/str_replace.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/tensor_file.h"
@@ -10,6 +13,7 @@ namespace {
 
 using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
 using testing::ElementsAre;
+using testing::Key;
 
 // The header's length, little-endian, then the header and the data.
 std::string Framed(size_t length_bytes, const std::string& header, const std::string& data) {
@@ -36,6 +40,22 @@ TEST(NpyTest, ReadsEveryVersionOrderAndEndianness) {
   EXPECT_TRUE(Identical(
       ParseNpy(Npy(R"({"shape":(),"fortran_order":False,"descr":">f4"})", "\x3f\xc0\0\0"s)).value(),
       Dense({}, {1.5})));
+}
+
+TEST(NpyTest, ReadsFortranOrderLongerThanOnePiece) {
+  const Shape shape = {7, 1, 501, 303};
+  std::vector<int32_t> stored;
+  for (int k = 0; k < 303; ++k) {
+    for (int j = 0; j < 501; ++j) {
+      for (int i = 0; i < 7; ++i) stored.push_back((i * 501 + j) * 303 + k);
+    }
+  }
+  const DenseTensor array =
+      ParseNpy(Npy("{'descr': '<i4', 'fortran_order': True, 'shape': (7, 1, 501, 303)}",
+                   std::string(BytesOf(DenseTensor::FromVector(stored)))))
+          .value();
+  std::iota(stored.begin(), stored.end(), 0);
+  EXPECT_TRUE(Identical(array, DenseTensor::FromVector(shape, stored).value()));
 }
 
 TEST(NpyTest, WritesWhatNumPyWrites) {
@@ -82,6 +102,8 @@ TEST(MatrixMarketTest, ReadsEveryFieldAndSymmetry) {
   };
   EXPECT_THAT(read("coordinate pattern symmetric\n2 2 2\n1 1\n2 1"), ElementsAre(1, 1, 1, 0));
   EXPECT_THAT(read("coordinate integer skew-symmetric\n2 2 1\n2 1 4"), ElementsAre(0, -4, 4, 0));
+  EXPECT_THAT(read("coordinate unsigned-integer symmetric\n3 3 3\n2 1 4\n1 3 5\n2 1 2"),
+              ElementsAre(0, 6, 5, 6, 0, 0, 5, 0, 0));
   EXPECT_THAT(read("array real general\n2 2\n1\n2\n3\n4"), ElementsAre(1, 3, 2, 4));
   EXPECT_THAT(read("array real symmetric\n2 2\n1\n2\n3"), ElementsAre(1, 2, 2, 3));
   EXPECT_THAT(read("array integer skew-symmetric\n3 3\n1\n2\n3"),
@@ -97,11 +119,15 @@ TEST(MatrixMarketTest, NamesTheLineThatIsWrong) {
            {"coordinate real general\n2 2 1\n1 1 1,5",
             "line 3: expected a row, a column and a number"},
            {"coordinate real symmetric\n2 3 0", "line 2: a symmetric matrix is square"},
+           {"coordinate pattern symmetric\n3 3 3\n2 1\n1 3\n1 2",
+            "line 5: entries (2, 1) and (1, 2) are both listed"},
+           {"coordinate pattern symmetric\n3 3 3\n2 1\n1 3\n3 1",
+            "line 5: entries (1, 3) and (3, 1) are both listed"},
            {"coordinate real skew-symmetric\n2 2 1\n1 1 1", "zeros on its diagonal"},
            {"array real general\n4000000000 4000000000\n1", "the file ends after 1 of"}}) {
     EXPECT_THAT(ParseMatrixMarket("%%MatrixMarket matrix " + rest), IsInvalid(message));
   }
-  EXPECT_THAT(ParseMatrixMarket(""), IsInvalid("line 1: expected \"%%MatrixMarket"));
+  EXPECT_THAT(ParseMatrixMarket(""s), IsInvalid("line 1: expected \"%%MatrixMarket"));
 }
 
 TEST(MatrixMarketTest, WritesValuesThatReadBackExactly) {
@@ -118,6 +144,32 @@ TEST(MatrixMarketTest, ReadsThePublicGraph) {
   const std::string path = MATLANE_DATA_DIR "/pubmed.mtx";
   if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
   EXPECT_EQ(ReadTensor(path).value().sparse()->nnz(), 108'365);
+}
+
+TEST(MatrixMarketTest, ReadsThePublicSamples) {
+  const std::string folder = MATLANE_DATA_DIR "/matrix-market/";
+  if (!std::filesystem::exists(folder)) GTEST_SKIP() << folder << " is absent";
+  const auto read = [&](const char* name) { return ElementsOf(ReadTensor(folder + name).value()); };
+  for (const auto& file : std::filesystem::directory_iterator(folder))
+    EXPECT_OK(ReadTensor(file.path()));
+  EXPECT_THAT(read("eye3_array.mtx"), ElementsAre(1, 0, 0, 0, 1, 0, 0, 0, 1));
+  EXPECT_EQ(read("eye3_pattern.mtx"), read("eye3_array.mtx"));
+  EXPECT_EQ(read("nist_ex1_freeformat.mtx"), read("nist_ex1.mtx"));
+  EXPECT_EQ(read("windows_lineendings_nist_ex1_more_freeformat.mtx"), read("nist_ex1.mtx"));
+}
+
+// The text is read in pieces, which may end anywhere: within a number, or between CR and LF.
+TEST(MatrixMarketTest, CountsLinesAcrossPieces) {
+  std::string entries;
+  for (int i = 0; i < 20'000; ++i) entries += "125\r\n";
+  for (int shift = 0; shift < 5; ++shift) {
+    const std::string text =
+        std::string(shift, ' ') + "%%MatrixMarket matrix array real general\n20000 1\n" + entries;
+    EXPECT_TRUE(ElementsOf(ParseMatrixMarket(text).value()) == std::vector<double>(20'000, 125));
+    EXPECT_THAT(ParseMatrixMarket(text + "1"), IsInvalid("line 20003: there are more"));
+  }
+  EXPECT_THAT(ParseMatrixMarket(std::string(17 << 20, 'x')),
+              IsInvalid("line 1: the line is longer than 16"));
 }
 
 // Stored files must always open, so these bytes never change.
@@ -159,6 +211,8 @@ TEST(SafetensorsTest, NamesWhatIsWrong) {
               IsInvalid("pick a tensor as FILE/KEY; the file holds 2 tensors"));
   EXPECT_THAT(edited("I32", "U32"), IsInvalid("dtype \"U32\" is not supported"));
   EXPECT_THAT(edited("[4,6]", "[4,8]"), IsInvalid("the file's data ends at 6"));
+  EXPECT_THAT(edited("[4,6]", "[0,6]"), IsInvalid("the tensors overlap"));
+  EXPECT_THAT(edited("[1,1]", "[1.5]"), IsInvalid("shape is not a list of sizes"));
   EXPECT_THAT(edited("[4,6]", "12345"), IsInvalid("the header is damaged"));
   for (size_t size = 0; size < kVersion1.size(); ++size) {
     EXPECT_THAT(ParseSafetensors(kVersion1.substr(0, size), ""), IsInvalid(""));
@@ -175,6 +229,53 @@ TEST(TensorFileTest, AFailedWriteLeavesOldFilesAndNoNewOnes) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / ""), {}), 1);
   EXPECT_THAT(ReadTensor(paths[1]), HasError(absl::StatusCode::kNotFound, "new.npy: No such file"));
   EXPECT_THAT(ReadTensor(folder / "table.csv"), IsInvalid("must end in"));
+}
+
+TEST(TensorFileTest, RefusesATensorThatIsNotLocal) {
+  const ScratchFolder folder;
+  for (const char* name : {"t.npy", "t.npz", "t.mtx", "t.mtx.gz", "t.safetensors"}) {
+    for (const Tensor& tensor : {Tensor(Handle{.shape = {1, 1}}), Tensor(ProgramValue())}) {
+      EXPECT_THAT(WriteTensors(std::vector{folder / name}, {&tensor, 1}),
+                  IsInvalid("get it first"));
+    }
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(folder / ""));
+}
+
+TEST(TensorFileTest, NamesAFilesOneTensorAfterItAndOutlivesTheFile) {
+  const ScratchFolder folder;
+  const Tensor dense = Dense({1, 2}, {1, 2});
+  const Tensor sparse = Csr({1, 2}, {0, 2}, {0, 1}, {1, 2});
+  for (const auto& [extension, tensor] : std::map<std::string, Tensor>{{".NPY", dense},
+                                                                       {".npz", sparse},
+                                                                       {".mtx", dense},
+                                                                       {".mtx.gz", sparse},
+                                                                       {".safetensors", dense}}) {
+    const std::string path = folder / ("w.v2" + extension);
+    EXPECT_TRUE(IsTensorFile(path));
+    ASSERT_OK(WriteTensors({&path, 1}, {&tensor, 1}));
+    const auto tensors = ReadNamedTensors(path).value();
+    std::ofstream(path) << "rewritten";
+    ASSERT_THAT(tensors, ElementsAre(Key("w.v2")));
+    EXPECT_THAT(ElementsOf(tensors.at("w.v2")), ElementsAre(1, 2));
+    EXPECT_THAT(ReadNamedTensors(path), IsInvalid(path));
+  }
+  for (const char* other : {"notes.txt", "w.gz", "w.npy.1.0.part", "dir/.npy"})
+    EXPECT_FALSE(IsTensorFile(other));
+}
+
+TEST(TensorFileTest, NamesUnrelatedArraysByKey) {
+  const ScratchFolder folder;
+  const std::string path = folder / "m.safetensors";
+  std::ofstream(path) << absl::StrReplaceAll(kVersion1, {{"matlane.", "another."}});
+  EXPECT_THAT(ReadNamedTensors(path).value(), ElementsAre(Key("m/indices"), Key("m/values")));
+  // Its data starts at an odd offset.
+  std::ofstream(path) << Framed(8, R"({"a/b":{"data_offsets":[0,4],"dtype":"I32","shape":[1]}} )",
+                                "\7\0\0\0"s);
+  const auto tensors = ReadNamedTensors(path).value();
+  ASSERT_THAT(tensors, ElementsAre(Key("m"), Key("m/a/b")));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(tensors.at("m").dense()->buffer().data()) % 64, 0);
+  EXPECT_THAT(ValuesOf(ReadTensor(path + "/a/b").value()), ElementsAre(7));
 }
 
 }  // namespace
