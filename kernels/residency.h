@@ -47,6 +47,7 @@ class Residency {
   using Key = std::pair<std::string_view, std::array<int64_t, 3>>;
 
   struct Parts {
+    // Null if the buffer just waits in host memory, in which case nothing is derived from it.
     std::shared_ptr<Housing> housing;
     // Whatever pays for the buffer.
     std::shared_ptr<void> charge;
@@ -76,6 +77,7 @@ class Residency {
     return residency->parts_.device_copy->address();
   }
 
+  bool housed() const { return parts_.housing != nullptr; }
   Housing& housing() const { return *parts_.housing; }
   bool canonical_indices() const { return parts_.canonical_indices; }
 

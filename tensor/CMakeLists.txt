@@ -3,9 +3,9 @@ add_library(matlane_dense allocator.cc buffer.cc dense_tensor.cc dtype.cc sizes.
 target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(matlane_dense PUBLIC absl::statusor absl::strings absl::str_format)
 
-add_library(matlane_tensor coordinates.cc packed.cc sparse_check.cc sparse_convert.cc
+add_library(matlane_tensor arrays.cc coordinates.cc packed.cc sparse_check.cc sparse_convert.cc
                            sparse_form.cc tensor.cc tiles.cc)
-target_link_libraries(matlane_tensor PUBLIC matlane_dense)
+target_link_libraries(matlane_tensor PUBLIC matlane_dense absl::inlined_vector)
 
 # Every sparse call runs these loops, and GCC does not vectorise them at -O2.
 set_source_files_properties(sparse_check.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

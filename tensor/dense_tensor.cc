@@ -22,7 +22,7 @@ absl::StatusOr<int64_t> BytesFor(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-absl::StatusOr<DenseTensor> DenseTensor::Create(DType dtype, Shape shape, Buffer data) {
+absl::StatusOr<DenseTensor> DenseTensor::CreateUnfilled(DType dtype, Shape shape, Buffer data) {
   ASSIGN_OR_RETURN(const int64_t bytes, BytesFor(dtype, shape));
   if (data.size() != bytes) {
     return Invalid(DTypeName(dtype), " ", FormatShape(shape), " needs ", bytes,
@@ -31,14 +31,19 @@ absl::StatusOr<DenseTensor> DenseTensor::Create(DType dtype, Shape shape, Buffer
   if (reinterpret_cast<uintptr_t>(data.data()) % SizeOf(dtype) != 0) {
     return Invalid("the data is not aligned for ", DTypeName(dtype));
   }
-  if (dtype == DType::kBool) {
-    const auto flags = data.as<const uint8_t>();
+  return DenseTensor(dtype, std::move(shape), std::move(data));
+}
+
+absl::StatusOr<DenseTensor> DenseTensor::Create(DType dtype, Shape shape, Buffer data) {
+  absl::StatusOr<DenseTensor> tensor = CreateUnfilled(dtype, std::move(shape), std::move(data));
+  if (tensor.ok() && dtype == DType::kBool) {
+    const auto flags = tensor->buffer().as<const uint8_t>();
     const auto bad = std::find_if(flags.begin(), flags.end(), [](uint8_t v) { return v > 1; });
     if (bad != flags.end()) {
       return Invalid("element ", bad - flags.begin(), " is ", int{*bad}, ", but a bool is 0 or 1");
     }
   }
-  return DenseTensor(dtype, std::move(shape), std::move(data));
+  return tensor;
 }
 
 absl::StatusOr<DenseTensor> DenseTensor::Allocate(DType dtype, Shape shape) {

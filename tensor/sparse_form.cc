@@ -70,10 +70,16 @@ std::pair<SparseForm, Shape> FormOfValues(const SparseTensor& t) {
   return {form, Shape(dim, t.values.shape().end())};
 }
 
-absl::Status CheckCompressedShapes(const std::string& name, const std::string& shape_is,
-                                   const SparseTensor& t, const SparseForm& form) {
+std::string ShapeName(const std::string& name) { return name.empty() ? "size" : name + ".shape"; }
+
+std::string ShapeIs(const std::string& name, const SparseTensor& t) {
+  return absl::StrCat(ShapeName(name), " is ", FormatShape(t.shape));
+}
+
+absl::Status CheckCompressedShapes(const std::string& name, const SparseTensor& t,
+                                   const SparseForm& form) {
   if (form.rows() % form.block_rows != 0 || form.cols() % form.block_cols != 0) {
-    return Invalid(shape_is, ", which blocks of ", form.block_rows, " x ", form.block_cols,
+    return Invalid(ShapeIs(name, t), ", which blocks of ", form.block_rows, " x ", form.block_cols,
                    " do not divide");
   }
   const Shape batch = form.batch_shape();
@@ -82,7 +88,7 @@ absl::Status CheckCompressedShapes(const std::string& name, const std::string& s
   const Shape& given = t.compressed_indices.shape();
   if (given != offsets && !(form.flat && given == Shape{SatProduct(offsets)})) {
     return Invalid(PartName(name, "compressed_indices"), " has shape ", FormatShape(given),
-                   ", but ", shape_is, ", which needs ", FormatShape(offsets));
+                   ", but ", ShapeIs(name, t), ", which needs ", FormatShape(offsets));
   }
   const Shape& plain = t.plain_indices.shape();
   if (!form.flat && Shape(plain.begin(), plain.end() - 1) != batch) {
@@ -114,11 +120,12 @@ std::string PartName(const std::string& name, const char* part) {
 absl::StatusOr<SparseForm> DescribeSparse(const std::string& name, const SparseTensor& t) {
   RETURN_IF_ERROR(CheckArrays(name, t));
   const int rank = static_cast<int>(t.shape.size());
-  const std::string shape_name = name.empty() ? "size" : name + ".shape";
-  if (rank > kMaxRank) return Invalid(shape_name, " has rank ", rank, "; the limit is ", kMaxRank);
-  const std::string shape_is = absl::StrCat(shape_name, " is ", FormatShape(t.shape));
+
+  if (rank > kMaxRank)
+    return Invalid(ShapeName(name), " has rank ", rank, "; the limit is ", kMaxRank);
+
   if (std::any_of(t.shape.begin(), t.shape.end(), [](int64_t dim) { return dim < 0; })) {
-    return Invalid(shape_is, ", but a dimension cannot be negative");
+    return Invalid(ShapeIs(name, t), ", but a dimension cannot be negative");
   }
 
   auto [form, dense] = FormOfValues(t);
@@ -127,21 +134,21 @@ absl::StatusOr<SparseForm> DescribeSparse(const std::string& name, const SparseT
   form.sparse_rank = rank - static_cast<int>(dense.size());
   form.index_dtype = (coo ? t.indices : t.plain_indices).dtype();
   if (coo ? form.sparse_rank != t.indices.dim(0) : form.sparse_rank < 2) {
-    return Invalid(shape_is, ", but the arrays have ", coo ? t.indices.dim(0) : 2, " sparse and ",
-                   dense.size(), " dense dimensions");
+    return Invalid(ShapeIs(name, t), ", but the arrays have ", coo ? t.indices.dim(0) : 2,
+                   " sparse and ", dense.size(), " dense dimensions");
   }
   if (form.dense_shape() != dense) {
-    return Invalid(shape_is, ", but the dense dimensions of ", PartName(name, "values"), " are ",
-                   FormatShape(dense));
+    return Invalid(ShapeIs(name, t), ", but the dense dimensions of ", PartName(name, "values"),
+                   " are ", FormatShape(dense));
   }
   if (!coo) {
     form.flat = form.sparse_rank > 2 && t.plain_indices.rank() == 1;
-    RETURN_IF_ERROR(CheckCompressedShapes(name, shape_is, t, form));
+    RETURN_IF_ERROR(CheckCompressedShapes(name, t, form));
   }
   const int64_t widest =
       coo ? *std::max_element(t.shape.begin(), t.shape.begin() + form.sparse_rank) : form.minor();
   if (form.index_dtype == DType::kInt32 && widest - 1 > kInt32Max) {
-    return Invalid(shape_is, ", which int32 indices cannot span; use int64");
+    return Invalid(ShapeIs(name, t), ", which int32 indices cannot span; use int64");
   }
   return form;
 }

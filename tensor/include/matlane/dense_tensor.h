@@ -25,6 +25,9 @@ class DenseTensor {
   // INVALID_ARGUMENT if the shape is negative or overflows, or `data` does not fit it.
   static absl::StatusOr<DenseTensor> Create(DType dtype, Shape shape, Buffer data);
 
+  // The same for memory that is yet to be filled, so bools are not checked.
+  static absl::StatusOr<DenseTensor> CreateUnfilled(DType dtype, Shape shape, Buffer data);
+
   // Leaves the elements uninitialised.
   static absl::StatusOr<DenseTensor> Allocate(DType dtype, Shape shape);
   static absl::StatusOr<DenseTensor> Zeros(DType dtype, Shape shape);

@@ -1,0 +1,58 @@
+#include "tensor/arrays.h"
+
+#include <algorithm>
+
+#include "tensor/status.h"
+
+namespace matlane {
+
+absl::InlinedVector<const DenseTensor*, 3> ArraysOf(const Tensor& tensor) {
+  if (const SparseTensor* sparse = tensor.sparse()) {
+    if (sparse->layout == Layout::kCoo) return {&sparse->indices, &sparse->values};
+    return {&sparse->compressed_indices, &sparse->plain_indices, &sparse->values};
+  }
+  if (const CompressedWeights* weights = tensor.compressed_weights()) {
+    return {&weights->tiles, &weights->compress_index};
+  }
+  if (!tensor.local()) return {};
+  return {&tensor.stored_values()};
+}
+
+absl::StatusOr<Tensor> WithBuffers(
+    const Tensor& tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace) {
+  Tensor copy = tensor;
+  for (const DenseTensor* array : ArraysOf(copy)) {
+    ASSIGN_OR_RETURN(Buffer buffer, replace(*array));
+    // The arrays are parts of `copy`, which is ours to change.
+    ASSIGN_OR_RETURN(
+        *const_cast<DenseTensor*>(array),
+        DenseTensor::CreateUnfilled(array->dtype(), array->shape(), std::move(buffer)));
+  }
+  return copy;
+}
+
+absl::StatusOr<Tensor> DeepCopy(const Tensor& tensor) {
+  return WithBuffers(tensor, [](const DenseTensor& array) {
+    absl::StatusOr<Buffer> copy = Buffer::Allocate(array.buffer().size());
+    if (copy.ok()) std::copy_n(array.buffer().data(), copy->size(), copy->data());
+    return copy;
+  });
+}
+
+ByteCursor::ByteCursor(const Tensor& tensor) {
+  for (const DenseTensor* array : ArraysOf(tensor)) {
+    if (array->size() > 0) rest_.insert(rest_.begin(), array->buffer());
+    remaining_ += array->buffer().size();
+  }
+}
+
+Buffer ByteCursor::Take(int64_t most) {
+  Buffer& array = rest_.back();
+  Buffer taken(array.owner(), array.data(), std::min(most, array.size()));
+  array = Buffer(array.owner(), array.data() + taken.size(), array.size() - taken.size());
+  if (array.size() == 0) rest_.pop_back();
+  remaining_ -= taken.size();
+  return taken;
+}
+
+}  // namespace matlane
