@@ -1,0 +1,179 @@
+"""Dense arrays of NumPy and PyTorch, behind one set of functions.
+
+PyTorch is imported only by callers who use it, and ml_dtypes only for bfloat16 in NumPy.
+"""
+
+import functools
+import sys
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import FailedPrecondition, InvalidArgument, Unimplemented
+from ._schema import DTYPES, LAYOUTS
+
+Array: TypeAlias = Any
+"""A numpy.ndarray or a torch.Tensor."""
+
+FLOATS = ("float64", "float32", "float16", "bfloat16")
+_WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+
+
+def is_torch(x: object) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def is_paddle(x: object) -> bool:
+    return "paddle" in sys.modules and isinstance(x, sys.modules["paddle"].Tensor)
+
+
+def needs_gradient(x: object) -> bool:
+    return is_torch(x) and getattr(x, "requires_grad") and sys.modules["torch"].is_grad_enabled()  # noqa: B009
+
+
+def refuse_gradient(name: str, x: object, where: str) -> None:
+    if needs_gradient(x):
+        raise Unimplemented(
+            f"{name} requires a gradient, but none flows through {where}: "
+            "detach() it, or use torch.no_grad()"
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def dtype_name(dtype: Any) -> str:
+    """Names a dtype of NumPy, PyTorch or Paddle, or a string."""
+    if isinstance(dtype, type):
+        return str(np.dtype(dtype).name)
+    if isinstance(dtype, np.dtype):
+        return str(dtype.name)
+    return str(dtype).rpartition(".")[2].lower()
+
+
+def dtype_number(what: str, dtype: Any) -> int | None:
+    return None if dtype is None else DTYPES.number(what, dtype_name(dtype))
+
+
+def layout_name(layout: Any) -> str:
+    name = str(layout).lower().removeprefix("torch.").removeprefix("sparse_")
+    return "dense" if name == "strided" else name
+
+
+def layout_number(what: str, layout: Any) -> int | None:
+    return None if layout is None else LAYOUTS.number(what, layout_name(layout))
+
+
+def as_array(name: str, x: Any) -> Array:
+    """`x` as a host array of a dtype that the server has. It keeps its strides and its graph."""
+    if is_torch(x):
+        torch = sys.modules["torch"]
+        if x.is_nested or x.layout != torch.strided:
+            raise InvalidArgument(f"{name} must be a plain dense tensor")
+        if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+            raise Unimplemented(f"{name} has a tangent, but only reverse-mode gradients work")
+        x = x.cpu()
+    elif is_paddle(x):
+        x = _from_paddle(name, x)
+    elif type(x) is not np.ndarray:
+        x = _from_array_like(name, x)
+    dtype = dtype_name(x.dtype)
+    if dtype in DTYPES.numbers:
+        return x
+    if dtype not in _WIDENED:
+        raise InvalidArgument(
+            f"{name} has dtype {dtype}, but must have one of {', '.join(DTYPES.numbers)}"
+        )
+    wide = cast(x, _WIDENED[dtype])
+    if dtype == "uint64" and (wide < 0).any():
+        raise InvalidArgument(f"{name} holds a uint64 that does not fit int64")
+    return wide
+
+
+def _from_array_like(name: str, x: Any) -> Array:
+    if np.ma.is_masked(x):
+        raise InvalidArgument(f"{name} has masked elements: fill them, or make it sparse")
+    try:
+        return np.asarray(x)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"{name} is not an array: {error}") from None
+
+
+def _from_paddle(name: str, x: Any) -> Array:
+    if not x.stop_gradient and sys.modules["paddle"].is_grad_enabled():
+        raise Unimplemented(f"{name} requires a gradient, but only PyTorch's work: detach() it")
+    # Paddle hands over bfloat16 as its bits.
+    return from_raw(Raw(dtype_name(x.dtype), x.numpy()), torch=False)
+
+
+def cast(x: Array, dtype: str) -> Array:
+    if dtype_name(x.dtype) == dtype:
+        return x
+    if is_torch(x):
+        return x.to(getattr(sys.modules["torch"], dtype))
+    if dtype != "bfloat16":
+        return x.astype(dtype)
+    if "torch" in sys.modules:
+        return cast(to_torch(x), dtype)
+    return x.astype(_numpy_bfloat16())
+
+
+def _numpy_bfloat16() -> Any:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise FailedPrecondition(
+            "NumPy has no bfloat16: install ml_dtypes, or pass PyTorch tensors"
+        ) from None
+    return ml_dtypes.bfloat16
+
+
+class Raw(NamedTuple):
+    """An array's elements in NumPy, with any strides and byte order. bfloat16 is held as uint16."""
+
+    dtype: str
+    data: NDArray[Any]
+
+
+def storage_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder("<")
+
+
+def to_raw(x: Array) -> Raw:
+    """Shares `x`'s memory, and leaves its graph behind."""
+    dtype = dtype_name(x.dtype)
+    if not is_torch(x):
+        return Raw(dtype, x.view(np.uint16) if dtype == "bfloat16" else x)
+    if dtype == "bfloat16":
+        bits = x.detach().resolve_neg().view(sys.modules["torch"].int16)
+        return Raw(dtype, bits.numpy().view(np.uint16))
+    return Raw(dtype, x.numpy(force=True))
+
+
+def from_raw(raw: Raw, torch: bool) -> Array:
+    """Shares `raw`'s memory."""
+    if not torch:
+        return raw.data.view(_numpy_bfloat16()) if raw.dtype == "bfloat16" else raw.data
+    import torch as pytorch
+
+    if raw.dtype == "bfloat16":
+        return pytorch.from_numpy(raw.data.view(np.int16)).view(pytorch.bfloat16)
+    return pytorch.from_numpy(raw.data)
+
+
+def copied(raw: Raw) -> Raw:
+    return Raw(raw.dtype, raw.data.astype(storage_dtype(raw.dtype), order="C"))
+
+
+def to_torch(x: Array) -> Array:
+    """Copies a NumPy array, and passes a PyTorch tensor through."""
+    return x if is_torch(x) else from_raw(copied(to_raw(x)), torch=True)
+
+
+def as_indices(name: str, x: Any) -> NDArray[Any]:
+    array = as_array(name, x)
+    if 0 in array.shape and not hasattr(x, "dtype"):
+        array = array.astype(np.int64)
+    dtype = dtype_name(array.dtype)
+    if "int" not in dtype:
+        raise InvalidArgument(f"{name} has dtype {dtype}, but must hold integers")
+    return to_raw(array if dtype == "int64" else cast(array, "int32")).data

@@ -1,0 +1,119 @@
+"""Keeps a client's resident tensors alive, and releases those that it has dropped."""
+
+import contextlib
+import dataclasses
+import os
+import queue
+import threading
+import time
+import weakref
+from collections import defaultdict
+from typing import Any, Literal, NamedTuple
+
+from ._errors import Error
+from ._replica import Deadline, Replica
+from ._schema import message
+from ._wire import Inline
+
+# A tensor whose release fails lapses with its lease, so nobody waits long for one.
+_RELEASE_SECONDS = 2.0
+# More than a token takes in a message.
+_TOKEN_BYTES = 128
+_LARGEST_REQUEST = 64 << 10
+
+
+class Place(NamedTuple):
+    replica: Replica
+    token: str
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Lease:
+    """The state behind a Handle. It outlives the Handle, so that it can be released afterwards."""
+
+    place: Place
+    seconds: float
+    owned: bool = True
+    # What `put(restore=True)` uploads again. Whoever does so holds `restoring`.
+    copy: Inline | None = None
+    restoring: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    released: bool = False
+
+
+class Leases:
+    """A client's own leases, and the thread that serves them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: set[Lease] = set()
+        self._period = 3600.0
+        self._process = os.getpid()
+        # Finalizers may run anywhere, even under the lock, and only SimpleQueue.put is safe there.
+        self._events: queue.SimpleQueue[Lease | str] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="matlane-leases", daemon=True).start()
+
+    def add(self, lease: Lease) -> None:
+        with self._lock:
+            self._held.add(lease)
+            if 0 < lease.seconds / 3 < self._period:
+                self._period = lease.seconds / 3
+                self._events.put("period")
+
+    def when_collected(self, holder: object, event: Lease | Literal["stop"]) -> None:
+        """Has the thread release a lease, or stop, once `holder` is garbage."""
+        finalizer: Any = weakref.finalize(holder, self._events.put, event)
+        # At exit, sessions are closed instead, which waits for the server.
+        finalizer.atexit = False
+
+    def forget(self, leases: list[Lease]) -> list[Lease]:
+        """Ends leases without telling the server, and returns those that were held."""
+        with self._lock:
+            held = [lease for lease in leases if lease in self._held]
+            self._held.difference_update(held)
+        for lease in leases:
+            lease.released, lease.copy = True, None
+        return held
+
+    def release(self, leases: list[Lease]) -> None:
+        # After a fork, the tensors are still the parent's.
+        if os.getpid() == self._process:
+            _send("Release", self.forget(leases), _RELEASE_SECONDS)
+
+    def close(self) -> None:
+        self.release(self._all())
+        self._events.put("stop")
+
+    def _all(self) -> list[Lease]:
+        with self._lock:
+            return list(self._held)
+
+    def _serve(self) -> None:
+        renewed = time.monotonic()
+        while True:
+            events = []
+            with contextlib.suppress(queue.Empty):
+                wait = max(renewed + self._period - time.monotonic(), 0)
+                events.append(self._events.get(timeout=wait))
+                while True:
+                    events.append(self._events.get_nowait())
+            if "stop" in events:
+                self.release(self._all())
+                return
+            self.release([event for event in events if isinstance(event, Lease)])
+            if time.monotonic() >= renewed + self._period:
+                renewed = time.monotonic()
+                _send("RenewLeases", self._all(), self._period)
+
+
+def _send(rpc: str, leases: list[Lease], timeout: float) -> None:
+    """Does its best: the next use of a handle finds out whether it was lost."""
+    tokens = defaultdict(list)
+    for lease in leases:
+        replica, token = lease.place
+        tokens[replica].append(token)
+    for replica in sorted(tokens, key=lambda replica: not replica.up):
+        step = max(min(replica.request_limit, _LARGEST_REQUEST) // _TOKEN_BYTES, 1)
+        with contextlib.suppress(Error):
+            for start in range(0, len(tokens[replica]), step):
+                request = message(f"{rpc}Request")(handles=tokens[replica][start : start + step])
+                replica.call(rpc, request.SerializeToString(), Deadline(timeout))

@@ -1,0 +1,62 @@
+"""The wire contract's messages.
+
+They are built from a descriptor set, which no protobuf version is tied to, and in a pool of their
+own, so that they cannot clash with code that a user generates from the same files. After a change
+to proto/, run scripts/python-schema.sh.
+"""
+
+import functools
+from importlib import resources
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from ._errors import InvalidArgument
+
+_pool: Any = descriptor_pool.DescriptorPool()
+for _file in descriptor_pb2.FileDescriptorSet.FromString(
+    resources.files(__package__).joinpath("_schema.binpb").read_bytes()
+).file:
+    _pool.Add(_file)
+
+SERVICE = _pool.FindServiceByName("matlane.v1.TensorService")
+
+
+@functools.cache
+def message(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"matlane.v1.{name}"))
+
+
+@functools.cache
+def field_number(message_name: str, field: str) -> int:
+    return int(message(message_name).DESCRIPTOR.fields_by_name[field].number)
+
+
+# The field of OperatorCall that holds each operator RPC's request.
+CALL_FIELDS: dict[str, str] = {
+    field.message_type.name.removesuffix("Request"): field.name
+    for field in message("OperatorCall").DESCRIPTOR.fields
+}
+
+
+class Enum:
+    """An enum of the contract, under the lower-case names that Python callers use."""
+
+    def __init__(self, name: str) -> None:
+        values = _pool.FindEnumTypeByName(f"matlane.v1.{name}").values
+        self.numbers: dict[str, int] = {
+            value.name.partition("_")[2].lower(): value.number for value in values if value.number
+        }
+        self.names = {number: name for name, number in self.numbers.items()}
+
+    def number(self, what: str, name: str) -> int:
+        if name not in self.numbers:
+            choices = ", ".join(self.numbers)
+            raise InvalidArgument(f"{what} is {name!r}, but must be one of {choices}")
+        return self.numbers[name]
+
+
+ACTIVATIONS = Enum("Activation")
+DTYPES = Enum("DType")
+FUNCTIONS = Enum("ElementwiseRequest.Function")
+LAYOUTS = Enum("Layout")

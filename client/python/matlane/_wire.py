@@ -1,0 +1,168 @@
+"""Tensors as they travel.
+
+protobuf would copy each array three times on its way into a request. So messages are serialised
+without their arrays, and those are appended as fields of their own, in a single copy.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _arrays as arrays
+from ._arrays import Raw
+from ._errors import InvalidArgument
+from ._schema import DTYPES, LAYOUTS, field_number, message
+from ._sparse import SparseTensor, index_parts
+from ._tiles import CompressedWeights, TiledTensor
+
+Pieces: TypeAlias = list[Any]
+"""Byte buffers that, joined, are a serialised message."""
+
+_MESSAGES = {
+    "sparse": "SparseTensor",
+    "tiled": "TiledTensor",
+    "compressed_weights": "CompressedWeights",
+}
+# More than an array's dtype, shape and framing take.
+_ARRAY_OVERHEAD = 256
+
+
+@dataclasses.dataclass(repr=False)
+class Inline:
+    """A tensor's bytes and description. `kind` is its field in Operand."""
+
+    kind: str
+    # In the order of their field numbers, which is also their order in a transfer.
+    parts: dict[str, Raw]
+    header: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """An upper bound on what it takes in a message."""
+        return sum(raw.data.nbytes + _ARRAY_OVERHEAD for raw in self.parts.values())
+
+    def copy(self) -> "Inline":
+        parts = {name: arrays.copied(raw) for name, raw in self.parts.items()}
+        return Inline(self.kind, parts, self.header)
+
+
+def to_inline(x: Any) -> Inline:
+    """Shares the memory of an array, a SparseTensor, a TiledTensor or CompressedWeights."""
+    header: dict[str, Any]
+    names: tuple[str, ...]
+    if isinstance(x, SparseTensor):
+        kind, names = "sparse", (*index_parts(x.layout), "values")
+        header = {"layout": LAYOUTS.numbers[x.layout]}
+    elif isinstance(x, TiledTensor):
+        kind, names, header = "tiled", ("data",), {"format": LAYOUTS.numbers[x.format]}
+    elif isinstance(x, CompressedWeights):
+        kind, names, header = "compressed_weights", ("tiles", "compress_index"), {}
+    else:
+        return Inline("dense", {"dense": arrays.to_raw(x)})
+    parts = {name: arrays.to_raw(getattr(x, name)) for name in names}
+    return Inline(kind, parts, {**header, "shape": x.shape})
+
+
+def from_inline(x: Inline, torch: bool) -> Any:
+    def array(name: str) -> arrays.Array:
+        return arrays.from_raw(x.parts[name], torch)
+
+    if x.kind == "dense":
+        return array("dense")
+    shape = x.header["shape"]
+    if x.kind == "tiled":
+        return TiledTensor(array("data"), LAYOUTS.names[x.header["format"]], shape)
+    if x.kind == "compressed_weights":
+        return CompressedWeights(array("tiles"), x.parts["compress_index"].data, shape)
+    layout = LAYOUTS.names[x.header["layout"]]
+    indices = {name: x.parts[name].data for name in index_parts(layout)}
+    return SparseTensor(layout, shape, array("values"), **indices)
+
+
+def serialize(name: str, fields: Mapping[str, Any]) -> bytes:
+    """A message with the given fields, in which None stands for one that is left out."""
+    try:
+        return bytes(message(name)(**fields).SerializeToString())
+    except (TypeError, ValueError):
+        # protobuf does not say which field it was.
+        for field, value in fields.items():
+            try:
+                message(name)(**{field: value})
+            except (TypeError, ValueError) as error:
+                raise InvalidArgument(f"{field} is not valid: {error}") from None
+        raise
+
+
+def _varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+def nest(message_name: str, field: str, content: Pieces) -> Pieces:
+    """`content` as a message's field of bytes, or of a message type."""
+    tag = field_number(message_name, field) << 3 | 2
+    return [_varint(tag) + _varint(sum(map(len, content))), *content]
+
+
+def _bytes_of(dtype: str, data: Any) -> Any:
+    return np.ascontiguousarray(data, arrays.storage_dtype(dtype)).reshape(-1).view(np.uint8)
+
+
+def encode(x: Inline, with_data: bool = True) -> Pieces:
+    """An Operand. Without data, it is the outline that starts an upload."""
+
+    def dense(raw: Raw) -> Pieces:
+        head = serialize(
+            "DenseTensor", {"dtype": DTYPES.numbers[raw.dtype], "shape": raw.data.shape}
+        )
+        return [head, *nest("DenseTensor", "data", [_bytes_of(*raw)])] if with_data else [head]
+
+    if x.kind == "dense":
+        return nest("Operand", "dense", dense(x.parts["dense"]))
+    content = [serialize(_MESSAGES[x.kind], x.header)]
+    for name, raw in x.parts.items():
+        content += nest(_MESSAGES[x.kind], name, dense(raw))
+    return nest("Operand", x.kind, content)
+
+
+def chunks(x: Inline, size: int) -> Iterator[Any]:
+    """The tensor's bytes, at most `size` at a time. A strided array is never copied whole."""
+    for dtype, data in x.parts.values():
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        for run in np.nditer(data, flags, order="C", buffersize=size // data.itemsize):
+            yield _bytes_of(dtype, run)
+
+
+def decode(operand: Any, sent: Mapping[str, object], with_data: bool = True) -> Inline:
+    """An Operand in fresh, writable arrays. An outline's are left for a download to fill.
+
+    `sent` has the request's operands, whose indices a sparse result may refer to.
+    """
+
+    def raw(dense: Any) -> Raw:
+        dtype = DTYPES.names[dense.dtype]
+        storage, shape = arrays.storage_dtype(dtype), tuple(dense.shape)
+        if with_data:
+            return Raw(dtype, np.frombuffer(dense.data, storage).reshape(shape).copy())
+        return Raw(dtype, np.empty(shape, storage))
+
+    kind = operand.WhichOneof("kind")
+    if kind == "dense":
+        return Inline(kind, {"dense": raw(operand.dense)})
+    tensor = getattr(operand, kind)
+    result = Inline(kind, {}, {"shape": tuple(tensor.shape)})
+    if kind == "sparse" and isinstance(source := sent.get(tensor.pattern_from), Inline):
+        for name in index_parts(LAYOUTS.names[tensor.layout]):
+            result.parts[name] = arrays.copied(source.parts[name])
+    for field, value in tensor.ListFields():
+        if field.message_type is not None:
+            result.parts[field.name] = raw(value)
+        elif field.enum_type is not None:
+            result.header[field.name] = value
+    return result

@@ -1,0 +1,137 @@
+"""The client for asyncio. It has the blocking one's methods, as coroutines.
+
+async with matlane.aio.connect("127.0.0.1:50051") as ml:
+    products = await asyncio.gather(*(ml.gemm(x, w) for x in inputs))
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Self, TypeAlias, Unpack
+
+from . import _calls as calls
+from . import _client, _reports, _stream
+from ._calls import Call
+from ._errors import NotFound, Unavailable
+from ._handle import Handle
+from ._operators import Operand, Operators
+from ._program import Program
+from ._replica import Deadline, Replica
+from ._session import Answer, Request
+
+__all__ = ["Client", "connect"]
+
+_Pending: TypeAlias = Coroutine[Any, Any, Any]
+
+
+class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
+    """A connection, from `connect`. See `matlane.Client`.
+
+    Small calls share a stream. Transfers, replays and autograd use the loop's default executor.
+    """
+
+    def __init__(self, blocking: _client.Client) -> None:
+        self._blocking = blocking
+        self._session = blocking._session
+        self._streams: dict[Replica, _stream.Stream] = {}
+
+    async def info(self, *, timeout: float | None = None) -> _reports.ServerInfo:
+        return await asyncio.to_thread(self._blocking.info, timeout=timeout)
+
+    async def put(
+        self, x: Operand, *, dtype: Any = None, restore: bool = False, timeout: float | None = None
+    ) -> Handle:
+        # torch.no_grad() holds only on this thread, so the operand is judged here.
+        upload = _client.to_upload(x, dtype, restore)
+        return await asyncio.to_thread(self._session.put, *upload, Deadline(timeout))
+
+    async def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
+        return await asyncio.to_thread(self._blocking.get, handle, timeout=timeout)
+
+    async def preloaded(self, name: str, *, timeout: float | None = None) -> Handle:
+        return await asyncio.to_thread(self._blocking.preloaded, name, timeout=timeout)
+
+    async def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
+        return await asyncio.to_thread(self._blocking.borrow, token, timeout=timeout)
+
+    async def release(self, handle: Handle) -> None:
+        """`handle.release()`, without blocking the loop."""
+        await asyncio.to_thread(handle.release)
+
+    def program(self) -> Program[_Pending]:
+        """An empty program, whose `run` is awaited."""
+        return Program(self._send)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._blocking.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"aio.{self._blocking!r}"
+
+    async def _one(self, call: Call, requires_grad: bool = False) -> Any:
+        prepared, _ = calls.prepare(call)
+        if not (requires_grad or calls.needs_gradient(prepared)):
+            return await self._send(calls.to_request(prepared, calls.wants_torch(call)), True)
+        result, stats = await asyncio.to_thread(
+            lambda: (self._blocking._one(prepared, requires_grad), _reports.last_stats())
+        )
+        _reports.latest.set(stats)
+        return result
+
+    async def _many(self, call: Call) -> tuple[Any, ...]:
+        return tuple(await self._send(_client.gradient_request(call), False))
+
+    async def _send(self, request: Request, single: bool) -> Any:
+        answer = None
+        # The blocking path replays the call, and finds out what was lost.
+        with contextlib.suppress(Unavailable, NotFound):
+            answer = await self._send_on_stream(request)
+        if answer is None:
+            answer = await asyncio.to_thread(self._session.run, request)
+        results, stats = answer
+        _reports.latest.set(stats)
+        return results[0] if single else results
+
+    async def _send_on_stream(self, request: Request) -> Answer | None:
+        handles = request.handles
+        # A stream has one set of metadata for all its calls.
+        if request.deadline.metadata or any(x._session is not self._session for x in handles):
+            return None
+        replica = self._session.choose(handles, request.keep)
+        elsewhere = any(x._lease and x._lease.place.replica is not replica for x in handles)
+        if elsewhere or not replica.up or not _stream.fits(request, replica):
+            return None
+        stream = self._streams.get(replica)
+        if stream is None or not stream.open or stream.loop is not asyncio.get_running_loop():
+            self._streams = {at: other for at, other in self._streams.items() if other.open}
+            stream = self._streams[replica] = _stream.Stream(replica)
+        reply = await stream.call(request)
+        if not request.keep and any(result.HasField("resident") for result in reply.results):
+            return await asyncio.to_thread(self._session.collect, replica, request, reply)
+        return self._session.collect(replica, request, reply)
+
+
+class _Connecting:
+    def __init__(self, connect: Callable[[], _client.Client]) -> None:
+        self._connect = connect
+
+    async def __aenter__(self) -> Client:
+        self._client = Client(await asyncio.to_thread(self._connect))
+        return self._client
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._client.close()
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self.__aenter__().__await__()
+
+
+def connect(address: str | None = None, **options: Unpack[_client.ConnectOptions]) -> _Connecting:
+    """As `matlane.connect`. Await it for a Client, or use it in `async with`."""
+    return _Connecting(lambda: _client.connect(address, **options))

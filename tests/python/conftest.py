@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+from servers import Server
+
+import matlane
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    monkeypatch.delenv("MATLANE_SERVER", raising=False)
+    monkeypatch.delenv("MATLANE_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="session")
+def address():
+    server = Server()
+    yield server.address
+    server.kill()
+
+
+@pytest.fixture
+def ml(address):
+    with matlane.connect(address, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture
+def serve():
+    """Starts servers that last for one test."""
+    servers = []
+
+    def start(*flags, **options):
+        servers.append(Server(*flags, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def random():
+    torch.manual_seed(0)
+    return np.random.default_rng(0)

@@ -1,0 +1,54 @@
+"""Real servers on loopback, and where the tests find things."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("MATLANE_BIN_DIR", ROOT / "build/bin"))
+DATA = Path(os.environ.get("MATLANE_DATA_DIR", ROOT.parent / "shared/data"))
+
+
+def eventually(condition, seconds=60):
+    """Waits for a true result, and returns it."""
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, *flags, listen="127.0.0.1:0"):
+        self.flags = flags
+        self.address = listen
+        self.start()
+
+    def start(self):
+        """Starts it, at the same address if it has run before."""
+        self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        fixed = ["--listen", self.address, "--metrics-listen", "off", "--device", "cpu"]
+        with open(self._log.name, "a") as log:
+            self.process = subprocess.Popen(
+                [BIN / "matlane-server", *fixed, *self.flags], stderr=log
+            )
+
+        def listening():
+            assert self.process.poll() is None, self.log()
+            return re.search(r'listening on ([^\s",]+)[\s",]', self.log())
+
+        self.address = eventually(listening)[1]
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
