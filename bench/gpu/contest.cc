@@ -1,13 +1,16 @@
 #include "bench/gpu/contest.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <random>
 
 #include "absl/strings/str_format.h"
 #include "kernels/reference/reference_backend.h"
 #include "tensor/scalar.h"
+#include "tests/kernels/cuda/test_housing.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -99,13 +102,38 @@ void PeerOperands::Download(Card& card) const {
   Must(card.context().staging().Download(memory_.Downloads(), block_));
 }
 
-Times Bench::Run(const Contest& contest) {
+std::function<void()> Bench::PrepareKernels(std::span<Work* const> batch) {
   Context& context = card_.context();
-  BatchPlan plan(contest.batch, SparseKernels::kOwn);
-  Must(plan.Upload(context, card_.Allocate(plan.device_bytes())));
-  const auto ours = [&] { Must(plan.Launch(context)); };
-  ours();
-  Must(plan.Download(context));
+  const auto plan = std::make_shared<BatchPlan>(batch, SparseKernels::kOwn);
+  Must(plan->Upload(context, card_.Allocate(plan->device_bytes())));
+  const auto launch = [plan, &context] { Must(plan->Launch(context)); };
+  launch();
+  Must(plan->Download(context));
+  return launch;
+}
+
+std::function<void()> Bench::PrepareCalls(std::span<Work* const> batch) {
+  const auto housing = std::make_shared<TestHousing>(*backend_);
+  const auto works = std::make_shared<std::deque<Work>>();
+  std::vector<Work*> resident_batch;
+  for (const Work* original : batch) {
+    Work& work = works->emplace_back(*original);
+    housing->SettleOperands(work);
+    work.outputs[0] = housing->Keep(work.outputs[0]);
+    resident_batch.push_back(&work);
+  }
+  const auto call = [this, works, resident_batch] {
+    stream().Run(resident_batch, [] {});
+    for (const Work& work : *works) Must(work.status);
+  };
+  call();
+  for (const Work& work : *works) Must(Residency::Of(work.outputs[0])->Fetch());
+  return call;
+}
+
+Times Bench::Run(const Contest& contest) {
+  const auto ours =
+      contest.whole_calls ? PrepareCalls(contest.batch) : PrepareKernels(contest.batch);
   Outputs outputs;
   for (const Work* work : contest.batch) {
     const auto bytes = work->outputs[0].as<const std::byte>();
@@ -125,9 +153,18 @@ Times Bench::Run(const Contest& contest) {
     operands.Download(card_);
     if (contest.same_result) Compare(contest, outputs, "the peer");
   }
-  const Times times = Alternate(
-      contest.name, [&] { return TimeOnDevice(ours); },
-      [&] { return peer ? TimeOnDevice(peer) : NAN; });
+  const auto time_ours = [&] {
+    return contest.whole_calls ? TimeOnHost(ours) : TimeOnDevice(ours);
+  };
+  const auto time_peer = [&]() -> double {
+    if (!peer) return NAN;
+    if (!contest.whole_calls) return TimeOnDevice(peer);
+    return TimeOnHost([&] {
+      peer();
+      Must(card_.context().staging().Drain());
+    });
+  };
+  const Times times = Alternate(contest.name, time_ours, time_peer);
   card_.ReleaseAll();
   return times;
 }
@@ -162,6 +199,13 @@ void Bench::Summarise(const std::string& name, const std::vector<double>& ratios
       absl::StrFormat("%.2fx, least %.2fx", mean, *std::min_element(ratios.begin(), ratios.end()));
   if (target > 0) absl::StrAppend(&text, mean >= target ? "; meets " : "; MISSES ", target, "x");
   AddRow(name, text);
+}
+
+double Bench::TimeOnHost(const std::function<void()>& call) const {
+  const int calls = tiny_ ? 1 : kCallsPerRound;
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < calls; ++i) call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
 }
 
 double Bench::TimeOnDevice(const std::function<void()>& enqueue) {

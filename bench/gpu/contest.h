@@ -4,10 +4,12 @@
 #define MATLANE_BENCH_GPU_CONTEST_H_
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/plan/batch_plan.h"
 #include "tests/gpu/card.h"
 
@@ -49,6 +51,9 @@ struct Contest {
   std::function<std::function<void()>(const PeerOperands&)> prepare_peer;
   // Whether the peer's result must agree with Matlane's.
   bool same_result = true;
+  // Times whole calls of the backend on the host's clock, with resident operands and kept results,
+  // and the peer up to the end of its wait. Otherwise only the kernels are timed.
+  bool whole_calls = false;
 };
 
 class Bench {
@@ -58,6 +63,7 @@ class Bench {
 
   bool tiny() const { return tiny_; }
   Card& card() { return card_; }
+  Stream& stream() { return backend_->stream(0); }
 
   // Holds the first rows of Matlane's result to the reference, and all of it to the peer's. Then
   // times the two in turn, and prints and returns the medians. Without a peer, times Matlane alone.
@@ -75,9 +81,15 @@ class Bench {
 
  private:
   double TimeOnDevice(const std::function<void()>& enqueue);
+  double TimeOnHost(const std::function<void()>& call) const;
+
+  // These two run the batch, leave its results in host memory, and return what runs it again.
+  std::function<void()> PrepareKernels(std::span<Work* const> batch);
+  std::function<void()> PrepareCalls(std::span<Work* const> batch);
 
   bool tiny_;
   Card card_;
+  std::unique_ptr<Backend> backend_ = Must(NewCudaBackend({.streams = 1}));
   std::string summary_;
 };
 

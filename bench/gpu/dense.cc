@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/gpu/contest.h"
-#include "kernels/cuda/cuda_backend.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -74,7 +73,7 @@ Work PackedGemm(const std::vector<int64_t>& lengths, int64_t heads, int64_t dept
 }
 
 // The peer is one strided-batched call for each group.
-double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* const> batch) {
+double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* const> batch, bool whole_calls = false) {
   const auto prepare = [&](const PeerOperands& operands) {
     std::vector<GemmGroup> groups;
     for (const Work* work : batch) {
@@ -99,12 +98,12 @@ double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* cons
     };
   };
   const DType dtype = std::get<Gemm>(batch[0]->steps[0]).groups[0].y.dtype;
-  return bench.Run({name, batch, dtype, prepare}).ratio();
+  return bench.Run({name, batch, dtype, prepare, /*same_result=*/true, whole_calls}).ratio();
 }
 
-double AloneAgainstCublas(Bench& bench, const std::string& name, Work work) {
+double AloneAgainstCublas(Bench& bench, const std::string& name, Work work, bool whole_calls = false) {
   Work* const batch[] = {&work};
-  return AgainstCublas(bench, name, batch);
+  return AgainstCublas(bench, name, batch, whole_calls);
 }
 
 void BenchShapes(Bench& bench) {
@@ -113,14 +112,18 @@ void BenchShapes(Bench& bench) {
                                    {256, 32, 32, 32},   {96, 128, 128, 64}};
   if (bench.tiny()) shapes = {{3, 5, 6, 8}};
   std::vector<double> ratios;
+  std::vector<double> call_ratios;
   for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
     for (const GemmShape& s : shapes) {
       const std::string name =
           absl::StrFormat("Gemm %s, %d of %dx%dx%d", DTypeName(dtype), s.count, s.m, s.n, s.k);
-      ratios.push_back(AloneAgainstCublas(bench, name, PlainGemm(dtype, s)));
+      const Work work = PlainGemm(dtype, s);
+      ratios.push_back(AloneAgainstCublas(bench, name, work));
+      call_ratios.push_back(AloneAgainstCublas(bench, name + ", call", work, /*whole_calls=*/true));
     }
   }
   bench.Summarise("Gemm / cuBLAS", ratios, 0.95);
+  bench.Summarise("Gemm calls, resident operands / cuBLAS", call_ratios, 0.95);
 }
 
 void BenchPacked(Bench& bench) {
@@ -143,11 +146,10 @@ void BenchQueued(Bench& bench) {
   bench.Summarise("Queued small Gemms / a launch each",
                   {AgainstCublas(bench, "Queued 32x32x32 Gemms, kernels", batch)}, 10);
 
-  const auto backend = Must(NewCudaBackend({.streams = 1}));
   const auto time = [&](size_t batch_size) {
     const auto start = std::chrono::steady_clock::now();
     for (size_t first = 0; first < batch.size(); first += batch_size) {
-      backend->stream(0).Run(std::span(batch).subspan(first, batch_size), [] {});
+      bench.stream().Run(std::span(batch).subspan(first, batch_size), [] {});
       Must(batch[first]->status);
     }
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -115,6 +115,7 @@ Times TimeSpmm(Bench& bench, const Workload& w) {
 Times TimeSoftmax(Bench& bench, const Workload& w) {
   Work work;
   const int64_t count = w.pattern->value_count();
+  work.inputs.push_back(w.pattern->offset_buffer);
   const Softmax op = {{.count = w.pattern->rows, .offsets = w.pattern->offsets().data()},
                       w.dtype,
                       AddInput(work, w.dtype, count),

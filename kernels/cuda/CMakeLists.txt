@@ -1,8 +1,8 @@
 # The module and its loader pass C++ objects, so they must agree on every header that defines one.
 set(shared_headers
-    kernels/backend.h kernels/pattern.h kernels/primitives.h kernels/work.h kernels/cuda/module.h
-    kernels/cuda/options.h tensor/include/matlane/activation.h tensor/include/matlane/buffer.h
-    tensor/include/matlane/dtype.h tensor/sizes.h)
+    kernels/backend.h kernels/pattern.h kernels/primitives.h kernels/residency.h kernels/work.h
+    kernels/cuda/module.h kernels/cuda/options.h tensor/include/matlane/activation.h
+    tensor/include/matlane/buffer.h tensor/include/matlane/dtype.h tensor/sizes.h)
 set(version "${absl_VERSION}")
 foreach(header IN LISTS shared_headers)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
@@ -18,10 +18,10 @@ target_compile_definitions(matlane_cuda_loader PRIVATE
 # The emulation in tests/kernels/cuda builds these too.
 set(host_sources
     cuda_backend.cc
-    plan/batch_memory.cc plan/batch_plan.cc plan/blas.cc plan/elementwise.cc plan/gemm.cc
-    plan/partition.cc plan/segments.cc plan/sparse.cc plan/sparse_library.cc
-    runtime/context.cc runtime/errors.cc runtime/memory_pool.cc runtime/sparse_descriptors.cc
-    runtime/staging_ring.cc)
+    plan/batch_memory.cc plan/batch_plan.cc plan/blas.cc plan/blas_calls.cc plan/elementwise.cc
+    plan/gemm.cc plan/partition.cc plan/segments.cc plan/sparse.cc plan/sparse_library.cc
+    runtime/context.cc runtime/errors.cc runtime/memory_pool.cc runtime/resident_memory.cc
+    runtime/sparse_descriptors.cc runtime/staging_ring.cc)
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(matlane_cuda_loader PROPERTIES
     MATLANE_BACKEND_SOURCES "${host_sources}" MATLANE_MODULE_VERSION ${version})

@@ -1,12 +1,13 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include <algorithm>
-#include <mutex>
 #include <vector>
 
 #include "kernels/cuda/plan/batch_plan.h"
 #include "kernels/cuda/runtime/context.h"
 #include "kernels/cuda/runtime/errors.h"
+#include "kernels/cuda/runtime/health.h"
+#include "kernels/cuda/runtime/resident_memory.h"
 #include "tensor/sizes.h"
 
 namespace matlane::kernels::cuda {
@@ -18,24 +19,6 @@ constexpr double kDefaultMemoryShare = 0.8;
 // Guesses for sizing batches. Bytes are bound by the host's copy into pinned memory.
 constexpr double kFlopsPerMultiprocessor = 2e11;
 constexpr double kBytesPerSecond = 1e10;
-
-// The first poisoning fault, which all streams share. Thread-safe.
-class Health {
- public:
-  absl::Status Get() const {
-    const std::lock_guard lock(mutex_);
-    return status_;
-  }
-
-  void Fail(const absl::Status& cause) {
-    const std::lock_guard lock(mutex_);
-    status_.Update(absl::UnavailableError(cause.message()));
-  }
-
- private:
-  mutable std::mutex mutex_;
-  absl::Status status_;  // Guarded by mutex_.
-};
 
 class CudaStream final : public Stream {
  public:
@@ -57,8 +40,9 @@ class CudaStream final : public Stream {
   // A batch that fails is run again in halves, until the error lies with the works that cause it.
   void Isolate(std::span<Work* const> batch) {
     absl::Status status = health_.Get();
-    if (status.ok()) status = Attempt(batch);
+    if (status.ok()) status = Execute(batch);
     if (status.ok()) return;
+    health_.Examine(status, context_->staging());
     if (!health_.Get().ok()) {
       for (Work* work : batch) work->status = health_.Get();
     } else if (batch.size() == 1) {
@@ -67,16 +51,6 @@ class CudaStream final : public Stream {
       Isolate(batch.first(batch.size() / 2));
       Isolate(batch.subspan(batch.size() / 2));
     }
-  }
-
-  // Leaves the stream idle, or else the device marked as failed.
-  absl::Status Attempt(std::span<Work* const> batch) {
-    absl::Status status = Execute(batch);
-    if (status.ok()) return status;
-    // A library reports a poisoned context as an error of its own. Waiting on the stream tells.
-    const absl::Status fault = absl::IsUnavailable(status) ? status : context_->staging().Drain();
-    if (!fault.ok()) health_.Fail(fault);
-    return status;
   }
 
   absl::Status Execute(std::span<Work* const> batch) {
@@ -123,11 +97,15 @@ class CudaBackend final : public Backend {
       ASSIGN_OR_RETURN(auto context, Context::Create(*pool_, options.staging_bytes));
       streams_.push_back(std::make_unique<CudaStream>(options, std::move(context), health_));
     }
+    ASSIGN_OR_RETURN(residents_, ResidentMemory::Create(options, *pool_, health_));
     return absl::OkStatus();
   }
 
   const DeviceInfo& info() const override { return info_; }
   Stream& stream(int index) override { return *streams_[index]; }
+  absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
+    return residents_->NewCopy(bytes);
+  }
   int64_t memory_in_use() const override { return pool_->in_use(); }
   absl::Status health() const override { return health_.Get(); }
 
@@ -137,6 +115,7 @@ class CudaBackend final : public Backend {
   Health health_;
   std::unique_ptr<MemoryPool> pool_;
   std::vector<std::unique_ptr<CudaStream>> streams_;
+  std::unique_ptr<ResidentMemory> residents_;
 };
 
 }  // namespace

@@ -12,7 +12,8 @@ struct CudaOptions {
   int device = 0;
   // Batches in flight at once. One's copies overlap the others' kernels.
   int streams = 4;
-  // Caps the device memory that batches hold together. 0 means 80% of the card.
+  // Caps the device memory that batches and resident buffers hold together. 0 means 80% of the
+  // card.
   int64_t memory_limit = 0;
   SparseKernels sparse_kernels = SparseKernels::kAuto;
   // The size of each pinned staging buffer. A larger transfer is cut into pieces of this size.

@@ -1,7 +1,7 @@
 #include "kernels/cuda/plan/batch_memory.h"
 
 #include <algorithm>
-#include <functional>
+#include <memory>
 
 #include "tensor/sizes.h"
 
@@ -12,36 +12,65 @@ int64_t Padded(int64_t bytes) {
   return CeilDiv(bytes, BatchMemory::kAlignment) * BatchMemory::kAlignment;
 }
 
+uintptr_t StartOf(const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.data()); }
+
+// A derivation as its anchor keeps it.
+struct KeptDerivation {
+  BatchMemory::Derivation derivation;
+  // Tells the partner from another buffer, even one that later lies at the same address.
+  std::weak_ptr<void> partner;
+};
+
+BatchMemory::Derivation RecallOrMake(const Residency::Key& key, const Buffer& anchor,
+                                     const Buffer& partner,
+                                     absl::FunctionRef<BatchMemory::Derivation()> make) {
+  Residency* residency = Residency::Of(anchor);
+  if (residency == nullptr || (partner.size() > 0 && Residency::Of(partner) == nullptr)) {
+    return make();
+  }
+  auto kept = residency->Recall<KeptDerivation>(key);
+  if (kept == nullptr) {
+    BatchMemory::Derivation made = make();
+    absl::StatusOr<Buffer> settled = residency->housing().Settle(made.array);
+    if (!settled.ok()) return made;
+    kept = residency->Remember(
+        key, KeptDerivation{{*std::move(settled), made.summary}, partner.owner()});
+  }
+  return kept->partner.lock() == partner.owner() ? kept->derivation : make();
+}
+
 }  // namespace
 
 BatchMemory::BatchMemory(std::span<Work* const> batch) {
-  const auto for_each = [&](std::vector<Buffer> Work::*buffers, auto visit) {
+  using Bytes = std::span<const std::byte>;
+  // `place` gives the offset of a buffer that is not resident.
+  const auto add_twins = [&](std::vector<Buffer> Work::*buffers, auto place) {
     for (const Work* work : batch) {
       for (const Buffer& buffer : work->*buffers) {
-        if (buffer.size() > 0) visit(twins_[work], buffer.as<const std::byte>());
+        if (buffer.size() == 0) continue;
+        std::byte* resident = Residency::DeviceAddress(buffer);
+        twins_[work].push_back(
+            {&buffer, resident, resident != nullptr ? 0 : place(buffer.as<const std::byte>())});
       }
     }
   };
-  using Bytes = std::span<const std::byte>;
-  using Twins = std::vector<Extent>;
-  for_each(&Work::outputs, [&](Twins& twins, Bytes host) {
-    twins.push_back(downloads_.emplace_back(Append(host)));
-  });
-  for_each(&Work::scratch, [&](Twins& twins, Bytes host) { twins.push_back(Append(host)); });
+  add_twins(&Work::outputs,
+            [&](Bytes host) { return downloads_.emplace_back(Append(host)).offset; });
+  add_twins(&Work::scratch, [&](Bytes host) { return Append(host).offset; });
 
   std::unordered_map<const std::byte*, int> readers;
-  for_each(&Work::inputs, [&](Twins& /*twins*/, Bytes host) {
-    if (++readers[host.data()] == 2) AddConstant(host);
-  });
-  for_each(&Work::inputs, [&](Twins& twins, Bytes host) {
-    const auto offset =
-        static_cast<int64_t>(reinterpret_cast<uintptr_t>(AddConstant(host)) - base_);
-    twins.push_back({const_cast<std::byte*>(host.data()), offset, std::ssize(host)});
-  });
+  for (const Work* work : batch) {
+    for (const Buffer& input : work->inputs) {
+      if (++readers[input.data()] == 2) TwinOfConstant(input);
+    }
+  }
+  add_twins(&Work::inputs, [&](Bytes host) { return AddUpload(host); });
 
+  // Stable, so that an output which is also listed as scratch is found as the output.
   for (auto& entry : twins_) {
-    std::sort(entry.second.begin(), entry.second.end(),
-              [](const Extent& a, const Extent& b) { return std::less()(a.host, b.host); });
+    std::stable_sort(entry.second.begin(), entry.second.end(), [](const Twin& a, const Twin& b) {
+      return StartOf(*a.buffer) < StartOf(*b.buffer);
+    });
   }
 }
 
@@ -51,29 +80,35 @@ void BatchMemory::Place(std::byte* block) {
   tables_.clear();
 #ifdef MATLANE_EMULATED_CUDA
   // One block would hide a stray access from the sanitizer, unless it knows of the padding.
-  const auto fence = [&](const Extent& twin) {
-    emulation::ForbidAccess(block + twin.offset + twin.size, Padded(twin.size) - twin.size);
+  const auto fence = [&](int64_t offset, int64_t size) {
+    emulation::ForbidAccess(block + offset + size, Padded(size) - size);
   };
-  std::for_each(uploads_.begin(), uploads_.end(), fence);
-  for (const auto& entry : twins_) std::for_each(entry.second.begin(), entry.second.end(), fence);
+  for (const Extent& upload : uploads_) fence(upload.offset, upload.size);
+  for (const auto& entry : twins_) {
+    for (const Twin& twin : entry.second) {
+      if (twin.resident == nullptr) fence(twin.offset, twin.buffer->size());
+    }
+  }
 #endif
 }
 
 void* BatchMemory::Translate(const Work& work, const void* host) const {
-  const auto found = twins_.find(&work);
-  if (found == twins_.end()) return nullptr;
-  const std::vector<Extent>& twins = found->second;
-  const auto address = reinterpret_cast<uintptr_t>(host);
-  const auto start = [](const Extent& twin) { return reinterpret_cast<uintptr_t>(twin.host); };
-  const auto twin = std::partition_point(
-      twins.begin(), twins.end(), [&](const Extent& e) { return start(e) + e.size <= address; });
-  if (twin == twins.end() || address < start(*twin)) return nullptr;
-  return Address(twin->offset + static_cast<int64_t>(address - start(*twin)));
+  const Twin* twin = Find(work, host);
+  if (twin == nullptr) return nullptr;
+  const int64_t within = static_cast<const std::byte*>(host) - twin->buffer->data();
+  return twin->resident != nullptr ? twin->resident + within : Address(twin->offset + within);
 }
 
-const Buffer& BatchMemory::Derived(const Key& key, absl::FunctionRef<Buffer()> make) {
-  const auto [place, is_new] = derived_.try_emplace(key);
-  if (is_new) place->second = make();
+Buffer BatchMemory::BufferOf(const Work& work, const void* host) const {
+  const Twin* twin = Find(work, host);
+  return twin != nullptr ? *twin->buffer : Buffer();
+}
+
+const BatchMemory::Derivation& BatchMemory::Derived(const Residency::Key& key, const Buffer& anchor,
+                                                    const Buffer& partner,
+                                                    absl::FunctionRef<Derivation()> make) {
+  const auto [place, is_new] = derived_.try_emplace({key, anchor.data(), partner.data()});
+  if (is_new) place->second = RecallOrMake(key, anchor, partner, make);
   return place->second;
 }
 
@@ -90,16 +125,32 @@ std::vector<Extent> BatchMemory::Uploads() {
   return uploads;
 }
 
+const BatchMemory::Twin* BatchMemory::Find(const Work& work, const void* host) const {
+  const auto found = twins_.find(&work);
+  if (found == twins_.end()) return nullptr;
+  const std::vector<Twin>& twins = found->second;
+  const auto address = reinterpret_cast<uintptr_t>(host);
+  const auto twin = std::partition_point(twins.begin(), twins.end(), [&](const Twin& t) {
+    return StartOf(*t.buffer) + t.buffer->size() <= address;
+  });
+  return twin == twins.end() || address < StartOf(*twin->buffer) ? nullptr : &*twin;
+}
+
 Extent BatchMemory::Append(std::span<const std::byte> host) {
   return {const_cast<std::byte*>(host.data()), std::exchange(end_, end_ + Padded(std::ssize(host))),
           std::ssize(host)};
 }
 
-const void* BatchMemory::AddConstant(std::span<const std::byte> host) {
-  if (host.empty()) return nullptr;
+int64_t BatchMemory::AddUpload(std::span<const std::byte> host) {
   const auto [place, is_new] = uploaded_.try_emplace({host.data(), std::ssize(host)}, end_);
   if (is_new) uploads_.push_back(Append(host));
-  return Address(place->second);
+  return place->second;
+}
+
+const void* BatchMemory::TwinOfConstant(const Buffer& buffer) {
+  if (buffer.size() == 0) return nullptr;
+  if (const std::byte* resident = Residency::DeviceAddress(buffer)) return resident;
+  return Address(AddUpload(buffer.as<const std::byte>()));
 }
 
 const void* BatchMemory::AddTable(std::span<const std::byte> table) {

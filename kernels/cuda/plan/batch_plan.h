@@ -12,7 +12,8 @@ namespace matlane::kernels::cuda {
 // A batch as one upload, a list of commands and one download. The batch must outlive it.
 class BatchPlan {
  public:
-  // Touches no device. Every work's status must be OK.
+  // Touches no device, except to settle what it derives from resident buffers, which may wait for
+  // memory. So the caller must hold none. Every work's status must be OK.
   BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels);
 
   int64_t device_bytes() const { return memory_.size(); }

@@ -8,17 +8,13 @@
 
 #include "kernels/cuda/plan/elementwise.h"
 
-// cuBLAS is column-major, so every call computes y^T = b^T a^T: b goes first, and n before m.
-
 namespace matlane::kernels::cuda {
 namespace {
 
 constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
-constexpr int64_t kMostMembersPerCall = 65'535;
 // Below this depth no int8 sum reaches 2^31, where cuBLAS does not promise to wrap.
 constexpr int64_t kInt8DepthLimit = int64_t{1} << 17;
-// A run with this many members, or multiplications, is worth a launch of its own.
-constexpr int64_t kLoneMembers = 64;
+// A run with this many multiplications is worth a launch of its own.
 constexpr double kLoneProducts = 0x1p30;
 
 // Null if the lines overlap.
@@ -57,6 +53,7 @@ bool Extend(BlasRun& run, const BlasRun& next) {
   if (run.input == DType::kInt8 || ShapeOf(run) != ShapeOf(next)) return false;
   BlasRun joined = run;
   for (const auto operand : {&BlasRun::a, &BlasRun::b, &BlasRun::y}) {
+    if ((next.*operand).home != (run.*operand).home) return false;
     const int64_t distance = ((next.*operand).data - (run.*operand).data) /
                              SizeOf(operand == &BlasRun::y ? run.output : run.input);
     const int64_t stride = run.count == 1 ? distance : (run.*operand).stride;
@@ -83,115 +80,84 @@ void Stack(BlasRun& run) {
   run.y.leading = y_leading;
 }
 
-cublasOperation_t OperationOf(const BlasOperand& operand) {
-  return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
-
-cublasComputeType_t ComputeTypeOf(const BlasRun& run) {
-  if (run.input == DType::kInt8) return CUBLAS_COMPUTE_32I;
-  if (run.input == DType::kFloat64) return CUBLAS_COMPUTE_64F;
-  return run.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-}
-
-void* MemberOf(const BlasOperand& operand, DType dtype, int64_t member) {
-  return operand.data + member * operand.stride * SizeOf(dtype);
-}
-
-absl::Status EnqueueStrided(Context& context, const BlasRun& run) {
-  const LibraryScalar alpha(run.input, run.alpha);
-  const LibraryScalar beta(run.input, 0);
-  const cudaDataType input = LibraryType(run.input);
-  for (int64_t first = 0; first < run.count; first += kMostMembersPerCall) {
-    RETURN_IF_CUDA_ERROR(
-        cublasGemmStridedBatchedEx, context.blas(), OperationOf(run.b), OperationOf(run.a), run.n,
-        run.m, run.k, alpha.get(), MemberOf(run.b, run.input, first), input, run.b.leading,
-        run.b.stride, MemberOf(run.a, run.input, first), input, run.a.leading, run.a.stride,
-        beta.get(), MemberOf(run.y, run.output, first), LibraryType(run.output), run.y.leading,
-        run.y.stride, std::min(run.count - first, kMostMembersPerCall), ComputeTypeOf(run),
-        CUBLAS_GEMM_DEFAULT);
-  }
-  return absl::OkStatus();
-}
-
-// The arguments of a grouped call. Shapes and scalars stay on the host; pointers go to the device.
-struct GroupedCall {
-  GroupedCall(BatchMemory& memory, std::span<const BlasRun> runs)
-      : dtype(runs[0].input), compute(ComputeTypeOf(runs[0])) {
-    std::vector<void*> a_members;
-    std::vector<void*> b_members;
-    std::vector<void*> y_members;
-    for (const BlasRun& run : runs) {
-      a_operations.push_back(OperationOf(run.a));
-      b_operations.push_back(OperationOf(run.b));
-      m.push_back(run.m);
-      n.push_back(run.n);
-      k.push_back(run.k);
-      a_leading.push_back(run.a.leading);
-      b_leading.push_back(run.b.leading);
-      y_leading.push_back(run.y.leading);
-      counts.push_back(run.count);
-      alphas64.push_back(run.alpha);
-      alphas32.push_back(static_cast<float>(run.alpha));
-      for (int64_t member = 0; member < run.count; ++member) {
-        a_members.push_back(MemberOf(run.a, dtype, member));
-        b_members.push_back(MemberOf(run.b, dtype, member));
-        y_members.push_back(MemberOf(run.y, dtype, member));
-      }
-    }
-    betas.resize(runs.size());
-    a = memory.Table(a_members);
-    b = memory.Table(b_members);
-    y = memory.Table(y_members);
-  }
-
-  absl::Status operator()(Context& context) const {
-    const cudaDataType type = LibraryType(dtype);
-    const void* alphas = alphas32.data();
-    if (dtype == DType::kFloat64) alphas = alphas64.data();
-    RETURN_IF_CUDA_ERROR(cublasGemmGroupedBatchedEx, context.blas(), b_operations.data(),
-                         a_operations.data(), n.data(), m.data(), k.data(), alphas, b, type,
-                         b_leading.data(), a, type, a_leading.data(), betas.data(), y, type,
-                         y_leading.data(), counts.size(), counts.data(), compute);
-    return absl::OkStatus();
-  }
-
-  DType dtype;
-  cublasComputeType_t compute;
-  std::vector<cublasOperation_t> a_operations, b_operations;
-  std::vector<int> m, n, k, a_leading, b_leading, y_leading, counts;
-  std::vector<double> alphas64;
-  std::vector<float> alphas32;
-  // Zero bits, which read as 0 in either width.
-  std::vector<double> betas;
-  void* const* a;
-  void* const* b;
-  void* const* y;
-};
-
-void PlanStrided(Planner& planner, const BlasRun& run) {
-  planner.commands.push_back(
-      {"gemm, strided", [run](Context& context) { return EnqueueStrided(context, run); }});
-}
-
-void PlanGrouped(Planner& planner, std::span<const BlasRun> runs) {
-  // Nothing promises that this call ignores NaN in y when beta is 0.
-  MapQueue zeros;
+// Makes runs that share b one taller product wherever their rows lie, by copying the rows of a
+// together and those of y apart. Declines if the copies would move more than they save in reads of
+// b.
+bool TryStackByCopying(Planner& planner, std::span<const BlasRun> runs) {
+  BlasRun tall = runs[0];
+  int64_t members = 0;
+  tall.count = 1;
+  tall.m = 0;
   for (const BlasRun& run : runs) {
-    zeros.AddCopy({}, {run.y.data, run.output, run.y.leading, 1, run.y.stride}, run.count, run.m,
-                  run.n);
+    members += run.count;
+    tall.m += run.count * run.m;
   }
-  zeros.Flush(planner);
-  constexpr size_t kMostRuns = kMostMembersPerCall / kLoneMembers;
-  for (size_t first = 0; first < runs.size(); first += kMostRuns) {
-    const auto some = runs.subspan(first, std::min(kMostRuns, runs.size() - first));
-    planner.commands.push_back({"gemm, grouped", GroupedCall(planner.memory, some)});
+  const double copied = 2.0 * tall.m * (tall.k + tall.n);
+  if (copied > static_cast<double>(members - 1) * tall.k * tall.n || tall.m > kLargestInt) {
+    return false;
   }
+  const auto temporary = [&](int64_t width, DType dtype) {
+    void* data = planner.memory.Temporary(tall.m * width * SizeOf(dtype));
+    return BlasOperand{.data = static_cast<std::byte*>(data), .leading = width};
+  };
+  tall.a = temporary(tall.k, tall.input);
+  tall.y = temporary(tall.n, tall.output);
+  MapQueue together;
+  MapQueue apart;
+  int64_t row = 0;
+  for (const BlasRun& run : runs) {
+    const auto part = [&](const BlasOperand& all, DType dtype) {
+      return Matrix{all.data + row * all.leading * SizeOf(dtype), dtype, all.leading, 1,
+                    run.m * all.leading};
+    };
+    together.AddCopy(run.a.AsMatrix(run.input), part(tall.a, run.input), run.count, run.m, run.k);
+    apart.AddCopy(part(tall.y, run.output), run.y.AsMatrix(run.output), run.count, run.m, run.n);
+    row += run.count * run.m;
+  }
+  together.Flush(planner);
+  PlanStrided(planner, tall);
+  apart.Flush(planner);
+  return true;
 }
 
-bool ShouldBeGrouped(const BlasRun& run) {
-  return run.input == run.output && run.count < kLoneMembers &&
+// Plans the runs that gain from reading a resident b once, and returns the others.
+std::vector<BlasRun> PlanSharersOfResidents(Planner& planner, std::span<const BlasRun> runs) {
+  const auto right_side = [](const BlasRun& run) {
+    return std::tuple(TypesOf(run), run.n, run.k, std::bit_cast<uint64_t>(run.alpha),
+                      reinterpret_cast<uintptr_t>(run.b.data), run.b.transposed, run.b.leading);
+  };
+  std::vector<BlasRun> others;
+  std::map<decltype(right_side({})), std::vector<BlasRun>> sharers;
+  for (const BlasRun& run : runs) {
+    const bool one_b = run.count == 1 || run.b.stride == 0;
+    (run.b.home != 0 && one_b && IsFloat(run.input) ? sharers[right_side(run)] : others)
+        .push_back(run);
+  }
+  for (const auto& entry : sharers) {
+    if (TryStackByCopying(planner, entry.second)) continue;
+    others.insert(others.end(), entry.second.begin(), entry.second.end());
+  }
+  return others;
+}
+
+bool ShouldShareALaunch(const BlasRun& run) {
+  return IsFloat(run.input) && run.count < kLoneMembers &&
          static_cast<double>(run.count) * run.m * run.n * run.k < kLoneProducts &&
          IsAlignedForGrouping(run);
+}
+
+// For runs of the same types that should share a launch.
+void PlanTogether(Planner& planner, std::span<const BlasRun> runs) {
+  std::map<decltype(ShapeOf({})), std::vector<BlasRun>> shapes;
+  for (const BlasRun& run : runs) shapes[ShapeOf(run)].push_back(run);
+  if (shapes.size() > 1 && runs[0].input == runs[0].output) return PlanGrouped(planner, runs);
+  for (const auto& entry : shapes) {
+    if (entry.second.size() == 1) {
+      PlanStrided(planner, entry.second[0]);
+    } else {
+      PlanListed(planner, entry.second);
+    }
+  }
 }
 
 }  // namespace
@@ -234,28 +200,23 @@ bool IsAlignedForGrouping(const BlasRun& run) {
 }
 
 void PlanBlas(Planner& planner, std::vector<BlasRun> runs) {
-  std::stable_sort(runs.begin(), runs.end(),
-                   [](const BlasRun& a, const BlasRun& b) { return ShapeOf(a) < ShapeOf(b); });
+  std::stable_sort(runs.begin(), runs.end(), [](const BlasRun& a, const BlasRun& b) {
+    return std::pair(ShapeOf(a), a.b.home) < std::pair(ShapeOf(b), b.b.home);
+  });
   std::vector<BlasRun> joined;
   for (const BlasRun& run : runs) {
     if (joined.empty() || !Extend(joined.back(), run)) joined.push_back(run);
   }
+  for (BlasRun& run : joined) Stack(run);
   std::map<decltype(TypesOf({})), std::vector<BlasRun>> groups;
-  for (BlasRun& run : joined) {
-    Stack(run);
-    if (ShouldBeGrouped(run)) {
+  for (const BlasRun& run : PlanSharersOfResidents(planner, joined)) {
+    if (ShouldShareALaunch(run)) {
       groups[TypesOf(run)].push_back(run);
     } else {
       PlanStrided(planner, run);
     }
   }
-  for (const auto& [types, members] : groups) {
-    if (members.size() == 1) {
-      PlanStrided(planner, members[0]);
-    } else {
-      PlanGrouped(planner, members);
-    }
-  }
+  for (const auto& entry : groups) PlanTogether(planner, entry.second);
 }
 
 }  // namespace matlane::kernels::cuda

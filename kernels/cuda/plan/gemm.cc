@@ -51,8 +51,16 @@ class GemmStage {
     const GemmProblem p = Translate(planner_, work, group);
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
     if (work.reproducible || !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
-      AddOwn(p);
+      return AddOwn(p);
     }
+    const auto home = [&](const void* host) {
+      const Buffer buffer = planner_.memory.BufferOf(work, host);
+      return reinterpret_cast<uintptr_t>(Residency::DeviceAddress(buffer));
+    };
+    BlasRun& run = runs_.back();
+    run.a.home = home(group.a.data);
+    run.b.home = home(group.b.data);
+    if (!run.temporary) run.y.home = home(group.y.data);
   }
 
   void Flush() {
@@ -63,6 +71,7 @@ class GemmStage {
   }
 
  private:
+  // Each of these two appends to runs_ if it succeeds.
   bool TryPlain(const GemmProblem& p, bool allow_tf32) {
     if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
         p.activation != Activation::kNone) {

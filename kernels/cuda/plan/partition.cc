@@ -6,43 +6,47 @@
 namespace matlane::kernels::cuda {
 namespace {
 
-std::vector<Piece> Cut(const Segments& runs, int64_t piece_length) {
+// The pieces, and the most that one run has.
+BatchMemory::Derivation Cut(const Segments& runs, int64_t piece_length) {
+  if (runs.offsets == nullptr && runs.length <= piece_length) return {};
   std::vector<Piece> pieces;
-  if (runs.offsets == nullptr && runs.length <= piece_length) return pieces;
+  int64_t most = 0;
   for (int64_t row = 0; row < runs.count; ++row) {
     const int64_t length = runs.Begin(row + 1) - runs.Begin(row);
     if (length <= piece_length) continue;
-    for (int64_t index = 0; index * piece_length < length; ++index) pieces.push_back({row, index});
+    const int64_t count = CeilDiv(length, piece_length);
+    for (int64_t index = 0; index < count; ++index) pieces.push_back({row, index});
+    most = std::max(most, count);
   }
-  return pieces;
+  return {Buffer::Adopt(std::move(pieces)), most};
 }
 
 }  // namespace
 
-Partition PartitionRuns(BatchMemory& memory, const Segments& runs, int64_t piece_length) {
-  const BatchMemory::Key key = {"pieces", runs.offsets, runs.count, runs.length, piece_length};
-  const auto pieces =
-      memory.Derived(key, [&] { return Buffer::Adopt(Cut(runs, piece_length)); }).as<const Piece>();
-  Partition partition = {.rows = runs.count,
-                         .row_length = runs.length,
-                         .piece_length = piece_length,
-                         .pieces = memory.Constant(pieces),
-                         .piece_count = std::ssize(pieces)};
-  if (runs.offsets != nullptr) {
-    partition.offsets = memory.Constant(std::span(runs.offsets, runs.count + 1));
-  }
-  for (const Piece& piece : pieces) {
-    partition.most_pieces = std::max(partition.most_pieces, piece.index + 1);
-  }
-  return partition;
+Partition PartitionRuns(BatchMemory& memory, const Segments& runs, const Buffer& offsets,
+                        int64_t piece_length) {
+  const bool uniform = runs.offsets == nullptr;
+  const int64_t first = uniform ? 0 : runs.offsets - offsets.as<const int64_t>().data();
+  const Residency::Key key = {"cuda pieces",
+                              {uniform ? runs.length : first, runs.count, piece_length}};
+  const BatchMemory::Derivation& pieces =
+      memory.Derived(key, offsets, {}, [&] { return Cut(runs, piece_length); });
+  return {.rows = runs.count,
+          .offsets = uniform ? nullptr : memory.Constant<int64_t>(offsets) + first,
+          .row_length = runs.length,
+          .piece_length = piece_length,
+          .pieces = memory.Constant<Piece>(pieces.array),
+          .piece_count = std::ssize(pieces.array.as<const Piece>()),
+          .most_pieces = pieces.summary};
 }
 
 SparseRows PartitionPattern(BatchMemory& memory, const Pattern& pattern, int64_t count,
                             int64_t piece_elements) {
   const Segments rows = {.count = pattern.members * pattern.rows,
                          .offsets = pattern.offsets().data()};
-  return {.partition = PartitionRuns(memory, rows, CeilDiv(piece_elements, pattern.block_cols)),
-          .columns = memory.Constant(pattern.columns()),
+  return {.partition = PartitionRuns(memory, rows, pattern.offset_buffer,
+                                     CeilDiv(piece_elements, pattern.block_cols)),
+          .columns = memory.Constant<int32_t>(pattern.column_buffer),
           .member_rows = pattern.rows,
           .block_rows = pattern.block_rows,
           .block_cols = pattern.block_cols,

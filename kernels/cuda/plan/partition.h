@@ -7,9 +7,11 @@
 
 namespace matlane::kernels::cuda {
 
-// Cuts the runs that are longer than `piece_length`. Their offsets, if any, are read on the host.
-// The cuts depend on nothing else in the batch, so neither does the order of any sum.
-Partition PartitionRuns(BatchMemory& memory, const Segments& runs, int64_t piece_length);
+// Cuts the runs that are longer than `piece_length`. Their offsets, if any, lie in `offsets`
+// and are read on the host. The cuts depend on nothing else in the batch, so neither does the order
+// of any sum.
+Partition PartitionRuns(BatchMemory& memory, const Segments& runs, const Buffer& offsets,
+                        int64_t piece_length);
 
 // The rows of a pattern for `count` dense members, in pieces of about `piece_elements` per strand.
 SparseRows PartitionPattern(BatchMemory& memory, const Pattern& pattern, int64_t count,

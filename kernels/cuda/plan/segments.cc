@@ -40,7 +40,8 @@ class SegmentStage {
     const int64_t vector = VectorSize(true, dtype);
     const int64_t mean_length = segments.entries() / segments.count;
     p.lanes = p.width == 1 ? LanesFor(mean_length / (vector * kUsualVectorsPerLane)) : 1;
-    p.partition = PartitionRuns(memory, segments, p.lanes * vector * kMostVectorsPerLane);
+    p.partition = PartitionRuns(memory, segments, memory.BufferOf(work, segments.offsets),
+                                p.lanes * vector * kMostVectorsPerLane);
     p.states = memory.Temporary(p.partition.piece_count * p.width * kSegmentStateBytes);
     reduce_.Add(dtype, p, p.teams() * p.lanes);
 

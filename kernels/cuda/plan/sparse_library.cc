@@ -38,14 +38,10 @@ bool IsOrdinary(const Pattern& pattern, DType dtype, int64_t width, double alpha
          (beta == 0 || !LibraryScalar::Vanishes(dtype, beta));
 }
 
-// The pattern with 32-bit offsets. If each member has its own b, its columns move to that b's rows.
-SparseOperand Joined(BatchMemory& memory, const Pattern& pattern, int64_t b_members, DType dtype) {
-  const auto offsets = pattern.offsets();
-  const Buffer& narrow = memory.Derived({"32-bit offsets", &pattern, 0, 0, 0}, [&] {
-    return Buffer::Adopt(std::vector<int32_t>(offsets.begin(), offsets.end()));
-  });
-  const Buffer& columns = memory.Derived({"joined columns", &pattern, b_members, 0, 0}, [&] {
-    if (b_members == 1) return pattern.column_buffer;
+// The columns of a pattern whose members each have their own b, moved to that b's rows.
+const Buffer& JoinedColumns(BatchMemory& memory, const Pattern& pattern) {
+  const auto join = [&]() -> BatchMemory::Derivation {
+    const auto offsets = pattern.offsets();
     std::vector<int32_t> moved(pattern.columns().begin(), pattern.columns().end());
     for (int64_t member = 1; member < pattern.members; ++member) {
       const int64_t end = offsets[(member + 1) * pattern.rows];
@@ -53,14 +49,29 @@ SparseOperand Joined(BatchMemory& memory, const Pattern& pattern, int64_t b_memb
         moved[e] += member * pattern.cols;
       }
     }
-    return Buffer::Adopt(std::move(moved));
-  });
+    return {Buffer::Adopt(std::move(moved))};
+  };
+  const Residency::Key key = {"cuda joined columns", {pattern.members, pattern.rows, pattern.cols}};
+  return memory.Derived(key, pattern.column_buffer, pattern.offset_buffer, join).array;
+}
+
+const Buffer& NarrowOffsets(BatchMemory& memory, const Pattern& pattern) {
+  const auto narrow = [offsets = pattern.offsets()]() -> BatchMemory::Derivation {
+    return {Buffer::Adopt(std::vector<int32_t>(offsets.begin(), offsets.end()))};
+  };
+  const Residency::Key key = {"cuda 32-bit offsets", {std::ssize(pattern.offsets())}};
+  return memory.Derived(key, pattern.offset_buffer, {}, narrow).array;
+}
+
+// The pattern's members as one block-diagonal matrix, or one tall one if they share b.
+SparseOperand Joined(BatchMemory& memory, const Pattern& pattern, int64_t b_members, DType dtype) {
+  const Buffer& columns = b_members == 1 ? pattern.column_buffer : JoinedColumns(memory, pattern);
   return {.rows = pattern.members * pattern.rows,
           .cols = b_members * pattern.cols,
           .entries = pattern.entries(),
           .block_side = pattern.block_rows,
-          .offsets = memory.Constant(narrow.as<const int32_t>()),
-          .columns = memory.Constant(columns.as<const int32_t>()),
+          .offsets = memory.Constant<int32_t>(NarrowOffsets(memory, pattern)),
+          .columns = memory.Constant<int32_t>(columns),
           .dtype = dtype};
 }
 

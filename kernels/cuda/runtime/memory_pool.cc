@@ -1,7 +1,9 @@
 #include "kernels/cuda/runtime/memory_pool.h"
 
+#include <chrono>
 #include <limits>
 
+#include "kernels/backend.h"
 #include "kernels/cuda/runtime/errors.h"
 #include "tensor/sizes.h"
 
@@ -10,6 +12,8 @@ namespace {
 
 // The driver grows a pool in large steps, so the cap leaves each stream one step of slack.
 constexpr int64_t kGrowthStep = int64_t{32} << 20;
+// Outlasts all but batches of many gigabytes, and holds up a caller's thread no longer.
+constexpr std::chrono::seconds kResidentPatience(1);
 
 }  // namespace
 
@@ -30,17 +34,49 @@ absl::StatusOr<std::unique_ptr<MemoryPool>> MemoryPool::Create(int device, int64
 }
 
 absl::StatusOr<MemoryPool::Block> MemoryPool::Allocate(int64_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return Block();
   if (bytes > limit_) {
     return Exhausted("the call needs ", FormatBytes(bytes), " of device memory, but the limit is ",
-                     FormatBytes(limit_));
+                     FormatBytes(limit_), " (--device-memory-limit)");
   }
   {
     const std::lock_guard turn(turn_);
     std::unique_lock lock(mutex_);
-    released_.wait(lock, [&] { return in_use_ + bytes <= limit_; });
+    while (in_use_ + arriving_ + bytes > limit_) {
+      if (resident_ + bytes > limit_) {
+        return Exhausted("the call needs ", FormatBytes(bytes),
+                         " of device memory, but resident tensors hold ", FormatBytes(resident_),
+                         " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+      }
+      changed_.wait(lock);
+    }
     in_use_ += bytes;
   }
   return Take(bytes, stream);
+}
+
+absl::Status MemoryPool::ReserveResident(int64_t bytes) {
+  const auto share = static_cast<int64_t>(static_cast<double>(limit_) * kResidentShare);
+  std::unique_lock lock(mutex_);
+  if (bytes > share - resident_ - arriving_) {
+    return Exhausted("cannot keep ", FormatBytes(bytes), " on the device: resident tensors hold ",
+                     FormatBytes(resident_ + arriving_), ", and may take ", FormatBytes(share),
+                     " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+  }
+  arriving_ += bytes;
+  const bool fits =
+      changed_.wait_for(lock, kResidentPatience, [&] { return in_use_ + bytes <= limit_; });
+  arriving_ -= bytes;
+  changed_.notify_all();
+  if (!fits) {
+    return Exhausted(
+        "cannot keep ", FormatBytes(bytes), " on the device just now: running calls hold ",
+        FormatBytes(in_use_ - resident_), " and resident tensors ", FormatBytes(resident_),
+        " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+  }
+  in_use_ += bytes;
+  resident_ += bytes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<MemoryPool::Block> MemoryPool::AllocateExtra(int64_t bytes, cudaStream_t stream) {
@@ -53,25 +89,29 @@ int64_t MemoryPool::in_use() const {
   return in_use_;
 }
 
-absl::StatusOr<MemoryPool::Block> MemoryPool::Take(int64_t bytes, cudaStream_t stream) {
+absl::StatusOr<MemoryPool::Block> MemoryPool::Take(int64_t bytes, cudaStream_t stream,
+                                                   bool resident) {
   void* data = nullptr;
   const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
-  if (error == cudaSuccess) return Block(static_cast<std::byte*>(data), {this, stream, bytes});
-  Count(-bytes);
+  if (error == cudaSuccess) {
+    return Block(static_cast<std::byte*>(data), {this, stream, bytes, resident});
+  }
+  Count(-bytes, resident);
   return WithContext(absl::StrCat("cannot allocate ", FormatBytes(bytes), " of device memory"),
                      Check(error, "cudaMallocFromPoolAsync"));
 }
 
-void MemoryPool::Count(int64_t bytes) {
+void MemoryPool::Count(int64_t bytes, bool resident) {
   const std::lock_guard lock(mutex_);
   in_use_ += bytes;
-  released_.notify_one();
+  if (resident) resident_ += bytes;
+  changed_.notify_all();
 }
 
 void MemoryPool::Release::operator()(std::byte* data) const {
   // This fails only on a poisoned device, which the stream's next call reports.
   cudaFreeAsync(data, stream);
-  pool->Count(-bytes);
+  pool->Count(-bytes, resident);
 }
 
 }  // namespace matlane::kernels::cuda

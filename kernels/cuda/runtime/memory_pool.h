@@ -24,18 +24,30 @@ class MemoryPool {
     MemoryPool* pool;
     cudaStream_t stream;
     int64_t bytes;
+    bool resident;
   };
-  // Aligned to 256. It may be used only on its stream, and dropped while work there still needs it.
+  // Aligned to 256. It may be dropped while work on its stream still needs it. Another stream may
+  // use it once the host has waited for its own, and must have finished before it is dropped.
   using Block = std::unique_ptr<std::byte, Release>;
 
   static absl::StatusOr<std::unique_ptr<MemoryPool>> Create(int device, int64_t limit, int streams);
 
-  // Waits its turn until other streams leave room, so that only a request above the limit is
-  // refused. The caller must hold no block, or two streams could wait for each other.
+  // Waits its turn until other streams leave room, so that a request is refused only if it cannot
+  // fit beside the resident blocks. The caller must hold no block, or two streams could wait for
+  // each other. No bytes give a null block.
   absl::StatusOr<Block> Allocate(int64_t bytes, cudaStream_t stream);
 
   // For a caller that holds a block. Never waits, and may reach into the pool's slack.
   absl::StatusOr<Block> AllocateExtra(int64_t bytes, cudaStream_t stream);
+
+  // Counts `bytes` as resident, within kResidentShare of the limit. They go ahead of waiting
+  // batches, and are refused if running ones do not leave room for them soon.
+  absl::Status ReserveResident(int64_t bytes);
+
+  // Turns a reservation into a block, or gives it up. Never waits.
+  absl::StatusOr<Block> TakeResident(int64_t bytes, cudaStream_t stream) {
+    return Take(bytes, stream, /*resident=*/true);
+  }
 
   int64_t in_use() const;
 
@@ -43,16 +55,21 @@ class MemoryPool {
   explicit MemoryPool(int64_t limit) : limit_(limit) {}
 
   // `bytes` are already counted as in use.
-  absl::StatusOr<Block> Take(int64_t bytes, cudaStream_t stream);
-  void Count(int64_t bytes);
+  absl::StatusOr<Block> Take(int64_t bytes, cudaStream_t stream, bool resident = false);
+  void Count(int64_t bytes, bool resident = false);
 
   const int64_t limit_;
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   // Held while waiting, so that small requests cannot starve a large one.
   std::mutex turn_;
   mutable std::mutex mutex_;
-  std::condition_variable released_;
-  int64_t in_use_ = 0;  // Guarded by mutex_.
+  std::condition_variable changed_;
+  // Guarded by mutex_.
+  int64_t in_use_ = 0;
+  // The part of in_use_ that no batch's end will free.
+  int64_t resident_ = 0;
+  // Resident bytes that wait for room, which batches must leave them.
+  int64_t arriving_ = 0;
 };
 
 }  // namespace matlane::kernels::cuda

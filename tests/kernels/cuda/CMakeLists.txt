@@ -13,8 +13,11 @@ add_test(NAME cuda_forget_line_counts COMMAND find ${CMAKE_CURRENT_BINARY_DIR} -
 set_tests_properties(cuda_forget_line_counts PROPERTIES FIXTURES_SETUP fresh_line_counts)
 set(emulated_test LABELS cuda-emulated FIXTURES_REQUIRED fresh_line_counts)
 
-add_library(matlane_cuda_paths_suite OBJECT paths_suite.cc)
-target_link_libraries(matlane_cuda_paths_suite PUBLIC matlane_check GTest::gmock)
+add_library(matlane_test_housing test_housing.cc)
+target_link_libraries(matlane_test_housing PUBLIC matlane_check)
+
+add_library(matlane_cuda_paths_suite OBJECT paths_suite.cc resident_suite.cc)
+target_link_libraries(matlane_cuda_paths_suite PUBLIC matlane_test_housing GTest::gmock)
 
 add_library(matlane_fake_driver MODULE fake_driver.cc)
 set_target_properties(matlane_fake_driver PROPERTIES
@@ -37,13 +40,13 @@ target_compile_definitions(matlane_cuda_counted_loader PRIVATE
 set_target_properties(matlane_cuda_counted_loader PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 matlane_test(cuda_pipeline_test
-    SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc
-    LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_check)
+    SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
+    LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_test_housing)
 set_source_files_properties(emulation_test.cc PROPERTIES COMPILE_OPTIONS
     "$<TARGET_PROPERTY:matlane_emulation_checks,INTERFACE_COMPILE_OPTIONS>")
-target_compile_definitions(cuda_pipeline_test PRIVATE ${fake_driver})
-target_link_options(cuda_pipeline_test PRIVATE LINKER:--export-dynamic-symbol=MatlaneNewCudaBackend)
-add_dependencies(cuda_pipeline_test matlane_fake_driver)
+target_compile_definitions(cuda_pipeline_test PRIVATE
+    ${fake_driver} EMULATED_MODULE="$<TARGET_FILE:matlane_emulated_module>")
+add_dependencies(cuda_pipeline_test matlane_emulated_module matlane_fake_driver)
 
 set_tests_properties(cuda_backend_test cuda_pipeline_test cuda_server_test
                      PROPERTIES ${emulated_test})

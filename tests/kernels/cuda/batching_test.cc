@@ -9,6 +9,7 @@
 #include "kernels/check/self_check.h"
 #include "kernels/cuda/plan/sparse_choice.h"
 #include "tests/kernels/cuda/emulated_backend.h"
+#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -42,8 +43,8 @@ Counts CallsFor(std::vector<Trial> trials, SparseKernels sparse_kernels = Sparse
   EXPECT_EQ(Calls("cudaMalloc") + Calls("cudaHostAlloc"), 0);
   EXPECT_EQ(Calls("range batch"), 1);
   Counts counts;
-  for (const char* name :
-       {kStrided, kGrouped, kMembers, "launch", "cusparseSDDMM", "cusparseSpMM"}) {
+  for (const char* name : {kStrided, kGrouped, "cublasGemmBatchedEx", kMembers, "launch",
+                           "cusparseSDDMM", "cusparseSpMM"}) {
     if (Calls(name) > 0) counts[name] = Calls(name);
   }
   return counts;
@@ -68,10 +69,7 @@ TEST(GemmBatchingTest, UnequalProductsAreOneGroupedCallAfterOneClearing) {
 TEST(GemmBatchingTest, ProductsThatShareBAreOneTallerProduct) {
   for (const int64_t rows : {1, 4}) {
     auto trials = Many(32, [&](int i) { return GemmTrial({.m = rows, .n = 16, .k = 16}, i); });
-    for (Trial& trial : trials) {
-      trial.work().inputs[1] = trials[0].work().inputs[1];
-      std::get<Gemm>(trial.work().steps[0]).groups[0].b.data = trial.work().inputs[1].data();
-    }
+    ShareB(trials);
     EXPECT_EQ(CallsFor(std::move(trials)), (Counts{{kStrided, 1}, {kMembers, 1}}));
   }
 }
@@ -147,6 +145,22 @@ TEST(SparseBatchingTest, ALongRowAddsOneMergeForTheWholeBatch) {
             (Counts{{"launch", 2}}));
   EXPECT_EQ(CallsFor(Many(4, [&](int i) { return AttentionTrial({skewed}, i); })),
             (Counts{{"launch", 2}}));
+}
+
+TEST(BatchingTest, AProgramGrowsByOneLaunchAndOneTableForEachStep) {
+  std::vector<int64_t> uploaded;
+  for (const int steps : {1000, 2000, 3000}) {
+    Trial trial("negations", 0);
+    const void* x = trial.Input(kFloat32, 8);
+    void* const buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
+    for (int step = 0; step < steps; x = buffers[step++ % 2]) {
+      trial.work().steps.emplace_back(Map{.function = Map::Function::kScale, .parameter = -1,
+          .shape = {8}, .a = {x, kFloat32, {1}}, .y = {buffers[step % 2], kFloat32, {1}}});
+    }
+    EXPECT_EQ(CallsFor({trial}), (Counts{{"launch", steps}}));
+    uploaded.push_back(Calls("uploaded bytes"));
+  }
+  EXPECT_EQ(uploaded[2] - uploaded[1], uploaded[1] - uploaded[0]);
 }
 
 TEST(ProfilingTest, PhasesLaunchesAndNamedWorkShow) {

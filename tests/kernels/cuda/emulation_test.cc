@@ -189,6 +189,15 @@ TEST_F(EmulationTest, CatchesACopyFromPageableMemory) {
                "not between live pinned and device memory");
 }
 
+TEST_F(EmulationTest, CatchesMemoryUsedBeforeAnotherStreamHasAllocatedIt) {
+  const auto other = Context::Create(*pool_, 1 << 10).value();
+  const MemoryPool::Block block = pool_->Allocate(kBytes, other->stream()).value();
+  const auto* data = reinterpret_cast<const float*>(block.get());
+  EXPECT_DEATH(ToHost(data), "whose allocation nothing waited for");
+  ASSERT_OK(other->staging().Drain());
+  EXPECT_TRUE(std::isnan(ToHost(data)[0]));
+}
+
 TEST_F(EmulationTest, NewMemoryHoldsNan) {
   blocks_.push_back(pool_->Allocate(kBytes, stream()).value());
   for (float value : ToHost(reinterpret_cast<float*>(blocks_.back().get()))) {

@@ -1,4 +1,4 @@
-// This program exports the emulated backend's factory, so it can stand for the module.
+// Loads the emulated backend as a module.
 
 #include "kernels/cuda/loader.h"
 
@@ -7,6 +7,7 @@
 #include "kernels/check/samples.h"
 #include "kernels/cuda/module.h"
 #include "tests/kernels/cuda/emulated_backend.h"
+#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -20,12 +21,23 @@ auto IsUnusable(const char* reason) {
 }
 
 TEST(LoaderTest, GivesAWorkingBackendWithTheOptionsAskedFor) {
-  emulation::Reset();
-  const auto backend = LoadCudaBackendFrom(FAKE_DRIVER, kThisProgram, kEmulatedOptions);
+  const auto backend = LoadCudaBackendFrom(FAKE_DRIVER, EMULATED_MODULE, kEmulatedOptions);
   ASSERT_OK(backend);
   EXPECT_EQ((*backend)->info().streams, kEmulatedOptions.streams);
   Trial trial = GemmTrial({.m = 4, .n = 4, .k = 4}, 0);
   EXPECT_OK(RunTrials((*backend)->stream(0), {&trial, 1}));
+}
+
+TEST(LoaderTest, TheModuleKnowsResidentBuffersThatTheProgramMade) {
+  const auto backend = LoadCudaBackendFrom(FAKE_DRIVER, EMULATED_MODULE, kEmulatedOptions).value();
+  const auto housing = std::make_shared<TestHousing>(*backend);
+  Trial trial = SpmmTrial({{3, 500, 4, PatternSample::Fill::kSkewed}, 4}, 0);
+  housing->SettleOperands(trial.work());
+  const int operands = housing->settled();
+  for (int stream = 0; stream < 2; ++stream) {
+    EXPECT_OK(housing->Run(backend->stream(stream), {&trial, 1}, /*keep=*/true));
+    EXPECT_EQ(housing->settled(), operands + 1) << "the pattern's pieces";
+  }
 }
 
 TEST(LoaderTest, AsksTheDriverBeforeItLooksForTheModule) {

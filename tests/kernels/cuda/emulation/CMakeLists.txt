@@ -31,3 +31,10 @@ target_link_libraries(matlane_cuda_emulated
 # Always counting lines spares scripts/cuda-coverage.sh a build of its own.
 target_compile_options(matlane_cuda_emulated PRIVATE --coverage)
 target_link_options(matlane_cuda_emulated PUBLIC --coverage)
+
+# The same as a module that is linked as the real one is, and so shares no symbol with its loader.
+add_library(matlane_emulated_module MODULE ${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc)
+target_link_libraries(matlane_emulated_module PRIVATE matlane_cuda_emulated)
+target_link_options(matlane_emulated_module PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(matlane_emulated_module PROPERTIES
+    EXPORT_COMPILE_COMMANDS OFF LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -113,6 +113,27 @@ T* Advance(T* data, DType dtype, int64_t elements) {
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + elements * SizeOf(dtype));
 }
 
+// For the calls that take arrays of pointers.
+void EnqueueMembers(const Call& call, cublasHandle_t handle, const std::vector<Product>& members,
+                    const void* const a[], const void* const b[], void* const c[], bool reads_c) {
+  Require(!members.empty() && members.size() <= kMostMembers, "a batch of an illegal size");
+  call.device.calls["cuBLAS members"] += std::ssize(members);
+  call.device.Enqueue(handle->stream, [=] {
+    for (const void* pointers : std::initializer_list<const void*>{a, b, c}) {
+      RequireDeviceArray(pointers, DType::kInt64, std::ssize(members));
+    }
+    for (size_t i = 0; i < members.size(); ++i) {
+      const int64_t line_bytes = members[i].k * SizeOf(members[i].input);
+      for (const int64_t bytes : {4, 16}) {
+        Require(line_bytes % bytes != 0 ||
+                    (Aligned(a[i], bytes) && Aligned(b[i], bytes) && Aligned(c[i], bytes)),
+                "a misaligned pointer in a grouped call");
+      }
+      Multiply(members[i], a[i], b[i], c[i], reads_c);
+    }
+  });
+}
+
 }  // namespace
 
 const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "an emulated cuBLAS error"; }
@@ -214,21 +235,34 @@ cublasStatus_t cublasGemmGroupedBatchedEx(
     Validate(handle, p);
     members.insert(members.end(), counts[g], p);
   }
-  Require(!members.empty() && members.size() <= kMostMembers, "a batch of an illegal size");
-  call.device.calls["cuBLAS members"] += std::ssize(members);
-  call.device.Enqueue(handle->stream, [=] {
-    for (const void* pointers : std::initializer_list<const void*>{a, b, c}) {
-      RequireDeviceArray(pointers, DType::kInt64, std::ssize(members));
-    }
-    for (size_t i = 0; i < members.size(); ++i) {
-      const int64_t line_bytes = members[i].k * SizeOf(members[i].input);
-      for (const int64_t bytes : {4, 16}) {
-        Require(line_bytes % bytes != 0 ||
-                    (Aligned(a[i], bytes) && Aligned(b[i], bytes) && Aligned(c[i], bytes)),
-                "a misaligned pointer in a grouped call");
-      }
-      Multiply(members[i], a[i], b[i], c[i], /*reads_c=*/true);
-    }
-  });
+  EnqueueMembers(call, handle, members, a, b, c, /*reads_c=*/true);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
+                                   cublasOperation_t op_b, int m, int n, int k, const void* alpha,
+                                   const void* const a[], cudaDataType a_type, int lda,
+                                   const void* const b[], cudaDataType b_type, int ldb,
+                                   const void* beta, void* const c[], cudaDataType c_type, int ldc,
+                                   int count, cublasComputeType_t compute,
+                                   cublasGemmAlgo_t /*algorithm*/) {
+  const Call call(__func__);
+  if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
+  const Product p = {op_a,
+                     op_b,
+                     m,
+                     n,
+                     k,
+                     lda,
+                     ldb,
+                     ldc,
+                     DTypeOf(a_type),
+                     DTypeOf(c_type),
+                     compute,
+                     ScalarAt(alpha, 0, compute),
+                     ScalarAt(beta, 0, compute)};
+  Validate(handle, p);
+  Require(a_type == b_type && IsFloat(p.input), "operands in a batch that are mixed, or int8");
+  EnqueueMembers(call, handle, std::vector<Product>(count, p), a, b, c, /*reads_c=*/false);
   return CUBLAS_STATUS_SUCCESS;
 }

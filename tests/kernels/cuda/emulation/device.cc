@@ -63,7 +63,12 @@ bool Device::Holds(Memory kind, const void* data, size_t bytes) const {
   auto found = allocations.upper_bound(address);
   if (found == allocations.begin()) return false;
   --found;
-  return found->second.kind == kind && address + bytes <= found->first + found->second.bytes;
+  const Allocation& allocation = found->second;
+  if (allocation.kind != kind || address + bytes > found->first + allocation.bytes) return false;
+  Require(running == nullptr || allocation.pool == nullptr || allocation.stream == running ||
+              allocation.serial <= allocation.stream->awaited_allocations,
+          "memory from another stream, whose allocation nothing waited for");
+  return true;
 }
 
 void Device::Enqueue(cudaStream_t stream, std::function<void()> operation) {
@@ -78,7 +83,10 @@ void Device::RunUntil(cudaStream_t stream, int64_t count) {
     if (planned_poison != cudaSuccess) poison = planned_poison;
     const std::function<void()> operation = std::move(stream->pending.front());
     stream->pending.pop_front();
+    running = stream;
+    recent_end = 0;
     if (poison == cudaSuccess) operation();
+    running = nullptr;
   }
 }
 

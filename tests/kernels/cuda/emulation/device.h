@@ -16,6 +16,9 @@
 struct CUstream_st {
   std::deque<std::function<void()>> pending;
   int64_t enqueued = 0;
+  // How many allocations were made on it, and how many of those the host has waited for.
+  int64_t allocations = 0;
+  int64_t awaited_allocations = 0;
 };
 
 namespace matlane::emulation {
@@ -32,6 +35,9 @@ struct Allocation {
   Memory kind;
   size_t bytes;
   cudaMemPool_t pool;
+  // For a pool's memory: its stream, and its place among that stream's allocations, from 1.
+  cudaStream_t stream;
+  int64_t serial;
 };
 
 struct Device {
@@ -43,7 +49,8 @@ struct Device {
   void* Allocate(const Allocation& allocation);
   void Free(void* data, Memory kind);
 
-  // Whether the bytes lie within one live allocation of that kind.
+  // Whether the bytes lie within one live allocation of that kind. Ends the process if the
+  // running stream may not use that yet.
   bool Holds(Memory kind, const void* data, size_t bytes) const;
 
   void Enqueue(cudaStream_t stream, std::function<void()> operation);
@@ -60,6 +67,8 @@ struct Device {
   std::map<uintptr_t, Allocation> allocations;
   int64_t device_bytes = 0;
   int64_t live_handles = 0;
+  // The stream whose operation is being executed.
+  cudaStream_t running = nullptr;
   int stalls = 0;
   int sleepers = 0;
   std::condition_variable changed;

@@ -30,7 +30,8 @@ struct Settings {
 void Reset(const Settings& settings = {});
 
 // How often a function was called since Reset or ClearCounts. Copies count as "upload", "download"
-// and "device copy", kernels as "launch", and NVTX as "range NAME" and "mark NAME".
+// and "device copy", kernels as "launch", and NVTX as "range NAME" and "mark NAME". The sizes
+// of copies add up as "uploaded bytes" and "downloaded bytes".
 int64_t Calls(const std::string& name);
 void ClearCounts();
 

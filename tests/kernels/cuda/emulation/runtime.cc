@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <memory>
@@ -22,6 +23,7 @@ struct CUevent_st {
   cudaStream_t stream = nullptr;
   // How many of the stream's operations come before it.
   int64_t position = 0;
+  int64_t allocations = 0;
   std::shared_ptr<std::chrono::steady_clock::time_point> reached;
 };
 
@@ -33,10 +35,12 @@ struct CUmemPoolHandle_st {
 
 namespace {
 
-cudaError_t AllocateOnCard(Device& device, void** data, size_t bytes, cudaMemPool_t pool) {
+cudaError_t AllocateOnCard(Device& device, void** data, size_t bytes, cudaMemPool_t pool,
+                           cudaStream_t stream) {
   Require(CurrentDevice() == 0, "an allocation from a thread that has not called cudaSetDevice");
   if (device.device_bytes + bytes > device.settings.card_bytes) return cudaErrorMemoryAllocation;
-  *data = device.Allocate({Memory::kDevice, bytes, pool});
+  *data = device.Allocate(
+      {Memory::kDevice, bytes, pool, stream, pool != nullptr ? ++stream->allocations : 0});
   return cudaSuccess;
 }
 
@@ -101,6 +105,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   }
   event->stream = stream;
   event->position = stream->enqueued;
+  event->allocations = stream->allocations;
   return cudaSuccess;
 }
 
@@ -109,9 +114,9 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Device& device = call.device;
   Require((event->flags & cudaEventBlockingSync) != 0, "waiting on an event that spins");
   cudaStream_t stream = event->stream;
-  if (stream == nullptr || stream->enqueued - std::ssize(stream->pending) >= event->position) {
-    return call.RuntimeError();
-  }
+  if (stream == nullptr) return call.RuntimeError();
+  stream->awaited_allocations = std::max(stream->awaited_allocations, event->allocations);
+  if (stream->enqueued - std::ssize(stream->pending) >= event->position) return call.RuntimeError();
   ++device.sleepers;
   device.changed.notify_all();
   device.changed.wait(call.lock, [&] { return device.stalls == 0; });
@@ -131,7 +136,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const Call call(__func__);
   if (const cudaError_t error = call.RuntimeError()) return error;
-  return AllocateOnCard(call.device, data, bytes, nullptr);
+  return AllocateOnCard(call.device, data, bytes, nullptr, nullptr);
 }
 
 cudaError_t cudaFree(void* data) {
@@ -176,12 +181,12 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** data, size_t bytes, cudaMemPool_t pool,
-                                    cudaStream_t /*stream*/) {
+                                    cudaStream_t stream) {
   const Call call(__func__);
   if (const cudaError_t error = call.RuntimeError()) return error;
   Require(pool->keeps_memory, "a pool that unmaps its memory at every synchronisation");
   if (pool->in_use + bytes > pool->limit) return cudaErrorMemoryAllocation;
-  const cudaError_t error = AllocateOnCard(call.device, data, bytes, pool);
+  const cudaError_t error = AllocateOnCard(call.device, data, bytes, pool, stream);
   if (error == cudaSuccess) pool->in_use += bytes;
   return error;
 }
@@ -189,6 +194,7 @@ cudaError_t cudaMallocFromPoolAsync(void** data, size_t bytes, cudaMemPool_t poo
 cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   const Call call(__func__);
   Device& device = call.device;
+  Require(CurrentDevice() == 0, "a free from a thread that has not called cudaSetDevice");
   // Freed when the operation is dropped, so a poisoned device, which runs none, still frees it.
   const std::shared_ptr<void> owner(data, [&device](void* block) {
     const auto& allocation = device.allocations.at(reinterpret_cast<uintptr_t>(block));
@@ -212,6 +218,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
             "a copy that is not between live pinned and device memory");
   };
   check();
+  if (upload || download) device.calls[upload ? "uploaded bytes" : "downloaded bytes"] += bytes;
   const auto* source = static_cast<const char*>(from);
   device.Enqueue(stream, [=, promised = upload ? std::string(source, bytes) : std::string()] {
     check();
