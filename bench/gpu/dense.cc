@@ -73,7 +73,8 @@ Work PackedGemm(const std::vector<int64_t>& lengths, int64_t heads, int64_t dept
 }
 
 // The peer is one strided-batched call for each group.
-double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* const> batch, bool whole_calls = false) {
+double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* const> batch,
+                     bool whole_calls = false) {
   const auto prepare = [&](const PeerOperands& operands) {
     std::vector<GemmGroup> groups;
     for (const Work* work : batch) {
@@ -101,7 +102,8 @@ double AgainstCublas(Bench& bench, const std::string& name, std::span<Work* cons
   return bench.Run({name, batch, dtype, prepare, /*same_result=*/true, whole_calls}).ratio();
 }
 
-double AloneAgainstCublas(Bench& bench, const std::string& name, Work work, bool whole_calls = false) {
+double AloneAgainstCublas(Bench& bench, const std::string& name, Work work,
+                          bool whole_calls = false) {
   Work* const batch[] = {&work};
   return AgainstCublas(bench, name, batch, whole_calls);
 }

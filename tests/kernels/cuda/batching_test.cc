@@ -154,8 +154,11 @@ TEST(BatchingTest, AProgramGrowsByOneLaunchAndOneTableForEachStep) {
     const void* x = trial.Input(kFloat32, 8);
     void* const buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
     for (int step = 0; step < steps; x = buffers[step++ % 2]) {
-      trial.work().steps.emplace_back(Map{.function = Map::Function::kScale, .parameter = -1,
-          .shape = {8}, .a = {x, kFloat32, {1}}, .y = {buffers[step % 2], kFloat32, {1}}});
+      trial.work().steps.emplace_back(Map{.function = Map::Function::kScale,
+                                          .parameter = -1,
+                                          .shape = {8},
+                                          .a = {x, kFloat32, {1}},
+                                          .y = {buffers[step % 2], kFloat32, {1}}});
     }
     EXPECT_EQ(CallsFor({trial}), (Counts{{"launch", steps}}));
     uploaded.push_back(Calls("uploaded bytes"));
