@@ -15,6 +15,7 @@ find_package(Protobuf REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 
+add_subdirectory(base)
 add_subdirectory(tensor)
 add_subdirectory(kernels)
 add_subdirectory(proto)

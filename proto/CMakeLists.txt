@@ -12,6 +12,9 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR} ${protos}
   DEPENDS ${protos})
 
-add_library(matlane_proto codec.cc ${sources})
+add_library(matlane_proto chunks.cc codec.cc parse_cost.cc wire_writer.cc ${sources})
 target_include_directories(matlane_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(matlane_proto PUBLIC matlane_tensor protobuf::libprotobuf)
+
+add_library(matlane_grpc_bytes grpc_bytes.cc)
+target_link_libraries(matlane_grpc_bytes PUBLIC matlane_proto gRPC::grpc++)

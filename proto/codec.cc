@@ -37,21 +37,45 @@ absl::StatusOr<Enum> Required(const std::string& field,
   return *value;
 }
 
-void EncodeArray(const DenseTensor& array, v1::DenseTensor& message, bool as_numbers) {
-  message.set_dtype(ToProto(array.dtype()));
-  message.mutable_shape()->Assign(array.shape().begin(), array.shape().end());
-  const auto bytes = array.buffer().as<const char>();
-  if (as_numbers && array.size() <= kMaxNumbers) {
-    for (int64_t i = 0; i < array.size(); ++i) {
-      const double number = LoadScalar(bytes.data(), array.dtype(), i);
-      // A large int64 would be rounded, so its array goes as bytes.
-      if (array.dtype() == DType::kInt64 && std::fabs(number) >= 0x1p53) break;
-      message.add_numbers(number);
-    }
-    if (message.numbers_size() == array.size()) return;
-    message.clear_numbers();
+// Empty if there are too many, or one is an int64 that a double would round.
+std::vector<double> NumbersOf(const DenseTensor& array) {
+  std::vector<double> numbers;
+  for (int64_t i = 0; array.size() <= kMaxNumbers && i < array.size(); ++i) {
+    numbers.push_back(LoadScalar(array.buffer().data(), array.dtype(), i));
+    if (array.dtype() == DType::kInt64 && std::fabs(numbers.back()) >= 0x1p53) return {};
   }
-  message.mutable_data()->assign(bytes.data(), bytes.size());
+  return numbers;
+}
+
+void EncodeArray(int field, const DenseTensor& array, Elements elements, WireWriter& out) {
+  using Message = v1::DenseTensor;
+  out.Message(field, [&] {
+    out.Varint(Message::kDtypeFieldNumber, ToProto(array.dtype()));
+    out.Packed(Message::kShapeFieldNumber, array.shape());
+    std::vector<double> numbers;
+    if (elements == Elements::kNumbers) numbers = NumbersOf(array);
+    if (!numbers.empty()) {
+      out.Bytes(Message::kNumbersFieldNumber, Buffer::Adopt(std::move(numbers)));
+    } else if (elements != Elements::kNone) {
+      out.Bytes(Message::kDataFieldNumber, array.buffer());
+    }
+  });
+}
+
+void EncodeSparse(const SparseTensor& t, const Encoding& encoding, WireWriter& out) {
+  using Message = v1::SparseTensor;
+  out.Varint(Message::kLayoutFieldNumber, ToProto(t.layout));
+  out.Packed(Message::kShapeFieldNumber, t.shape);
+  if (!encoding.pattern_from.empty()) {
+    out.String(Message::kPatternFromFieldNumber, encoding.pattern_from);
+  } else if (t.layout == Layout::kCoo) {
+    EncodeArray(Message::kIndicesFieldNumber, t.indices, encoding.elements, out);
+  } else {
+    EncodeArray(Message::kCompressedIndicesFieldNumber, t.compressed_indices, encoding.elements,
+                out);
+    EncodeArray(Message::kPlainIndicesFieldNumber, t.plain_indices, encoding.elements, out);
+  }
+  EncodeArray(Message::kValuesFieldNumber, t.values, encoding.elements, out);
 }
 
 template <typename Message>
@@ -85,51 +109,86 @@ absl::StatusOr<Buffer> DecodeNumbers(const std::string& name, const v1::DenseTen
   return buffer;
 }
 
-absl::StatusOr<DenseTensor> DecodeArray(const std::string& name, v1::DenseTensor& message) {
+absl::StatusOr<DenseTensor> DecodeArray(const std::string& name, v1::DenseTensor& message,
+                                        bool outline) {
   const std::string dtype_name = name + ".dtype";
   ASSIGN_OR_RETURN(const DType dtype, Required(dtype_name, FromProto(dtype_name, message.dtype())));
   ASSIGN_OR_RETURN(Shape shape, DecodeShape(name, message));
+  if (outline) {
+    if (!message.data().empty() || !message.numbers().empty()) {
+      return Invalid(name, " has elements, but they belong in the chunks");
+    }
+    const Buffer none(nullptr, nullptr, SatMul(SatProduct(shape), SizeOf(dtype)));
+    return WithContext(name, DenseTensor::CreateUnfilled(dtype, std::move(shape), none));
+  }
   ASSIGN_OR_RETURN(Buffer data, message.numbers().empty()
                                     ? Buffer::Adopt(std::move(*message.mutable_data()))
                                     : DecodeNumbers(name, message, dtype, shape));
   return WithContext(name, DenseTensor::Create(dtype, std::move(shape), std::move(data)));
 }
 
-absl::StatusOr<Tensor> DecodeSparse(const std::string& name, v1::SparseTensor& message) {
+absl::StatusOr<Tensor> DecodeSparse(const std::string& name, v1::SparseTensor& message,
+                                    bool outline) {
   SparseTensor t;
   const std::string layout_name = name + ".layout";
   ASSIGN_OR_RETURN(t.layout, Required(layout_name, FromProto(layout_name, message.layout())));
   if (!IsSparse(t.layout))
     return Invalid(layout_name, " is ", LayoutName(t.layout), ", which is not sparse");
   ASSIGN_OR_RETURN(t.shape, DecodeShape(name, message));
+  ASSIGN_OR_RETURN(t.values, DecodeArray(name + ".values", *message.mutable_values(), outline));
+  if (!message.pattern_from().empty()) return t;
   if (t.layout == Layout::kCoo) {
-    ASSIGN_OR_RETURN(t.indices, DecodeArray(name + ".indices", *message.mutable_indices()));
+    ASSIGN_OR_RETURN(t.indices,
+                     DecodeArray(name + ".indices", *message.mutable_indices(), outline));
   } else {
-    ASSIGN_OR_RETURN(t.compressed_indices, DecodeArray(name + ".compressed_indices",
-                                                       *message.mutable_compressed_indices()));
-    ASSIGN_OR_RETURN(t.plain_indices,
-                     DecodeArray(name + ".plain_indices", *message.mutable_plain_indices()));
+    ASSIGN_OR_RETURN(
+        t.compressed_indices,
+        DecodeArray(name + ".compressed_indices", *message.mutable_compressed_indices(), outline));
+    ASSIGN_OR_RETURN(t.plain_indices, DecodeArray(name + ".plain_indices",
+                                                  *message.mutable_plain_indices(), outline));
   }
-  ASSIGN_OR_RETURN(t.values, DecodeArray(name + ".values", *message.mutable_values()));
   return t;
 }
 
-absl::StatusOr<Tensor> DecodeTiled(const std::string& name, v1::TiledTensor& message) {
+absl::StatusOr<Tensor> DecodeTiled(const std::string& name, v1::TiledTensor& message,
+                                   bool outline) {
   TiledTensor t;
   const std::string format_name = name + ".format";
   ASSIGN_OR_RETURN(t.format, Required(format_name, FromProto(format_name, message.format())));
   ASSIGN_OR_RETURN(t.shape, DecodeShape(name, message));
-  ASSIGN_OR_RETURN(t.data, DecodeArray(name + ".data", *message.mutable_data()));
+  ASSIGN_OR_RETURN(t.data, DecodeArray(name + ".data", *message.mutable_data(), outline));
   return t;
 }
 
-absl::StatusOr<Tensor> DecodeCompressed(const std::string& name, v1::CompressedWeights& message) {
+absl::StatusOr<Tensor> DecodeCompressed(const std::string& name, v1::CompressedWeights& message,
+                                        bool outline) {
   CompressedWeights w;
   ASSIGN_OR_RETURN(w.shape, DecodeShape(name, message));
-  ASSIGN_OR_RETURN(w.tiles, DecodeArray(name + ".tiles", *message.mutable_tiles()));
-  ASSIGN_OR_RETURN(w.compress_index,
-                   DecodeArray(name + ".compress_index", *message.mutable_compress_index()));
+  ASSIGN_OR_RETURN(w.tiles, DecodeArray(name + ".tiles", *message.mutable_tiles(), outline));
+  ASSIGN_OR_RETURN(w.compress_index, DecodeArray(name + ".compress_index",
+                                                 *message.mutable_compress_index(), outline));
   return w;
+}
+
+absl::StatusOr<Tensor> DecodeOperand(const std::string& name, v1::Operand& message, bool outline) {
+  switch (message.kind_case()) {
+    case v1::Operand::kDense:
+      return DecodeArray(name, *message.mutable_dense(), outline);
+    case v1::Operand::kSparse:
+      return DecodeSparse(name, *message.mutable_sparse(), outline);
+    case v1::Operand::kTiled:
+      return DecodeTiled(name, *message.mutable_tiled(), outline);
+    case v1::Operand::kCompressedWeights:
+      return DecodeCompressed(name, *message.mutable_compressed_weights(), outline);
+    case v1::Operand::kResident:
+      return Invalid(name, " is resident, but must be given in full");
+    case v1::Operand::kInput:
+    case v1::Operand::kStepResult:
+      return Invalid(name, " refers to a program's value, which only steps and outputs may do");
+    case v1::Operand::KIND_NOT_SET:
+      break;
+  }
+  return Invalid(name, " is missing");
 }
 
 }  // namespace
@@ -153,49 +212,35 @@ absl::StatusOr<std::optional<Activation>> FromProto(const std::string& field,
   return EnumFromProto<Activation>(field, activation, v1::Activation_MAX, 0);
 }
 
-void Encode(const Tensor& tensor, v1::Operand& message, bool as_numbers) {
-  const auto set_shape = [&](auto* kind) -> auto& {
-    kind->mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
-    return *kind;
-  };
+void Encode(const Tensor& tensor, WireWriter& out, const Encoding& encoding) {
+  const Elements elements = encoding.elements;
   if (const DenseTensor* dense = tensor.dense()) {
-    EncodeArray(*dense, *message.mutable_dense(), as_numbers);
+    EncodeArray(v1::Operand::kDense, *dense, elements, out);
   } else if (const SparseTensor* sparse = tensor.sparse()) {
-    v1::SparseTensor& out = set_shape(message.mutable_sparse());
-    out.set_layout(ToProto(sparse->layout));
-    if (sparse->layout == Layout::kCoo) {
-      EncodeArray(sparse->indices, *out.mutable_indices(), as_numbers);
-    } else {
-      EncodeArray(sparse->compressed_indices, *out.mutable_compressed_indices(), as_numbers);
-      EncodeArray(sparse->plain_indices, *out.mutable_plain_indices(), as_numbers);
-    }
-    EncodeArray(sparse->values, *out.mutable_values(), as_numbers);
+    out.Message(v1::Operand::kSparse, [&] { EncodeSparse(*sparse, encoding, out); });
   } else if (const TiledTensor* tiled = tensor.tiled()) {
-    v1::TiledTensor& out = set_shape(message.mutable_tiled());
-    out.set_format(ToProto(tiled->format));
-    EncodeArray(tiled->data, *out.mutable_data(), as_numbers);
+    out.Message(v1::Operand::kTiled, [&] {
+      out.Varint(v1::TiledTensor::kFormatFieldNumber, ToProto(tiled->format));
+      out.Packed(v1::TiledTensor::kShapeFieldNumber, tiled->shape);
+      EncodeArray(v1::TiledTensor::kDataFieldNumber, tiled->data, elements, out);
+    });
   } else {
+    using Message = v1::CompressedWeights;
     const CompressedWeights& weights = *tensor.compressed_weights();
-    v1::CompressedWeights& out = set_shape(message.mutable_compressed_weights());
-    EncodeArray(weights.tiles, *out.mutable_tiles(), as_numbers);
-    EncodeArray(weights.compress_index, *out.mutable_compress_index(), as_numbers);
+    out.Message(v1::Operand::kCompressedWeights, [&] {
+      out.Packed(Message::kShapeFieldNumber, weights.shape);
+      EncodeArray(Message::kTilesFieldNumber, weights.tiles, elements, out);
+      EncodeArray(Message::kCompressIndexFieldNumber, weights.compress_index, elements, out);
+    });
   }
 }
 
 absl::StatusOr<Tensor> Decode(const std::string& name, v1::Operand& message) {
-  switch (message.kind_case()) {
-    case v1::Operand::kDense:
-      return DecodeArray(name, *message.mutable_dense());
-    case v1::Operand::kSparse:
-      return DecodeSparse(name, *message.mutable_sparse());
-    case v1::Operand::kTiled:
-      return DecodeTiled(name, *message.mutable_tiled());
-    case v1::Operand::kCompressedWeights:
-      return DecodeCompressed(name, *message.mutable_compressed_weights());
-    case v1::Operand::KIND_NOT_SET:
-      break;
-  }
-  return Invalid(name, " is missing");
+  return DecodeOperand(name, message, /*outline=*/false);
+}
+
+absl::StatusOr<Tensor> DecodeOutline(const std::string& name, v1::Operand& message) {
+  return DecodeOperand(name, message, /*outline=*/true);
 }
 
 }  // namespace matlane

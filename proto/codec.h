@@ -5,11 +5,13 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "matlane/activation.h"
 #include "matlane/tensor.h"
 #include "matlane/v1/operators.pb.h"
+#include "proto/wire_writer.h"
 
 namespace matlane {
 
@@ -23,12 +25,25 @@ absl::StatusOr<std::optional<Layout>> FromProto(const std::string& field, v1::La
 absl::StatusOr<std::optional<Activation>> FromProto(const std::string& field,
                                                     v1::Activation activation);
 
-// With `as_numbers`, small arrays become number lists.
-void Encode(const Tensor& tensor, v1::Operand& message, bool as_numbers = false);
+// How an array's elements travel. With kNumbers, large arrays are still bytes; kNone is an outline.
+enum class Elements { kBytes, kNumbers, kNone };
 
-// Takes the data out of `message` without copying it. Checks each array against its own shape, but
-// not the arrays against each other. `name` is the operand's, for messages.
+struct Encoding {
+  Elements elements = Elements::kBytes;
+  // If not empty, a sparse tensor has this in place of its indices.
+  std::string_view pattern_from;
+};
+
+// Writes the fields of an Operand for a local tensor.
+void Encode(const Tensor& tensor, WireWriter& out, const Encoding& encoding = {});
+
+// Takes the data out of an inline operand without copying it. Checks each array against its own
+// shape, but not the arrays against each other. `name` is the operand's, for messages. With
+// pattern_from, the index arrays are left empty.
 absl::StatusOr<Tensor> Decode(const std::string& name, v1::Operand& message);
+
+// A tensor whose buffers have their sizes, but no memory.
+absl::StatusOr<Tensor> DecodeOutline(const std::string& name, v1::Operand& message);
 
 }  // namespace matlane
 

@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034  # Used by the scripts that source this one.
 build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
-  libabsl-dev libcli11-dev libdnnl-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
+  libabsl-dev libcli11-dev libdnnl-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   libgmock-dev libgtest-dev libzip-dev
   # The CMake files of prometheus-cpp ask for these.

@@ -1,21 +1,34 @@
+find_package(OpenSSL REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 # Knows neither gRPC nor any operator.
-add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/executor.cc
-                          queue/memory_budget.cc queue/turnstile.cc)
-target_link_libraries(matlane_queue PUBLIC matlane_dense Threads::Threads)
+add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/memory_budget.cc
+                          queue/turnstile.cc)
+target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense)
 
-add_library(matlane_server config.cc metrics.cc pipeline.cc rpc/operator_table.cc
-                           rpc/tensor_service.cc run_server.cc server.cc)
+add_library(matlane_store store/resident_memory.cc store/store.cc)
+target_link_libraries(matlane_store PUBLIC matlane_queue matlane_ops)
+
+# From a request's message to its plan. No gRPC yet.
+add_library(matlane_decoding rpc/decode_call.cc rpc/operator_table.cc teams.cc)
+target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
+
+add_library(
+  matlane_server
+  config.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc run_server.cc server.cc
+  token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_stream.cc rpc/listener.cc
+  rpc/rpc.cc rpc/small_calls.cc rpc/tensor_service.cc rpc/transfers.cc rpc/unary_call.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server
-  PUBLIC matlane_queue matlane_ops matlane_check
-  PRIVATE matlane_proto gRPC::grpc++ gRPC::grpc++_reflection prometheus-cpp::pull spdlog::spdlog)
+  PUBLIC matlane_store matlane_check
+  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io CLI11::CLI11 gRPC::grpc++_reflection
+          nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
 
 add_executable(matlane-server main.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader
-                                             absl::synchronization absl::time CLI11::CLI11 spdlog::spdlog)
-# This code only reads flags, and optimising CLI11 is slow.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+                                             absl::synchronization absl::time CLI11::CLI11)
+# This code only reads settings, and optimising CLI11 is slow.
+set_source_files_properties(main.cc token_file.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -23,6 +23,27 @@ struct Config {
   // Lowered to half of memory_limit if it is more, since a message is held twice while parsed.
   int64_t max_message_size = 16 << 20;
   BatchPolicy batching;
+  // How long a resident tensor lives unless it is renewed.
+  Clock::duration lease = std::chrono::seconds(60);
+  // A folder of tensor files, or empty.
+  std::string preload;
+
+  // A call whose client stops sending or reading for this long is cancelled.
+  Clock::duration stall_timeout = std::chrono::seconds(60);
+  // Clients reconnect this often, and so find new replicas. 0 means never.
+  Clock::duration max_connection_age = std::chrono::minutes(5);
+  // When stopping: how long to go on serving while not ready, and then to wait for calls under way.
+  Clock::duration shutdown_grace = {};
+  Clock::duration drain_timeout = std::chrono::seconds(10);
+  // HOST:PORT for the health service alone, without TLS; or "off".
+  std::string health_listen = "off";
+
+  // PEM files, or empty. With a client CA, every client needs a certificate from it.
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  // Empty if callers need no token.
+  std::string token_file;
 };
 
 }  // namespace matlane::server

@@ -1,8 +1,5 @@
 // matlane-server: flags, the choice of device, and process-wide settings.
 
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
-
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +11,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/loader.h"
 #include "kernels/reference/reference_backend.h"
+#include "server/log.h"
 #include "server/run_server.h"
 #include "tensor/allocator.h"
 #include "tensor/status.h"
@@ -28,14 +26,18 @@ struct Flags {
   std::string device = "auto";
   int threads = AvailableCores();
   kernels::CudaOptions cuda;
-  std::string log_level = "info";
+  Level log_level = Level::kInfo;
+  LogFormat log_format = LogFormat::kText;
 };
+
+std::string VariableFor(const std::string& flag) {
+  return "MATLANE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
+}
 
 // Adds --NAME, which MATLANE_NAME also sets.
 template <typename T>
 CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value, const std::string& help) {
-  return app.add_option("--" + name, value, help)
-      ->envname("MATLANE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}})));
+  return app.add_option("--" + name, value, help)->envname(VariableFor(name));
 }
 
 void AddSizeFlag(CLI::App& app, const std::string& name, int64_t& bytes, int64_t least,
@@ -44,6 +46,67 @@ void AddSizeFlag(CLI::App& app, const std::string& name, int64_t& bytes, int64_t
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->check(CLI::Range(least, most).description(""))
       ->type_name("SIZE");
+}
+
+// Adds a flag that `parse` reads, and whose default is `shown`.
+CLI::Option* AddParsedFlag(CLI::App& app, const std::string& name, const std::string& shown,
+                           const std::string& help,
+                           const std::function<void(const std::string&)>& parse) {
+  return app.add_option_function<std::string>("--" + name, parse, help)
+      ->envname(VariableFor(name))
+      ->default_str(shown);
+}
+
+void AddTimeFlag(CLI::App& app, const std::string& name, Clock::duration& value,
+                 absl::Duration least, absl::Duration most, const std::string& help) {
+  const auto parse = [=, &value](const std::string& text) {
+    absl::Duration duration;
+    if (!absl::ParseDuration(text, &duration) || duration < least || duration > most) {
+      throw CLI::ValidationError(
+          "--" + name,
+          absl::StrCat(text, " is not a time from ", absl::FormatDuration(least), " to ",
+                       absl::FormatDuration(most), " with a unit, such as 2ms or 30s"));
+    }
+    value = absl::ToChronoNanoseconds(duration);
+  };
+  AddParsedFlag(app, name, absl::FormatDuration(absl::FromChrono(value)), help, parse)
+      ->type_name("TIME");
+}
+
+template <typename T>
+void AddChoiceFlag(CLI::App& app, const std::string& name, T& value,
+                   const std::map<std::string, T>& choices, const std::string& help) {
+  const auto shown = std::find_if(choices.begin(), choices.end(),
+                                  [&](const auto& choice) { return choice.second == value; });
+  AddParsedFlag(app, name, shown->first, help, [choices, &value](const std::string& text) {
+    value = choices.at(text);
+  })->check(CLI::IsMember(choices));
+}
+
+void AddOperationFlags(CLI::App& app, Config& config) {
+  const absl::Duration none = absl::ZeroDuration();
+  const absl::Duration day = absl::Hours(24);
+  AddFlag(app, "preload", config.preload, "A folder of tensor files that calls may name")
+      ->type_name("DIR");
+  AddTimeFlag(app, "lease", config.lease, absl::Milliseconds(100), day,
+              "How long a resident tensor lives unless it is renewed");
+  AddTimeFlag(app, "stall-timeout", config.stall_timeout, absl::Milliseconds(100), day,
+              "How long a client may take to send or read one message");
+  AddTimeFlag(app, "max-connection-age", config.max_connection_age, none, day,
+              "How often clients reconnect, and so find new replicas; 0 for never");
+  AddTimeFlag(app, "shutdown-grace", config.shutdown_grace, none, day,
+              "How long to serve on after SIGTERM, while not ready");
+  AddTimeFlag(app, "drain-timeout", config.drain_timeout, none, day,
+              "How long calls under way then have to finish");
+  AddFlag(app, "health-listen", config.health_listen, "HOST:PORT for health checks without TLS")
+      ->capture_default_str();
+  AddFlag(app, "tls-cert", config.tls_cert, "The server's PEM certificate chain")
+      ->type_name("FILE");
+  AddFlag(app, "tls-key", config.tls_key, "Its PEM key")->type_name("FILE");
+  AddFlag(app, "tls-client-ca", config.tls_client_ca, "Clients need a certificate from this CA")
+      ->type_name("FILE");
+  AddFlag(app, "token-file", config.token_file, "The teams that may call, and their tokens")
+      ->type_name("FILE");
 }
 
 // Returns an exit code if the program should not go on.
@@ -59,47 +122,42 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
       ->check(CLI::Range(1, 4096))
       ->capture_default_str();
   AddSizeFlag(app, "memory-limit", config.memory_limit, kMiB, kTooLarge,
-              "Host memory for calls, as 2GiB; half of what there is by default");
+              "Host memory for calls and tensors, as 2GiB; half of what there is by default");
   AddSizeFlag(app, "device-memory-limit", flags.cuda.memory_limit, kMiB, kTooLarge,
               "GPU memory for calls; 80% of the card by default");
   // Protobuf cannot encode 2 GiB.
   AddSizeFlag(app, "max-message-size", config.max_message_size, 1024, 2000 * kMiB,
-              "The largest request or result; 16MiB by default");
+              "The largest message; 16MiB by default");
   AddFlag(app, "max-batch", config.batching.max_jobs, "The most calls in one batch")
       ->check(CLI::Range(1, 65'535))
       ->capture_default_str();
-  std::string delay = "0";
-  AddFlag(app, "max-batch-delay", delay, "How long a batch waits to fill, as 500us or 2ms")
-      ->capture_default_str()
-      ->each([&](const std::string& text) {
-        absl::Duration duration;
-        if (!absl::ParseDuration(text, &duration) || duration < absl::ZeroDuration() ||
-            duration > absl::Minutes(1)) {
-          throw CLI::ValidationError(text +
-                                     " is not a time from 0 to 60s with a unit, such as 2ms");
-        }
-        config.batching.max_delay = absl::ToChronoNanoseconds(duration);
-      });
+  AddTimeFlag(app, "max-batch-delay", config.batching.max_delay, absl::ZeroDuration(),
+              absl::Minutes(1), "How long a batch waits to fill");
+  AddOperationFlags(app, config);
   AddFlag(app, "cuda-streams", flags.cuda.streams, "Batches in flight on a GPU")
       ->check(CLI::Range(1, 32))
       ->capture_default_str();
-  const std::map<std::string, kernels::SparseKernels> sparse_kernels = {
-      {"auto", kernels::SparseKernels::kAuto},
-      {"own", kernels::SparseKernels::kOwn},
-      {"cusparse", kernels::SparseKernels::kCusparse}};
-  std::string sparse = "auto";
-  AddFlag(app, "cuda-sparse-kernels", sparse, "Which kernels run sparse products on a GPU")
-      ->check(CLI::IsMember(sparse_kernels))
-      ->capture_default_str();
-  AddFlag(app, "log-level", flags.log_level, "debug logs every call")
-      ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
-      ->capture_default_str();
+  using kernels::SparseKernels;
+  AddChoiceFlag(app, "cuda-sparse-kernels", flags.cuda.sparse_kernels,
+                {{"auto", SparseKernels::kAuto},
+                 {"own", SparseKernels::kOwn},
+                 {"cusparse", SparseKernels::kCusparse}},
+                "Which kernels run sparse products on a GPU");
+  AddChoiceFlag(app, "log-level", flags.log_level,
+                {{"debug", Level::kDebug},
+                 {"info", Level::kInfo},
+                 {"warning", Level::kWarning},
+                 {"error", Level::kError}},
+                "debug logs every call");
+  AddChoiceFlag(app, "log-format", flags.log_format,
+                {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
+                "json gives an object per line");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  flags.cuda.sparse_kernels = sparse_kernels.at(sparse);
+
   return std::nullopt;
 }
 
@@ -110,7 +168,7 @@ absl::StatusOr<std::unique_ptr<kernels::Backend>> OpenDevice(const Flags& flags)
   if (flags.device == "auto") {
     auto gpu = kernels::LoadCudaBackend(cuda);
     if (gpu.ok()) return gpu;
-    spdlog::info("no GPU to use: {}", std::string(gpu.status().message()));
+    Log(Level::kInfo, absl::StrCat("no GPU to use: ", gpu.status().message()));
     return kernels::NewCpuBackend(flags.threads);
   }
   absl::string_view index = flags.device;
@@ -124,16 +182,15 @@ absl::StatusOr<std::unique_ptr<kernels::Backend>> OpenDevice(const Flags& flags)
 int Main(int argc, char** argv) {
   Flags flags;
   if (const std::optional<int> exit_code = ParseFlags(argc, argv, flags)) return *exit_code;
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("matlane"));
-  spdlog::set_level(spdlog::level::from_str(flags.log_level));
+  SetUpLog(flags.log_level, flags.log_format);
   PoolFreedMemory();
   // Debian builds Abseil with this debugging aid on. It is slow, and aborts.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   auto backend = OpenDevice(flags);
   if (!backend.ok()) {
-    spdlog::critical("cannot use --device {}: {}", flags.device,
-                     std::string(backend.status().message()));
+    Log(Level::kCritical,
+        absl::StrCat("cannot use --device ", flags.device, ": ", backend.status().message()));
     return 1;
   }
   return RunServer(flags.config, *std::move(backend));

@@ -5,6 +5,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace matlane::server {
@@ -15,31 +16,60 @@ const prometheus::Histogram::BucketBoundaries kSecondsBuckets = {
 const prometheus::Histogram::BucketBoundaries kBatchBuckets = {1,  2,   4,   8,   16,  32,
                                                                64, 128, 256, 512, 1024};
 
-class LevelGauges final : public prometheus::Collectable {
+class LevelMetrics final : public prometheus::Collectable {
  public:
-  explicit LevelGauges(std::function<Levels()> read) : read_(std::move(read)) {}
+  explicit LevelMetrics(std::function<Levels()> read) : read_(std::move(read)) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     const Levels levels = read_();
-    const auto gauge = [](int64_t value, const char* memory = nullptr) {
-      prometheus::ClientMetric metric;
-      metric.gauge.value = static_cast<double>(value);
-      if (memory != nullptr) metric.label = {{"memory", memory}};
-      return metric;
+    std::vector<prometheus::MetricFamily> families;
+    const auto family = [&](const char* name, const char* help) {
+      const bool counts = absl::EndsWith(name, "_total");
+      families.push_back(
+          {name, help, counts ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge});
     };
-    constexpr auto kGauge = prometheus::MetricType::Gauge;
-    return {{"matlane_queue_depth",
-             "Calls waiting for the device.",
-             kGauge,
-             {gauge(levels.queue_depth)}},
-            {"matlane_memory_in_use_bytes",
-             "Memory reserved for calls.",
-             kGauge,
-             {gauge(levels.memory_in_use, "host"), gauge(levels.device_memory_in_use, "device")}},
-            {"matlane_memory_limit_bytes",
-             "The memory that calls may reserve.",
-             kGauge,
-             {gauge(levels.memory_limit, "host"), gauge(levels.device_memory_limit, "device")}}};
+    const auto sample = [&](double value,
+                            std::vector<prometheus::ClientMetric::Label> labels = {}) {
+      prometheus::ClientMetric& metric = families.back().metric.emplace_back();
+      metric.gauge.value = metric.counter.value = value;
+      metric.label = std::move(labels);
+    };
+    family("matlane_queue_depth", "Calls waiting for the device.");
+    sample(levels.queue_depth);
+    family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
+    sample(levels.memory_in_use, {{"memory", "host"}});
+    sample(levels.device_memory_in_use, {{"memory", "device"}});
+    family("matlane_memory_limit_bytes", "The memory that may be reserved.");
+    sample(levels.memory_limit, {{"memory", "host"}});
+    sample(levels.device_memory_limit, {{"memory", "device"}});
+    family("matlane_resident_tensors", "Handles and preloaded tensors.");
+    sample(levels.resident_tensors);
+    family("matlane_resident_bytes", "Host memory that resident tensors are charged.");
+    sample(levels.resident_bytes);
+    family("matlane_resident_limit_bytes", "The host memory that resident tensors may take.");
+    sample(levels.resident_limit);
+    family("matlane_lapsed_leases_total", "Tensors released because nobody renewed them.");
+    sample(levels.lapsed_leases);
+    family("matlane_reload_failures_total",
+           "Changed token or preload files that could not be used.");
+    sample(levels.reload_failures);
+
+    family("matlane_team_memory_in_use_bytes", "Host memory reserved for a team.");
+    for (const TeamLevels& team : levels.teams) sample(team.memory_in_use, {{"team", team.name}});
+    family("matlane_team_memory_quota_bytes", "The host memory that a team may reserve.");
+    for (const TeamLevels& team : levels.teams) sample(team.memory_quota, {{"team", team.name}});
+    family("matlane_team_compute_seconds_total", "A team's share of the time that batches took.");
+    for (const TeamLevels& team : levels.teams) sample(team.compute_seconds, {{"team", team.name}});
+    family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");
+    for (const TeamLevels& team : levels.teams) {
+      for (size_t code = 0; code < team.calls.size(); ++code) {
+        if (code != 0 && team.calls[code] == 0) continue;
+        sample(team.calls[code],
+               {{"status", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))},
+                {"team", team.name}});
+      }
+    }
+    return families;
   }
 
  private:
@@ -72,7 +102,7 @@ struct Metrics::State {
   prometheus::Histogram& batch_size =
       Histograms("matlane_batch_size", "Calls in each batch.").Add({}, kBatchBuckets);
   std::vector<OperatorMetrics> operators;
-  std::shared_ptr<LevelGauges> levels;
+  std::shared_ptr<LevelMetrics> levels;
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
@@ -85,7 +115,7 @@ Metrics::Metrics(const std::vector<std::string>& operators, std::function<Levels
                                  queue.Add({{"operator", op}}, kSecondsBuckets),
                                  compute.Add({{"operator", op}}, kSecondsBuckets)});
   }
-  state_->levels = std::make_shared<LevelGauges>(std::move(read_levels));
+  state_->levels = std::make_shared<LevelMetrics>(std::move(read_levels));
 }
 
 Metrics::~Metrics() = default;

@@ -11,6 +11,15 @@
 
 namespace matlane::server {
 
+struct TeamLevels {
+  std::string name;
+  int64_t memory_in_use = 0;
+  int64_t memory_quota = 0;
+  double compute_seconds = 0;
+  // By status code.
+  std::vector<int64_t> calls;
+};
+
 // What is measured when the metrics are scraped.
 struct Levels {
   int64_t queue_depth = 0;
@@ -18,6 +27,12 @@ struct Levels {
   int64_t memory_limit = 0;
   int64_t device_memory_in_use = 0;
   int64_t device_memory_limit = 0;
+  int64_t resident_tensors = 0;
+  int64_t resident_bytes = 0;
+  int64_t resident_limit = 0;
+  int64_t lapsed_leases = 0;
+  int64_t reload_failures = 0;
+  std::vector<TeamLevels> teams;
 };
 
 // The server's Prometheus metrics. `op` is an index into the operators' names. Thread-safe.

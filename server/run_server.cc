@@ -1,10 +1,12 @@
 #include "server/run_server.h"
 
 #include <semaphore.h>
-#include <spdlog/spdlog.h>
 
 #include <csignal>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "server/log.h"
 #include "server/server.h"
 #include "tensor/sizes.h"
 
@@ -16,6 +18,19 @@ sem_t stop_requested;
 
 void RequestStop(int /*signal*/ = 0) { sem_post(&stop_requested); }
 
+void WarnIfExposed(const Config& config) {
+  for (const char* local : {"127.", "[::1]:", "localhost:", "unix:"}) {
+    if (absl::StartsWith(config.listen, local)) return;
+  }
+  if (config.token_file.empty() && config.tls_client_ca.empty()) {
+    Log(Level::kWarning, "anyone who can reach " + config.listen +
+                             " may use this server: set --token-file or --tls-client-ca");
+  } else if (config.tls_cert.empty()) {
+    Log(Level::kWarning,
+        "tokens and tensors cross the network in the clear: set --tls-cert and --tls-key");
+  }
+}
+
 }  // namespace
 
 int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
@@ -23,23 +38,26 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
   std::signal(SIGINT, RequestStop);
   std::signal(SIGTERM, RequestStop);
 
-  spdlog::info("device: {} ({}); host memory limit {}", backend->info().backend,
-               backend->info().description, FormatBytes(config.memory_limit));
+  Log(Level::kInfo,
+      absl::StrCat("device: ", backend->info().backend, " (", backend->info().description,
+                   "); host memory limit ", FormatBytes(config.memory_limit)));
+  WarnIfExposed(config);
   const auto server = Server::Start(config, std::move(backend), [] { RequestStop(); });
   if (!server.ok()) {
-    spdlog::critical("{}", std::string(server.status().message()));
+    Log(Level::kCritical, std::string(server.status().message()));
     return 1;
   }
-  if (const int port = (*server)->metrics_port()) spdlog::info("metrics on port {}", port);
-  spdlog::info("listening on {}", (*server)->address());
+  if (const int port = (*server)->metrics_port())
+    Log(Level::kInfo, absl::StrCat("metrics on port ", port));
+  Log(Level::kInfo, "listening on " + (*server)->address());
 
   while (sem_wait(&stop_requested) != 0) continue;
   const absl::Status health = (*server)->device_health();
   if (health.ok()) {
-    spdlog::info("stopping");
+    Log(Level::kInfo, "stopping");
     return 0;
   }
-  spdlog::critical("stopping, as the device has failed: {}", std::string(health.message()));
+  Log(Level::kCritical, absl::StrCat("stopping, as the device has failed: ", health.message()));
   return 1;
 }
 

@@ -1,136 +1,135 @@
 #include "server/server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/impl/service_type.h>
-#include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
 
 #include <latch>
-#include <mutex>
 
-#include "absl/strings/match.h"
+#include "base/periodic.h"
 #include "kernels/check/self_check.h"
 #include "proto/wire.h"
-#include "server/pipeline.h"
-#include "server/rpc/operator_table.h"
+#include "server/log.h"
+#include "server/rpc/listener.h"
+#include "server/rpc/methods.h"
 #include "server/rpc/tensor_service.h"
+#include "server/store/preloader.h"
 #include "tensor/status.h"
 
 namespace matlane::server {
 namespace {
 
-constexpr std::chrono::seconds kDrainTime(10);
-
-// What gRPC may buffer beyond the budget before it resets streams: the windows of unread calls.
-constexpr int64_t kTransportSlack = 256 << 20;
-
-std::vector<std::string> OperatorNames() {
-  std::vector<std::string> names;
-  for (const Operator& op : Operators()) names.emplace_back(op.name);
-  return names;
-}
-
-v1::GetInfoReply Describe(const Config& config, const kernels::DeviceInfo& device,
-                          const Pipeline& pipeline) {
-  const Levels levels = pipeline.levels();
-  v1::GetInfoReply info;
-  info.set_version(MATLANE_VERSION);
-  info.set_backend(device.backend);
-  info.set_device(device.description);
-  info.set_streams(device.streams);
-  for (const Operator& op : Operators()) info.add_operators(op.name);
-  info.set_max_rank(kMaxRank);
-  info.set_max_message_bytes(pipeline.max_message_size());
-  info.set_max_batch(config.batching.max_jobs);
-  info.set_memory_limit_bytes(levels.memory_limit);
-  info.set_memory_in_use_bytes(levels.memory_in_use);
-  info.set_device_memory_limit_bytes(levels.device_memory_limit);
-  info.set_device_memory_in_use_bytes(levels.device_memory_in_use);
-  return info;
-}
-
-std::unique_ptr<grpc::Server> Listen(const Config& config, const Pipeline& pipeline,
-                                     grpc::Service& service, int& port) {
-  static std::once_flag standard_services;
-  std::call_once(standard_services, [] {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
-  grpc::ServerBuilder builder;
-  builder.AddListeningPort(config.listen, grpc::InsecureServerCredentials(), &port);
-  builder.RegisterService(&service);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(pipeline.max_message_size()));
-  // With probing on, gRPC widens the windows of calls we have not admitted, and buffers them.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  // gRPC would inflate a message whole before checking its size.
-  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
-    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
-  }
-  // Otherwise a second server on the same port would silently take half the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(SatAdd(config.memory_limit, kTransportSlack)));
-  return builder.BuildAndStart();
-}
+// How soon a changed file or a lapsed lease is noticed.
+constexpr std::chrono::milliseconds kChoreInterval(500);
 
 }  // namespace
 
 // Destroyed from the bottom up.
 struct Server::State {
+  State(const Config& config, std::unique_ptr<kernels::Backend> device,
+        std::function<void()> on_device_failure)
+      : backend(std::move(device)),
+        resources(config, *backend, MethodNames(), [this] { return pipeline.queue_depth(); }),
+        pipeline(resources,
+                 [this, notify = std::move(on_device_failure)] {
+                   started.wait();
+                   StopBeingReady();
+                   notify();
+                 }),
+        service(resources, pipeline) {
+    if (config.preload.empty()) return;
+    preloader.emplace(
+        config.preload, resources.store,
+        std::make_shared<ResidentMemory>(*backend, resources.budget, resources.all_residents),
+        resources.budget);
+  }
+
+  // Takes in what has changed of the token file and the preload folder.
+  absl::Status Reload() {
+    absl::Status status;
+    const std::string& path = resources.config.token_file;
+    if (const FileVersion version = VersionOf(path);
+        !path.empty() && version != token_file_version) {
+      token_file_version = version;
+      const absl::StatusOr<std::vector<TeamRule>> rules = ReadTokenFile(path);
+      status = WithContext("--token-file", rules.status());
+      if (rules.ok()) {
+        resources.teams.SetRules(*rules);
+        Log(Level::kInfo, absl::StrCat("the token file has ", rules->size(), " teams"));
+      }
+    }
+    const absl::StatusOr<bool> changed = preloader ? preloader->Refresh() : false;
+    if (changed.value_or(false)) {
+      Log(Level::kInfo,
+          absl::StrCat(resources.store.PreloadedNames().size(), " tensors are preloaded"));
+    }
+    status.Update(WithContext("--preload", changed.status()));
+    return status;
+  }
+
+  void StopBeingReady() const {
+    for (const Listener& listener : listeners) listener.server->GetHealthCheckService()->Shutdown();
+  }
+
   std::unique_ptr<kernels::Backend> backend;
-  // Opens once `grpc` is set. A call can arrive before that.
+  // Opens once `listeners` is complete. A call can arrive before that.
   std::latch started{1};
-  std::unique_ptr<Pipeline> pipeline;
-  std::unique_ptr<grpc::Service> service;
-  std::unique_ptr<grpc::Server> grpc;
-  std::string address;
+  Resources resources;
+  Pipeline pipeline;
+  TensorService service;
+  std::optional<Preloader> preloader;
+  std::optional<FileVersion> token_file_version;
+  // The service's comes last.
+  std::vector<Listener> listeners;
   int metrics_port = 0;
+  std::jthread reloader;
+  std::jthread lease_sweeper;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
                                                       std::unique_ptr<kernels::Backend> backend,
                                                       std::function<void()> on_device_failure) {
   RETURN_IF_ERROR(WithContext("the device failed its self-check", kernels::SelfCheck(*backend)));
-  auto state = std::make_unique<State>();
+  auto state = std::make_unique<State>(config, std::move(backend), std::move(on_device_failure));
   State& s = *state;
-  s.backend = std::move(backend);
-  s.pipeline = std::make_unique<Pipeline>(
-      config, OperatorNames(), *s.backend, [&s, notify = std::move(on_device_failure)] {
-        s.started.wait();
-        s.grpc->GetHealthCheckService()->SetServingStatus(false);
-        notify();
-      });
+  RETURN_IF_ERROR(s.Reload());
   if (config.metrics_listen != "off") {
-    ASSIGN_OR_RETURN(s.metrics_port, s.pipeline->metrics().Serve(config.metrics_listen));
+    ASSIGN_OR_RETURN(s.metrics_port, s.resources.metrics.Serve(config.metrics_listen));
   }
-  s.service = NewTensorService(
-      *s.pipeline, [&s, config] { return Describe(config, s.backend->info(), *s.pipeline); });
-
-  int port = 0;
-  s.grpc = Listen(config, *s.pipeline, *s.service, port);
-  if (s.grpc == nullptr) {
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", config.listen,
-                                               ": the address is in use or is not this machine's"));
+  if (config.health_listen != "off") {
+    ASSIGN_OR_RETURN(Listener health, ListenForHealthChecks(config.health_listen));
+    Log(Level::kInfo, "health checks on " + health.address);
+    s.listeners.push_back(std::move(health));
   }
-  s.grpc->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+  ASSIGN_OR_RETURN(Listener listener, Listen(s.resources, s.service));
+  s.listeners.push_back(std::move(listener));
+  for (const Listener& each : s.listeners) {
+    each.server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+  }
   s.started.count_down();
-  s.address = config.listen;
-  if (absl::EndsWith(s.address, ":0"))
-    s.address.replace(s.address.size() - 1, 1, absl::StrCat(port));
+
+  s.lease_sweeper = RunPeriodically(std::min<Clock::duration>(kChoreInterval, config.lease / 4),
+                                    [&s] { s.resources.store.ReleaseLapsed(); });
+  s.reloader = RunPeriodically(kChoreInterval, [&s] {
+    const absl::Status status = s.Reload();
+    if (status.ok()) return;
+    ++s.resources.reload_failures;
+    Log(Level::kError, absl::StrCat("keeping what was loaded before: ", status.message()));
+  });
   return std::unique_ptr<Server>(new Server(std::move(state)));
 }
 
 Server::Server(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Server::~Server() {
-  state_->grpc->GetHealthCheckService()->Shutdown();
-  state_->grpc->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+  const Config& config = state_->resources.config;
+  state_->StopBeingReady();
+  if (device_health().ok()) std::this_thread::sleep_for(config.shutdown_grace);
+  state_->service.Drain();
+  const auto now = std::chrono::system_clock::now();
+  state_->listeners.back().server->Shutdown(now + config.drain_timeout);
+  state_->listeners.front().server->Shutdown(now);
 }
 
-const std::string& Server::address() const { return state_->address; }
+const std::string& Server::address() const { return state_->listeners.back().address; }
 
 int Server::metrics_port() const { return state_->metrics_port; }
 

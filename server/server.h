@@ -20,7 +20,8 @@ class Server {
       const Config& config, std::unique_ptr<kernels::Backend> backend,
       std::function<void()> on_device_failure = [] {});
 
-  // Stops accepting calls, and gives those under way ten seconds before cancelling them.
+  // Turns NOT_SERVING, serves on for the shutdown grace, then stops accepting calls, and gives
+  // those under way the drain timeout before cancelling them.
   ~Server();
 
   // Where clients reach it, with the port that was picked.

@@ -21,6 +21,7 @@ target_link_libraries(matlane_test_support PUBLIC matlane_tensor GTest::gmock)
 
 add_subdirectory(tensor)
 add_subdirectory(ops)
+add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(kernels)

@@ -1,48 +1,25 @@
 #include "matlane/client.h"
 
 #include "client/cpp/connection.h"
-#include "client/cpp/reply_state.h"
-#include "matlane/v1/service.pb.h"
-#include "proto/codec.h"
+#include "client/cpp/multiplexer.h"
 #include "tensor/status.h"
 
 namespace matlane {
-namespace {
 
-absl::StatusOr<Reply> DecodeReply(const absl::Status& status, v1::OperatorReply& message) {
-  RETURN_IF_ERROR(status);
-  Reply reply = {.queue_seconds = message.stats().queue_seconds(),
-                 .compute_seconds = message.stats().compute_seconds(),
-                 .batch_size = message.stats().batch_size()};
-  if (message.results().empty()) return absl::InternalError("the reply has no result");
-  for (v1::Operand& result : *message.mutable_results()) {
-    absl::StatusOr<Tensor> tensor = Decode("the result", result);
-    if (!tensor.ok()) return absl::InternalError(tensor.status().message());
-    reply.results.push_back(*std::move(tensor));
-  }
-  return reply;
+using internal::Effort;
+
+PendingReply AsyncClient::Send(internal::Request request) const {
+  return connection_->multiplexer().Start(std::move(request));
 }
 
-}  // namespace
-
-PendingReply AsyncClient::Send(const internal::Request& request) const {
-  auto state = std::make_shared<PendingReply::State>();
-  state->cancel =
-      connection_->Start(request, [state](const internal::Connection::ParseReply& parse) {
-        v1::OperatorReply message;
-        state->Complete(DecodeReply(parse(message), message));
-      });
-  return PendingReply(std::move(state));
+PendingReply AsyncClient::Run(const Program& program, const std::vector<Tensor>& inputs,
+                              const std::vector<Tensor>& outputs, const CallOptions& call) const {
+  return Send(program.ToRequest(inputs, outputs, call));
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ConnectOptions& options) {
-  Client client(std::make_unique<internal::Connection>(address));
-  const absl::Status status = client.GetInfo({.timeout = options.timeout}).status();
-  if (status.ok()) return client;
-  // UNAVAILABLE already names the address.
-  return absl::UnavailableError(absl::StrCat(
-      "cannot reach a Matlane server at ",
-      (absl::IsUnavailable(status) ? status : WithContext(address, status)).message()));
+  ASSIGN_OR_RETURN(auto connection, internal::Connection::Open(address, options));
+  return Client(std::move(connection));
 }
 
 Client::Client(std::unique_ptr<internal::Connection> connection)
@@ -51,14 +28,47 @@ Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
 
-absl::StatusOr<Reply> Client::Send(const internal::Request& request) const {
-  v1::OperatorReply message;
-  return DecodeReply(connection_->Call(request, message), message);
+absl::StatusOr<Reply> Client::Send(internal::Request request) const {
+  Effort effort(request.call);
+  return connection_->Call(request, effort);
+}
+
+absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tensor>& inputs,
+                                  const std::vector<Tensor>& outputs,
+                                  const CallOptions& call) const {
+  return Send(program.ToRequest(inputs, outputs, call));
+}
+
+absl::StatusOr<Handle> Client::Put(const Tensor& tensor, const PutOptions& options,
+                                   const CallOptions& call) const {
+  Effort effort(call);
+  return connection_->Put(tensor, options.restore, effort);
+}
+
+absl::StatusOr<Tensor> Client::Get(const Handle& handle, const CallOptions& call) const {
+  Effort effort(call);
+  return connection_->Get(handle, effort);
+}
+
+absl::Status Client::Release(const Handle& handle, const CallOptions& call) const {
+  Effort effort(call);
+  return connection_->Release(handle, effort);
+}
+
+absl::StatusOr<Handle> Client::Preloaded(const std::string& name, const CallOptions& call) const {
+  Effort effort(call);
+  return connection_->Describe(internal::IdOf({.name = name}), effort);
+}
+
+absl::StatusOr<Handle> Client::Borrow(const std::string& token, const CallOptions& call) const {
+  if (token.empty()) return Invalid("the token is empty");
+  Effort effort(call);
+  return connection_->Describe(internal::IdOf({.token = token}), effort);
 }
 
 absl::StatusOr<ServerInfo> Client::GetInfo(const CallOptions& call) const {
-  v1::GetInfoReply info;
-  RETURN_IF_ERROR(connection_->Call({"GetInfo", v1::GetInfoRequest(), call}, info));
+  Effort effort(call);
+  ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection_->GetInfo(effort));
   return ServerInfo{.version = info.version(),
                     .backend = info.backend(),
                     .device = info.device(),
@@ -70,7 +80,12 @@ absl::StatusOr<ServerInfo> Client::GetInfo(const CallOptions& call) const {
                     .memory_limit_bytes = info.memory_limit_bytes(),
                     .memory_in_use_bytes = info.memory_in_use_bytes(),
                     .device_memory_limit_bytes = info.device_memory_limit_bytes(),
-                    .device_memory_in_use_bytes = info.device_memory_in_use_bytes()};
+                    .device_memory_in_use_bytes = info.device_memory_in_use_bytes(),
+                    .max_program_steps = info.max_program_steps(),
+                    .lease_seconds = info.lease_seconds(),
+                    .resident_limit_bytes = info.resident_limit_bytes(),
+                    .resident_bytes = info.resident_bytes(),
+                    .preloaded = {info.preloaded().begin(), info.preloaded().end()}};
 }
 
 }  // namespace matlane

@@ -1,129 +1,319 @@
 #include "client/cpp/connection.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/security/credentials.h>
-
 #include <algorithm>
-#include <limits>
+#include <random>
+#include <set>
 
-#include "proto/wire.h"
-#include "tensor/sizes.h"
+#include "client/cpp/multiplexer.h"
+#include "client/cpp/transfers.h"
+#include "proto/grpc_bytes.h"
 #include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {
 
-using Serializer = grpc::SerializationTraits<google::protobuf::Message>;
+constexpr std::chrono::duration<double> kFirstBackoff(0.005);
+constexpr std::chrono::duration<double> kLongestBackoff(1);
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  // Otherwise a new client would inherit an older one's wait before reconnecting.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+// What a handle takes in a request, at most.
+constexpr int64_t kHandleBytes = 64;
+
+// A borrowed handle is given up once a replica has denied it this often.
+constexpr size_t kAsksPerReplica = 4;
+
+// Spread out, so that the clients of a replica that has gone do not all return at once.
+Clock::time_point AfterBackoff(int failures) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  const auto most = std::min(kFirstBackoff * std::exp2(failures), kLongestBackoff);
+  return After(most * std::uniform_real_distribution(0.5, 1.0)(random));
 }
 
 }  // namespace
 
-struct Connection::Rpc {
-  absl::Status Prepare(const Request& call) {
-    const auto bytes = static_cast<int64_t>(call.message.ByteSizeLong());
-    if (bytes > std::numeric_limits<int32_t>::max()) {
-      return Exhausted("the request is ", FormatBytes(bytes), ", but no message can reach 2 GiB");
-    }
-    bool owned = false;
-    Serializer::Serialize(call.message, &request, &owned);
-    path = absl::StrCat("/", kServiceName, "/", call.method);
-    context.AddMetadata(kRequestBytesKey, absl::StrCat(bytes));
-    if (const auto& timeout = call.call.timeout; timeout && *timeout < std::chrono::years(1)) {
-      context.set_deadline(std::chrono::system_clock::now() + *timeout);
-    }
-    return absl::OkStatus();
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& address,
+                                                             const ConnectOptions& options) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Channels> channels, Channels::Create(address, options));
+  std::unique_ptr<Connection> connection(new Connection(std::move(channels), options.retry_for));
+  const CallOptions call = {.timeout = options.timeout};
+  Effort effort(call);
+  const absl::StatusOr<v1::GetInfoReply> info = connection->AskInfo(effort, connection->home_);
+  const absl::Status& status = info.status();
+  if (absl::IsUnauthenticated(status)) return WithContext(address, status);
+  if (!status.ok()) {
+    // UNAVAILABLE already names the address.
+    return absl::UnavailableError(absl::StrCat(
+        "cannot reach a Matlane server at ",
+        (absl::IsUnavailable(status) ? status : WithContext(address, status)).message()));
   }
+  connection->max_message_bytes_ = info->max_message_bytes();
+  connection->keeper_ =
+      std::make_shared<LeaseKeeper>(*connection->channels_, info->max_message_bytes());
+  connection->multiplexer_ = std::make_unique<Multiplexer>(*connection);
+  return connection;
+}
 
-  std::string path;
-  grpc::ClientContext context;
-  grpc::ByteBuffer request;
-  grpc::ByteBuffer reply;
-};
-
-Connection::Connection(const std::string& address)
-    : address_(address), stub_(NewChannel(address)) {}
+Connection::Connection(std::unique_ptr<Channels> channels, Clock::duration retry_for)
+    : channels_(std::move(channels)), retry_for_(retry_for) {}
 
 Connection::~Connection() {
+  // Its last callbacks may still start calls.
+  if (multiplexer_ != nullptr) multiplexer_->Close();
+  if (keeper_ != nullptr) keeper_->Close();
+}
+
+absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(Effort& effort, Replica& replica) {
+  Rpc rpc(*channels_, effort, "GetInfo", replica, 0);
+  v1::GetInfoReply info;
+  RETURN_IF_ERROR(rpc.Unary(ToBytes(v1::GetInfoRequest()), info));
+  replica = rpc.answered_by;
+  return info;
+}
+
+absl::StatusOr<Replica> Connection::Home(Effort& effort, bool doubt) {
   std::unique_lock lock(mutex_);
-  closing_ = true;
-  auto calls = under_way_;
+  const Replica old = home_;
   lock.unlock();
-  for (const std::shared_ptr<Rpc>& rpc : calls) rpc->context.TryCancel();
-  calls.clear();
+  Replica home = old;
+  if (!doubt || AskInfo(effort, home).ok()) return old;
+  home.clear();
+  RETURN_IF_ERROR(AskInfo(effort, home).status());
   lock.lock();
-  idle_.wait(lock, [this] { return unfinished_ == 0; });
+  // Another call may have moved it meanwhile.
+  if (home_ == old) home_ = home;
+  return home_;
 }
 
-absl::Status Connection::Finish(Rpc& rpc, const grpc::Status& status,
-                                google::protobuf::Message& reply) const {
-  if (!status.ok()) {
-    const absl::Status error(static_cast<absl::StatusCode>(status.error_code()),
-                             status.error_message());
-    return absl::IsUnavailable(error) ? WithContext(address_, error) : error;
+absl::Status Connection::Restore(Effort& effort, Lease& lease, const Replica& replica, bool doubt) {
+  if (!lease.restorable() || (!doubt && lease.place().replica == replica)) return absl::OkStatus();
+  const std::lock_guard lock(lease.restoring);
+  if (const Place place = lease.place(); place.replica == replica) {
+    ASSIGN_OR_RETURN(const bool present, keeper_->Renew(effort, place));
+    if (present) return absl::OkStatus();
   }
-  if (Serializer::Deserialize(&rpc.reply, &reply).ok()) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat(address_, " sent no valid ", reply.GetTypeName()));
+  const std::optional<Tensor> source = lease.source();
+  if (!source) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *source,
+                                                   /*unchecked=*/false, max_message_bytes_));
+  lease.MoveTo({uploaded.resident.handle(), uploaded.replica}, uploaded.resident.lease_seconds());
+  return absl::OkStatus();
 }
 
-absl::Status Connection::Call(const Request& request, google::protobuf::Message& reply) {
-  // The calling thread polls for itself, which spares the reply a change of thread.
-  grpc::CompletionQueue queue;
-  Rpc rpc;
-  RETURN_IF_ERROR(rpc.Prepare(request));
-  const auto reader = stub_.PrepareUnaryCall(&rpc.context, rpc.path, rpc.request, &queue);
-  grpc::Status status;
-  reader->StartCall();
-  reader->Finish(&rpc.reply, &status, &rpc);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  return Finish(rpc, status, reply);
+absl::StatusOr<Replica> Connection::Route(Effort& effort, const Leases& leases, bool at_home,
+                                          bool doubt) {
+  if (leases.empty() && !at_home) return Replica();
+  const auto fixed = std::find_if(leases.begin(), leases.end(),
+                                  [](const Lease* lease) { return !lease->restorable(); });
+  ASSIGN_OR_RETURN(Replica replica,
+                   fixed != leases.end() ? (*fixed)->place().replica : Home(effort, doubt));
+  for (Lease* lease : leases) RETURN_IF_ERROR(Restore(effort, *lease, replica, doubt));
+  return replica;
 }
 
-std::function<void()> Connection::Start(const Request& request,
-                                        std::function<void(const ParseReply&)> done) {
-  auto owner = std::make_shared<Rpc>();
-  Rpc& rpc = *owner;
-  const std::weak_ptr<Rpc> handle = owner;
-  absl::Status refusal = rpc.Prepare(request);
-  if (refusal.ok()) {
-    const std::lock_guard lock(mutex_);
-    if (closing_) {
-      refusal = absl::CancelledError("the client is closing");
+absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_home,
+                                absl::FunctionRef<absl::Status(const Replica&)> attempt) {
+  const auto restorable =
+      std::count_if(leases.begin(), leases.end(), std::mem_fn(&Lease::restorable));
+  int restores_left = restorable > 0 ? 2 : 0;
+  for (int failures = 0;; ++failures) {
+    const absl::StatusOr<Replica> replica = Route(effort, leases, at_home, /*doubt=*/failures > 0);
+    absl::Status status = replica.ok() ? attempt(*replica) : replica.status();
+    if (absl::IsAborted(status) || (absl::IsNotFound(status) && restores_left-- > 0)) continue;
+    if (!absl::IsUnavailable(status)) return status;
+
+    if (!effort.failing_since) effort.failing_since = Clock::now();
+    const Clock::time_point next = AfterBackoff(failures);
+    if (next - *effort.failing_since < retry_for_ && next < effort.deadline) {
+      effort.SleepUntil(next);
+    } else if (restorable < std::ssize(leases) && channels_->several_replicas()) {
+      return absl::NotFoundError(
+          absl::StrCat("a handle is lost with its replica: ", status.message()));
     } else {
-      under_way_.insert(std::move(owner));
-      ++unfinished_;
+      return status;
     }
   }
-  if (!refusal.ok()) {
-    done([&](google::protobuf::Message&) { return refusal; });
-    return [] {};
+}
+
+// A lease from a client of another address says nothing of where its tensor is from here.
+Lease* Connection::OwnLease(const Handle& handle) const {
+  const bool own = handle.lease != nullptr && handle.lease->address() == channels_->address();
+  return own ? handle.lease.get() : nullptr;
+}
+
+Connection::Leases Connection::LeasesOf(const Request& request, bool& at_home) const {
+  Leases leases;
+  at_home = request.call.keep;
+  ForEachOperand(request, [&](const Tensor& operand) {
+    const Handle* handle = operand.handle();
+    if (handle == nullptr || handle->token.empty()) return;
+    at_home = true;
+    if (Lease* lease = OwnLease(*handle)) leases.push_back(lease);
+  });
+  return leases;
+}
+
+Replica Connection::ReplicaFor(const Request& request) {
+  bool at_home = false;
+  const Leases leases = LeasesOf(request, at_home);
+  if (!leases.empty()) return leases.front()->place().replica;
+  if (!at_home) return "";
+  const std::lock_guard lock(mutex_);
+  return home_;
+}
+
+absl::StatusOr<Handle> Connection::Adopt(const v1::ResidentTensor& resident, const Replica& replica,
+                                         std::optional<Tensor> source) {
+  ASSIGN_OR_RETURN(Handle handle, DecodeHandle(resident));
+  handle.lease = std::make_shared<Lease>(channels_->address(), Place{handle.token, replica},
+                                         keeper_, resident.lease_seconds(), std::move(source));
+  return handle;
+}
+
+absl::StatusOr<Reply> Connection::Decode(const Request& request, v1::OperatorReply& message,
+                                         const Replica& replica) {
+  return DecodeReply(request, message,
+                     [&](const v1::ResidentTensor& resident) { return Adopt(resident, replica); });
+}
+
+absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, Effort& effort) {
+  for (Tensor& result : reply.results) {
+    if (request.call.keep || result.handle() == nullptr) continue;
+    const std::shared_ptr<Lease> lease = result.handle()->lease;
+    v1::DownloadRequest download;
+    *download.mutable_tensor() = IdOf(*result.handle());
+    download.set_release(true);
+    absl::StatusOr<Tensor> tensor = Download(*channels_, effort, lease->place().replica, download);
+    if (absl::IsNotFound(tensor.status())) return absl::UnavailableError(tensor.status().message());
+    ASSIGN_OR_RETURN(result, std::move(tensor));
+    lease->End();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort, Replica replica) {
+  Staged staged;
+  WireWriter message;
+  EncodeRequest(request, staged, message);
+  if (int64_t size = message.size(); size > most_inline_bytes()) {
+    std::multimap<int64_t, const Tensor*, std::greater<>> by_size;
+    ForEachOperand(request,
+                   [&](const Tensor& operand) { by_size.emplace(operand.bytes(), &operand); });
+    for (const auto& [bytes, operand] : by_size) {
+      if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
+      ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *operand,
+                                                       /*unchecked=*/true, max_message_bytes_));
+      replica = uploaded.replica;
+      ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
+      size -= bytes - kHandleBytes;
+    }
+    EncodeRequest(request, staged, message = {});
   }
 
-  stub_.UnaryCall(
-      &rpc.context, rpc.path, grpc::StubOptions(), &rpc.request, &rpc.reply,
-      [this, &rpc, handle, done = std::move(done)](const grpc::Status& status) {
-        done([&](google::protobuf::Message& reply) { return Finish(rpc, status, reply); });
-        // The call holds the channel, which cannot be destroyed on its own thread: let go of the
-        // call before ~Connection can go on.
-        std::unique_lock lock(mutex_);
-        auto finished = under_way_.extract(handle.lock());
-        lock.unlock();
-        finished = {};
-        lock.lock();
-        if (--unfinished_ == 0) idle_.notify_all();
-      });
-  return [handle] {
-    if (const std::shared_ptr<Rpc> live = handle.lock()) live->context.TryCancel();
-  };
+  v1::OperatorReply answer;
+  absl::Status status;
+  {
+    Rpc rpc(*channels_, effort, MethodOf(request), replica, message.size());
+    status = rpc.Unary(ToBytes(message), answer);
+    replica = rpc.answered_by;
+  }
+  for (const auto& [operand, handle] : staged) {
+    // The caller's next call may need the room, so this does not wait for the lease keeper.
+    const Place place = handle.lease->place();
+    if (absl::IsNotFound(status) && !keeper_->Renew(effort, place).value_or(false)) {
+      status = absl::UnavailableError(status.message());
+    }
+    if (keeper_->Release(effort, place).ok()) handle.lease->End();
+  }
+  RETURN_IF_ERROR(status);
+  ASSIGN_OR_RETURN(Reply reply, Decode(request, answer, replica));
+  RETURN_IF_ERROR(DownloadLarge(request, reply, effort));
+  return reply;
+}
+
+absl::StatusOr<Reply> Connection::Call(const Request& request, Effort& effort) {
+  RETURN_IF_ERROR(request.refusal);
+  bool at_home = false;
+  const Leases leases = LeasesOf(request, at_home);
+  absl::StatusOr<Reply> reply;
+  RETURN_IF_ERROR(Replay(effort, leases, at_home, [&](const Replica& replica) {
+    return (reply = Attempt(request, effort, replica)).status();
+  }));
+  return reply;
+}
+
+absl::StatusOr<Reply> Connection::Collect(const Request& request, Reply reply, Effort& effort) {
+  const absl::Status status = DownloadLarge(request, reply, effort);
+  if (absl::IsUnavailable(status) || absl::IsAborted(status)) return Call(request, effort);
+  RETURN_IF_ERROR(status);
+  return reply;
+}
+
+absl::StatusOr<v1::GetInfoReply> Connection::GetInfo(Effort& effort) {
+  absl::StatusOr<v1::GetInfoReply> info;
+  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](Replica replica) {
+    return (info = AskInfo(effort, replica)).status();
+  }));
+  return info;
+}
+
+absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, Effort& effort) {
+  if (!tensor.local()) return Invalid("only a tensor in this process can be put");
+  std::optional<Tensor> source;
+  if (restore) {
+    ASSIGN_OR_RETURN(source, DeepCopy(tensor));
+  }
+  Uploaded uploaded;
+  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](const Replica& replica) {
+    ASSIGN_OR_RETURN(uploaded, Upload(*channels_, effort, replica, tensor, /*unchecked=*/false,
+                                      max_message_bytes_));
+    return absl::OkStatus();
+  }));
+  return Adopt(uploaded.resident, uploaded.replica, std::move(source));
+}
+
+absl::StatusOr<Tensor> Connection::Get(const Handle& handle, Effort& effort) {
+  Leases leases;
+  if (Lease* lease = OwnLease(handle)) leases.push_back(lease);
+  absl::StatusOr<Tensor> tensor;
+  RETURN_IF_ERROR(Replay(effort, leases, !handle.token.empty(), [&](const Replica& replica) {
+    v1::DownloadRequest request;
+    *request.mutable_tensor() = IdOf(handle);
+    return (tensor = Download(*channels_, effort, replica, request)).status();
+  }));
+  return tensor;
+}
+
+absl::Status Connection::Release(const Handle& handle, Effort& effort) {
+  if (handle.token.empty()) return Invalid("a preloaded tensor cannot be released");
+  Lease* lease = OwnLease(handle);
+  if (lease == nullptr) {
+    ASSIGN_OR_RETURN(const Replica home, Home(effort, /*doubt=*/false));
+    return keeper_->Release(effort, {IdOf(handle).handle(), home});
+  }
+  lease->End();
+  return keeper_->Release(effort, lease->place());
+}
+
+absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, Effort& effort) {
+  const grpc::ByteBuffer request = ToBytes(id);
+  v1::ResidentTensor resident;
+  Replica found_at;
+  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/false, [&](const Replica& any) {
+    // Any replica may have a handle, and they take turns to answer.
+    std::multiset<Replica> asked;
+    absl::Status status;
+    do {
+      Rpc rpc(*channels_, effort, "Describe", any, static_cast<int64_t>(request.Length()));
+      status = rpc.Unary(request, resident);
+      asked.insert(found_at = rpc.answered_by);
+    } while (absl::IsNotFound(status) && id.has_handle() &&
+             asked.count(found_at) < kAsksPerReplica);
+    return status;
+  }));
+  ASSIGN_OR_RETURN(Handle handle, DecodeHandle(resident));
+  if (id.has_handle())
+    handle.lease =
+        std::make_shared<Lease>(channels_->address(), Place{handle.token, found_at}, nullptr, 0);
+  return handle;
 }
 
 }  // namespace matlane::internal

@@ -1,48 +1,79 @@
 #ifndef MATLANE_CLIENT_CPP_CONNECTION_H_
 #define MATLANE_CLIENT_CPP_CONNECTION_H_
 
-#include <grpcpp/generic/generic_stub.h>
-
-#include <condition_variable>
-#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
-#include <unordered_set>
+#include <vector>
 
-#include "absl/status/status.h"
-#include "client/cpp/request.h"
+#include "client/cpp/effort.h"
+#include "client/cpp/leases.h"
+#include "client/cpp/messages.h"
+#include "matlane/client.h"
 
 namespace matlane::internal {
 
-// Unary calls of the tensor service over one channel. Thread-safe.
+class Multiplexer;
+
+// A client's blocking calls: which replica each goes to, what is uploaded ahead and downloaded
+// after, and what is sent again. Thread-safe.
 class Connection {
  public:
-  // Fills in a message from the reply, or gives the call's error.
-  using ParseReply = std::function<absl::Status(google::protobuf::Message&)>;
-
-  explicit Connection(const std::string& address);
-  // Cancels the calls under way, and waits for their callbacks.
+  static absl::StatusOr<std::unique_ptr<Connection>> Open(const std::string& address,
+                                                          const ConnectOptions& options);
   ~Connection();
 
-  absl::Status Call(const Request& request, google::protobuf::Message& reply);
+  absl::StatusOr<v1::GetInfoReply> GetInfo(Effort& effort);
+  absl::StatusOr<Reply> Call(const Request& request, Effort& effort);
+  absl::StatusOr<Handle> Put(const Tensor& tensor, bool restore, Effort& effort);
+  absl::StatusOr<Tensor> Get(const Handle& handle, Effort& effort);
+  absl::Status Release(const Handle& handle, Effort& effort);
+  absl::StatusOr<Handle> Describe(const v1::ResidentTensor& id, Effort& effort);
 
-  // Calls `done` once, perhaps before returning. Returns a function that cancels the call.
-  std::function<void()> Start(const Request& request, std::function<void(const ParseReply&)> done);
+  // The rest is for the asynchronous calls, which come here whenever one RPC is not enough.
+
+  Multiplexer& multiplexer() { return *multiplexer_; }
+  Channels& channels() { return *channels_; }
+  int64_t most_inline_bytes() const { return std::min(max_message_bytes_, kMostInlineBytes); }
+
+  // Where a request goes if all is well. Empty for any replica.
+  std::string ReplicaFor(const Request& request);
+  absl::StatusOr<Reply> Decode(const Request& request, v1::OperatorReply& message,
+                               const std::string& replica);
+  // Downloads the results that were kept only for being large, and sends the call again if they
+  // are gone.
+  absl::StatusOr<Reply> Collect(const Request& request, Reply reply, Effort& effort);
 
  private:
-  struct Rpc;
+  using Leases = std::vector<Lease*>;
 
-  absl::Status Finish(Rpc& rpc, const grpc::Status& status, google::protobuf::Message& reply) const;
+  Connection(std::unique_ptr<Channels> channels, Clock::duration retry_for);
 
-  const std::string address_;
-  grpc::GenericStub stub_;
+  // Repeats `attempt` while it gets no answer. It is told the replica to use, at which `leases`
+  // have been restored if need be: any, unless there are leases or `at_home` is set.
+  absl::Status Replay(Effort& effort, const Leases& leases, bool at_home,
+                      absl::FunctionRef<absl::Status(const std::string& replica)> attempt);
+  absl::StatusOr<std::string> Route(Effort& effort, const Leases& leases, bool at_home, bool doubt);
+  absl::StatusOr<std::string> Home(Effort& effort, bool doubt);
+  absl::Status Restore(Effort& effort, Lease& lease, const std::string& replica, bool doubt);
+
+  Leases LeasesOf(const Request& request, bool& at_home) const;
+  Lease* OwnLease(const Handle& handle) const;
+  absl::StatusOr<Handle> Adopt(const v1::ResidentTensor& resident, const std::string& replica,
+                               std::optional<Tensor> source = {});
+  absl::StatusOr<v1::GetInfoReply> AskInfo(Effort& effort, std::string& replica);
+  absl::StatusOr<Reply> Attempt(const Request& request, Effort& effort, std::string replica);
+  absl::Status DownloadLarge(const Request& request, Reply& reply, Effort& effort);
+
+  const std::unique_ptr<Channels> channels_;
+  const Clock::duration retry_for_;
+  int64_t max_message_bytes_ = 0;
   std::mutex mutex_;
-  std::condition_variable idle_;
-  // All guarded by mutex_. A call is counted for longer than it is listed: until it is destroyed.
-  std::unordered_set<std::shared_ptr<Rpc>> under_way_;
-  int64_t unfinished_ = 0;
-  bool closing_ = false;
+  // The replica on which new handles are made. Guarded by mutex_.
+  std::string home_;
+  std::shared_ptr<LeaseKeeper> keeper_;
+  std::unique_ptr<Multiplexer> multiplexer_;
 };
 
 }  // namespace matlane::internal

@@ -1,18 +1,42 @@
 #ifndef MATLANE_CLIENT_CPP_REQUEST_H_
 #define MATLANE_CLIENT_CPP_REQUEST_H_
 
-#include <google/protobuf/message.h>
+#include <google/protobuf/descriptor.h>
 
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
 #include "matlane/operators.h"
 
 namespace matlane::internal {
 
+// An operator's or a program's request. Its operands stay tensors until it is sent, when it is
+// known whether each goes inline or ahead.
 struct Request {
-  // The RPC's name.
-  const char* method;
-  const google::protobuf::Message& message;
-  const CallOptions& call;
+  struct Operand {
+    int field;
+    Tensor tensor;
+  };
+
+  // The message's type, which also names the RPC.
+  const google::protobuf::Descriptor* type = nullptr;
+  // The message without its operands, steps and options.
+  std::string parameters;
+  std::vector<Operand> operands;
+  // A program's.
+  std::vector<Request> steps;
+  CallOptions call;
+  // A mistake that shows before the request is sent.
+  absl::Status refusal;
 };
+
+// Visits the operands of a request, const or not, and of its steps.
+template <typename AnyRequest, typename Visit>
+void ForEachOperand(AnyRequest& request, const Visit& visit) {
+  for (auto& operand : request.operands) visit(operand.tensor);
+  for (auto& step : request.steps) ForEachOperand(step, visit);
+}
 
 }  // namespace matlane::internal
 

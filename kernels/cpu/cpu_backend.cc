@@ -26,7 +26,8 @@ DeviceInfo Describe(int threads) {
       .backend = "cpu",
       .description = absl::StrCat(threads, threads == 1 ? " thread, " : " threads, ", target.name),
       .flops_per_second = kFlopsPerSecondPerLane * target.float_lanes * threads,
-      .bytes_per_second = kBytesPerSecondPerThread * std::min(threads, kThreadsToFillMemoryBus)};
+      .bytes_per_second = kBytesPerSecondPerThread * std::min(threads, kThreadsToFillMemoryBus),
+      .never_waits = true};
 }
 
 class CpuBackend final : public Backend, Stream {

@@ -3,6 +3,7 @@
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/sparse_steps.h"
 #include "tensor/scalar.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
@@ -12,7 +13,7 @@ namespace {
 
 // Casts as PyTorch does: to an integer type, fractions are cut off and wide integers wrap.
 absl::StatusOr<DenseTensor> Truncated(const DenseTensor& x, DType dtype) {
-  if (IsFloat(dtype) || dtype == DType::kBool || dtype == x.dtype()) return x.CastTo(dtype);
+  if (IsFloat(dtype) || dtype == DType::kBool) return x.CastTo(dtype);
   ASSIGN_OR_RETURN(DenseTensor y, DenseTensor::Allocate(dtype, x.shape()));
   VisitDType(dtype, [&]<typename To>(To) {
     if constexpr (std::is_integral_v<To>) {
@@ -42,14 +43,21 @@ absl::StatusOr<Plan> PlanConstruction(SparseTensor given, const std::optional<Sh
               .result_bytes = Tensor(given).bytes() - given.values.buffer().size() + value_bytes,
               .lower = [=, infer = !size](Lowering& lowering) -> Results {
                 SparseTensor tensor = given;
+                for (const DenseTensor* indices :
+                     {&tensor.indices, &tensor.compressed_indices, &tensor.plain_indices}) {
+                  RETURN_IF_ERROR(lowering.Read(*indices));
+                }
                 if (infer) {
                   ASSIGN_OR_RETURN(tensor.shape, InferSparseShape(tensor, /*scan=*/true));
                 }
                 ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("", tensor));
                 if (strict) RETURN_IF_ERROR(CheckIndices("", tensor, form, strict).status());
-                RETURN_IF_ERROR(lowering.reserve()(value_bytes));
-                ASSIGN_OR_RETURN(tensor.values, Truncated(tensor.values, dtype));
-                ASSIGN_OR_RETURN(tensor, Canonical("", tensor, form, lowering.reserve()));
+                if (dtype != tensor.values.dtype()) {
+                  RETURN_IF_ERROR(lowering.reserve()(value_bytes));
+                  RETURN_IF_ERROR(lowering.Read(tensor.values));
+                  ASSIGN_OR_RETURN(tensor.values, Truncated(tensor.values, dtype));
+                }
+                ASSIGN_OR_RETURN(tensor, Sorted(lowering, "", tensor, form));
                 return ResultsOf(tensor);
               }};
 }

@@ -1,6 +1,7 @@
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/sparse_steps.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
 #include "tensor/tiles.h"
@@ -43,18 +44,22 @@ absl::StatusOr<SparseForm> TargetForm(const Tensor& x, const std::optional<Spars
   return form;
 }
 
-absl::StatusOr<SparseTensor> Restructured(const Tensor& x, const std::optional<SparseForm>& source,
-                                          const SparseForm& target, const Reserve& reserve) {
+absl::StatusOr<SparseTensor> Restructured(Lowering& lowering, const Tensor& x,
+                                          const std::optional<SparseForm>& source,
+                                          const SparseForm& target) {
+  if (source && target.layout == source->layout && target.block_rows == source->block_rows &&
+      target.block_cols == source->block_cols) {
+    return Sorted(lowering, "x", *x.sparse(), *source);
+  }
+  const Reserve& reserve = lowering.reserve();
+  RETURN_IF_ERROR(lowering.Read(x.stored_values()));
   if (!source) {
     // The host has to see the elements, so it undoes any tiling itself.
     if (x.dense() == nullptr) RETURN_IF_ERROR(reserve(SatMul(BytesOf(x.dtype(), x.shape()), 2)));
     ASSIGN_OR_RETURN(const DenseTensor dense, x.ToDense());
     return DenseToSparse(dense, target, reserve);
   }
-  if (target.layout == source->layout && target.block_rows == source->block_rows &&
-      target.block_cols == source->block_cols) {
-    return Canonical("x", *x.sparse(), *source, reserve);
-  }
+
   RETURN_IF_ERROR(CheckIndices("x", *x.sparse(), *source).status());
   return Reform(*x.sparse(), *source, target, reserve);
 }
@@ -78,8 +83,7 @@ absl::StatusOr<Plan> PlanToSparse(const Tensor& x, Layout layout, DType dtype,
   return Plan{.batch_key = BatchKey<Map>(dtype),
               .result_bytes = LeastResultBytes(x, target, dtype),
               .lower = [=](Lowering& lowering) -> Results {
-                ASSIGN_OR_RETURN(SparseTensor y,
-                                 Restructured(x, source, target, lowering.reserve()));
+                ASSIGN_OR_RETURN(SparseTensor y, Restructured(lowering, x, source, target));
                 ASSIGN_OR_RETURN(y.values, Casted(lowering, y.values, dtype));
                 return ResultsOf(y);
               }};

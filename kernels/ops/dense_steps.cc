@@ -196,7 +196,10 @@ absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
 absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name,
                                         const Tensor& tensor) {
   if (tensor.dense() != nullptr) return *tensor.dense();
-  if (tensor.sparse() != nullptr) return SparseToDense(name, *tensor.sparse(), lowering.reserve());
+  if (tensor.sparse() != nullptr) {
+    RETURN_IF_ERROR(lowering.Read(tensor.stored_values()));
+    return SparseToDense(name, *tensor.sparse(), lowering.reserve());
+  }
   ASSIGN_OR_RETURN(const TiledTensor tiled,
                    tensor.tiled() != nullptr
                        ? *tensor.tiled()

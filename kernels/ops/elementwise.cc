@@ -14,9 +14,9 @@ absl::Status CheckFloats(const char* name, const Tensor& x) {
   return RequireFloat(name, x.dtype());
 }
 
-absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name, const Tensor& x) {
+absl::StatusOr<SparseTensor> SortedOperand(Lowering& lowering, const char* name, const Tensor& x) {
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
-  return Canonical(name, *x.sparse(), form, lowering.reserve());
+  return Sorted(lowering, name, *x.sparse(), form);
 }
 
 Plan MapPlan(DType dtype, int64_t result_bytes, std::function<Results(Lowering&)> lower) {
@@ -32,7 +32,7 @@ absl::StatusOr<Plan> PlanUnary(Function function, const Tensor& a, double parame
                        Mapped(lowering, function, a.shape(), *a.dense(), {}, parameter));
       return ResultsOf(y);
     }
-    ASSIGN_OR_RETURN(SparseTensor y, Sorted(lowering, "a", a));
+    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, "a", a));
     ASSIGN_OR_RETURN(y.values,
                      Mapped(lowering, function, y.values.shape(), y.values, {}, parameter));
     return ResultsOf(y);
@@ -49,12 +49,12 @@ absl::StatusOr<Plan> PlanOnValues(Function function, const char* name, const Ten
                    "array, use Values and WithValues");
   }
   return MapPlan(sparse.dtype(), sparse.bytes(), [=](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(SparseTensor y, Sorted(lowering, name, sparse));
+    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, name, sparse));
     DenseTensor operand;
     if (other.dense() != nullptr) {
       ASSIGN_OR_RETURN(operand, other.dense()->Reshaped({}));
     } else {
-      ASSIGN_OR_RETURN(const SparseTensor twin, Sorted(lowering, other_name, other));
+      ASSIGN_OR_RETURN(const SparseTensor twin, SortedOperand(lowering, other_name, other));
       if (!SameIndices(y, twin)) {
         return Invalid("a and b are both sparse, so they need the same layout, shape and indices");
       }

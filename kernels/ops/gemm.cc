@@ -2,6 +2,7 @@
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
+#include "kernels/ops/derived.h"
 #include "kernels/ops/operators.h"
 #include "tensor/scalar.h"
 #include "tensor/status.h"
@@ -148,9 +149,32 @@ absl::Status AddGroups(Lowering& lowering, GemmGroup group, std::vector<BatchAxi
   return absl::OkStatus();
 }
 
+DType FactorDType(DType dtype) { return dtype == kInt32 ? kFloat16 : dtype; }
+
+// Resident weights that kernels cannot read as they are keep a plain copy, so that they are not
+// converted for every call, and calls that share them stack. Compressed weights stay small instead.
+Residency* KeeperOfPlainCopy(const Tensor& operand) {
+  Residency* residency = Residency::Of(operand.stored_values().buffer());
+  const bool converted =
+      operand.tiled() != nullptr || (operand.dense() != nullptr && operand.dtype() == kInt32);
+  return converted && residency != nullptr && residency->housed() ? residency : nullptr;
+}
+
 absl::StatusOr<DenseTensor> Factor(Lowering& lowering, const char* name, const Tensor& operand) {
+  const DType dtype = FactorDType(operand.dtype());
+  if (Residency* keeper = KeeperOfPlainCopy(operand)) {
+    const auto convert = [&]() -> absl::StatusOr<Buffer> {
+      RETURN_IF_ERROR(lowering.reserve()(SatMul(operand.bytes(), 2)));
+      RETURN_IF_ERROR(lowering.Read(operand.stored_values()));
+      ASSIGN_OR_RETURN(DenseTensor dense, operand.ToDense());
+      ASSIGN_OR_RETURN(dense, dense.CastTo(dtype));
+      return dense.buffer();
+    };
+    ASSIGN_OR_RETURN(Buffer plain, Derived<Buffer>(keeper, {"plain", {}}, convert));
+    return DenseTensor::Create(dtype, operand.shape(), std::move(plain));
+  }
   ASSIGN_OR_RETURN(const DenseTensor dense, Materialize(lowering, name, operand));
-  return Casted(lowering, dense, dense.dtype() == kInt32 ? kFloat16 : dense.dtype());
+  return Casted(lowering, dense, dtype);
 }
 
 MatrixView FactorView(Lowering& lowering, const DenseTensor& x, bool transposed) {
@@ -183,6 +207,7 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
   }
   if (o.bias) group.bias = {lowering.Address(*o.bias->dense()), o.bias->dtype()};
   if (o.scale && o.scale->dense()->size() == 1) {
+    RETURN_IF_ERROR(lowering.Read(*o.scale->dense()));
     group.alpha *= LoadScalar(o.scale->dense()->buffer().data(), o.scale->dtype(), 0);
   } else if (o.scale) {
     const DType dtype = y.dtype() == kFloat64 ? kFloat64 : kFloat32;
@@ -203,6 +228,7 @@ absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
 
 // What Factor allocates.
 int64_t FactorBytes(const Tensor& operand) {
+  if (KeeperOfPlainCopy(operand) != nullptr) return 0;
   const int64_t bytes = BytesOf(operand.dtype(), operand.shape());
   const int copies = operand.dense() != nullptr ? 0 : operand.tiled() != nullptr ? 1 : 2;
   return SatAdd(SatMul(bytes, copies), operand.dtype() == kInt32 ? bytes / 2 : 0);

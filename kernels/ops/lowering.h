@@ -2,11 +2,13 @@
 #define MATLANE_KERNELS_OPS_LOWERING_H_
 
 #include <cstdint>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/work.h"
-#include "matlane/dense_tensor.h"
+#include "matlane/tensor.h"
 #include "tensor/sparse_convert.h"
 
 namespace matlane::kernels {
@@ -28,12 +30,26 @@ class Lowering {
 
   void Add(Step step) { work_.steps.push_back(std::move(step)); }
 
-  // Has the tensor brought back to the host, if steps fill it.
-  void KeepAsOutput(const DenseTensor& tensor);
+  // To be called before the host reads a dense operand or a sparse one's values, which may be on
+  // the device alone. If earlier steps of this work are to fill the tensor, as in a program, zeros
+  // stand in for it: lowering can go on, but the work must not run.
+  absl::Status Read(const DenseTensor& tensor);
+  int stand_ins() const { return stand_ins_; }
+
+  // Lets later tensors reuse the memory of all that steps fill, except the `live` ones.
+  void Recycle(std::span<const Tensor* const> live);
+
+  // Has the tensor brought back to the host, if steps fill it. Use the one returned.
+  absl::StatusOr<Tensor> AsOutput(const Tensor& tensor);
 
  private:
+  absl::StatusOr<Buffer> NewScratch(int64_t bytes);
+
   Work& work_;
   Reserve reserve_;
+  // Scratch buffers that no later step reads, smallest first.
+  std::vector<Buffer> reusable_;
+  int stand_ins_ = 0;
 };
 
 }  // namespace matlane::kernels

@@ -83,8 +83,7 @@ absl::StatusOr<DenseTensor> RowsOfY(Lowering& lowering, const Operands& in) {
 }
 
 Results Lower(Lowering& lowering, const Operands& in) {
-  ASSIGN_OR_RETURN(const SparseTensor mask,
-                   Canonical("mask", in.mask, in.form, lowering.reserve()));
+  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
   if (in.x.size() == 0 || mask.nnz() == 0) {
@@ -104,7 +103,7 @@ Results Lower(Lowering& lowering, const Operands& in) {
 
 Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const SparseTensor mask, Canonical("mask", in.mask, in.form, reserve));
+  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
   // Only the shape of these values is used.

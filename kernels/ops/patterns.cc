@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/ops/derived.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
@@ -57,19 +58,14 @@ std::vector<int64_t> ValueOrder(const Pattern& target, std::vector<int64_t> entr
   return order;
 }
 
-}  // namespace
-
-int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form) {
+int64_t StoredPatternBytes(const SparseTensor& tensor, const SparseForm& form) {
   return SatAdd(OffsetBytes(form.members(), form.major()), SatMul(tensor.nnz(), 4));
 }
 
-absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
-                                         const SparseForm& form, bool transposed,
-                                         const Reserve& reserve) {
-  RETURN_IF_ERROR(CheckColumnCount(name, std::max(form.rows(), form.cols())));
-  RETURN_IF_ERROR(reserve(PatternBytes(tensor, form)));
-
-  // As stored, CSC and BSC give the pattern of the transpose.
+// As stored, CSC and BSC give the pattern of the transpose.
+absl::StatusOr<OrderedPattern> StoredPattern(const SparseTensor& tensor, const SparseForm& form,
+                                             const Reserve& reserve) {
+  RETURN_IF_ERROR(reserve(StoredPatternBytes(tensor, form)));
   const bool by_columns = CompressesColumns(form.layout);
   Pattern pattern = {form.members(), form.major(), form.minor(), form.block_rows, form.block_cols};
   if (by_columns) std::swap(pattern.block_rows, pattern.block_cols);
@@ -83,16 +79,13 @@ absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& t
   OrderedPattern stored = {std::make_shared<Pattern>(pattern)};
   if (by_columns && pattern.block_rows > 1 && pattern.block_cols > 1) {
     RETURN_IF_ERROR(reserve(SatMul(pattern.value_count(), 8)));
-    stored.order = ValueOrder(pattern, {}, /*flip=*/true);
+    stored.order = Buffer::Adopt(ValueOrder(pattern, {}, /*flip=*/true));
   }
-  if (transposed == by_columns) return stored;
-  return Transposed(name, stored, reserve);
+  return stored;
 }
 
-absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
-                                          const Reserve& reserve) {
+absl::StatusOr<OrderedPattern> NewTranspose(const OrderedPattern& source, const Reserve& reserve) {
   const Pattern& from = *source.pattern;
-  RETURN_IF_ERROR(CheckColumnCount(name, from.rows));
   RETURN_IF_ERROR(reserve(SatAdd(OffsetBytes(from.members, from.cols), SatMul(from.entries(), 12),
                                  SatMul(from.value_count(), 8))));
   const auto for_each_entry = [&](auto visit) {
@@ -118,10 +111,44 @@ absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern
       Pattern{from.members, from.cols, from.rows, from.block_cols, from.block_rows,
               Buffer::Adopt(std::move(offsets)), Buffer::Adopt(std::move(columns))});
   std::vector<int64_t> order = ValueOrder(*pattern, std::move(entry_order), /*flip=*/true);
-  if (!source.order.empty()) {
-    for (int64_t& index : order) index = source.order[index];
+  if (source.order.size() > 0) {
+    for (int64_t& index : order) index = source.order.as<int64_t>()[index];
   }
-  return OrderedPattern{pattern, std::move(order)};
+  return OrderedPattern{pattern, Buffer::Adopt(std::move(order))};
+}
+
+}  // namespace
+
+absl::Status SettleIn(Housing& housing, OrderedPattern& ordered) {
+  Pattern pattern = *ordered.pattern;
+  RETURN_IF_ERROR(SettleIn(housing, pattern.offset_buffer));
+  RETURN_IF_ERROR(SettleIn(housing, pattern.column_buffer));
+  ordered.pattern = std::make_shared<Pattern>(std::move(pattern));
+  return SettleIn(housing, ordered.order);
+}
+
+int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form) {
+  return AnalysisOf(tensor) != nullptr ? 0 : StoredPatternBytes(tensor, form);
+}
+
+absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
+                                         const SparseForm& form, bool transposed,
+                                         const Reserve& reserve) {
+  RETURN_IF_ERROR(CheckColumnCount(name, std::max(form.rows(), form.cols())));
+  ASSIGN_OR_RETURN(OrderedPattern stored,
+                   Derived<OrderedPattern>(AnalysisOf(tensor), {"pattern", {}},
+                                           [&] { return StoredPattern(tensor, form, reserve); }));
+  if (transposed == CompressesColumns(form.layout)) return stored;
+  return Transposed(name, stored, reserve);
+}
+
+absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
+                                          const Reserve& reserve) {
+  const Pattern& from = *source.pattern;
+  RETURN_IF_ERROR(CheckColumnCount(name, from.rows));
+  return Derived<OrderedPattern>(Residency::Of(from.offset_buffer),
+                                 {"transpose", {from.members, from.rows}},
+                                 [&] { return NewTranspose(source, reserve); });
 }
 
 absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
@@ -196,6 +223,9 @@ absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& b
 
 bool SameIndices(const SparseTensor& a, const SparseTensor& b) {
   const auto same = [&](DenseTensor SparseTensor::*array) {
+    if ((a.*array).buffer().data() == (b.*array).buffer().data() &&
+        (a.*array).dtype() == (b.*array).dtype() && (a.*array).size() == (b.*array).size())
+      return true;
     return VisitIndices(a.*array, [&](auto p) {
       return VisitIndices(
           b.*array, [&](auto q) { return std::equal(p.begin(), p.end(), q.begin(), q.end()); });

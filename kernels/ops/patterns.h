@@ -5,11 +5,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/pattern.h"
+#include "kernels/residency.h"
 #include "tensor/sparse_convert.h"
 
 namespace matlane::kernels {
@@ -17,16 +17,20 @@ namespace matlane::kernels {
 // A pattern, and how its values relate to those of the tensor it came from.
 struct OrderedPattern {
   std::shared_ptr<const Pattern> pattern;
-  // For each value of the pattern, its index among the tensor's. Empty if they are in one order.
-  std::vector<int64_t> order;
+  // For each value of the pattern, its int64 index among the tensor's. Empty if they are in one
+  // order.
+  Buffer order;
 };
 
-// The pattern of a canonical batch of matrices, or of their transposes.
+absl::Status SettleIn(Housing& housing, OrderedPattern& ordered);
+
+// The pattern of a canonical batch of matrices, or of their transposes. A resident tensor keeps it.
 absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
                                          const SparseForm& form, bool transposed,
                                          const Reserve& reserve);
 
-// What PatternOf allocates when the layout already has the orientation wanted.
+// What PatternOf allocates when the layout already has the orientation wanted. 0 for a resident
+// tensor.
 int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
 
 absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,

@@ -12,7 +12,9 @@ Results Prepare(const Plan& plan, const Reserve& reserve, Work& work) {
     return absl::OkStatus();
   });
   ASSIGN_OR_RETURN(std::vector<Tensor> results, plan.lower(lowering));
-  for (const Tensor& result : results) lowering.KeepAsOutput(result.stored_values());
+  for (Tensor& result : results) {
+    ASSIGN_OR_RETURN(result, lowering.AsOutput(result));
+  }
   return results;
 }
 

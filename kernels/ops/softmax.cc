@@ -2,6 +2,7 @@
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
+#include "kernels/ops/derived.h"
 #include "kernels/ops/operators.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/allocator.h"
@@ -17,7 +18,7 @@ struct Groups {
   Tensor tensor;
   Segments segments;
   // How to rearrange the values to make each group contiguous. Empty if they are.
-  std::vector<int64_t> order;
+  Buffer order;
 
   Tensor With(DenseTensor values) const {
     if (tensor.sparse() == nullptr) return values;
@@ -33,50 +34,59 @@ Segments DenseSegments(const Shape& shape, int axis) {
 
 // Where each run of `count` elements starts, and where the last ends.
 template <typename SameRun>
-std::vector<int64_t> RunOffsets(int64_t count, SameRun continues) {
+Buffer RunOffsets(int64_t count, SameRun continues) {
   auto offsets = ReservedVector<int64_t>(count + 1);
   offsets.push_back(0);
   for (int64_t i = 1; i < count; ++i) {
     if (!continues(i)) offsets.push_back(i);
   }
   offsets.push_back(count);
-  return offsets;
+  return Buffer::Adopt(std::move(offsets));
 }
 
-// The offsets of the groups along a sparse axis. Sets `order` if the values need rearranging.
-absl::StatusOr<std::vector<int64_t>> SparseAxisOffsets(const SparseTensor& x,
-                                                       const SparseForm& form, int axis,
-                                                       const Reserve& reserve,
-                                                       std::vector<int64_t>& order) {
+// The groups along a sparse axis, and the order that the values need, if any.
+struct Runs {
+  Buffer offsets;
+  Buffer order;
+};
+
+absl::Status SettleIn(Housing& housing, Runs& runs) {
+  RETURN_IF_ERROR(kernels::SettleIn(housing, runs.offsets));
+  return kernels::SettleIn(housing, runs.order);
+}
+
+absl::StatusOr<Runs> RunsAlong(const SparseTensor& x, const SparseForm& form, int axis,
+                               const Reserve& reserve) {
   const int64_t count = x.nnz() * form.block_size();
   const int plain_axis = form.sparse_rank - (CompressesColumns(x.layout) ? 2 : 1);
   if (axis == plain_axis && x.layout == Layout::kCoo) {
     RETURN_IF_ERROR(reserve((count + 1) * sizeof(int64_t)));
     return VisitIndices(x.indices, [&](auto indices) {
-      return RunOffsets(count, [&](int64_t i) {
+      return Runs{RunOffsets(count, [&](int64_t i) {
         for (int other = 0; other < axis; ++other) {
           if (indices[other * count + i] != indices[other * count + i - 1]) return false;
         }
         return true;
-      });
+      })};
     });
   }
   if (axis == plain_axis && form.block_size() == 1) {
     RETURN_IF_ERROR(reserve(x.compressed_indices.size() * sizeof(int64_t)));
-    return JoinedOffsets(x, form);
+    return Runs{Buffer::Adopt(JoinedOffsets(x, form))};
   }
   RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank)));
   Coordinates others = CoordinatesOf(x, form);
   others.erase(others.begin() + axis);
-  order = SortCoordinates(others, count);
-  return RunOffsets(count, [&](int64_t i) { return RepeatsPrevious(others, others.size(), i); });
+  const Buffer order = Buffer::Adopt(SortCoordinates(others, count));
+  return Runs{
+      RunOffsets(count, [&](int64_t i) { return RepeatsPrevious(others, others.size(), i); }),
+      order};
 }
 
 absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tensor& x, int axis) {
   if (x.dense() != nullptr) return Groups{x, DenseSegments(x.shape(), axis)};
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
-  ASSIGN_OR_RETURN(const SparseTensor sorted,
-                   Canonical(name, *x.sparse(), form, lowering.reserve()));
+  ASSIGN_OR_RETURN(const SparseTensor sorted, Sorted(lowering, name, *x.sparse(), form));
   Groups groups = {sorted};
   if (sorted.values.size() == 0) return groups;
   if (axis >= form.sparse_rank) {
@@ -84,11 +94,13 @@ absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tens
     groups.segments = DenseSegments(sorted.values.shape(), sorted.values.rank() - from_end);
     return groups;
   }
-  ASSIGN_OR_RETURN(std::vector<int64_t> offsets,
-                   SparseAxisOffsets(sorted, form, axis, lowering.reserve(), groups.order));
-  groups.segments = {.count = std::ssize(offsets) - 1, .width = form.dense_size()};
-  groups.segments.offsets =
-      static_cast<const int64_t*>(lowering.Address(Buffer::Adopt(std::move(offsets))));
+  ASSIGN_OR_RETURN(const Runs runs, Derived<Runs>(AnalysisOf(sorted), {"runs", {axis}}, [&] {
+                     return RunsAlong(sorted, form, axis, lowering.reserve());
+                   }));
+  groups.order = runs.order;
+  groups.segments = {.count = std::ssize(runs.offsets.as<int64_t>()) - 1,
+                     .offsets = static_cast<const int64_t*>(lowering.Address(runs.offsets)),
+                     .width = form.dense_size()};
   return groups;
 }
 

@@ -97,12 +97,13 @@ absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v
 }
 
 // A keep mask as bytes, with each row `copies` times over. Empty if there is no mask.
-absl::StatusOr<std::vector<uint8_t>> KeepFlags(const char* name,
+absl::StatusOr<std::vector<uint8_t>> KeepFlags(Lowering& lowering, const char* name,
                                                const std::optional<DenseTensor>& keep,
-                                               int64_t copies, const Reserve& reserve) {
+                                               int64_t copies) {
   std::vector<uint8_t> flags;
   if (!keep) return flags;
-  RETURN_IF_ERROR(reserve(SatMul(keep->size(), copies)));
+  RETURN_IF_ERROR(lowering.reserve()(SatMul(keep->size(), copies)));
+  RETURN_IF_ERROR(lowering.Read(*keep));
   flags.resize(keep->size() * copies);
   const int64_t width = keep->dim(1);
   for (int64_t i = 0; i < keep->size(); ++i) {
@@ -127,21 +128,22 @@ struct Masks {
   std::vector<uint8_t> attn_keep;
 };
 
-absl::StatusOr<Masks> PrepareMasks(const Operands& in, const Reserve& reserve) {
+absl::StatusOr<Masks> PrepareMasks(Lowering& lowering, const Operands& in) {
   Masks masks;
   const bool empty = SatProduct(in.result()) == 0;
   const int64_t copies = empty || !in.key_keep ? 0 : in.step.batch / in.key_keep->dim(0);
-  ASSIGN_OR_RETURN(masks.key_keep, KeepFlags("key_keep", in.key_keep, copies, reserve));
-  ASSIGN_OR_RETURN(masks.attn_keep, KeepFlags("attn_keep", in.attn_keep, 1, reserve));
-  ASSIGN_OR_RETURN(const SparseTensor mask, Canonical("mask", in.mask, in.form, reserve));
+  ASSIGN_OR_RETURN(masks.key_keep, KeepFlags(lowering, "key_keep", in.key_keep, copies));
+  ASSIGN_OR_RETURN(masks.attn_keep, KeepFlags(lowering, "attn_keep", in.attn_keep, 1));
+  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
   if (empty) return masks;
-  ASSIGN_OR_RETURN(const OrderedPattern ordered, PatternOf("mask", mask, in.form, false, reserve));
+  ASSIGN_OR_RETURN(const OrderedPattern ordered,
+                   PatternOf("mask", mask, in.form, false, lowering.reserve()));
   masks.pattern = ordered.pattern;
   return masks;
 }
 
 Results Lower(Lowering& lowering, const Operands& in) {
-  ASSIGN_OR_RETURN(Masks masks, PrepareMasks(in, lowering.reserve()));
+  ASSIGN_OR_RETURN(Masks masks, PrepareMasks(lowering, in));
   ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(in.q.dtype(), in.result()));
   if (y.size() == 0) return ResultsOf(y);
   Attention step = in.step;
@@ -177,7 +179,7 @@ absl::StatusOr<DenseTensor> SplitHeads(Lowering& lowering, const Attention& size
 // The backward pass is not fused: it stores the weights of every head.
 Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const Masks masks, PrepareMasks(in, reserve));
+  ASSIGN_OR_RETURN(const Masks masks, PrepareMasks(lowering, in));
   ASSIGN_OR_RETURN(DenseTensor g, Materialize(lowering, "grad", grad));
   std::vector<Tensor> gradients;
   if (g.size() == 0) {

@@ -61,7 +61,7 @@ absl::StatusOr<Operands> Check(const Tensor& a, const Tensor& b,
 
 Results Lower(Lowering& lowering, const Operands& in) {
   const SparseMatmulOptions& o = in.options;
-  ASSIGN_OR_RETURN(const SparseTensor a, Canonical("a", in.a, in.form, lowering.reserve()));
+  ASSIGN_OR_RETURN(const SparseTensor a, Sorted(lowering, "a", in.a, in.form));
   // An empty result needs no pattern, and its declared rows may be far more than the data.
   OrderedPattern pattern;
   if (SatProduct(in.product) > 0) {
@@ -120,7 +120,7 @@ absl::StatusOr<DenseTensor> GradientOfB(Lowering& lowering, const Operands& in, 
 Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   const SparseMatmulOptions& o = in.options;
   const DType dtype = in.b.dtype();
-  ASSIGN_OR_RETURN(const SparseTensor a, Canonical("a", in.a, in.form, lowering.reserve()));
+  ASSIGN_OR_RETURN(const SparseTensor a, Sorted(lowering, "a", in.a, in.form));
   ASSIGN_OR_RETURN(const DenseTensor result_grad, Materialize(lowering, "grad", grad));
 
   DenseTensor da;

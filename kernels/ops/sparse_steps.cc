@@ -2,24 +2,34 @@
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
+#include "kernels/ops/derived.h"
+#include "tensor/sparse_check.h"
 #include "tensor/status.h"
 
 namespace matlane::kernels {
 namespace {
 
 absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
-                                     const std::vector<int64_t>& order, int64_t width,
-                                     bool inverse) {
+                                     const Buffer& order_buffer, int64_t width, bool inverse) {
+  const auto order = order_buffer.as<const int64_t>();
   if (order.empty() || x.size() == 0) return x;
   const int64_t rows = x.size() / width;
-  RETURN_IF_ERROR(lowering.reserve()(rows * sizeof(int64_t)));
-  std::vector<int64_t> indices(rows);
-  for (int64_t first = 0; first < rows; first += std::ssize(order)) {
-    for (int64_t i = 0; i < std::ssize(order); ++i) {
-      indices[first + (inverse ? order[i] : i)] = first + (inverse ? i : order[i]);
+  const bool one_set = rows == std::ssize(order);
+  if (one_set && !inverse) return Gathered(lowering, x, order_buffer, x.shape());
+  const auto spell_out = [&]() -> absl::StatusOr<Buffer> {
+    RETURN_IF_ERROR(lowering.reserve()(rows * sizeof(int64_t)));
+    std::vector<int64_t> indices(rows);
+    for (int64_t first = 0; first < rows; first += std::ssize(order)) {
+      for (int64_t i = 0; i < std::ssize(order); ++i) {
+        indices[first + (inverse ? order[i] : i)] = first + (inverse ? i : order[i]);
+      }
     }
-  }
-  return Gathered(lowering, x, Buffer::Adopt(std::move(indices)), x.shape());
+    return Buffer::Adopt(std::move(indices));
+  };
+  ASSIGN_OR_RETURN(
+      const Buffer indices,
+      Derived<Buffer>(one_set ? Residency::Of(order_buffer) : nullptr, {"inverse", {}}, spell_out));
+  return Gathered(lowering, x, indices, x.shape());
 }
 
 // c as the addend of a product of `shape`. It is spelled out if strides cannot broadcast it.
@@ -54,13 +64,22 @@ std::vector<int64_t> Match(Coordinates source, const Coordinates& target) {
 
 }  // namespace
 
-absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x,
-                                      const std::vector<int64_t>& order, int64_t width) {
+absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
+                                    const SparseTensor& tensor, const SparseForm& form) {
+  if (AnalysisOf(tensor) != nullptr) return tensor;
+  ASSIGN_OR_RETURN(const bool canonical, CheckIndices(name, tensor, form));
+  if (canonical) return tensor;
+  RETURN_IF_ERROR(lowering.Read(tensor.values));
+  return Canonical(name, tensor, form, lowering.reserve());
+}
+
+absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x, const Buffer& order,
+                                      int64_t width) {
   return Permuted(lowering, x, order, width, /*inverse=*/false);
 }
 
-absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x,
-                                     const std::vector<int64_t>& order, int64_t width) {
+absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x, const Buffer& order,
+                                     int64_t width) {
   return Permuted(lowering, x, order, width, /*inverse=*/true);
 }
 
@@ -131,7 +150,7 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const
                    ", but the result has ", FormatShape(form.dense_shape()));
   }
   ASSIGN_OR_RETURN(const SparseTensor canonical,
-                   Canonical(name, *source.sparse(), source_form, reserve));
+                   Sorted(lowering, name, *source.sparse(), source_form));
   RETURN_IF_ERROR(reserve(SortingBytes(
       SatAdd(elements, SatMul(canonical.nnz(), source_form.block_size())), form.sparse_rank)));
   return Gathered(

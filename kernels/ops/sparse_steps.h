@@ -5,7 +5,6 @@
 #define MATLANE_KERNELS_OPS_SPARSE_STEPS_H_
 
 #include <cstdint>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/lowering.h"
@@ -13,13 +12,17 @@
 
 namespace matlane::kernels {
 
+// The tensor in canonical form. Its indices are checked, unless they are resident.
+absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
+                                    const SparseTensor& tensor, const SparseForm& form);
+
 // result[i] = x[order[i]], for each of the sets of rows that x holds end to end. Rows have `width`
 // elements. An empty order changes nothing.
-absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x,
-                                      const std::vector<int64_t>& order, int64_t width = 1);
+absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x, const Buffer& order,
+                                      int64_t width = 1);
 // The inverse.
-absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x,
-                                     const std::vector<int64_t>& order, int64_t width = 1);
+absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x, const Buffer& order,
+                                     int64_t width = 1);
 
 struct Scaling {
   double alpha = 1;

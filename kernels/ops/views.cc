@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/ops/checks.h"
+#include "kernels/ops/derived.h"
 #include "kernels/ops/operators.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/sparse_check.h"
@@ -20,6 +21,7 @@ Plan ViewPlan(const Tensor& result, std::function<Results(Lowering&)> lower) {
 // Values apart from their indices have one meaning only if the indices need no sorting.
 Plan CanonicalViewPlan(const SparseTensor& x, const SparseForm& form, const Tensor& result) {
   return ViewPlan(result, [=](Lowering&) -> Results {
+    if (AnalysisOf(x) != nullptr) return ResultsOf(result);
     ASSIGN_OR_RETURN(const bool canonical, CheckIndices("x", x, form));
     if (canonical) return ResultsOf(result);
     return Invalid(

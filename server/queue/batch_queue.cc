@@ -1,8 +1,18 @@
 #include "server/queue/batch_queue.h"
 
 #include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
 
 namespace matlane::server {
+namespace {
+
+// A batch may do this many times the work of reading its shared operand, to make that worthwhile.
+constexpr int kWorkPerSharedRead = 4;
+
+}  // namespace
 
 bool BatchQueue::MoreUrgent::operator()(const Job* a, const Job* b) const {
   return std::pair(a->queued_at - a->priority * kPriorityStep, a->sequence) <
@@ -14,6 +24,8 @@ void BatchQueue::Push(Job& job, Clock::time_point now) {
   job.sequence = ++pushed_;
   lanes_[KeyOf(job)].insert(&job);
   ++size_;
+  cost_ += job.cost + job.shared_cost;
+  if (job.team >= std::ssize(served_until_)) served_until_.resize(job.team + 1);
 }
 
 bool BatchQueue::Remove(Job& job) {
@@ -23,44 +35,81 @@ bool BatchQueue::Remove(Job& job) {
   if (lane->second.empty()) lanes_.erase(lane);
   job.sequence = 0;
   --size_;
+  cost_ -= job.cost + job.shared_cost;
   return true;
 }
 
-size_t BatchQueue::BatchSize(const Lane& lane) const {
-  int jobs = 0;
+BatchQueue::LaneKey BatchQueue::KeyOf(const Job& job) const {
+  return {job.batch_key, reinterpret_cast<uintptr_t>(job.shared),
+          job.cost + job.shared_cost <= policy_.max_cost, job.team};
+}
+
+std::vector<Job*> BatchQueue::BatchFrom(const LaneKey& key, bool& full) const {
+  const Lane& own = lanes_.at(key);
+  const Clock::duration max_cost =
+      std::max(policy_.max_cost, kWorkPerSharedRead * (*own.begin())->shared_cost);
+  std::vector<Job*> batch;
   int64_t bytes = 0;
   Clock::duration cost = {};
-  for (const Job* job : lane) {
-    bytes += job->bytes;
-    cost += job->cost;
-    if (jobs == policy_.max_jobs || bytes > policy_.max_bytes || cost > policy_.max_cost) break;
-    ++jobs;
+  const auto fill_from = [&](const Lane& lane) {
+    for (auto job = lane.begin(); job != lane.end() && !full; ++job) {
+      bytes += (*job)->bytes;
+      cost += (*job)->cost;
+      full = bytes > policy_.max_bytes || cost > max_cost;
+      if (!full || batch.empty()) batch.push_back(*job);
+      full = full || batch.size() == policy_.max_jobs;
+    }
+  };
+  full = false;
+  fill_from(own);
+  const auto end = lanes_.upper_bound({key.batch_key, key.shared, key.is_short, INT_MAX});
+  for (auto lane = lanes_.lower_bound({key.batch_key, key.shared, key.is_short, 0}); lane != end;
+       ++lane) {
+    if (lane->first.team != key.team) fill_from(lane->second);
   }
-  return std::max(jobs, 1);
+  return batch;
 }
 
 Clock::time_point BatchQueue::DueAt(const LaneKey& key, const Lane& lane) const {
   const Clock::time_point queued_at = (*lane.begin())->queued_at;
-  if (policy_.max_delay == Clock::duration::zero() || !key.second) return queued_at;
-  const size_t size = BatchSize(lane);
-  const bool full = size < lane.size() || size == policy_.max_jobs;
+  if (policy_.max_delay == Clock::duration::zero()) return queued_at;
+  bool full = false;
+  BatchFrom(key, full);
   return full ? queued_at : queued_at + policy_.max_delay;
+}
+
+const Job* BatchQueue::Next(Clock::time_point now, Eligible eligible,
+                            Clock::time_point& next_due) const {
+  absl::InlinedVector<const Job*, 8> heads(served_until_.size());
+  for (const auto& [key, lane] : lanes_) {
+    if (eligible == Eligible::kShort && !key.is_short) continue;
+    const Job*& head = heads[key.team];
+    if (const Clock::time_point due = DueAt(key, lane); due > now) {
+      next_due = std::min(next_due, due);
+    } else if (head == nullptr || MoreUrgent()(*lane.begin(), head)) {
+      head = *lane.begin();
+    }
+  }
+  const auto waiting_since = [&](const Job* job) {
+    return std::max(job->queued_at, std::min(served_until_[job->team], now)) -
+           job->priority * kPriorityStep;
+  };
+  const Job* best = nullptr;
+  for (const Job* head : heads) {
+    if (head != nullptr && (best == nullptr || waiting_since(head) < waiting_since(best)))
+      best = head;
+  }
+  return best;
 }
 
 BatchQueue::Taken BatchQueue::Take(Clock::time_point now, Eligible eligible) {
   Taken taken;
   while (taken.batch.empty()) {
-    const Lane* best = nullptr;
-    for (const auto& [key, lane] : lanes_) {
-      if (eligible == Eligible::kShort && !key.second) continue;
-      if (const Clock::time_point due = DueAt(key, lane); due > now) {
-        taken.next_due = std::min(taken.next_due, due);
-      } else if (best == nullptr || MoreUrgent()(*lane.begin(), *best->begin())) {
-        best = &lane;
-      }
-    }
-    if (best == nullptr) break;
-    for (Job* job : std::vector(best->begin(), std::next(best->begin(), BatchSize(*best)))) {
+    const Job* head = Next(now, eligible, taken.next_due);
+    if (head == nullptr) break;
+    served_until_[head->team] = now + head->cost + head->shared_cost;
+    bool full = false;
+    for (Job* job : BatchFrom(KeyOf(*head), full)) {
       Remove(*job);
       (job->deadline <= now ? taken.expired : taken.batch).push_back(job);
     }

@@ -5,18 +5,20 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <utility>
 #include <vector>
 
 #include "server/queue/job.h"
 
 namespace matlane::server {
 
-// A batch stops growing at any of the three limits. One job alone may exceed them.
+// A batch stops growing at any of the first three limits. One job alone may exceed them.
 struct BatchPolicy {
   int max_jobs = 1024;
   int64_t max_bytes = 64 << 20;
   Clock::duration max_cost = std::chrono::milliseconds(2);
+  // So much work is done by the thread that brings it, if a stream is free: waking a worker would
+  // take as long.
+  Clock::duration max_inline_cost = {};
   // How long a batch with room left waits for more jobs.
   Clock::duration max_delay = {};
 };
@@ -24,7 +26,9 @@ struct BatchPolicy {
 // Decides what runs next, and with what. It has no thread, lock or clock of its own.
 //
 // The most urgent job is the one that has waited longest, where each step of priority counts as
-// kPriorityStep of waiting. So a high priority goes first, but cannot starve a low one.
+// kPriorityStep of waiting. So a high priority goes first, but cannot starve a low one. Between
+// teams, waiting counts only from the end of the team's last batch, so a long backlog earns no more
+// turns.
 class BatchQueue {
  public:
   static constexpr Clock::duration kPriorityStep = std::chrono::milliseconds(100);
@@ -55,25 +59,39 @@ class BatchQueue {
   std::vector<Job*> TakeAll();
 
   int64_t size() const { return size_; }
+  // Of all queued jobs.
+  Clock::duration cost() const { return cost_; }
 
  private:
   struct MoreUrgent {
     bool operator()(const Job* a, const Job* b) const;
   };
   using Lane = std::set<Job*, MoreUrgent>;
-  // A batch key, and whether the jobs are short.
-  using LaneKey = std::pair<uint32_t, bool>;
+  struct LaneKey {
+    // Lanes that agree in these three may share a batch.
+    uint32_t batch_key;
+    uintptr_t shared;
+    bool is_short;
+    int team;
 
-  LaneKey KeyOf(const Job& job) const { return {job.batch_key, job.cost <= policy_.max_cost}; }
-  // How many of the lane's first jobs make a batch.
-  size_t BatchSize(const Lane& lane) const;
+    auto operator<=>(const LaneKey&) const = default;
+  };
+
+  LaneKey KeyOf(const Job& job) const;
+  // The lane's first jobs, and then those of other teams' like lanes, up to the limits.
+  std::vector<Job*> BatchFrom(const LaneKey& key, bool& full) const;
   Clock::time_point DueAt(const LaneKey& key, const Lane& lane) const;
+  // The head of the lane to run next, or null.
+  const Job* Next(Clock::time_point now, Eligible eligible, Clock::time_point& next_due) const;
 
   BatchPolicy policy_;
   // No lane is empty.
   std::map<LaneKey, Lane> lanes_;
   int64_t size_ = 0;
+  Clock::duration cost_ = {};
   uint64_t pushed_ = 0;
+  // By team: when its last batch was expected to end.
+  std::vector<Clock::time_point> served_until_;
 };
 
 }  // namespace matlane::server

@@ -21,16 +21,24 @@ class Dispatcher {
   class Runner {
    public:
     virtual ~Runner() = default;
-    // On the thread of `worker`. Calling `pause` runs a batch of waiting short jobs there and then.
-    virtual void Run(int worker, std::span<Job* const> batch, absl::FunctionRef<void()> pause) = 0;
+    // `stream` is this batch's alone. Calling `pause` runs a batch of waiting short jobs there and
+    // then.
+    virtual void Run(int stream, std::span<Job* const> batch, absl::FunctionRef<void()> pause) = 0;
     virtual void Drop(Job& job, const absl::Status& reason) = 0;
   };
 
-  Dispatcher(BatchPolicy policy, int workers, Runner& runner);
+  Dispatcher(BatchPolicy policy, int streams, Runner& runner);
   // Drops what is queued, and waits for what is running.
   ~Dispatcher();
 
-  void Submit(Job& job);
+  // Queues the job, but leaves it to Start, so that jobs that arrive together share a batch.
+  void Enqueue(Job& job);
+  // Sets the queued jobs going. A tiny batch may run on this thread.
+  void Start();
+  void Submit(Job& job) {
+    Enqueue(job);
+    Start();
+  }
 
   // Sets job.cancelled, and drops the job if it is queued. It may not have been submitted yet.
   void Cancel(Job& job);
@@ -39,17 +47,23 @@ class Dispatcher {
   void Close(const absl::Status& reason);
 
   int64_t depth() const;
+  // An estimate of the time that the queued jobs need.
+  Clock::duration backlog() const;
 
  private:
-  void Work(int worker);
-  void LetShortJobsPass(int worker);
-  void Deliver(int worker, const BatchQueue::Taken& taken, absl::FunctionRef<void()> pause);
+  void Work();
+  // False if no stream is free or nothing is due, and then sets when to look again.
+  bool RunNext(std::unique_lock<std::mutex>& lock, Clock::time_point& next_due);
+  void LetShortJobsPass(int stream);
+  void Deliver(int stream, const BatchQueue::Taken& taken, absl::FunctionRef<void()> pause);
 
   Runner& runner_;
+  const Clock::duration max_inline_cost_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  BatchQueue queue_;     // Guarded by mutex_.
-  absl::Status closed_;  // Guarded by mutex_. OK while open.
+  BatchQueue queue_;               // Guarded by mutex_.
+  absl::Status closed_;            // Guarded by mutex_. OK while open.
+  std::vector<int> free_streams_;  // Guarded by mutex_.
   std::vector<std::jthread> workers_;
 };
 

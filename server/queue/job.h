@@ -2,14 +2,12 @@
 #define MATLANE_SERVER_QUEUE_JOB_H_
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "base/clock.h"
 
 namespace matlane::server {
-
-using Clock = std::chrono::steady_clock;
 
 // All that the queue knows of a call.
 struct Job {
@@ -18,8 +16,14 @@ struct Job {
   int64_t bytes = 0;
   // An estimate of its time on the device.
   Clock::duration cost = {};
+  // A large operand that a batch reads once for all its jobs, and the time for that, which `bytes`
+  // and `cost` leave out. Only jobs with the same one share a batch.
+  const void* shared = nullptr;
+  Clock::duration shared_cost = {};
+  // Teams take turns. A small number.
+  int team = 0;
   int priority = 0;
-  Clock::time_point deadline = Clock::time_point::max();
+  Clock::time_point deadline = kNever;
   std::atomic<bool> cancelled = false;
 
   // Set by the queue. The sequence is 0 unless the job is queued.

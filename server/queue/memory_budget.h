@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 
@@ -31,15 +33,28 @@ class MemoryBudget {
     int64_t bytes_ = 0;
   };
 
-  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+  // What is reserved here is reserved in `parent` too. `whose` and `setting` are for messages.
+  explicit MemoryBudget(int64_t limit, MemoryBudget* parent = nullptr,
+                        std::string whose = "the server's", const char* setting = "--memory-limit")
+      : limit_(limit), parent_(parent), whose_(std::move(whose)), setting_(setting) {}
 
   int64_t limit() const { return limit_; }
+  // What is reserved already stays.
+  void set_limit(int64_t limit) { limit_ = limit; }
   int64_t in_use() const { return in_use_; }
 
  private:
-  const int64_t limit_;
+  absl::Status Grow(int64_t from, int64_t to);
+
+  std::atomic<int64_t> limit_;
+  MemoryBudget* const parent_;
+  const std::string whose_;
+  const char* const setting_;
   std::atomic<int64_t> in_use_ = 0;
 };
+
+// Whether a budget refused only because others hold it, whatever context the error has gained.
+bool IsMerelyFull(const absl::Status& status);
 
 }  // namespace matlane::server
 

@@ -9,15 +9,12 @@ namespace {
 
 using kernels::Plan;
 
-// Decodes a request's fields. It keeps the first error and gives a placeholder for a bad field, so
-// that a request reads as one expression.
-class Fields {
+// Decodes a request's fields.
+class Fields : public FirstError {
  public:
-  Tensor Operand(const char* name, v1::Operand* message) {
-    Tensor tensor = Check(Decode(name, *message));
-    bytes_ += tensor.bytes();
-    return tensor;
-  }
+  explicit Fields(ResolveOperand resolve) : resolve_(resolve) {}
+
+  Tensor Operand(const char* name, v1::Operand* message) { return Check(resolve_(name, *message)); }
 
   std::optional<Tensor> Optional(const char* name, v1::Operand* message) {
     if (message->kind_case() == v1::Operand::KIND_NOT_SET && message->ByteSizeLong() == 0)
@@ -30,8 +27,7 @@ class Fields {
     return Check(FromProto(name, value));
   }
 
-  std::vector<int64_t> List(const google::protobuf::RepeatedField<int64_t>& list) {
-    bytes_ += list.size() * sizeof(int64_t);
+  static std::vector<int64_t> List(const google::protobuf::RepeatedField<int64_t>& list) {
     return {list.begin(), list.end()};
   }
 
@@ -40,18 +36,8 @@ class Fields {
     return request.has_size() ? std::optional(List(request.size().dims())) : std::nullopt;
   }
 
-  const absl::Status& status() const { return status_; }
-  int64_t bytes() const { return bytes_; }
-
  private:
-  template <typename T>
-  T Check(absl::StatusOr<T> value) {
-    status_.Update(value.status());
-    return std::move(value).value_or(T());
-  }
-
-  absl::Status status_;
-  int64_t bytes_ = 0;
+  ResolveOperand resolve_;
 };
 
 template <typename Request>
@@ -108,9 +94,10 @@ absl::StatusOr<Plan> PlanFor(Fields& f, v1::GemmRequest& r) {
 absl::StatusOr<Plan> PlanFor(Fields& f, v1::StridedBatchMatmulRequest& r) {
   return kernels::PlanStridedBatchMatmul(
       f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
-      {f.List(r.m()), f.List(r.n()), f.List(r.k()), f.List(r.lda()), f.List(r.ldb()),
-       f.List(r.ldc()), f.List(r.stride_a()), f.List(r.stride_b()), f.List(r.stride_c()),
-       r.has_head_num() ? r.head_num() : 1, r.transpose_a(), r.transpose_b()});
+      {Fields::List(r.m()), Fields::List(r.n()), Fields::List(r.k()), Fields::List(r.lda()),
+       Fields::List(r.ldb()), Fields::List(r.ldc()), Fields::List(r.stride_a()),
+       Fields::List(r.stride_b()), Fields::List(r.stride_c()), r.has_head_num() ? r.head_num() : 1,
+       r.transpose_a(), r.transpose_b()});
 }
 
 absl::StatusOr<Plan> PlanFor(Fields& f, v1::MaskedMatmulRequest& r) {
@@ -215,7 +202,7 @@ absl::StatusOr<Plan> PlanFor(Fields& f, v1::LayerNormRequest& r) {
 }
 
 absl::StatusOr<Plan> PlanFor(Fields& f, v1::ReshapeRequest& r) {
-  return kernels::PlanReshape(f.Operand("x", r.mutable_x()), f.List(r.shape()));
+  return kernels::PlanReshape(f.Operand("x", r.mutable_x()), Fields::List(r.shape()));
 }
 
 absl::StatusOr<Plan> PlanFor(Fields& f, v1::ValuesRequest& r) {
@@ -228,36 +215,35 @@ absl::StatusOr<Plan> PlanFor(Fields& f, v1::WithValuesRequest& r) {
 }
 
 template <typename Request>
-absl::StatusOr<PlannedCall> ParseAndPlan(ParseRequest parse, v1::CallOptions& options) {
-  Request request;
-  RETURN_IF_ERROR(parse(request));
-  if (request.has_options()) options.Swap(request.mutable_options());
-  Fields fields;
-  absl::StatusOr<Plan> plan = PlanFor(fields, request);
-  RETURN_IF_ERROR(fields.status());
-  RETURN_IF_ERROR(plan.status());
-  return PlannedCall{*std::move(plan), fields.bytes()};
+constexpr Operator OperatorFor(const char* name) {
+  return {name, []() -> const google::protobuf::Message& { return Request::default_instance(); },
+          [](google::protobuf::Message& request, ResolveOperand resolve) -> absl::StatusOr<Plan> {
+            Fields fields(resolve);
+            absl::StatusOr<Plan> plan = PlanFor(fields, static_cast<Request&>(request));
+            RETURN_IF_ERROR(fields.status());
+            return plan;
+          }};
 }
 
 constexpr Operator kOperators[] = {
-    {"Gemm", ParseAndPlan<v1::GemmRequest>},
-    {"StridedBatchMatmul", ParseAndPlan<v1::StridedBatchMatmulRequest>},
-    {"MaskedMatmul", ParseAndPlan<v1::MaskedMatmulRequest>},
-    {"SparseSoftmax", ParseAndPlan<v1::SparseSoftmaxRequest>},
-    {"SparseMatmul", ParseAndPlan<v1::SparseMatmulRequest>},
-    {"SparseAttention", ParseAndPlan<v1::SparseAttentionRequest>},
-    {"MaskedMatmulGrad", ParseAndPlan<v1::MaskedMatmulGradRequest>},
-    {"SparseSoftmaxGrad", ParseAndPlan<v1::SparseSoftmaxGradRequest>},
-    {"SparseMatmulGrad", ParseAndPlan<v1::SparseMatmulGradRequest>},
-    {"SparseAttentionGrad", ParseAndPlan<v1::SparseAttentionGradRequest>},
-    {"SparseCompressedTensor", ParseAndPlan<v1::SparseCompressedTensorRequest>},
-    {"SparseCooTensor", ParseAndPlan<v1::SparseCooTensorRequest>},
-    {"Convert", ParseAndPlan<v1::ConvertRequest>},
-    {"Elementwise", ParseAndPlan<v1::ElementwiseRequest>},
-    {"LayerNorm", ParseAndPlan<v1::LayerNormRequest>},
-    {"Reshape", ParseAndPlan<v1::ReshapeRequest>},
-    {"Values", ParseAndPlan<v1::ValuesRequest>},
-    {"WithValues", ParseAndPlan<v1::WithValuesRequest>},
+    OperatorFor<v1::GemmRequest>("Gemm"),
+    OperatorFor<v1::StridedBatchMatmulRequest>("StridedBatchMatmul"),
+    OperatorFor<v1::MaskedMatmulRequest>("MaskedMatmul"),
+    OperatorFor<v1::SparseSoftmaxRequest>("SparseSoftmax"),
+    OperatorFor<v1::SparseMatmulRequest>("SparseMatmul"),
+    OperatorFor<v1::SparseAttentionRequest>("SparseAttention"),
+    OperatorFor<v1::MaskedMatmulGradRequest>("MaskedMatmulGrad"),
+    OperatorFor<v1::SparseSoftmaxGradRequest>("SparseSoftmaxGrad"),
+    OperatorFor<v1::SparseMatmulGradRequest>("SparseMatmulGrad"),
+    OperatorFor<v1::SparseAttentionGradRequest>("SparseAttentionGrad"),
+    OperatorFor<v1::SparseCompressedTensorRequest>("SparseCompressedTensor"),
+    OperatorFor<v1::SparseCooTensorRequest>("SparseCooTensor"),
+    OperatorFor<v1::ConvertRequest>("Convert"),
+    OperatorFor<v1::ElementwiseRequest>("Elementwise"),
+    OperatorFor<v1::LayerNormRequest>("LayerNorm"),
+    OperatorFor<v1::ReshapeRequest>("Reshape"),
+    OperatorFor<v1::ValuesRequest>("Values"),
+    OperatorFor<v1::WithValuesRequest>("WithValues"),
 };
 
 }  // namespace

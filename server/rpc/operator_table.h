@@ -7,21 +7,23 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "kernels/ops/plan.h"
 #include "matlane/v1/operators.pb.h"
-#include "server/call.h"
 
 namespace matlane::server {
 
-// Fills in a message from the request's bytes.
-using ParseRequest = absl::FunctionRef<absl::Status(google::protobuf::Message&)>;
+// Gives the tensor that an operand's message stands for. `name` is the field's.
+using ResolveOperand = absl::FunctionRef<absl::StatusOr<Tensor>(const char* name, v1::Operand&)>;
 
 struct Operator {
   // The RPC's.
   const char* name;
-  // Sets `options` even if the request is then refused.
-  absl::StatusOr<PlannedCall> (*plan)(ParseRequest parse, v1::CallOptions& options);
+  const google::protobuf::Message& (*prototype)();
+  // `request` has the prototype's type.
+  absl::StatusOr<kernels::Plan> (*plan)(google::protobuf::Message& request, ResolveOperand resolve);
 };
 
+// In the order of OperatorCall's fields.
 std::span<const Operator> Operators();
 
 }  // namespace matlane::server

@@ -1,15 +1,12 @@
 #ifndef MATLANE_SERVER_RPC_TENSOR_SERVICE_H_
 #define MATLANE_SERVER_RPC_TENSOR_SERVICE_H_
 
-#include <functional>
-#include <memory>
+#include <grpcpp/impl/service_type.h>
 
-#include "matlane/v1/service.pb.h"
-#include "server/pipeline.h"
+#include <deque>
+#include <string>
 
-namespace grpc {
-class Service;
-}
+#include "server/rpc/execute_stream.h"
 
 namespace matlane::server {
 
@@ -18,8 +15,20 @@ namespace matlane::server {
 // A stock unary handler runs only once its whole message is buffered, too late to refuse it. So
 // every method is served as a raw stream that reserves memory before it reads. Unary clients cannot
 // tell the difference.
-std::unique_ptr<grpc::Service> NewTensorService(Pipeline& pipeline,
-                                                std::function<v1::GetInfoReply()> get_info);
+class TensorService final : public grpc::Service {
+ public:
+  TensorService(Resources& resources, Pipeline& pipeline);
+
+  // See ExecuteStreams.
+  void Drain() { streams_.Drain(); }
+
+ private:
+  Rpc* Start(RpcStart start);
+
+  // gRPC keeps pointers to these.
+  std::deque<std::string> paths_;
+  ExecuteStreams streams_;
+};
 
 }  // namespace matlane::server
 

@@ -1,12 +1,17 @@
-add_library(matlane_test_server test_server.cc)
+add_library(matlane_test_server raw_stream.cc test_server.cc)
 target_link_libraries(matlane_test_server PUBLIC matlane_server matlane_client matlane_test_support
-                      PRIVATE gRPC::grpc++)
+                      PRIVATE matlane_grpc_bytes)
 
-add_library(matlane_server_suite OBJECT server_suite.cc)
+add_library(matlane_server_suite OBJECT residents_suite.cc server_suite.cc)
 target_link_libraries(matlane_server_suite PUBLIC matlane_test_server)
 
 matlane_test(queue_test SOURCES queue_test.cc LIBRARIES matlane_queue)
-matlane_test(server_test SOURCES server_test.cc LIBRARIES matlane_server_suite matlane_cpu matlane_proto)
+matlane_test(store_test SOURCES store_test.cc
+             LIBRARIES matlane_store matlane_reference matlane_test_support)
+matlane_test(server_test
+    SOURCES execute_test.cc overload_test.cc replicas_test.cc residents_test.cc security_test.cc
+            server_test.cc
+    LIBRARIES matlane_server_suite matlane_cpu matlane_io matlane_proto)
 
 # Its outcome depends on how the machine schedules threads, so it stays out of the default run.
 matlane_test(batching_test SOURCES batching_test.cc LIBRARIES matlane_test_server matlane_cpu)

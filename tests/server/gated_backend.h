@@ -15,11 +15,16 @@ class GatedBackend final : public kernels::Backend, kernels::Stream {
   explicit GatedBackend(std::unique_ptr<kernels::Backend> inner)
       : inner_(std::move(inner)), info_(inner_->info()) {
     info_.streams = 1;
+    info_.never_waits = false;
   }
 
   const kernels::DeviceInfo& info() const override { return info_; }
   kernels::DeviceInfo& mutable_info() { return info_; }
   kernels::Stream& stream(int /*index*/) override { return *this; }
+
+  absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
+    return inner_->NewDeviceCopy(bytes);
+  }
 
   absl::Status health() const override {
     const std::lock_guard lock(mutex_);

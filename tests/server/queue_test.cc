@@ -3,8 +3,8 @@
 #include <deque>
 #include <latch>
 
+#include "base/executor.h"
 #include "server/queue/dispatcher.h"
-#include "server/queue/executor.h"
 #include "server/queue/memory_budget.h"
 #include "server/queue/turnstile.h"
 #include "tests/support/status_matchers.h"
@@ -98,11 +98,49 @@ TEST_F(BatchQueueTest, WithADelayABatchWaitsUntilItIsFullOrDue) {
   EXPECT_THAT(Take(), ElementsAre(waiting));
 }
 
+TEST_F(BatchQueueTest, ASharedOperandIsPaidForOnceInABatch) {
+  queue_ = BatchQueue({.max_cost = milliseconds(1)});
+  const int weights[2] = {};
+  for (int i = 0; i < 40; ++i) {
+    Job& job = jobs_.emplace_back();
+    job.cost = milliseconds(1);
+    job.shared = &weights[i % 2];
+    job.shared_cost = milliseconds(4);
+    queue_.Push(job, now_);
+  }
+  for (const size_t size : {16, 16, 4, 4}) {
+    const std::vector<Job*> batch = Take();
+    EXPECT_EQ(batch.size(), size);
+    for (const Job* job : batch) EXPECT_EQ(job->shared, batch[0]->shared);
+  }
+  EXPECT_EQ(queue_.cost(), milliseconds(0));
+}
+
+TEST_F(BatchQueueTest, ATeamsBacklogEarnsItNoMoreTurns) {
+  const auto push = [&](int team, int cost_ms) {
+    Job& job = jobs_.emplace_back();
+    job.team = team;
+    job.cost = milliseconds(cost_ms);
+    queue_.Push(job, now_);
+  };
+  for (int i = 0; i < 100; ++i) push(0, 20);
+  now_ += std::chrono::seconds(10);
+  for (int i = 0; i < 2; ++i) push(1, 20);
+  for (const int team : {0, 1, 0, 1, 0, 0}) {
+    now_ += milliseconds(20);
+    EXPECT_EQ(Take().at(0)->team, team);
+  }
+  // Teams still share batches.
+  queue_.TakeAll();
+  for (const int team : {1, 0, 1}) push(team, 0);
+  EXPECT_EQ(Take().size(), 3);
+}
+
 // Counts each job's outcomes, by the index in its `bytes`.
 class CountingRunner : public Dispatcher::Runner {
  public:
   explicit CountingRunner(int jobs) : outcomes(jobs), all_done(jobs) {}
-  void Run(int /*worker*/, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override {
+  void Run(int /*stream*/, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override {
     for (Job* job : batch) {
       // A long job ends only once a short one has passed it.
       while (job->cost > std::chrono::seconds(1) && !passed) pause();
@@ -124,13 +162,14 @@ TEST(DispatcherTest, EveryJobHasOneOutcomeUnderRacingCancellationAndClosing) {
   constexpr int kJobs = 4000;
   std::vector<Job> jobs(kJobs);
   CountingRunner runner(kJobs);
-  Dispatcher dispatcher({.max_jobs = 4}, 3, runner);
+  Dispatcher dispatcher({.max_jobs = 4, .max_inline_cost = milliseconds(1)}, 3, runner);
   const std::jthread canceller([&] {
     for (int i = 0; i < kJobs; i += 3) dispatcher.Cancel(jobs[i]);
   });
   for (int i = 0; i < kJobs; ++i) {
     jobs[i].bytes = i;
     jobs[i].batch_key = i % 5;
+    jobs[i].cost = milliseconds(i % 4 / 3);
     if (i % 7 == 0) jobs[i].deadline = {};
     if (i == kJobs - 100) dispatcher.Close(absl::UnavailableError("closed"));
     dispatcher.Submit(jobs[i]);
@@ -167,6 +206,20 @@ TEST(MemoryBudgetTest, ReservationsGrowShrinkAndReturn) {
     EXPECT_OK(second.Resize(90));
   }
   EXPECT_EQ(budget.in_use(), 10);
+}
+
+TEST(MemoryBudgetTest, AQuotaIsPartOfTheBudget) {
+  MemoryBudget budget(100);
+  MemoryBudget quota(50, &budget, "the team's", "quota");
+  MemoryBudget::Reservation outside(budget);
+  MemoryBudget::Reservation inside(quota);
+  EXPECT_THAT(inside.Resize(51), IsExhausted("the team's limit is 50 B (quota)"));
+  EXPECT_FALSE(IsMerelyFull(inside.Resize(51)));
+  EXPECT_OK(outside.Resize(70));
+  EXPECT_TRUE(IsMerelyFull(inside.Resize(40)));
+  EXPECT_EQ(quota.in_use(), 0);
+  EXPECT_OK(inside.Resize(30));
+  EXPECT_EQ(budget.in_use(), 100);
 }
 
 TEST(TurnstileTest, TurnsPassInOrderToJobsThatStillWait) {

@@ -104,14 +104,14 @@ TEST_P(ServerTest, BadAndCancelledCallsDisturbNoOther) {
         }
         EXPECT_THAT(client.Softmax(Csr({1, 2}, {0, 1}, {2}, {1})),
                     IsInvalid("x.plain_indices[0] is 2"));
-        EXPECT_THAT(client.Gemm(Filled({9999, 1}, 1), Filled({1, 9999}, 1)),
-                    IsExhausted("the result"));
+        EXPECT_THAT(client.Gemm(Filled({1 << 24, 0}, 1), Filled({0, 1 << 24}, 1)),
+                    IsExhausted("--memory-limit"));
         for (const auto& call : calls) ExpectRight(call);
       }
     });
   }
   threads.clear();
-  server.AwaitMetric("matlane_memory_in_use_bytes{memory=\"host\"}", 0);
+  server.AwaitMetric(kHostMemory, 0);
   EXPECT_TRUE(server.IsServing());
 }
 

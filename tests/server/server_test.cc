@@ -2,11 +2,9 @@
 
 #include <thread>
 
-#include "google/protobuf/util/json_util.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/codec.h"
-#include "tests/server/gated_backend.h"
+#include "tests/server/cpu_server.h"
 #include "tests/server/server_suite.h"
 #include "tests/server/test_server.h"
 #include "tests/support/status_matchers.h"
@@ -19,9 +17,6 @@ using absl::StatusCode;
 using testing::ElementsAre;
 
 constexpr char kGemm[] = "/matlane.v1.TensorService/Gemm";
-constexpr char kHostMemory[] = "matlane_memory_in_use_bytes{memory=\"host\"}";
-
-std::unique_ptr<kernels::Backend> NewCpu() { return kernels::NewCpuBackend(2); }
 
 INSTANTIATE_TEST_SUITE_P(Host, ServerTest, testing::Values(kernels::BackendFactory{"cpu", NewCpu}),
                          kernels::NameOf);
@@ -29,13 +24,19 @@ INSTANTIATE_TEST_SUITE_P(Host, ServerTest, testing::Values(kernels::BackendFacto
 const DenseTensor kOne = Filled({1, 1}, 1);
 
 absl::StatusOr<v1::OperatorReply> GemmFromJson(const TestServer& server, const std::string& json) {
-  v1::GemmRequest request;
-  EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(json, &request).ok()) << json;
-  const absl::StatusOr<std::string> bytes = server.RawCall(kGemm, request.SerializeAsString());
+  const absl::StatusOr<std::string> bytes = server.RawCall(kGemm, FromJson<v1::GemmRequest>(json));
   if (!bytes.ok()) return bytes.status();
   v1::OperatorReply reply;
   EXPECT_TRUE(reply.ParseFromString(*bytes));
   return reply;
+}
+
+// As a stock client would send it.
+std::string GemmBytes(const Tensor& a, const Tensor& b) {
+  WireWriter request;
+  request.Message(v1::GemmRequest::kAFieldNumber, [&] { Encode(a, request); });
+  request.Message(v1::GemmRequest::kBFieldNumber, [&] { Encode(b, request); });
+  return request.ToString();
 }
 
 std::string WithA(const std::string& dense) {
@@ -86,8 +87,16 @@ TEST(WireTest, EveryRpcOfTheProtoIsServed) {
   const auto* service = v1::GetInfoReply::descriptor()->file()->service(0);
   std::vector<std::string> declared;
   declared.reserve(service->method_count());
-  for (int i = 0; i < service->method_count(); ++i) declared.push_back(service->method(i)->name());
-  EXPECT_EQ(std::erase(declared, "GetInfo"), 1);
+  const google::protobuf::Descriptor* call = v1::OperatorCall::descriptor();
+  for (int i = 0; i < service->method_count(); ++i) {
+    const auto* rpc = service->method(i);
+    EXPECT_THAT(server.RawCall("/matlane.v1.TensorService/" + rpc->name(), "\xff"),
+                IsInvalid(rpc->input_type()->name()));
+    if (i >= call->field_count()) continue;
+    declared.push_back(rpc->name());
+    EXPECT_EQ(call->FindFieldByNumber(i + 1)->message_type(), rpc->input_type());
+    EXPECT_EQ(rpc->input_type()->field(0)->message_type(), v1::CallOptions::descriptor());
+  }
   EXPECT_EQ(info.operators, declared);
   EXPECT_EQ(info.backend, "cpu");
   EXPECT_EQ(info.max_message_bytes, 16 << 20);
@@ -108,8 +117,13 @@ TEST(LimitTest, TooLargeIsRefusedWithWhatIsAllowed) {
   const TestServer server(NewCpu(), config);
   const Client& client = server.client();
   EXPECT_THAT(client.Gemm(Filled({1'000'000, 1}, 1), Filled({1, 1'000'000}, 1)),
-              IsExhausted("the result would be 3.638 TiB, but the limit on a message is 8 MiB"));
-  EXPECT_THAT(client.Gelu(Filled({3 << 20}, 1)), IsExhausted("the request is 12 MiB"));
+              IsExhausted("needs 3.638 TiB of memory, but the server's limit is 24 MiB"));
+  EXPECT_THAT(
+      server.RawCall(kGemm, GemmBytes(Filled({1'000'000, 1}, 1), Filled({1, 1'000'000}, 1))),
+      IsExhausted("the result would be 3.638 TiB, but the limit on a message is 8 MiB"));
+  EXPECT_THAT(server.RawCall(kGemm, "", std::to_string(12 << 20)),
+              IsExhausted("the request is 12 MiB"));
+  EXPECT_THAT(server.RawCall(kGemm, "", std::to_string((8 << 20) + 1)), IsExhausted("1 B less"));
   EXPECT_THAT(server.RawCall(kGemm, std::string(9 << 20, 'x')), IsExhausted("larger than max"));
   EXPECT_THAT(server.RawCall(kGemm, std::string(9 << 20, 'x'), "1"),
               IsExhausted("larger than max"));
@@ -124,10 +138,7 @@ TEST(LimitTest, ABurstOfUndeclaredRequestsWaitsItsTurn) {
   Config config = LoopbackConfig();
   config.memory_limit = 64 << 20;  // Room for three messages of the largest size.
   const TestServer server(NewCpu(), config);
-  v1::GemmRequest request;
-  Encode(Filled({1, 20'000}, 1), *request.mutable_a());
-  Encode(Filled({20'000, 1}, 1), *request.mutable_b());
-  const std::string bytes = request.SerializeAsString();
+  const std::string bytes = GemmBytes(Filled({1, 20'000}, 1), Filled({20'000, 1}, 1));
   std::vector<std::jthread> callers(64);
   for (std::jthread& caller : callers) {
     caller = std::jthread([&] {
@@ -139,7 +150,9 @@ TEST(LimitTest, ABurstOfUndeclaredRequestsWaitsItsTurn) {
 }
 
 TEST(LimitTest, ASmallRequestMayTurnOutToNeedMuchPreparing) {
-  const TestServer server(NewCpu());
+  Config config = LoopbackConfig();
+  config.memory_limit = 64 << 20;
+  const TestServer server(NewCpu(), config);
   const Tensor blocks = server.client()
                             .Convert(Coo({640, 640}, {0, 100, 200, 300, 0, 0, 0, 0}, {1, 2, 3, 4}),
                                      {Layout::kBsr, {{64, 64}}}, {.reproducible = true})
@@ -149,13 +162,12 @@ TEST(LimitTest, ASmallRequestMayTurnOutToNeedMuchPreparing) {
   EXPECT_EQ(ElementsOf(blocks)[300 * 640], 4);
   EXPECT_THAT(server.client().Convert(Coo({15'000, 15'000}, {0, 0}, {1}),
                                       {Layout::kBsr, {{15'000, 15'000}}}),
-              IsExhausted("the result would be 858.3 MiB"));
-  EXPECT_THAT(server.client().Relu(Filled({4 << 20}, 1)), IsExhausted(" B less"));
+              IsExhausted("needs 858.3 MiB"));
+
   server.AwaitMetric(kHostMemory, 0);
 }
 
-// A server whose device is busy with a first call.
-class BusyServerTest : public testing::Test {
+class BusyServerTest : public testing::Test, protected BusyServer {
  protected:
   static Config SmallBudget() {
     Config config = LoopbackConfig();
@@ -163,55 +175,44 @@ class BusyServerTest : public testing::Test {
     return config;
   }
 
-  BusyServerTest()
-      : gate_(new GatedBackend(NewCpu())),
-        server_(std::unique_ptr<kernels::Backend>(gate_), SmallBudget()) {
-    gate_->SetOpen(false);
-    first_ = Start();
-    gate_->AwaitBatchAtGate();
-  }
-  ~BusyServerTest() override { gate_->SetOpen(true); }
+  BusyServerTest() : BusyServer(SmallBudget()) {}
 
   PendingReply Start(const CallOptions& call = {}) {
-    return server_.client().async().Gemm(kOne, kOne, {}, call);
+    return server.client().async().Gemm(kOne, kOne, {}, call);
   }
-
-  GatedBackend* gate_;
-  TestServer server_;
-  std::optional<PendingReply> first_;
 };
 
 TEST_F(BusyServerTest, AFullBudgetRefusesNewCallsAndKeepsAcceptedOnes) {
   const DenseTensor large = Filled({1 << 19}, 1);
-  const PendingReply accepted = server_.client().async().Relu(large);
-  server_.AwaitMetric("matlane_queue_depth", 1);
-  EXPECT_GE(server_.Metric(kHostMemory), 4 << 20);
-  EXPECT_THAT(server_.client().Relu(large), IsExhausted("but other calls hold"));
-  gate_->SetOpen(true);
+  const PendingReply accepted = server.client().async().Relu(large);
+  server.AwaitMetric("matlane_queue_depth", 1);
+  EXPECT_GE(server.Metric(kHostMemory), 4 << 20);
+  EXPECT_THAT(server.client().Relu(large), IsExhausted("but other calls hold"));
+  gate->SetOpen(true);
   EXPECT_OK(accepted.Wait());
-  server_.AwaitMetric(kHostMemory, 0);
-  EXPECT_OK(server_.client().Relu(large));
-  EXPECT_EQ(server_.Metric(R"(matlane_calls_total{operator="Elementwise",status="OK"})"), 2);
+  server.AwaitMetric(kHostMemory, 0);
+  EXPECT_OK(server.client().Relu(large));
+  EXPECT_EQ(server.Metric(R"(matlane_calls_total{operator="Elementwise",status="OK"})"), 2);
   EXPECT_EQ(
-      server_.Metric(R"(matlane_calls_total{operator="Elementwise",status="RESOURCE_EXHAUSTED"})"),
+      server.Metric(R"(matlane_calls_total{operator="Elementwise",status="RESOURCE_EXHAUSTED"})"),
       1);
-  EXPECT_EQ(server_.Metric(R"(matlane_queue_seconds_count{operator="Elementwise"})"), 2);
-  EXPECT_EQ(server_.Metric(R"(matlane_compute_seconds_count{operator="Gemm"})"), 1);
+  EXPECT_EQ(server.Metric(R"(matlane_queue_seconds_count{operator="Elementwise"})"), 2);
+  EXPECT_EQ(server.Metric(R"(matlane_compute_seconds_count{operator="Gemm"})"), 1);
 }
 
 TEST_F(BusyServerTest, CancelledAndExpiredCallsLeaveTheQueue) {
   const PendingReply cancelled = Start();
-  server_.AwaitMetric("matlane_queue_depth", 1);
+  server.AwaitMetric("matlane_queue_depth", 1);
   cancelled.Cancel();
   EXPECT_THAT(cancelled.Wait(), HasError(StatusCode::kCancelled, ""));
   EXPECT_THAT(Start({.timeout = std::chrono::milliseconds(20)}).Wait(),
               HasError(StatusCode::kDeadlineExceeded, ""));
-  server_.AwaitMetric("matlane_queue_depth", 0);
-  EXPECT_FALSE(first_->ready());
+  server.AwaitMetric("matlane_queue_depth", 0);
+  EXPECT_FALSE(first->ready());
 }
 
 TEST_F(BusyServerTest, DestroyingAClientCancelsItsCalls) {
-  std::optional<Client> client = Client::Connect(server_.address()).value();
+  std::optional<Client> client = Client::Connect(server.address()).value();
   std::optional<StatusCode> outcome;
   client->async().Gelu(kOne).Then(
       [&](const absl::StatusOr<Reply>& reply) { outcome = reply.status().code(); });
@@ -221,16 +222,16 @@ TEST_F(BusyServerTest, DestroyingAClientCancelsItsCalls) {
 
 TEST_F(BusyServerTest, ADeviceFaultFailsEverythingAndEndsServing) {
   const PendingReply queued = Start();
-  server_.AwaitMetric("matlane_queue_depth", 1);
-  gate_->Fail(absl::InternalError("illegal address"));
-  gate_->SetOpen(true);
+  server.AwaitMetric("matlane_queue_depth", 1);
+  gate->Fail(absl::InternalError("illegal address"));
+  gate->SetOpen(true);
   const auto failed = HasError(StatusCode::kUnavailable, "the device has failed: illegal address");
-  EXPECT_THAT(first_->Wait(), failed);
+  EXPECT_THAT(first->Wait(), failed);
   EXPECT_THAT(queued.Wait(), failed);
   EXPECT_THAT(Start().Wait(), failed);
-  EXPECT_FALSE(server_.IsServing());
-  EXPECT_FALSE(server_.IsServing("matlane.v1.TensorService"));
-  EXPECT_TRUE(server_.device_failed());
+  EXPECT_FALSE(server.IsServing());
+  EXPECT_FALSE(server.IsServing("matlane.v1.TensorService"));
+  EXPECT_TRUE(server.device_failed());
 }
 
 TEST(LimitTest, DeviceMemoryIsCheckedBeforeQueueing) {

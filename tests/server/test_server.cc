@@ -1,9 +1,6 @@
 #include "tests/server/test_server.h"
 
 #include <arpa/inet.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -11,6 +8,8 @@
 
 #include "gtest/gtest.h"
 #include "proto/wire.h"
+#include "tensor/status.h"
+#include "tests/server/raw_stream.h"
 
 namespace matlane::server {
 namespace {
@@ -30,44 +29,42 @@ std::string Scrape(int port) {
 
 }  // namespace
 
+void Await(const std::function<bool()>& condition) {
+  for (const auto give_up = After(std::chrono::minutes(1)); !condition();) {
+    ASSERT_LT(Clock::now(), give_up) << "a condition never came to hold";
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 Config LoopbackConfig() { return {.listen = "127.0.0.1:0", .metrics_listen = "127.0.0.1:0"}; }
 
-TestServer::TestServer(std::unique_ptr<kernels::Backend> backend, const Config& config)
+TestServer::TestServer(std::unique_ptr<kernels::Backend> backend, const Config& config,
+                       const ConnectOptions& options)
     : server_(Server::Start(config, std::move(backend), [this] { device_failed_ = true; }).value()),
-      client_(Client::Connect(server_->address()).value()) {}
+      client_(Client::Connect(address_, options).value()) {}
 
 double TestServer::Metric(const std::string& sample) const {
-  const std::string text = Scrape(server_->metrics_port());
+  const std::string text = Scrape(metrics_port_);
   const size_t at = text.find("\n" + sample + " ");
   return at == std::string::npos ? -1 : std::stod(text.substr(at + sample.size() + 2));
 }
 
 void TestServer::AwaitMetric(const std::string& sample, double value) const {
-  const auto give_up = Clock::now() + std::chrono::minutes(1);
-  while (Metric(sample) != value && Clock::now() < give_up) std::this_thread::yield();
+  Await([&] { return Metric(sample) == value; });
+  if (!testing::Test::HasFailure()) return;
   EXPECT_EQ(Metric(sample), value) << sample;
 }
 
 absl::StatusOr<std::string> TestServer::RawCall(const std::string& path, const std::string& request,
                                                 const std::string& declared_size) const {
-  grpc::GenericStub stub(grpc::CreateChannel(address(), grpc::InsecureChannelCredentials()));
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  if (!declared_size.empty()) context.AddMetadata(kRequestBytesKey, declared_size);
-  grpc::Slice bytes(request);
-  const auto reader = stub.PrepareUnaryCall(&context, path, grpc::ByteBuffer(&bytes, 1), &queue);
-  grpc::ByteBuffer reply;
-  grpc::Status status;
-  reader->StartCall();
-  reader->Finish(&reply, &status, &queue);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  if (status.ok()) status = reply.DumpToSingleSlice(&bytes);
-  if (!status.ok()) {
-    return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  }
-  return std::string(bytes.begin(), bytes.end());
+  RawStream::Metadata metadata;
+  if (!declared_size.empty()) metadata[kRequestBytesKey] = declared_size;
+  RawStream stream(*this, path, metadata);
+  stream.Write(request);
+  stream.CloseWriting();
+  const std::optional<std::string> reply = stream.ReadBytes();
+  RETURN_IF_ERROR(stream.Finish());
+  return reply.value();
 }
 
 bool TestServer::IsServing(const std::string& service) const {

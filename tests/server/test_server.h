@@ -10,6 +10,14 @@
 
 namespace matlane::server {
 
+inline constexpr char kHostMemory[] = "matlane_memory_in_use_bytes{memory=\"host\"}";
+inline constexpr char kDeviceMemory[] = "matlane_memory_in_use_bytes{memory=\"device\"}";
+
+inline const ConnectOptions kNoRetries = {.retry_for = {}};
+
+// Polls until the condition holds. The test fails if that takes a minute.
+void Await(const std::function<bool()>& condition);
+
 // Default settings, on free loopback ports.
 Config LoopbackConfig();
 
@@ -17,15 +25,19 @@ Config LoopbackConfig();
 class TestServer {
  public:
   explicit TestServer(std::unique_ptr<kernels::Backend> backend,
-                      const Config& config = LoopbackConfig());
+                      const Config& config = LoopbackConfig(),
+                      const ConnectOptions& options = kNoRetries);
 
-  const std::string& address() const { return server_->address(); }
+  // As on SIGTERM. The client stays.
+  void Stop() { server_.reset(); }
+
+  const std::string& address() const { return address_; }
   const Client& client() const { return client_; }
   bool device_failed() const { return device_failed_; }
 
   // A sample from /metrics, by its name and labels as they are printed.
   double Metric(const std::string& sample) const;
-  // Scrapes until the sample has the value. The test fails if that takes a minute.
+  // Scrapes until the sample has the value.
   void AwaitMetric(const std::string& sample, double value) const;
 
   // A unary call as a stock client makes it, declaring no size unless given one.
@@ -38,6 +50,8 @@ class TestServer {
  private:
   std::atomic<bool> device_failed_ = false;
   std::unique_ptr<Server> server_;
+  const std::string address_ = server_->address();
+  const int metrics_port_ = server_->metrics_port();
   Client client_;
 };
 

@@ -27,6 +27,10 @@ inline auto IsInvalid(const std::string& text) {
   return HasError(absl::StatusCode::kInvalidArgument, text);
 }
 
+inline auto IsNotFound(const std::string& text) {
+  return HasError(absl::StatusCode::kNotFound, text);
+}
+
 inline auto IsExhausted(const std::string& text) {
   return HasError(absl::StatusCode::kResourceExhausted, text);
 }

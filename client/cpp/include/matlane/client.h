@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "matlane/operators.h"
 #include "matlane/packed.h"
+#include "matlane/program.h"
 #include "matlane/reply.h"
 
 namespace matlane {
@@ -29,6 +30,23 @@ class Connection;
 struct ConnectOptions {
   // How long a silent server is waited for. A refused connection fails at once.
   std::chrono::nanoseconds timeout = std::chrono::seconds(5);
+  // Once connected: for how long a call that gets no answer is sent again, to any replica.
+  std::chrono::nanoseconds retry_for = std::chrono::seconds(10);
+  // Sent as a bearer token.
+  std::string token;
+  // Use TLS, trusting the system's certificates. Any of the next four implies it.
+  bool tls = false;
+  // PEM files: the CA to trust instead, and this client's own certificate and key.
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  // The name that the server's certificate must have, if that is not the address's host.
+  std::string tls_server_name;
+};
+
+struct PutOptions {
+  // Keep a copy here, and upload it again whenever the server turns out to have lost the tensor.
+  bool restore = false;
 };
 
 // GetInfoReply in proto/matlane/v1/service.proto explains each field.
@@ -45,14 +63,24 @@ struct ServerInfo {
   int64_t memory_in_use_bytes = 0;
   int64_t device_memory_limit_bytes = 0;
   int64_t device_memory_in_use_bytes = 0;
+  int max_program_steps = 0;
+  double lease_seconds = 0;
+  int64_t resident_limit_bytes = 0;
+  int64_t resident_bytes = 0;
+  std::vector<std::string> preloaded;
 };
 
-// The operators, returning without waiting. Valid as long as the Client it came from.
+// The operators, returning without waiting. Calls share a stream, on which whatever is waiting
+// travels together. Valid as long as the Client it came from.
 class AsyncClient final : public Operators<PendingReply> {
+ public:
+  PendingReply Run(const Program& program, const std::vector<Tensor>& inputs,
+                   const std::vector<Tensor>& outputs, const CallOptions& call = {}) const;
+
  private:
   friend class Client;
   explicit AsyncClient(internal::Connection& connection) : connection_(&connection) {}
-  PendingReply Send(const internal::Request& request) const override;
+  PendingReply Send(internal::Request request) const override;
 
   internal::Connection* connection_;
 };
@@ -60,22 +88,39 @@ class AsyncClient final : public Operators<PendingReply> {
 // A connection to a server, with operators that wait for their reply. Thread-safe.
 class Client final : public Operators<absl::StatusOr<Reply>> {
  public:
-  // `address` is HOST:PORT or unix:PATH. Fails, naming it, unless a server answers.
+  // `address` is HOST:PORT or unix:PATH. Calls are spread over all of a host's addresses, or over a
+  // list, as ipv4:10.0.0.1:50051,10.0.0.2:50051. Fails, naming it, unless a server answers.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ConnectOptions& options = {});
 
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
-  // Cancels the calls under way, and waits for their callbacks.
+  // Cancels the calls under way, waits for their callbacks, and releases its handles.
   ~Client();
 
   AsyncClient async() const { return AsyncClient(*connection_); }
 
   absl::StatusOr<ServerInfo> GetInfo(const CallOptions& call = {}) const;
 
+  // `outputs` are results of the program's steps, and become the reply's.
+  absl::StatusOr<Reply> Run(const Program& program, const std::vector<Tensor>& inputs,
+                            const std::vector<Tensor>& outputs, const CallOptions& call = {}) const;
+
+  // Makes a tensor resident. A sparse one is checked, sorted and summed, once. All of a client's
+  // handles are on one replica, and a call that uses a lost one gets NOT_FOUND.
+  absl::StatusOr<Handle> Put(const Tensor& tensor, const PutOptions& options = {},
+                             const CallOptions& call = {}) const;
+  absl::StatusOr<Tensor> Get(const Handle& handle, const CallOptions& call = {}) const;
+  // Releases it now, for all copies. Calls that the server already has are not disturbed.
+  absl::Status Release(const Handle& handle, const CallOptions& call = {}) const;
+  // A tensor from the server's --preload folder.
+  absl::StatusOr<Handle> Preloaded(const std::string& name, const CallOptions& call = {}) const;
+  // Another client's tensor, by its Handle::token. It lives as long as its owner keeps it.
+  absl::StatusOr<Handle> Borrow(const std::string& token, const CallOptions& call = {}) const;
+
  private:
   explicit Client(std::unique_ptr<internal::Connection> connection);
-  absl::StatusOr<Reply> Send(const internal::Request& request) const override;
+  absl::StatusOr<Reply> Send(internal::Request request) const override;
 
   std::unique_ptr<internal::Connection> connection_;
 };

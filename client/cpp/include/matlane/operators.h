@@ -38,6 +38,8 @@ struct CallOptions {
   // this to leave them alive and unchanged until the outcome is known. A blocking call never copies
   // a large operand.
   bool lend_operands = false;
+  // A W3C trace context header, whose trace id the server logs with the call.
+  std::string traceparent;
   // Called after each chunk of an upload or a download.
   std::function<void(const Progress&)> on_progress;
 };
@@ -101,7 +103,7 @@ class Operators {
   ~Operators() = default;
 
  private:
-  virtual Outcome Send(const internal::Request& request) const = 0;
+  virtual Outcome Send(internal::Request request) const = 0;
 };
 
 }  // namespace matlane

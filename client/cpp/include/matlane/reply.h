@@ -1,8 +1,11 @@
 #ifndef MATLANE_REPLY_H_
 #define MATLANE_REPLY_H_
 
+#include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,15 +15,20 @@ namespace matlane {
 
 // What an operator gives.
 struct Reply {
-  // At least one. Only the gradients have more.
+  // At least one. Only programs and the gradients have more.
   std::vector<Tensor> results;
   // How long the call waited for the device, how long its batch ran, and how many calls that held.
   double queue_seconds = 0;
   double compute_seconds = 0;
   int batch_size = 0;
+  // The call's id in the server's log, where it is written as 16 hexadecimal digits.
+  uint64_t request_id = 0;
 
   const Tensor& result() const { return results.front(); }
 };
+
+// If a call was refused only because the server was full: how long to wait before trying again.
+std::optional<std::chrono::nanoseconds> RetryAfter(const absl::Status& status);
 
 // A call under way. Copies refer to the same call, and dropping them does not cancel it.
 // Thread-safe.
@@ -32,8 +40,8 @@ class PendingReply {
   bool ready() const;
   absl::StatusOr<Reply> Wait() const;
 
-  // Calls `callback` with the outcome: here if it is ready, or else on one of gRPC's threads, where
-  // it may start calls but must neither block nor destroy the client.
+  // Calls `callback` with the outcome: here if it is ready, or else on one of the client's threads,
+  // where it may start calls but must neither block nor destroy the client.
   void Then(std::function<void(const absl::StatusOr<Reply>&)> callback) const;
 
   // The outcome is CANCELLED, unless the reply comes first.

@@ -1,0 +1,146 @@
+#include "client/cpp/call_stream.h"
+
+#include <grpcpp/generic/generic_stub.h>
+
+#include "proto/grpc_bytes.h"
+
+namespace matlane::internal {
+namespace {
+
+// A message takes no more calls than fit in this, so that the server can start on the first ones.
+constexpr int64_t kFullMessageBytes = 256 << 10;
+constexpr int64_t kMostCancelBytes = 16;
+
+}  // namespace
+
+CallStream::CallStream(Channels& channels, std::shared_ptr<grpc::Channel> channel,
+                       int64_t most_message_bytes, Owner& owner)
+    : channel(std::move(channel)),
+      channels_(channels),
+      most_message_bytes_(most_message_bytes),
+      owner_(owner) {}
+
+void CallStream::Start() {
+  channels_.AddMetadata(context_, most_message_bytes_);
+  grpc::GenericStub(channel).PrepareBidiStreamingCall(&context_, PathOf("Execute"), {}, this);
+  // Other threads write, so the stream must not end until the writing side is given up.
+  AddHold();
+  StartRead(&incoming_);
+  StartCall();
+  OnWriteDone(true);
+}
+
+bool CallStream::Add(const AsyncCallPointer& call) {
+  const std::lock_guard lock(mutex_);
+  if (retired_ || call->work.size() + kCallFramingBytes > most_message_bytes_) return false;
+  unsent_.emplace_hint(unsent_.end(), call->id, call);
+  return true;
+}
+
+bool CallStream::Withdraw(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  if (unsent_.erase(id) > 0) return true;
+  const auto found = sent_.find(id);
+  if (found == sent_.end() || found->second == nullptr) return false;
+  found->second = nullptr;
+  cancels_.push_back(static_cast<int64_t>(id));
+  return true;
+}
+
+void CallStream::Retire() {
+  const std::lock_guard lock(mutex_);
+  retired_ = true;
+}
+
+CallStream::State CallStream::state() const {
+  const std::lock_guard lock(mutex_);
+  return {!retired_, unsent_.empty() && sent_.empty(), replica_};
+}
+
+void CallStream::Flush() {
+  std::unique_lock lock(mutex_);
+  if (writing_) return;
+  if (broken_ || (retired_ && unsent_.empty() && sent_.empty())) {
+    // For good.
+    writing_ = true;
+    lock.unlock();
+    StartWritesDone();
+    return RemoveHold();
+  }
+  if (unsent_.empty() && cancels_.empty()) return;
+
+  WireWriter out;
+  const int64_t full = std::min(kFullMessageBytes, most_message_bytes_);
+  for (; !cancels_.empty() && out.size() + kMostCancelBytes <= full; cancels_.pop_back()) {
+    out.Varint(v1::ExecuteRequest::kCancelFieldNumber, cancels_.back());
+  }
+  while (!unsent_.empty()) {
+    AsyncCallPointer& call = unsent_.begin()->second;
+    if (out.size() > 0 && out.size() + call->work.size() + kCallFramingBytes > full) break;
+    out.Message(v1::ExecuteRequest::kCallsFieldNumber, [&] {
+      out.Varint(v1::ExecuteCall::kIdFieldNumber, static_cast<int64_t>(call->id));
+      if (call->effort.deadline != kNever) {
+        out.Double(v1::ExecuteCall::kTimeoutSecondsFieldNumber,
+                   Seconds(call->effort.deadline - Clock::now()));
+      }
+      out.Append(call->work);
+    });
+    sent_.emplace(unsent_.begin()->first, std::move(call));
+    unsent_.erase(unsent_.begin());
+  }
+  writing_ = true;
+  lock.unlock();
+  outgoing_ = ToBytes(out);
+  StartWrite(&outgoing_);
+}
+
+void CallStream::Break() {
+  const std::lock_guard lock(mutex_);
+  broken_ = retired_ = true;
+}
+
+void CallStream::OnWriteDone(bool ok) {
+  if (!ok) Break();
+  outgoing_.Clear();
+  std::unique_lock lock(mutex_);
+  writing_ = false;
+  lock.unlock();
+  Flush();
+}
+
+void CallStream::OnReadDone(bool ok) {
+  v1::ExecuteReply reply;
+  if (!ok || !Parse(incoming_, reply).ok()) {
+    if (ok) Cancel();
+    Break();
+    return Flush();
+  }
+  std::vector<AsyncCallPointer> calls;
+  calls.reserve(reply.outcomes_size());
+  std::unique_lock lock(mutex_);
+  if (replica_.empty()) replica_ = channels_.AnsweredBy(context_);
+  const Replica from = replica_;
+  for (const v1::CallOutcome& outcome : reply.outcomes()) {
+    auto found = sent_.extract(outcome.id());
+    calls.push_back(found ? std::move(found.mapped()) : nullptr);
+  }
+  lock.unlock();
+  for (int i = 0; i < reply.outcomes_size(); ++i) {
+    owner_.OnOutcome(std::exchange(calls[i], nullptr), *reply.mutable_outcomes(i), from);
+  }
+  StartRead(&incoming_);
+  Flush();
+}
+
+void CallStream::OnDone(const grpc::Status& status) {
+  std::vector<AsyncCallPointer> unanswered;
+  std::unique_lock lock(mutex_);
+  for (auto& entry : std::exchange(sent_, {})) {
+    if (entry.second != nullptr) unanswered.push_back(std::move(entry.second));
+  }
+  for (auto& entry : std::exchange(unsent_, {})) unanswered.push_back(std::move(entry.second));
+  lock.unlock();
+  owner_.OnEnd(*this, channels_.StatusOf(context_, status), std::move(unanswered));
+}
+
+}  // namespace matlane::internal

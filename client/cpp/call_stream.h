@@ -1,0 +1,90 @@
+#ifndef MATLANE_CLIENT_CPP_CALL_STREAM_H_
+#define MATLANE_CLIENT_CPP_CALL_STREAM_H_
+
+#include <grpcpp/support/client_callback.h>
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "client/cpp/async_call.h"
+#include "client/cpp/channels.h"
+#include "matlane/v1/service.pb.h"
+
+namespace matlane::internal {
+
+// One Execute stream. A call is written at once if the stream is free, and otherwise with all that
+// have gathered when it is. Thread-safe.
+class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+ public:
+  // What a call's id, timeout and framing may add to its request.
+  static constexpr int64_t kCallFramingBytes = 64;
+
+  // Called on gRPC's threads, with no lock held.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    // `call` is null if it was withdrawn.
+    virtual void OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outcome,
+                           const Replica& from) = 0;
+    // The last. The stream may be destroyed from here on.
+    virtual void OnEnd(CallStream& stream, const absl::Status& status,
+                       std::vector<AsyncCallPointer> unanswered) = 0;
+  };
+
+  CallStream(Channels& channels, std::shared_ptr<grpc::Channel> channel, int64_t most_message_bytes,
+             Owner& owner);
+  // Once, after the stream has been stored.
+  void Start();
+
+  // False if the stream is retired or broken, or the call too large for it. Flush must follow.
+  bool Add(const AsyncCallPointer& call);
+  // Gives false if the call is not here. Flush must follow.
+  bool Withdraw(uint64_t id);
+  void Flush();
+
+  // It takes no more calls, and closes when those it has are answered. Flush must follow.
+  void Retire();
+  void Cancel() { context_.TryCancel(); }
+
+  struct State {
+    bool open;
+    bool idle;
+    // Empty until it has had an answer.
+    Replica replica;
+  };
+  State state() const;
+
+  const std::shared_ptr<grpc::Channel> channel;
+  const Clock::time_point opened_at = Clock::now();
+
+ private:
+  void OnWriteDone(bool ok) override;
+  void OnReadDone(bool ok) override;
+  void OnDone(const grpc::Status& status) override;
+  void Break();
+
+  Channels& channels_;
+  const int64_t most_message_bytes_;
+  Owner& owner_;
+  grpc::ClientContext context_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+
+  mutable std::mutex mutex_;
+  // All guarded by mutex_. Ids rise, so calls are sent in order.
+  std::map<uint64_t, AsyncCallPointer> unsent_;
+  // A withdrawn call stays, as null, until its answer comes.
+  std::unordered_map<uint64_t, AsyncCallPointer> sent_;
+  std::vector<int64_t> cancels_;
+  Replica replica_;
+  // Set until Start, so that nothing is written before.
+  bool writing_ = true;
+  bool retired_ = false;
+  bool broken_ = false;
+};
+
+}  // namespace matlane::internal
+
+#endif  // MATLANE_CLIENT_CPP_CALL_STREAM_H_

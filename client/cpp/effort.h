@@ -1,0 +1,63 @@
+#ifndef MATLANE_CLIENT_CPP_EFFORT_H_
+#define MATLANE_CLIENT_CPP_EFFORT_H_
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/clock.h"
+#include "matlane/operators.h"
+
+namespace matlane::internal {
+
+// One call as its caller sees it, over all the RPCs and attempts that it takes. One thread works on
+// it at a time, and any may cancel it.
+class Effort {
+ public:
+  // `options` must outlive it.
+  explicit Effort(const CallOptions& options)
+      : options(options), deadline(options.timeout ? After(*options.timeout) : kNever) {}
+
+  void Cancel() {
+    const std::lock_guard lock(mutex_);
+    cancelled_ = true;
+    if (interrupt_) interrupt_();
+    woken_.notify_all();
+  }
+
+  bool cancelled() const {
+    const std::lock_guard lock(mutex_);
+    return cancelled_;
+  }
+
+  // Says how to stop the RPC under way, and does so if it is cancelled already. Null ends that.
+  void SetInterrupt(std::function<void()> interrupt) {
+    const std::lock_guard lock(mutex_);
+    interrupt_ = std::move(interrupt);
+    if (cancelled_ && interrupt_) interrupt_();
+  }
+
+  // Returns early on cancellation.
+  void SleepUntil(Clock::time_point time) {
+    std::unique_lock lock(mutex_);
+    woken_.wait_until(lock, time, [this] { return cancelled_; });
+  }
+
+  const CallOptions& options;
+  const Clock::time_point deadline;
+  // When it first got no answer.
+  std::optional<Clock::time_point> failing_since;
+
+ private:
+  mutable std::mutex mutex_;
+  std::condition_variable woken_;
+  // Both guarded by mutex_.
+  std::function<void()> interrupt_;
+  bool cancelled_ = false;
+};
+
+}  // namespace matlane::internal
+
+#endif  // MATLANE_CLIENT_CPP_EFFORT_H_

@@ -1,0 +1,60 @@
+// Several operators as one call.
+//
+//   matlane::Program program;
+//   matlane::Tensor x = program.Input();
+//   matlane::Tensor y = program.Gelu(program.Gemm(x, weights));
+//   absl::StatusOr<matlane::Reply> reply = client->Run(program, {features}, {y});
+
+#ifndef MATLANE_PROGRAM_H_
+#define MATLANE_PROGRAM_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "matlane/operators.h"
+
+namespace matlane {
+
+// What a step will give. It stands for its first result.
+class StepResults {
+ public:
+  operator Tensor() const { return first_; }
+  // A gradient's results, in order.
+  Tensor operator[](int index) const { return ProgramValue{first_.program, first_.step, index}; }
+
+ private:
+  friend class Program;
+  explicit StepResults(ProgramValue first) : first_(first) {}
+
+  ProgramValue first_;
+};
+
+// Each operator method adds a step, and of its CallOptions only the name counts. A step shares its
+// other operands with the caller and sends them with every run, so pass large ones as handles.
+// A finished program may be run any number of times, by many threads at once.
+class Program final : public Operators<StepResults> {
+ public:
+  Program();
+  Program(Program&& other) noexcept;
+  Program& operator=(Program&& other) noexcept;
+  ~Program();
+
+  // Stands for the next of the inputs that each run is given.
+  Tensor Input();
+
+ private:
+  friend class Client;
+  friend class AsyncClient;
+  struct State;
+
+  StepResults Send(internal::Request request) const override;
+  internal::Request ToRequest(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                              const CallOptions& call) const;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace matlane
+
+#endif  // MATLANE_PROGRAM_H_

@@ -1,0 +1,45 @@
+// Requests as they go on the wire, and replies as they come off it.
+
+#ifndef MATLANE_CLIENT_CPP_MESSAGES_H_
+#define MATLANE_CLIENT_CPP_MESSAGES_H_
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/request.h"
+#include "matlane/reply.h"
+#include "matlane/v1/service.pb.h"
+#include "proto/wire_writer.h"
+
+namespace matlane::internal {
+
+// Operands and results past this are streamed, whatever the server allows. Protobuf parses a much
+// larger field with more than one copy.
+inline constexpr int64_t kMostInlineBytes = 32 << 20;
+
+// The handles of operands that were uploaded ahead.
+using Staged = std::map<const Tensor*, Handle>;
+
+// The RPC that takes the request.
+std::string MethodOf(const Request& request);
+
+// Writes the fields of the request's own message.
+void EncodeRequest(const Request& request, const Staged& staged, WireWriter& out);
+// Writes the field of an ExecuteCall that holds it.
+void EncodeWork(const Request& request, WireWriter& out);
+
+// What identifies the handle's tensor now, which after restoring is not its first token.
+v1::ResidentTensor IdOf(const Handle& handle);
+// With no lease.
+absl::StatusOr<Handle> DecodeHandle(const v1::ResidentTensor& message);
+
+// `adopt` turns a kept result into its handle.
+absl::StatusOr<Reply> DecodeReply(
+    const Request& request, v1::OperatorReply& message,
+    absl::FunctionRef<absl::StatusOr<Handle>(const v1::ResidentTensor&)> adopt);
+
+}  // namespace matlane::internal
+
+#endif  // MATLANE_CLIENT_CPP_MESSAGES_H_

@@ -1,0 +1,230 @@
+#include "client/cpp/multiplexer.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "client/cpp/connection.h"
+#include "tensor/arrays.h"
+
+namespace matlane::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kHelperThreads = 8;
+constexpr auto kStreamLife = 250ms;
+constexpr auto kReplicaMemory = 10s;
+
+// The server sets aside room for a stream's largest message, so a stream is no wider than it needs.
+constexpr uint64_t kLeastStreamWidth = 256 << 10;
+
+// So that the caller may change its operands once the call has started.
+void CopyOperands(Request& request) {
+  ForEachOperand(request, [&](Tensor& operand) {
+    if (!operand.local()) return;
+    absl::StatusOr<Tensor> copy = DeepCopy(operand);
+    request.refusal.Update(copy.status());
+    if (copy.ok()) operand = *std::move(copy);
+  });
+}
+
+void Finish(AsyncCall& call, absl::StatusOr<Reply> outcome) {
+  // The call may outlive the client, and must keep nothing of it.
+  call.effort.SetInterrupt(nullptr);
+  call.give_up.reset();
+  call.outcome->Complete(std::move(outcome));
+}
+
+}  // namespace
+
+Multiplexer::Multiplexer(Connection& connection)
+    : connection_(connection),
+      helpers_(kHelperThreads),
+      rotation_(timers_, [this] { RetireOldStreams(); }) {}
+
+PendingReply Multiplexer::Start(Request request) {
+  if (!request.call.lend_operands) CopyOperands(request);
+  const auto call = std::make_shared<AsyncCall>(std::move(request));
+  PendingReply pending(call->outcome);
+  if (!call->request.refusal.ok()) {
+    Finish(*call, call->request.refusal);
+    return pending;
+  }
+  call->id = ++calls_started_;
+  const std::weak_ptr<AsyncCall> weak = call;
+  call->outcome->cancel = [weak] {
+    if (const AsyncCallPointer live = weak.lock()) live->effort.Cancel();
+  };
+  Timer& give_up = call->give_up.emplace(timers_, [this, weak] { GiveUp(weak.lock()); });
+  call->effort.SetInterrupt([&give_up] { give_up.Set(Clock::now()); });
+  if (call->effort.deadline != kNever) give_up.Set(call->effort.deadline);
+
+  EncodeWork(call->request, call->work);
+  const bool fits =
+      call->work.size() + CallStream::kCallFramingBytes <= connection_.most_inline_bytes();
+  // A stream has one set of metadata, so a traced call needs an RPC of its own.
+  fits && call->request.call.traceparent.empty() ? Send(call) : HandOver(call);
+  return pending;
+}
+
+absl::Status Multiplexer::ReasonToStop(const AsyncCall& call) const {
+  if (closed_) return absl::CancelledError("the client is closing");
+  if (call.effort.cancelled()) return absl::CancelledError("the call was cancelled");
+  if (call.effort.deadline != kNever && Clock::now() >= call.effort.deadline) {
+    return absl::DeadlineExceededError("the deadline passed");
+  }
+  return absl::OkStatus();
+}
+
+void Multiplexer::Send(const AsyncCallPointer& call) {
+  call->replica = connection_.ReplicaFor(call->request);
+  Channels& channels = connection_.channels();
+  std::shared_ptr<grpc::Channel> channel = channels.To(call->replica);
+  std::unique_lock lock(mutex_);
+  if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
+    lock.unlock();
+    return Finish(*call, std::move(stop));
+  }
+  absl::InlinedVector<const StreamPointer*, 4> open;
+  for (const StreamPointer& stream : streams_) {
+    if (stream->channel == channel && stream->state().open) open.push_back(&stream);
+  }
+  const size_t wanted = channels.IsBalanced(*channel) ? std::max<size_t>(replicas_.size(), 1) : 1;
+  const StreamPointer chosen = open.size() < wanted ? nullptr : *open[call->id % open.size()];
+  if (chosen != nullptr && chosen->Add(call)) {
+    lock.unlock();
+    return chosen->Flush();
+  }
+
+  const uint64_t needed = call->work.size() + CallStream::kCallFramingBytes;
+  const auto width = static_cast<int64_t>(std::bit_ceil(std::max(needed, kLeastStreamWidth)));
+  if (streams_.empty()) rotation_.Set(After(kStreamLife));
+  Owner& owner = *this;
+  const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(
+      channels, std::move(channel), std::min(width, connection_.most_inline_bytes()), owner));
+  fresh->Add(call);
+  if (chosen != nullptr) chosen->Retire();
+  lock.unlock();
+  fresh->Start();
+  if (chosen != nullptr) chosen->Flush();
+}
+
+void Multiplexer::HandOver(const AsyncCallPointer& call, std::optional<Reply> reply) {
+  std::unique_lock lock(mutex_);
+  if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
+    lock.unlock();
+    return Finish(*call, std::move(stop));
+  }
+  handed_over_.insert(call);
+  helpers_.Post([this, call, reply = std::move(reply)]() mutable { Help(call, std::move(reply)); });
+}
+
+void Multiplexer::Help(const AsyncCallPointer& call, std::optional<Reply> reply) {
+  std::unique_lock lock(mutex_);
+  if (handed_over_.erase(call) == 0) return;
+  const absl::Status stop = ReasonToStop(*call);
+  blocking_.insert(call);
+  lock.unlock();
+  Finish(*call, !stop.ok() ? stop
+                : reply    ? connection_.Collect(call->request, *std::move(reply), call->effort)
+                           : connection_.Call(call->request, call->effort));
+  lock.lock();
+  blocking_.erase(call);
+}
+
+// A call that is on its way between two places is stopped at the next, by ReasonToStop.
+void Multiplexer::GiveUp(const AsyncCallPointer& call) {
+  if (call == nullptr) return;
+  std::unique_lock lock(mutex_);
+  const auto found =
+      std::find_if(streams_.begin(), streams_.end(),
+                   [&](const StreamPointer& stream) { return stream->Withdraw(call->id); });
+  if (found == streams_.end() && handed_over_.erase(call) == 0) return;
+  StreamPointer stream = found != streams_.end() ? *found : nullptr;
+  const absl::Status reason = ReasonToStop(*call);
+  ++busy_;
+  lock.unlock();
+  if (stream != nullptr) std::exchange(stream, nullptr)->Flush();
+  Finish(*call, reason);
+  lock.lock();
+  if (--busy_ == 0) idle_.notify_all();
+}
+
+void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outcome,
+                            const Replica& from) {
+  v1::OperatorReply& message = *outcome.mutable_reply();
+  const bool kept = !message.results().empty() && message.results(0).has_resident();
+  if (call == nullptr) {
+    // Handles are released by being dropped.
+    if (kept) connection_.Decode({}, message, from).IgnoreError();
+    return;
+  }
+  if (outcome.code() != 0) {
+    const absl::Status error(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
+    if (absl::IsUnavailable(error) || absl::IsNotFound(error)) return HandOver(call);
+    return Finish(*call, WithRetryAfter(error, outcome.retry_after_seconds()));
+  }
+  absl::StatusOr<Reply> reply = connection_.Decode(call->request, message, from);
+  if (reply.ok() && kept && !call->request.call.keep) return HandOver(call, *std::move(reply));
+  if (kept && from != call->replica && connection_.channels().several_replicas())
+    return HandOver(call);
+  Finish(*call, std::move(reply));
+}
+
+void Multiplexer::OnEnd(CallStream& stream, const absl::Status& status,
+                        std::vector<AsyncCallPointer> unanswered) {
+  std::unique_lock lock(mutex_);
+  const auto found = std::find_if(streams_.begin(), streams_.end(),
+                                  [&](const StreamPointer& each) { return each.get() == &stream; });
+  StreamPointer last = std::move(*found);
+  streams_.erase(found);
+  ++busy_;
+  lock.unlock();
+  last = nullptr;
+  const Clock::time_point now = Clock::now();
+  for (const AsyncCallPointer& call : std::exchange(unanswered, {})) {
+    call->effort.failing_since = now;
+    // Alone, each call gets another attempt, or an error of its own.
+    RetryAfter(status) ? Finish(*call, status) : HandOver(call);
+  }
+  lock.lock();
+  if (--busy_ == 0) idle_.notify_all();
+}
+
+void Multiplexer::RetireOldStreams() {
+  std::vector<StreamPointer> retired;
+  std::unique_lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  int open_less_draining = 0;
+  for (const StreamPointer& stream : streams_) open_less_draining += stream->state().open ? 1 : -1;
+  for (const StreamPointer& stream : streams_) {
+    const CallStream::State state = stream->state();
+    if (!state.replica.empty()) replicas_[state.replica] = now;
+    // Each stream has a window on the server, so their number must not grow with a backlog.
+    if (state.open && now - stream->opened_at >= kStreamLife &&
+        (state.idle || open_less_draining > 0)) {
+      retired.emplace_back(stream)->Retire();
+    }
+  }
+  std::erase_if(replicas_, [&](const auto& heard) { return now - heard.second > kReplicaMemory; });
+  if (!streams_.empty()) rotation_.Set(After(kStreamLife));
+  lock.unlock();
+  for (const StreamPointer& stream : retired) stream->Flush();
+}
+
+void Multiplexer::Close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  std::vector<StreamPointer> streams = streams_;
+  const auto blocking = blocking_;
+  lock.unlock();
+  for (const AsyncCallPointer& call : blocking) call->effort.Cancel();
+  for (const StreamPointer& stream : std::exchange(streams, {})) stream->Cancel();
+  helpers_.Finish();
+  lock.lock();
+  idle_.wait(lock, [this] { return streams_.empty() && busy_ == 0; });
+  lock.unlock();
+  rotation_.Stop();
+}
+
+}  // namespace matlane::internal

@@ -1,0 +1,89 @@
+#ifndef MATLANE_SERVER_RESOURCES_H_
+#define MATLANE_SERVER_RESOURCES_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/executor.h"
+#include "base/timers.h"
+#include "kernels/backend.h"
+#include "server/config.h"
+#include "server/metrics.h"
+#include "server/store/store.h"
+#include "server/teams.h"
+
+namespace matlane::server {
+
+// The objects that stand for a call, here and in gRPC, however small its tensors.
+inline constexpr int64_t kCallOverheadBytes = 16 << 10;
+
+// Up to this size, parsing, preparing or encoding costs less than handing it to another thread.
+inline constexpr int64_t kInlineBytes = 64 << 10;
+
+// A message is held twice while it is parsed.
+inline constexpr int64_t kParsingCopies = 2;
+
+// Who makes a call.
+struct Caller {
+  // Null if the call could not be authenticated.
+  Team* team = nullptr;
+  // From W3C's traceparent, or empty.
+  std::string trace_id;
+};
+
+// What all kinds of call share. Thread-safe.
+class Resources {
+ public:
+  // A method is an index into `methods`, the RPCs' names.
+  Resources(const Config& config, kernels::Backend& backend, std::vector<std::string> methods,
+            std::function<int64_t()> queue_depth);
+
+  Levels levels() const;
+
+  uint64_t NewRequestId() { return next_request_id_++; }
+
+  // Counts and logs a finished call. `name` is the caller's label.
+  void Record(int method, const Caller& caller, uint64_t request_id, const std::string& name,
+              const absl::Status& status, int batch_size = 0);
+
+  // `subject` is the start of a sentence, such as "the request is ".
+  absl::Status CheckMessageSize(const char* subject, int64_t bytes) const;
+
+  // Runs `task` here if `bytes` are few, and on the host threads if not.
+  template <typename Task>
+  void OnHost(int64_t bytes, Task task) {
+    if (bytes <= kInlineBytes) {
+      task();
+    } else {
+      host_threads.Post(std::move(task));
+    }
+  }
+
+  const Config config;
+  const int64_t max_message_size;
+  const std::vector<std::string> methods;
+  kernels::Backend& backend;
+  MemoryBudget budget;
+  // The resident tensors' part of it.
+  MemoryBudget all_residents;
+  Teams teams;
+  Store store;
+  std::atomic<int64_t> reload_failures = 0;
+  Timers timers;
+  Metrics metrics;
+  Executor host_threads;
+
+ private:
+  const std::function<int64_t()> queue_depth_;
+  std::atomic<uint64_t> next_request_id_;
+};
+
+// As it is written in logs and metadata.
+std::string FormatRequestId(uint64_t id);
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_RESOURCES_H_

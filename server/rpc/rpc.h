@@ -1,0 +1,83 @@
+// What every RPC of the tensor service is built on.
+
+#ifndef MATLANE_SERVER_RPC_RPC_H_
+#define MATLANE_SERVER_RPC_RPC_H_
+
+#include <google/protobuf/message.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/server_callback.h>
+
+#include <optional>
+#include <string_view>
+
+#include "server/pipeline.h"
+
+namespace matlane::server {
+
+// An RPC whose metadata has arrived, and nothing else.
+struct RpcStart {
+  Resources& resources;
+  Pipeline& pipeline;
+  grpc::CallbackServerContext& context;
+  int method;
+  uint64_t request_id;
+  Caller caller;
+  // The size of its request, or of its largest message, if the client says.
+  std::optional<int64_t> declared_bytes;
+};
+
+// Authenticates the caller, and fills in the rest of `start` from the metadata.
+absl::Status ReadMetadata(RpcStart& start);
+
+// Empty if it is absent.
+std::string_view MetadataOf(const grpc::CallbackServerContext& context, const char* key);
+
+// Parses a message whose bytes `memory` covers, first growing that by what parsing takes.
+absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& bytes,
+                         google::protobuf::Message& message);
+
+// A raw stream, which is what lets memory be reserved before a message is read. It deletes itself.
+class Rpc : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+ protected:
+  explicit Rpc(const RpcStart& start);
+
+  // Cancels the RPC unless the client does its part within the stall timeout, so that one that
+  // neither sends nor reads cannot hold memory for ever.
+  void AwaitClient() { stall_.Set(After(start_.resources.config.stall_timeout)); }
+  void StopAwaitingClient() { stall_.Set(kNever); }
+
+  // Each ends the RPC.
+  void Reply(grpc::ByteBuffer message);
+  void Fail(const absl::Status& status);
+
+  // For RPCs that do not go through the pipeline.
+  void Record(const absl::Status& status) const;
+
+  // What it means when a read finds no message.
+  absl::Status NoRequest() const;
+
+  void OnDone() override { delete this; }
+
+  const RpcStart start_;
+  Timer stall_;
+
+ private:
+  grpc::ByteBuffer reply_;
+};
+
+Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);
+// An operator, or a program.
+Rpc* NewUnaryCall(const RpcStart& start);
+Rpc* NewUpload(const RpcStart& start);
+Rpc* NewDownload(const RpcStart& start);
+// Describe, Release, RenewLeases or GetInfo.
+Rpc* NewSmallCall(const RpcStart& start);
+
+// Parses the request of an RPC that carries no tensor. These are not charged to the budget, since
+// releasing and renewing must work when it is full, so they are limited in size instead.
+absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_RPC_RPC_H_

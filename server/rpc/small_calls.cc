@@ -1,0 +1,90 @@
+// The RPCs that carry no tensor, and are answered on the spot.
+
+#include "proto/grpc_bytes.h"
+#include "server/rpc/decode_call.h"
+#include "server/rpc/encode_reply.h"
+#include "server/rpc/methods.h"
+#include "server/rpc/rpc.h"
+#include "tensor/status.h"
+
+namespace matlane::server {
+namespace {
+
+v1::GetInfoReply InfoOf(const Resources& resources) {
+  const kernels::DeviceInfo& device = resources.backend.info();
+  const Levels levels = resources.levels();
+  v1::GetInfoReply info;
+  info.set_version(MATLANE_VERSION);
+  info.set_backend(device.backend);
+  info.set_device(device.description);
+  info.set_streams(device.streams);
+  for (const Operator& op : Operators()) info.add_operators(op.name);
+  info.set_max_rank(kMaxRank);
+  info.set_max_message_bytes(resources.max_message_size);
+  info.set_max_batch(resources.config.batching.max_jobs);
+  info.set_memory_limit_bytes(levels.memory_limit);
+  info.set_memory_in_use_bytes(levels.memory_in_use);
+  info.set_device_memory_limit_bytes(levels.device_memory_limit);
+  info.set_device_memory_in_use_bytes(levels.device_memory_in_use);
+  info.set_max_program_steps(kernels::Program::kMaxSteps);
+  info.set_lease_seconds(Seconds(resources.store.lease()));
+  info.set_resident_limit_bytes(levels.resident_limit);
+  info.set_resident_bytes(levels.resident_bytes);
+  for (std::string& name : resources.store.PreloadedNames()) info.add_preloaded(std::move(name));
+  return info;
+}
+
+absl::StatusOr<grpc::ByteBuffer> Answer(int method, grpc::ByteBuffer& bytes, Resources& resources) {
+  Store& store = resources.store;
+  if (method == NumberOf(Method::kDescribe)) {
+    v1::ResidentTensor resident;
+    RETURN_IF_ERROR(ParseSmall(bytes, resident));
+    ASSIGN_OR_RETURN(const Tensor tensor, FindResident(resident, store));
+    Describe(tensor, store, resident);
+    return ToBytes(resident);
+  }
+  if (method == NumberOf(Method::kRelease)) {
+    v1::ReleaseRequest request;
+    RETURN_IF_ERROR(ParseSmall(bytes, request));
+    for (const std::string& handle : request.handles()) store.Release(handle);
+    return ToBytes(v1::ReleaseReply());
+  }
+  if (method == NumberOf(Method::kRenewLeases)) {
+    v1::RenewLeasesRequest request;
+    RETURN_IF_ERROR(ParseSmall(bytes, request));
+    v1::RenewLeasesReply reply;
+    for (const std::string& handle : request.handles()) {
+      if (!store.Renew(handle)) reply.add_lost(handle);
+    }
+    return ToBytes(reply);
+  }
+  v1::GetInfoRequest request;
+  RETURN_IF_ERROR(ParseSmall(bytes, request));
+  return ToBytes(InfoOf(resources));
+}
+
+class SmallCall final : public Rpc {
+ public:
+  explicit SmallCall(const RpcStart& start) : Rpc(start) {
+    AwaitClient();
+    StartRead(&request_);
+  }
+
+ private:
+  void OnReadDone(bool ok) override {
+    const absl::StatusOr<grpc::ByteBuffer> reply =
+        ok ? Answer(start_.method, request_, start_.resources) : NoRequest();
+    if (reply.ok()) return Reply(*reply);
+    // These are no work, so only their failures count among the calls.
+    Record(reply.status());
+    Fail(reply.status());
+  }
+
+  grpc::ByteBuffer request_;
+};
+
+}  // namespace
+
+Rpc* NewSmallCall(const RpcStart& start) { return new SmallCall(start); }
+
+}  // namespace matlane::server

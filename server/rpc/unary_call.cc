@@ -1,0 +1,69 @@
+// An operator or a program as an RPC of its own.
+
+#include "proto/grpc_bytes.h"
+#include "server/rpc/decode_call.h"
+#include "server/rpc/encode_reply.h"
+#include "server/rpc/rpc.h"
+#include "tensor/status.h"
+
+namespace matlane::server {
+namespace {
+
+class UnaryCall final : public Rpc, Call {
+ public:
+  explicit UnaryCall(const RpcStart& start)
+      : Rpc(start), Call(start.method, start.caller, start.request_id, start.caller.team->memory) {
+    deadline = After(start.context.deadline() - std::chrono::system_clock::now());
+    start_.pipeline.Receive(*this, start.declared_bytes);
+  }
+
+ private:
+  void StartReading() override {
+    AwaitClient();
+    StartRead(&request_);
+  }
+
+  void OnReadDone(bool ok) override {
+    StopAwaitingClient();
+    Pipeline& pipeline = start_.pipeline;
+    if (!ok) return pipeline.Refuse(*this, NoRequest());
+    pipeline.Submit(*this, static_cast<int64_t>(request_.Length()));
+    pipeline.Start();
+  }
+
+  void OnCancel() override { start_.pipeline.Cancel(*this); }
+
+  void OnDone() override {
+    // Nobody has learnt of these, so they need not wait for their lease to lapse.
+    if (!handles_.empty() && start_.context.IsCancelled()) {
+      for (const std::string& handle : handles_) start_.resources.store.Release(handle);
+    }
+    delete this;
+  }
+
+  absl::StatusOr<PlannedCall> Decode() override {
+    CallRequest request = NewRequest(method);
+    RETURN_IF_ERROR(ParseWithin(memory, request_, *request.message));
+    return DecodeCall(std::move(request), start_.resources.store, *this);
+  }
+
+  void Respond(absl::StatusOr<std::vector<Result>> results) override {
+    request_.Clear();
+    if (!results.ok()) return Fail(results.status());
+    WireWriter reply;
+    EncodeReply(*this, *results, start_.resources.store, reply);
+    for (Result& result : *results) {
+      if (!result.handle.empty()) handles_.push_back(std::move(result.handle));
+    }
+    Reply(ToBytes(reply));
+  }
+
+  grpc::ByteBuffer request_;
+  std::vector<std::string> handles_;
+};
+
+}  // namespace
+
+Rpc* NewUnaryCall(const RpcStart& start) { return new UnaryCall(start); }
+
+}  // namespace matlane::server

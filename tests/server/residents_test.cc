@@ -1,0 +1,302 @@
+// Leases, preloading, large transfers and programs' refusals.
+
+#include <filesystem>
+#include <fstream>
+
+#include "matlane/v1/service.pb.h"
+#include "proto/chunks.h"
+#include "tensor/io/tensor_file.h"
+#include "tests/server/cpu_server.h"
+#include "tests/server/raw_stream.h"
+#include "tests/server/test_server.h"
+#include "tests/support/scratch_folder.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+
+namespace matlane::server {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+constexpr char kTensors[] = "matlane_resident_tensors";
+
+// [[0, 2], [4, 0]], unsorted and with a duplicate.
+SparseTensor Graph() { return Coo({2, 2}, {1, 0, 1, 0, 1, 0}, {1, 2, 3}); }
+
+TEST(HandleTest, LivesAsLongAsACopyOrItsClient) {
+  const TestServer server(NewCpu());
+  std::optional<Client> client = Client::Connect(server.address()).value();
+  std::optional<Handle> dropped = client->Put(Graph()).value();
+  EXPECT_EQ(dropped->layout, Layout::kCoo);
+  EXPECT_THAT(dropped->shape, ElementsAre(2, 2));
+  EXPECT_EQ(dropped->nnz, 2);
+  const Handle outliving = client->Put(Filled({3}, 1, DType::kInt8)).value();
+  EXPECT_EQ(outliving.dtype, DType::kInt8);
+  EXPECT_EQ(server.Metric(kTensors), 2);
+  dropped.reset();
+  server.AwaitMetric(kTensors, 1);
+  client.reset();
+  EXPECT_EQ(server.Metric(kTensors), 0);
+  server.AwaitMetric(kHostMemory, 0);
+}
+
+TEST(HandleTest, ALeaseLapsesUnlessItsClientRenewsIt) {
+  Config config = LoopbackConfig();
+  config.lease = 1500ms;
+  const TestServer server(NewCpu(), config);
+  const Handle renewed = server.client().Put(Filled({1}, 7)).value();
+  // Each is made after the one before has lapsed, so the first outlives two leases.
+  for (int lapsed = 1; lapsed <= 2; ++lapsed) {
+    RawStream upload(server, "Upload");
+    upload.Write(OutlineMessage(Filled({0}, 0)).ToString());
+    upload.CloseWriting();
+    const std::string token = upload.Read<v1::ResidentTensor>().value().handle();
+    ASSERT_OK(upload.Finish());
+    server.AwaitMetric("matlane_lapsed_leases_total", lapsed);
+    EXPECT_THAT(server.client().Borrow(token), IsNotFound("its lease lapsed"));
+  }
+  EXPECT_THAT(ValuesOf(server.client().Get(renewed).value()), ElementsAre(7));
+}
+
+TEST(HandleTest, AnUnknownOneIsRefusedWithTheReason) {
+  const TestServer server(NewCpu());
+  const TestServer other(NewCpu());
+  const Handle foreign = other.client().Put(Filled({1}, 1)).value();
+  const absl::Status status = server.client().async().Gelu(foreign).Wait().status();
+  EXPECT_THAT(status, IsNotFound("a: the handle is from another replica"));
+  EXPECT_THAT(status.ToString(), Not(testing::HasSubstr(foreign.token)));
+  EXPECT_THAT(server.client().Borrow("mine"), IsNotFound("not one that Matlane gave out"));
+  EXPECT_THAT(server.client().Preloaded("a\nb"), IsNotFound("named \"a\\nb\""));
+}
+
+TEST(HandleTest, ASparseTensorIsCheckedOnArrivalAndAnalysedOnce) {
+  const TestServer server(NewCpu());
+  const Client& client = server.client();
+  EXPECT_THAT(client.Put(Csr({1, 2}, {0, 1}, {2}, {1})), IsInvalid("plain_indices[0] is 2"));
+  const Handle graph = client.Put(Graph()).value();
+  const auto bytes_after = [&](bool transposed) {
+    EXPECT_OK(client.SparseMatmul(graph, Filled({2, 1}, 1), {.trans_a = transposed}));
+    return client.GetInfo()->resident_bytes;
+  };
+  const int64_t uploaded = client.GetInfo()->resident_bytes;
+  const int64_t with_pattern = bytes_after(false);
+  const int64_t with_transpose = bytes_after(true);
+  EXPECT_GT(with_pattern, uploaded);
+  EXPECT_GT(with_transpose, with_pattern);
+  EXPECT_EQ(bytes_after(false), with_transpose);
+  EXPECT_EQ(bytes_after(true), with_transpose);
+}
+
+TEST(HandleTest, ResidentTensorsLeaveRoomForCalls) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 16 << 20;
+  const TestServer server(NewCpu(), config);
+  const Client& client = server.client();
+  const Handle most = client.Put(Filled({11 << 20}, 1, DType::kInt8)).value();
+  const DenseTensor more = Filled({1 << 18}, 1);
+  const auto refused = IsExhausted("resident tensors may take 12 MiB and already hold 11 MiB");
+  EXPECT_THAT(client.Put(more), refused);
+  EXPECT_THAT(client.Relu(more, 0, {.keep = true}), refused);
+  EXPECT_OK(client.Relu(more));
+  EXPECT_OK(client.Release(most));
+  EXPECT_OK(client.Put(more));
+}
+
+void Save(const std::string& path, const Tensor& tensor) {
+  ASSERT_OK(io::WriteTensors(std::span(&path, 1), std::span(&tensor, 1)));
+}
+
+TEST(PreloadTest, FollowsItsFolder) {
+  const ScratchFolder folder;
+  Save(folder / "w.npy", Filled({1, 1}, 2));
+  Save(folder / "graph.safetensors", Graph());
+  std::ofstream(folder / "README.md") << "not a tensor";
+  Config config = LoopbackConfig();
+  config.preload = folder / "";
+  const TestServer server(NewCpu(), config);
+  const Client& client = server.client();
+  EXPECT_THAT(client.GetInfo()->preloaded, ElementsAre("graph", "w"));
+  EXPECT_EQ(client.Preloaded("graph")->nnz, 2);
+  const Handle w = client.Preloaded("w").value();
+  const auto squared = [&] { return ValuesOf(client.Gemm(w, w).value().result())[0]; };
+  EXPECT_EQ(squared(), 4);
+  EXPECT_THAT(client.Release(w), IsInvalid("preloaded"));
+
+  std::ofstream(folder / "w.npy") << "broken";
+  Await([&] { return server.Metric("matlane_reload_failures_total") > 0; });
+  EXPECT_EQ(squared(), 4);
+  Save(folder / "w.npy", Filled({1, 1}, 3));
+  Await([&] { return squared() == 9; });
+  std::filesystem::remove(folder / "graph.safetensors");
+  server.AwaitMetric(kTensors, 1);
+}
+
+TEST(PreloadTest, ABadFolderStopsTheStart) {
+  const ScratchFolder folder;
+  Config config = LoopbackConfig();
+  config.preload = folder / "absent";
+  EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("absent: No such file"));
+  config.preload = folder / "";
+  Save(folder / "w.npy", Filled({1, 1}, 2));
+  Save(folder / "w.mtx", Filled({1, 1}, 2));
+  EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("already gives a tensor named \"w\""));
+}
+
+Config TinyMessages() {
+  Config config = LoopbackConfig();
+  config.max_message_size = 4096;
+  return config;
+}
+
+TEST(TransferTest, NoCallerMeetsTheMessageLimit) {
+  const TestServer plain(NewCpu());
+  const TestServer tiny(NewCpu(), TinyMessages());
+  std::mt19937 random(1);
+  const DenseTensor x = Random({70, 33}, DType::kFloat32, random);
+  const DenseTensor square = Random({70, 70}, DType::kFloat32, random);
+  const Tensor mask = plain.client().Convert(square, {Layout::kCsc}).value().result();
+  const Reply expected =
+      plain.client().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}).value();
+
+  std::vector<Progress> seen;
+  const CallOptions call = {.on_progress = [&](const Progress& now) { seen.push_back(now); }};
+  for (const auto& reply :
+       {tiny.client().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}, call),
+        tiny.client().async().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}).Wait()}) {
+    ASSERT_OK(reply);
+    for (int i = 0; i < 3; ++i) EXPECT_TRUE(Identical(reply->results[i], expected.results[i]));
+  }
+  EXPECT_TRUE(seen.front().uploading && seen.front().done_bytes < seen.front().total_bytes);
+  EXPECT_TRUE(!seen.back().uploading && seen.back().done_bytes == seen.back().total_bytes);
+  // A small request with a large result, and a program with a large constant.
+  EXPECT_EQ(
+      ValuesOf(tiny.client().async().Gemm(Filled({99, 1}, 2), Filled({1, 99}, 3)).Wait()->result()),
+      Numbers(size_t{99} * 99, 6));
+  Program program;
+  const Tensor sum = program.Add(program.Input(), Filled({5000}, 1));
+  EXPECT_EQ(ValuesOf(tiny.client().Run(program, {Filled({5000}, 2)}, {sum})->result()),
+            Numbers(5000, 3));
+  EXPECT_EQ(tiny.Metric(kTensors), 0);
+  tiny.AwaitMetric(kHostMemory, 0);
+}
+
+TEST(TransferTest, ALargeOperandIsCheckedLikeAnInlineOne) {
+  const TestServer server(NewCpu(), TinyMessages());
+  Numbers columns;
+  for (int i = 0; i < 2000; ++i) columns.push_back(1999 - i);
+  const SparseTensor unsorted = Csr({1, 2000}, {0, 2000}, columns, columns);
+  EXPECT_THAT(server.client().WithValues(unsorted, Vector(columns)), IsInvalid("x has unsorted"));
+  EXPECT_THAT(server.client().Softmax(Csr({1, 9}, {0, 2000}, columns, columns)),
+              IsInvalid("x.plain_indices[0] is 1999"));
+}
+
+std::string Chunk(const std::string& data) {
+  v1::UploadRequest message;
+  message.set_data(data);
+  return message.SerializeAsString();
+}
+
+TEST(TransferTest, AnUploadMayBeCutAnywhere) {
+  const TestServer server(NewCpu());
+  const SparseTensor tensor = Csr({1, 3}, {0, 2}, {0, 2}, {5, 6});
+  std::string bytes;
+  for (const DenseTensor* array : ArraysOf(tensor))
+    bytes.append(array->buffer().as<char>().data(), array->buffer().size());
+  RawStream upload(server, "Upload");
+  upload.Write(OutlineMessage(tensor).ToString() + Chunk(bytes.substr(0, 3)));
+  for (size_t at = 3; at < bytes.size(); at += 7) upload.Write(Chunk(bytes.substr(at, 7)));
+  upload.Write("");
+  upload.CloseWriting();
+  const Handle handle = server.client().Borrow(upload.Read<v1::ResidentTensor>()->handle()).value();
+  EXPECT_OK(upload.Finish());
+  EXPECT_TRUE(Identical(server.client().Get(handle).value(), tensor));
+}
+
+TEST(TransferTest, ABadOrBrokenUploadLeavesNothing) {
+  const TestServer server(NewCpu());
+  const std::string outline = OutlineMessage(Filled({4}, 0, DType::kBool)).ToString();
+  for (const auto& [messages, error] :
+       std::vector<std::pair<std::vector<std::string>, std::string>>{
+           {{Chunk("a")}, "first message must have the outline"},
+           {{outline, outline}, "no other may"},
+           {{outline, Chunk("abc")}, "ended after 3 of its 4 bytes"},
+           {{outline, Chunk("abc"), Chunk("de")}, "2 bytes, but the outline leaves room for 1"},
+           {{outline, Chunk("abcd")}, "a bool is 0 or 1"},
+           {{outline, "\xff"}, "not a valid matlane.v1.UploadRequest"},
+           {{}, "no request arrived"}}) {
+    RawStream upload(server, "Upload");
+    for (const std::string& message : messages) upload.Write(message);
+    EXPECT_THAT(upload.Finish(), IsInvalid(error));
+  }
+  RawStream broken(server, "Upload");
+  broken.Write(outline);
+  server.AwaitMetric("matlane_resident_bytes", 4);
+  broken.Cancel();
+  server.AwaitMetric(kHostMemory, 0);
+  EXPECT_EQ(server.Metric(kTensors), 0);
+}
+
+TEST(TransferTest, ARefusalNeedsOnlyTheOutline) {
+  const TestServer server(NewCpu());
+  v1::UploadRequest first;
+  first.mutable_outline()->mutable_dense()->set_dtype(v1::DTYPE_INT8);
+  first.mutable_outline()->mutable_dense()->add_shape(int64_t{1} << 50);
+  RawStream upload(server, "Upload");
+  upload.Write(first.SerializeAsString());
+  EXPECT_FALSE(upload.Read<v1::ResidentTensor>());
+  EXPECT_THAT(upload.Finish(), IsExhausted("keeping the tensor needs 1 PiB"));
+}
+
+TEST(ProgramTest, IsCheckedWholeBeforeAnyOfItRuns) {
+  const TestServer server(NewCpu());
+  const Client& client = server.client();
+  const DenseTensor x = Filled({2, 2}, 1);
+  Program program;
+  const Tensor y = program.Gelu(program.Input());
+  const Tensor past_a_cut = program.Convert(program.Relu(Graph()), {Layout::kDense});
+  const Tensor z = program.Gemm(past_a_cut, Filled({3, 3}, 1), {}, {.name = "projection"});
+  EXPECT_THAT(client.Run(program, {x}, {y, z}),
+              IsInvalid("step 3 (Gemm \"projection\"): a has shape [2, 2] and b has shape [3, 3]"));
+  EXPECT_THAT(client.Run(program, {}, {y}), IsInvalid("takes 1 inputs, but was given 0"));
+
+  Program other;
+  const StepResults only = other.Gelu(x);
+  EXPECT_THAT(client.Run(other, {}, {only[1]}), IsInvalid("step 0 (Elementwise) has no result 1"));
+  EXPECT_THAT(client.Run(other, {}, {}), IsInvalid("no outputs"));
+  EXPECT_THAT(client.Run(other, {}, {x}), IsInvalid("outputs[0] must be a step's result"));
+  EXPECT_THAT(client.Run(other, {}, {y}), IsInvalid("a value of another program"));
+  EXPECT_THAT(client.Gelu(y), IsInvalid("a refers to a program's value"));
+  for (int i = 0; i < 1024; ++i) other.Gelu(x);
+  EXPECT_THAT(client.Run(other, {}, {only}), IsExhausted("1025 steps; the limit is 1024"));
+  EXPECT_EQ(server.Metric("matlane_batch_size_count"), 0);
+  server.AwaitMetric(kHostMemory, 0);
+}
+
+TEST(ProgramTest, AStepMayReferOnlyToWhatExists) {
+  const TestServer server(NewCpu());
+  const auto run = [&](const std::string& operand) {
+    const std::string json =
+        R"({"outputs": [{"step_result": {}}], "steps": [{"values": {"x": )" + operand + "}}]}";
+    return server.RawCall("/matlane.v1.TensorService/RunProgram",
+                          FromJson<v1::RunProgramRequest>(json));
+  };
+  EXPECT_THAT(run(R"({"step_result": {"step": 0}})"), IsInvalid("x refers to step 0, but 0 come"));
+  EXPECT_THAT(run(R"({"step_result": {"step": -1}})"), IsInvalid("x refers to step -1"));
+  EXPECT_THAT(run(R"({"input": 0})"),
+              IsInvalid("x refers to input 0, but the program was given 0"));
+  EXPECT_THAT(run("{}"), IsInvalid("step 0 (Values): x is missing"));
+}
+
+TEST(ProgramTest, AGradientStepGivesAllItsResults) {
+  const TestServer server(NewCpu());
+  Program program;
+  const StepResults gradients =
+      program.SparseMatmulGrad(Graph(), Dense({2, 1}, {10, 100}), program.Relu(Filled({2, 1}, 1)));
+  const Reply reply = server.client().Run(program, {}, {gradients[1], gradients[0]}).value();
+  EXPECT_THAT(ValuesOf(reply.results[0]), ElementsAre(4, 2));
+  EXPECT_THAT(ValuesOf(reply.results[1]), ElementsAre(100, 10));
+}
+
+}  // namespace
+}  // namespace matlane::server
