@@ -1,5 +1,6 @@
 """The built programs against NumPy, SciPy, safetensors and grpcurl, through a running server."""
 
+import gzip
 import json
 import os
 import shutil
@@ -83,6 +84,65 @@ def test_numpy_files_round_trip(matlane, dtype):
     matlane("convert", "in.npy", "-o", "out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), array)
     assert np.load("out.npy").dtype.name == array.dtype.name
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_npy_version(matlane, version):
+    array = np.arange(6.0).reshape(2, 3)
+    with open("in.npy", "wb") as file:
+        np.lib.format.write_array(file, array, version)
+    matlane("convert", "in.npy", "-o", "out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), array)
+
+
+def sparse_sample(shape, dtype=np.float32):
+    random = np.random.default_rng(0)
+    return (random.integers(1, 9, shape) * (random.random(shape) < 0.3)).astype(dtype)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("layout", ["csr", "csc", "bsr", "coo", "dia"])
+def test_scipy_files_round_trip(matlane, layout, kind, compressed):
+    dense = sparse_sample((6, 9))
+    options = {"blocksize": (2, 3)} if layout == "bsr" else {}
+    matrix = getattr(scipy.sparse, f"{layout}_{kind}")(dense, **options)
+    scipy.sparse.save_npz("in.npz", matrix, compressed=compressed)
+    matlane("convert", "in.npz", "-o", "out.npz")
+    result = scipy.sparse.load_npz("out.npz")
+    assert result.format == ("coo" if layout == "dia" else layout)
+    assert result.dtype == dense.dtype
+    assert result.nnz == matrix.tocoo().nnz
+    np.testing.assert_array_equal(result.toarray(), dense)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape"), [("csr", (20,)), ("coo", (20,)), ("coo", (3, 4, 5)), ("csr", (0, 3))]
+)
+def test_scipy_files_of_other_shapes(matlane, layout, shape):
+    dense = sparse_sample(shape)
+    scipy.sparse.save_npz("in.npz", scipy.sparse.coo_array(dense).asformat(layout))
+    matlane("convert", "in.npz", "-o", "out.npz")
+    np.testing.assert_array_equal(scipy.sparse.load_npz("out.npz").toarray(), dense)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_numpy_archives(matlane, save):
+    a, b = sparse_sample((300, 400)), np.asfortranarray(sparse_sample((400, 2), ">f4"))
+    save("in.npz", **{"a": a, "layer/b": b, "labels": np.array(["unused"])})
+    matlane("gemm", "in.npz/a", "in.npz/layer/b", "-o", "out.npz")
+    np.testing.assert_array_equal(np.load("out.npz")["arr_0"], a @ b)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.uint32])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
+def test_gzip_matrix_market(matlane, form, dtype):
+    lower = np.tril(sparse_sample((200, 200), dtype))
+    dense = lower + lower.T
+    with gzip.open("in.mtx.gz", "wb") as file:
+        scipy.io.mmwrite(file, form(dense), symmetry="symmetric")
+    matlane("convert", "in.mtx.gz", "-o", "out.mtx.gz")
+    np.testing.assert_array_equal(read_csr("out.mtx.gz").toarray(), dense)
 
 
 def test_safetensors_files_and_scipy_block_layout(matlane):
