@@ -41,7 +41,7 @@ class Gunzip {
 
   absl::Status Append(std::string& text) {
     // Text is parsed as it comes, and this much takes about a second.
-    constexpr int64_t kAllowance = 64 << 20;
+    constexpr int64_t kAllowance = 16 << 20;
     const size_t before = text.size();
     while (text.size() == before) {
       if (stream_.avail_in == 0) {

@@ -151,7 +151,7 @@ TEST(GzipTest, RefusesABomb) {
   std::string bomb = Gzip("%%MatrixMarket matrix array real general\n").value();
   for (int i = 0; i < 4096; ++i) bomb += member;
   EXPECT_THAT(ParseMatrixMarket(bomb),
-              HasError(absl::StatusCode::kResourceExhausted, "would expand to 64"));
+              HasError(absl::StatusCode::kResourceExhausted, "would expand to 16"));
 }
 
 TEST(GzipTest, WhatWeWriteIsWithinTheExpansionLimit) {
