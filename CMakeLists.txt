@@ -4,6 +4,7 @@ project(matlane VERSION 0.1.0 LANGUAGES CXX)
 option(MATLANE_BUILD_TESTS "Build the tests" ON)
 option(MATLANE_BUILD_BENCHMARKS "Build the benchmarks" ON)
 option(MATLANE_CUDA "Build the CUDA backend if the toolkit is found" ON)
+option(MATLANE_FUZZ "Build the libFuzzer targets; see the fuzz preset" OFF)
 option(MATLANE_WERROR "Treat compiler warnings as errors" OFF)
 set(MATLANE_SANITIZE "" CACHE STRING "Sanitizers for the whole build, such as address,undefined")
 
@@ -33,6 +34,10 @@ endif()
 if(MATLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(MATLANE_BUILD_TESTS OR MATLANE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(MATLANE_BUILD_BENCHMARKS)

@@ -9,7 +9,7 @@ RUN ./run build
 FROM ${BASE_IMAGE}
 RUN apt-get update \
  && apt-get install -y --no-install-recommends \
-      libdnnl2 libgrpc++1.51 libhwy1 libprometheus-cpp-pull1.0 libspdlog1.10 \
+      libdnnl2 libgrpc++1.51 libhwy1 libprometheus-cpp-pull1.0 libspdlog1.10 libzip4 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/bin/matlane-server /src/build/bin/matlane /usr/local/bin/
 USER 65532:65532

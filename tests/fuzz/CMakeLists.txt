@@ -1,0 +1,26 @@
+add_custom_target(matlane_fuzzers)
+
+# matlane_fuzzer(NAME SOURCES ... LIBRARIES ...) builds a libFuzzer program, which scripts/fuzz.sh
+# runs. Its sources define what fuzzer.h declares. Without MATLANE_FUZZ they are only linted.
+function(matlane_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  if(MATLANE_FUZZ)
+    add_executable(${name} ${ARG_SOURCES})
+    # Clang 14's AddressSanitizer fails at random in position-independent programs on new kernels.
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer -no-pie)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzzers)
+    add_dependencies(matlane_fuzzers ${name})
+  else()
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARG_SOURCES})
+  endif()
+  target_link_libraries(${name} PRIVATE matlane_fuzz_driver ${ARG_LIBRARIES})
+endfunction()
+
+add_library(matlane_fuzz_driver OBJECT EXCLUDE_FROM_ALL fuzzer.cc)
+target_include_directories(matlane_fuzz_driver PUBLIC ${PROJECT_SOURCE_DIR})
+
+add_library(matlane_fuzz_files EXCLUDE_FROM_ALL files.cc)
+target_link_libraries(matlane_fuzz_files PUBLIC matlane_io)
+foreach(format matrix_market npy npz safetensors)
+  matlane_fuzzer(${format}_fuzzer SOURCES ${format}_fuzzer.cc LIBRARIES matlane_fuzz_files)
+endforeach()
