@@ -31,6 +31,8 @@ if(TARGET matlane_cuda)
   add_dependencies(matlane_programs matlane_cuda)
 endif()
 
+include(cmake/Install.cmake)
+
 if(MATLANE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
