@@ -39,6 +39,29 @@ need_python_packages() {
   PATH=$PWD/build/venv/bin:$PATH
 }
 
+# need_pytorch [REQUIREMENT...] makes an environment with PyTorch, NumPy, SciPy and the Python
+# client's dependencies, for the tests and the benchmarks, and sets torch_python to its interpreter.
+need_pytorch() {
+  local prefix=$PWD/build/pytorch
+  torch_python=$prefix/bin/python
+  if [[ ! -e $prefix/installed ]]; then
+    echo "Installing PyTorch, NumPy and SciPy into $prefix" >&2
+    rm -rf "$prefix"
+    if command -v micromamba >/dev/null; then
+      # Far smaller than PyPI's PyTorch, which brings the CUDA libraries with it.
+      micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
+        python=3.12 pip pytorch-cpu numpy scipy >&2
+    else
+      need_packages python3 python3-venv
+      python3 -m venv "$prefix"
+      "$torch_python" -m pip install --quiet torch numpy scipy >&2
+    fi
+    touch "$prefix/installed"
+  fi
+  "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+    grpcio protobuf "$@" >&2
+}
+
 # Debian has no grpcurl. Without micromamba, the one test that needs it skips.
 need_grpcurl() {
   PATH=$PATH:$PWD/build/grpcurl/bin
