@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+import numpy as np
+
 from ._errors import InvalidArgument
 from ._schema import DTYPES, LAYOUTS
 
@@ -24,7 +26,9 @@ class Handle:
         self, session: Session, description: Any, lease: Lease | None, torch: bool = False
     ) -> None:
         self.shape: tuple[int, ...] = tuple(description.shape)
-        self.dtype: str = DTYPES.names[description.dtype]
+        dtype = DTYPES.names[description.dtype]
+        # NumPy's own, which also equals its name. NumPy has no bfloat16, so that is only a name.
+        self.dtype: Any = dtype if dtype == "bfloat16" else np.dtype(dtype)
         self.layout: str = LAYOUTS.names.get(description.layout, "dense")
         self.nnz: int = description.nnz
         self.nbytes: int = description.bytes
