@@ -160,6 +160,14 @@ def test_a_pytorch_sparse_leaf_gets_a_sparse_gradient(ml, layout):
     assert_close(a.grad, b.sum(1) * (m != 0))
 
 
+def test_gradients_flow_through_pytorch_constructors(ml):
+    (values,) = leaves(3)
+    coo = torch.sparse_coo_tensor([[0, 0, 0], [1, 0, 1]], values, (1, 2), check_invariants=True)
+    csr = torch.sparse_csr_tensor([0, 3], [0, 1, 3], values, (1, 4), check_invariants=True)
+    for a, b, expected in (coo, [1, 10], [10, 1, 10]), (csr, [1, 2, 3, 4], [1, 2, 4]):
+        assert torch.autograd.grad(ml.sparse_matmul(a, b), values)[0].tolist() == expected
+
+
 def test_sparse_gradients_are_never_dense(ml):
     # The dense matrix would take 4 TB.
     n = 10**6

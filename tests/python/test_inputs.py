@@ -97,6 +97,7 @@ def test_dtypes_that_yield(ml, random):
     assert ml.multiply(half, np.float64(2)).dtype == np.float16
     assert ml.gemm([[1, 2]], np.int8([[3], [4]]), dst_dtype=torch.int32).tolist() == [[11]]
     eye = scipy.sparse.eye_array(2)
+    assert ml.with_values(eye.astype("f4"), [1, 2]).dtype == np.float32
     assert ml.sparse_matmul(eye, torch.ones(2, dtype=torch.bfloat16)).dtype == torch.bfloat16
     assert ml.sparse_matmul(eye, np.ones(2, ml_dtypes.bfloat16)).dtype == ml_dtypes.bfloat16
     assert ml.sparse_coo_tensor(np.uint16([[1]]), np.int16([7])).values.dtype == np.int32
@@ -117,6 +118,8 @@ def test_parameters_from_numpy_and_pytorch(ml):
         (lambda ml: ml.relu(np.ones(2, complex)), "has dtype complex128"),
         (lambda ml: ml.gemm([[1], [2, 3]], [[1]]), "a is not an array"),
         (lambda ml: ml.gemm([[1]], "x.npy"), "b has dtype str"),
+        (lambda ml: ml.gemm(np.ones((3, 2)).T, np.ones((4, 5))), "a has shape [2, 3]"),
+        (lambda ml: ml.gemm(np.int8([[1]]), np.int8([[1]]), bias=[300]), "dst_dtype"),
         (lambda ml: ml.gemm([[1]], None), "b is None"),
         (lambda ml: ml.softmax(np.ma.masked_equal([1.0, 2], 2)), "x has masked elements"),
         (lambda ml: ml.gemm([[0.5]], np.int8([[1]])), "a must be int8"),

@@ -123,6 +123,9 @@ def prepare(call: Call) -> tuple[Call, str]:
     firmness = {name: _firmness(call.operands[name], x) for name, x in operands.items()}
     if call.rpc in _UNTYPED:
         _unify_indices(operands, firmness)
+        listed_values = call.rpc == "WithValues" and firmness["values"] == 0
+        if listed_values and dtype_of(operands["x"]) in arrays.FLOATS:
+            operands["values"] = cast("values", operands["values"], dtype_of(operands["x"]))
         dtype = dtype_of(operands["values" if "values" in operands else "x"])
     else:
         names = [name for name in operands if name in _SHARE_A_DTYPE]
@@ -131,7 +134,8 @@ def prepare(call: Call) -> tuple[Call, str]:
         dtype = _unify(operands, {name: firmness[name] for name in names})
     dtype = DTYPES.names.get(call.parameters.get("dst_dtype") or 0, dtype)
     for name in ("c", "bias"):
-        if name in operands and dtype_of(operands[name]) != dtype:
+        # An 8-bit result means that dst_dtype is missing, as the server will say.
+        if name in operands and dtype not in (dtype_of(operands[name]), "int8", "uint8"):
             widen = call.rpc == "Gemm" and dtype in ("float16", "bfloat16")
             operands[name] = cast(name, operands[name], "float32" if widen else dtype)
     if "scale" in operands and dtype_of(operands["scale"]) not in arrays.FLOATS:
@@ -169,6 +173,15 @@ def _unify_indices(operands: dict[str, Any], firmness: dict[str, int]) -> None:
             operands[name] = cast(name, x, width)
 
 
+def _inner_dimensions_differ(call: Call) -> bool:
+    left, right = ("a", "b") if call.rpc == "Gemm" else ("x", "y")
+    sizes = set()
+    for name, axis in (left, -1), (right, -2):
+        if len(shape := getattr(call.operands[name], "shape", ())) >= 2:
+            sizes.add(shape[-3 - axis if call.parameters.get(f"trans_{name}") else axis])
+    return len(sizes) > 1
+
+
 def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
     """A prepared call's operands and parameters, in the form that is cheapest to send."""
     operands, parameters = dict(call.operands), dict(call.parameters)
@@ -176,7 +189,9 @@ def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
         x = operands[name]
         if (isinstance(x, np.ndarray) or arrays.is_torch(x)) and x.ndim >= 2:
             data = arrays.to_raw(x).data
-            if not data.flags.c_contiguous and data.swapaxes(-1, -2).flags.c_contiguous:
+            transposed = not data.flags.c_contiguous and data.swapaxes(-1, -2).flags.c_contiguous
+            # The server's complaint about a mismatch should show the caller's own shapes.
+            if transposed and not _inner_dimensions_differ(call):
                 operands[name], parameters[flag] = x.swapaxes(-1, -2), not parameters[flag]
     if _positions_only(call) and isinstance(mask := operands["mask"], SparseTensor):
         operands["mask"] = sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
