@@ -25,8 +25,8 @@ class Agnn:
     def __init__(self, ml: matlane.Client, folder: Path, hidden: int = 16, layers: int = 2) -> None:
         self.ml = ml
         self.labels = torch.from_numpy(np.load(folder / "cora_labels.npy")).long()
-        self.graph = ml.put(scipy.sparse.csr_array(scipy.io.mmread(folder / "cora.mtx")))
-        words = scipy.sparse.csr_array(scipy.io.mmread(folder / "cora_features.mtx"))
+        self.graph = ml.put(scipy.io.mmread(folder / "cora.mtx", spmatrix=False).tocsr())
+        words = scipy.io.mmread(folder / "cora_features.mtx", spmatrix=False).tocsr()
         shares = scipy.sparse.diags(1 / np.maximum(words.sum(axis=1), 1)) @ words
         self.features = ml.convert(shares, "csr", dtype="float32")
         self.embed = torch.nn.Linear(words.shape[1], hidden)

@@ -1,11 +1,13 @@
-"""TLS, tokens, and a full server's hint."""
+"""TLS, tokens, a full server's hint, and tracing."""
 
 import asyncio
 import json
+import re
 import subprocess
 
 import numpy as np
 import pytest
+from servers import eventually
 
 import matlane
 
@@ -93,19 +95,26 @@ def test_tokens(serve, tmp_path, monkeypatch):
 
 
 def test_a_full_server_says_when_to_try_again(serve):
-    address = serve("--memory-limit", "64MiB", "--max-batch-delay", "2s").address
-    column = np.ones((1400, 1), np.float32)
+    address = serve("--memory-limit", "64MiB").address
+    column = np.ones((2000, 1), np.float32)
 
-    async def refusals():
+    async def on_a_stream():
         async with matlane.aio.connect(address) as ml:
-            # Each result fits, but not all of them. A traceparent keeps a call off the stream.
-            trace = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
-            calls = [ml.gemm(column, column.T, **({}, trace)[i >= 12]) for i in range(20)]
-            return await asyncio.gather(*calls, return_exceptions=True)
+            await ml.gemm(column, column.T)
 
-    outcomes = asyncio.run(refusals())
-    for some in outcomes[:12], outcomes[12:]:
-        errors = [outcome for outcome in some if isinstance(outcome, Exception)]
-        assert errors
-        for error in errors:
-            assert isinstance(error, matlane.ResourceExhausted) and error.retry_after > 0
+    with matlane.connect(address) as ml:
+        with ml.put(np.ones(40 << 20, np.uint8)):
+            for call in lambda: ml.gemm(column, column.T), lambda: asyncio.run(on_a_stream()):
+                with pytest.raises(matlane.ResourceExhausted) as refusal:
+                    call()
+                assert refusal.value.retry_after > 0 and len(refusal.value.request_id) == 16
+        assert ml.gemm(column, column.T).all()
+
+
+def test_a_call_is_found_in_the_log_by_its_trace_and_its_id(serve):
+    server = serve("--log-level", "debug")
+    trace = "0af7651916cd43dd8448eb211c80319c"
+    with matlane.connect(server.address) as ml:
+        ml.relu([1], traceparent=f"00-{trace}-b7ad6b7169203331-01")
+    line = eventually(lambda: re.search(f".*{trace}.*", server.log()))[0]
+    assert matlane.last_stats().request_id in line
