@@ -96,7 +96,7 @@ def test_tokens(serve, tmp_path, monkeypatch):
 
 def test_a_full_server_says_when_to_try_again(serve):
     address = serve("--memory-limit", "64MiB").address
-    column = np.ones((2000, 1), np.float32)
+    column = np.ones((2600, 1), np.float32)
 
     async def on_a_stream():
         async with matlane.aio.connect(address) as ml:
