@@ -1,3 +1,5 @@
+add_subdirectory(load)
+
 add_executable(matlane arguments.cc commands.cc main.cc print.cc)
 target_compile_definitions(matlane PRIVATE MATLANE_VERSION="${PROJECT_VERSION}")
 # This code only reads flags, and optimising CLI11 is slow.

@@ -1,0 +1,157 @@
+// The rows that put a server under load with small calls.
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "bench/service/rows.h"
+#include "client/cli/load/workload.h"
+#include "peer.grpc.pb.h"
+#include "tensor/status.h"
+
+namespace matlane::bench {
+namespace {
+
+using load::Seconds;
+using load::Workload;
+
+constexpr int kCallers = 32;
+
+// With one caller, the time of a call is the median latency. Otherwise it is 1 / throughput.
+absl::StatusOr<Sample> TakeTurn(const ServerProcess& server, int callers,
+                                const std::function<load::Report()>& run) {
+  const Stopwatch stopwatch(server.id());
+  const load::Report report = run();
+  if (!report.failures.empty()) {
+    const auto& [code, failures] = *report.failures.begin();
+    return absl::Status(code, failures.first_message);
+  }
+  Sample sample = stopwatch.Per(report.succeeded);
+  if (callers == 1) sample.seconds = report.latencies.Quantile(0.5).count();
+  sample.batch_size = report.mean_batch_size();
+  return sample;
+}
+
+struct Load {
+  int callers = kCallers;
+  bool streamed = false;
+  bool resident_b = false;
+  std::vector<std::string> server_flags;
+};
+
+absl::StatusOr<Contender> MatlaneUnder(const Load& how, const Workload& workload,
+                                       const Settings& settings) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Matlane> matlane, Matlane::Start(how.server_flags));
+  Tensor b = workload.b();
+  if (how.resident_b) {
+    ASSIGN_OR_RETURN(b, matlane->client.Put(b));
+  }
+  const Seconds duration(settings.seconds);
+  const auto take_turn = [=] {
+    return TakeTurn(*matlane->process, how.callers, [&] {
+      return how.streamed
+                 ? load::RunClosedLoop(how.callers, duration,
+                                       workload.Streamed(matlane->client, b, {}))
+                 : load::RunThreads(how.callers, duration, workload.Unary(matlane->client, b, {}));
+    });
+  };
+  return Contender{"Matlane", take_turn};
+}
+
+std::string BytesOf(const Tensor& tensor) {
+  const std::span<const char> bytes = tensor.dense()->buffer().as<const char>();
+  return {bytes.begin(), bytes.end()};
+}
+
+// A stock client of the Peer service, which sends the first of the workload's calls again and
+// again, from a message that is already built.
+absl::StatusOr<Contender> PeerUnder(int callers, const std::string& name,
+                                    const std::vector<std::string>& command,
+                                    const Workload& workload, const Tensor& expected,
+                                    const Settings& settings) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<ServerProcess> server, ServerProcess::Start(command));
+  grpc::ChannelArguments arguments;
+  // As in Matlane's client. It spares each call a filter.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  const std::shared_ptr<Peer::Stub> stub = Peer::NewStub(
+      grpc::CreateCustomChannel(server->address(), grpc::InsecureChannelCredentials(), arguments));
+  Payload request;
+  request.set_value(BytesOf(workload.a(0)) + BytesOf(workload.b()));
+  const load::BlockingCall call = [stub, request,
+                                   right = BytesOf(expected)](int64_t) -> load::Outcome {
+    grpc::ClientContext context;
+    Payload reply;
+    const grpc::Status status = stub->Call(&context, request, &reply);
+    if (!status.ok()) return absl::UnavailableError(status.error_message());
+    if (reply.value() != right) return absl::DataLossError("a result is wrong");
+    return 0;
+  };
+  const Seconds duration(settings.seconds);
+  const auto take_turn = [=] {
+    return TakeTurn(*server, callers, [&] { return load::RunThreads(callers, duration, call); });
+  };
+  return Contender{name, take_turn};
+}
+
+absl::StatusOr<std::vector<Contender>> BesideEcho(int callers, const Settings& settings) {
+  ASSIGN_OR_RETURN(const Workload workload, Workload::Create({}));
+  std::vector<Contender> contenders;
+  ASSIGN_OR_RETURN(contenders.emplace_back(),
+                   MatlaneUnder({.callers = callers}, workload, settings));
+  for (const std::string api : {"sync", "callback"}) {
+    ASSIGN_OR_RETURN(
+        contenders.emplace_back(),
+        PeerUnder(callers, "C++ echo, " + api + " API", {SiblingProgram("matlane-bench-peer"), api},
+                  workload, workload.a(0), settings));
+  }
+  return contenders;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), {SiblingProgram("matlane-server"), "--listen", "127.0.0.1:0",
+                               "--metrics-listen", "off"});
+  ASSIGN_OR_RETURN(std::unique_ptr<ServerProcess> process, ServerProcess::Start(std::move(flags)));
+  ASSIGN_OR_RETURN(Client client, Client::Connect(process->address()));
+  return std::make_shared<Matlane>(Matlane{std::move(process), std::move(client)});
+}
+
+absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings) {
+  return BesideEcho(kCallers, settings);
+}
+
+absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings) {
+  return BesideEcho(1, settings);
+}
+
+absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings) {
+  ASSIGN_OR_RETURN(const Workload workload, Workload::Create({}));
+  std::vector<Contender> contenders;
+  ASSIGN_OR_RETURN(
+      contenders.emplace_back(),
+      MatlaneUnder({.callers = settings.in_flight, .streamed = true}, workload, settings));
+  // Its threads share one interpreter lock, so more of them need not be better.
+  for (const int threads : {1, 4}) {
+    for (const int callers : {4, kCallers}) {
+      ASSIGN_OR_RETURN(
+          contenders.emplace_back(),
+          PeerUnder(callers, absl::StrCat("Python, pool of ", threads, ", ", callers, " callers"),
+                    {settings.python, MATLANE_NUMPY_SERVER, absl::StrCat(threads)}, workload,
+                    workload.expected(0), settings));
+    }
+  }
+  return contenders;
+}
+
+absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings) {
+  ASSIGN_OR_RETURN(const Workload workload, Workload::Create({.m = 1, .n = 4096, .k = 4096}));
+  std::vector<Contender> contenders(2);
+  ASSIGN_OR_RETURN(contenders[0], MatlaneUnder({.resident_b = true}, workload, settings));
+  ASSIGN_OR_RETURN(
+      contenders[1],
+      MatlaneUnder({.resident_b = true, .server_flags = {"--max-batch", "1"}}, workload, settings));
+  contenders[1].name = "Matlane with --max-batch 1";
+  return contenders;
+}
+
+}  // namespace matlane::bench

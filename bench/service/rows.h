@@ -1,0 +1,34 @@
+// The contenders of each row, for Row::make.
+
+#ifndef MATLANE_BENCH_SERVICE_ROWS_H_
+#define MATLANE_BENCH_SERVICE_ROWS_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bench/service/contest.h"
+#include "bench/service/process.h"
+#include "matlane/client.h"
+
+namespace matlane::bench {
+
+// A Matlane server in its own process, and a client of it.
+struct Matlane {
+  static absl::StatusOr<std::shared_ptr<Matlane>> Start(std::vector<std::string> flags = {});
+
+  std::unique_ptr<ServerProcess> process;
+  Client client;
+};
+
+absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings);
+
+absl::StatusOr<std::vector<Contender>> Uploads(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> Downloads(const Settings& settings);
+
+}  // namespace matlane::bench
+
+#endif  // MATLANE_BENCH_SERVICE_ROWS_H_
