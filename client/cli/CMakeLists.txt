@@ -1,7 +1,11 @@
 add_subdirectory(load)
 
-add_executable(matlane arguments.cc commands.cc main.cc print.cc)
+add_library(matlane_cli_output STATIC picture.cc print.cc progress.cc show.cc)
+target_link_libraries(matlane_cli_output PUBLIC matlane_client)
+
+add_executable(matlane arguments.cc commands.cc health.cc load_test.cc main.cc session.cc)
 target_compile_definitions(matlane PRIVATE MATLANE_VERSION="${PROJECT_VERSION}")
-# This code only reads flags, and optimising CLI11 is slow.
-set_source_files_properties(commands.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
-target_link_libraries(matlane PRIVATE matlane_client matlane_io absl::time CLI11::CLI11)
+# Nothing here needs speed, and optimising CLI11 and gRPC's headers is slow.
+set_source_files_properties(commands.cc health.cc load_test.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(matlane PRIVATE matlane_cli_output matlane_grpc_bytes matlane_io matlane_load
+                                      absl::synchronization absl::time CLI11::CLI11)

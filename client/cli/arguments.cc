@@ -2,6 +2,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/scalar.h"
 #include "tensor/status.h"
@@ -40,6 +42,19 @@ bool SameValues(const DenseTensor& a, const DenseTensor& b) {
 
 }  // namespace
 
+std::optional<std::chrono::nanoseconds> ParseDuration(const std::string& text) {
+  absl::Duration duration;
+  if (!absl::ParseDuration(text, &duration) || duration < absl::ZeroDuration()) return std::nullopt;
+  // Longer ones could overflow a deadline.
+  return absl::ToChronoNanoseconds(std::min(duration, absl::Hours(365 * 24)));
+}
+
+template <typename Ask>
+Tensor Arguments::FromServer(Ask ask) {
+  const Client* client = status().ok() ? Check(session_.client()) : nullptr;
+  return client == nullptr ? Tensor() : Check<Tensor>(ask(*client));
+}
+
 template <typename Parse>
 auto Arguments::Parsed(const std::string& name, const char* expected, Parse parse) {
   decltype(parse(name)) value;
@@ -48,8 +63,8 @@ auto Arguments::Parsed(const std::string& name, const char* expected, Parse pars
 }
 
 void Arguments::Reject(const std::string& name, const std::string& expected) {
-  status_.Update(Invalid(name, " is ", Has(name) ? "\"" + Text(name) + "\"" : "missing",
-                         ", but must be ", expected));
+  Check<bool>(Invalid(name, " is ", Has(name) ? "\"" + Text(name) + "\"" : "missing",
+                      ", but must be ", expected));
 }
 
 bool Arguments::IsNumber(const std::string& name) const {
@@ -60,18 +75,30 @@ Tensor Arguments::File(const std::string& name) {
   if (const std::optional<double> number = ParseNumber(Text(name))) {
     return Check(DenseTensor::FromVector<double>({}, {*number}));
   }
+  if (absl::string_view text = Text(name); absl::ConsumePrefix(&text, "preloaded:")) {
+    return FromServer(
+        [&](const Client& client) { return client.Preloaded(std::string(text), session_.call); });
+  }
   return Check(io::ReadTensor(Text(name)));
+}
+
+Tensor Arguments::LocalFile(const std::string& name) {
+  Tensor tensor = File(name);
+  if (tensor.local()) return tensor;
+  return FromServer(
+      [&](const Client& client) { return client.Get(*tensor.handle(), session_.call); });
 }
 
 Tensor Arguments::FileLike(const std::string& name, DType dtype) {
   const Tensor tensor = File(name);
-  return tensor.sparse() != nullptr || IsNumber(name) ? Cast(tensor, dtype) : tensor;
+  return IsSparse(tensor.layout()) || IsNumber(name) ? Cast(tensor, dtype) : tensor;
 }
 
 std::optional<Tensor> Arguments::OptionalFile(const std::string& name, std::optional<DType> dtype) {
   if (!Has(name)) return std::nullopt;
-  const Tensor tensor = File(name);
-  if (!dtype) return tensor;
+  if (!dtype) return File(name);
+  // Only here can it be seen whether a cast is exact.
+  const Tensor tensor = IsFloat(*dtype) ? File(name) : LocalFile(name);
   const Tensor cast = Cast(tensor, *dtype);
   if (!IsFloat(*dtype) && cast.dtype() == *dtype &&
       !SameValues(tensor.stored_values(), cast.stored_values())) {
@@ -81,9 +108,17 @@ std::optional<Tensor> Arguments::OptionalFile(const std::string& name, std::opti
 }
 
 Tensor Arguments::Cast(const Tensor& tensor, DType dtype) {
-  if (tensor.dense() != nullptr) return Check(tensor.dense()->CastTo(dtype));
   // The size of a tile depends on the dtype, so tiles are left for the server to judge.
-  if (tensor.sparse() == nullptr) return tensor;
+  if (tensor.dtype() == dtype || IsTiled(tensor.layout())) return tensor;
+  if (tensor.dense() != nullptr) return Check(tensor.dense()->CastTo(dtype));
+  if (tensor.handle() != nullptr) {
+    return FromServer([&](const Client& client) -> absl::StatusOr<Tensor> {
+      CallOptions call = session_.call;
+      call.keep = true;
+      ASSIGN_OR_RETURN(const Reply reply, client.Convert(tensor, {.dtype = dtype}, call));
+      return reply.result();
+    });
+  }
   SparseTensor cast = *tensor.sparse();
   cast.values = Check(cast.values.CastTo(dtype));
   return cast;
@@ -99,6 +134,10 @@ std::optional<int64_t> Arguments::Integer(const std::string& name) {
 
 std::optional<std::vector<int64_t>> Arguments::Integers(const std::string& name) {
   return Parsed(name, "integers separated by commas", ParseIntegers);
+}
+
+std::optional<std::chrono::nanoseconds> Arguments::Duration(const std::string& name) {
+  return Parsed(name, "a time with a unit, such as 30s", ParseDuration);
 }
 
 std::optional<DType> Arguments::Type(const std::string& name) {

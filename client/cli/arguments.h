@@ -1,31 +1,39 @@
 #ifndef MATLANE_CLIENT_CLI_ARGUMENTS_H_
 #define MATLANE_CLIENT_CLI_ARGUMENTS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "client/cli/session.h"
 #include "matlane/tensor.h"
+#include "tensor/status.h"
 
 namespace matlane::cli {
 
+// A time with a unit, such as 500ms. More than a year counts as a year.
+std::optional<std::chrono::nanoseconds> ParseDuration(const std::string& text);
+
 // A command's operands and flags, as typed. A value that cannot be read gives a placeholder and
 // sets status(), so that a command reads as one expression.
-class Arguments {
+class Arguments : public FirstError {
  public:
   // By name: "x" for an operand, "--alpha" for a flag. Only those that were given.
-  explicit Arguments(std::map<std::string, std::string> given) : given_(std::move(given)) {}
+  Arguments(std::map<std::string, std::string> given, Session& session)
+      : given_(std::move(given)), session_(session) {}
 
   bool Has(const std::string& name) const { return given_.contains(name); }
   const std::string& Text(const std::string& name) const { return given_.at(name); }
   bool IsNumber(const std::string& name) const;
 
-  // The tensor in the file named, or a float64 scalar if a number was typed instead.
+  // The tensor in the file named, a handle for preloaded:NAME, or a float64 scalar for a number.
   Tensor File(const std::string& name);
-  // The same, with a sparse tensor's values or a typed number cast to `dtype`.
+  // The same, but a preloaded tensor is downloaded.
+  Tensor LocalFile(const std::string& name);
+  // As File, with a sparse tensor's values or a typed number cast to `dtype`.
   Tensor FileLike(const std::string& name, DType dtype);
   // Cast to `dtype`, whatever it is, though to an integer type only exactly. Nothing if it was not
   // given.
@@ -35,28 +43,26 @@ class Arguments {
   std::optional<int64_t> Integer(const std::string& name);
   // Separated by commas.
   std::optional<std::vector<int64_t>> Integers(const std::string& name);
+  std::optional<std::chrono::nanoseconds> Duration(const std::string& name);
   std::optional<DType> Type(const std::string& name);
   std::optional<Layout> LayoutOf(const std::string& name);
 
+  // The server casts a tensor that it holds.
   Tensor Cast(const Tensor& tensor, DType dtype);
 
   // Records that the flag's value is not what was `expected`.
   void Reject(const std::string& name, const std::string& expected);
 
-  template <typename T>
-  T Check(absl::StatusOr<T> value) {
-    status_.Update(value.status());
-    return std::move(value).value_or(T());
-  }
-
-  const absl::Status& status() const { return status_; }
-
  private:
   template <typename Parse>
   auto Parsed(const std::string& name, const char* expected, Parse parse);
 
+  // Gives what `ask` gets from the server, or a placeholder.
+  template <typename Ask>
+  Tensor FromServer(Ask ask);
+
   std::map<std::string, std::string> given_;
-  absl::Status status_;
+  Session& session_;
 };
 
 }  // namespace matlane::cli

@@ -15,7 +15,7 @@ Invocation Bind(Method method, Bound... bound) {
 // float64.
 Tensor FloatFile(Arguments& in, const char* name) {
   const Tensor x = in.File(name);
-  return x.sparse() != nullptr && !IsFloat(x.dtype()) ? in.Cast(x, DType::kFloat64) : x;
+  return IsSparse(x.layout()) && !IsFloat(x.dtype()) ? in.Cast(x, DType::kFloat64) : x;
 }
 
 int32_t ZeroPoint(Arguments& in, const char* name) {
@@ -109,7 +109,7 @@ std::pair<Tensor, Tensor> Pair(Arguments& in, const char* first, const char* sec
   const Tensor a = FloatFile(in, first);
   const Tensor b = FloatFile(in, second);
   const auto firmness = [&](const char* name, const Tensor& x) {
-    return in.IsNumber(name) ? 0 : x.sparse() != nullptr ? 1 : 2;
+    return in.IsNumber(name) ? 0 : IsSparse(x.layout()) ? 1 : 2;
   };
   const int lead = firmness(first, a) - firmness(second, b);
   return {lead < 0 ? in.Cast(a, b.dtype()) : a, lead > 0 ? in.Cast(b, a.dtype()) : b};
@@ -134,8 +134,9 @@ Invocation SparseAttention(Arguments& in) {
   const Tensor q = in.File("q");
   const Tensor k = in.File("k");
   const Tensor v = in.File("v");
+  Tensor mask = in.File("mask");
   // Only its positions count, so its values travel as single bytes.
-  const Tensor mask = in.FileLike("mask", DType::kBool);
+  if (mask.sparse() != nullptr) mask = in.Cast(mask, DType::kBool);
   const SparseAttentionOptions options = {in.Integer("--heads"), in.Number("--scale"),
                                           in.OptionalFile("--key-keep"),
                                           in.OptionalFile("--attn-keep")};

@@ -1,12 +1,19 @@
 // matlane: runs an operator on files, through a server.
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 
 #include "absl/strings/strip.h"
-#include "absl/time/time.h"
+#include "absl/synchronization/mutex.h"
 #include "client/cli/commands.h"
+#include "client/cli/health.h"
+#include "client/cli/load_test.h"
 #include "client/cli/print.h"
+#include "client/cli/progress.h"
+#include "client/cli/show.h"
+#include "tensor/allocator.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/status.h"
 
@@ -16,38 +23,77 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 
+constexpr char kOperandHelp[] =
+    "An operand is a .npy, .npz, .mtx, .mtx.gz or .safetensors file, FILE/KEY for one array of\n"
+    "several, or preloaded:NAME for a tensor that the server has.";
+
 // What every command takes.
 struct Common {
-  std::string server = "127.0.0.1:50051";
+  Session session;
   std::vector<std::string> outputs;
-  CallOptions call;
 };
 
-void AddCommonFlags(CLI::App& app, Common& common) {
-  app.add_option("--server", common.server, "HOST:PORT or unix:PATH")
+template <typename Time>
+CLI::Option* AddTimeFlag(CLI::App& app, const std::string& name, Time& time, bool zero_allowed,
+                         const char* help) {
+  const auto set = [=, &time](const std::string& text) {
+    const std::optional<std::chrono::nanoseconds> parsed = ParseDuration(text);
+    if (!parsed || (parsed->count() == 0 && !zero_allowed)) {
+      throw CLI::ValidationError(name, text + " is not a time with a unit, such as 30s");
+    }
+    time = *parsed;
+  };
+  return app.add_option_function<std::string>(name, set, help)->type_name("TIME");
+}
+
+void AddConnectionFlags(CLI::App& app, Session& session) {
+  ConnectOptions& connect = session.connect;
+  app.add_option("--server", session.address, "HOST:PORT or unix:PATH")
       ->envname("MATLANE_SERVER")
       ->capture_default_str();
+  AddTimeFlag(app, "--retry-for", connect.retry_for, /*zero_allowed=*/true,
+              "How long an unanswered call is sent again; 10s by default")
+      ->envname("MATLANE_RETRY_FOR");
+  app.add_flag("--tls", connect.tls, "Use TLS; any other --tls flag implies it")
+      ->envname("MATLANE_TLS");
+  app.add_option("--tls-server-name", connect.tls_server_name,
+                 "The name in the server's certificate, if not its host")
+      ->envname("MATLANE_TLS_SERVER_NAME")
+      ->type_name("NAME");
+  const auto add_file = [&](const char* name, const char* variable, std::string& path,
+                            const char* help) {
+    app.add_option(name, path, help)->envname(variable)->type_name("FILE");
+  };
+  add_file("--tls-ca", "MATLANE_TLS_CA", connect.tls_ca,
+           "The PEM CA to trust instead of the system's");
+  // Without CLIENT these would be the server's variables, and the CLI often runs in its container.
+  add_file("--tls-cert", "MATLANE_CLIENT_TLS_CERT", connect.tls_cert,
+           "This client's PEM certificate");
+  add_file("--tls-key", "MATLANE_CLIENT_TLS_KEY", connect.tls_key, "Its PEM key");
+  add_file("--token-file", "MATLANE_CLIENT_TOKEN_FILE", session.token_file,
+           "Holds a bearer token; by default MATLANE_TOKEN does");
+}
+
+void AddCommonFlags(CLI::App& app, Common& common) {
   app.add_option("-o,--output", common.outputs,
-                 "A .npy, .mtx or .safetensors file, once for each result; printed by default")
+                 "A .npy, .npz, .mtx, .mtx.gz or .safetensors file, once for each result; printed "
+                 "by default")
       ->allow_extra_args(false)
       ->type_name("FILE");
-  const auto set_timeout = [&](const std::string& text) {
-    absl::Duration timeout;
-    if (!absl::ParseDuration(text, &timeout) || timeout <= absl::ZeroDuration()) {
-      throw CLI::ValidationError("--timeout", text + " is not a time with a unit, such as 30s");
-    }
-    common.call.timeout = absl::ToChronoNanoseconds(timeout);
-  };
-  app.add_option_function<std::string>("--timeout", set_timeout, "As 500ms or 30s; none by default")
-      ->type_name("TIME");
-  app.add_option("--priority", common.call.priority, "From -10 to 10; 0 by default");
-  app.add_flag("--reproducible", common.call.reproducible, "The same bits, however it is batched");
-  app.add_option("--name", common.call.name, "Labels the call in the server's logs");
+  CallOptions& call = common.session.call;
+  AddTimeFlag(
+      app, "--timeout", call.timeout, /*zero_allowed=*/false,
+      "As 500ms or 30s; by default 5s for health, 10s for load-test's calls, and else none");
+  app.add_option("--priority", call.priority, "From -10 to 10; 0 by default");
+  app.add_flag("--reproducible", call.reproducible, "The same bits, however it is batched");
+  app.add_option("--name", call.name, "Labels the call in the server's logs");
+  AddConnectionFlags(app, common.session);
 }
 
 void AddCommand(CLI::App& app, const Command& command, std::map<std::string, std::string>& given) {
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
-  sub.footer("matlane --help lists the flags that every command takes, such as -o FILE.");
+  sub.footer((command.operands.empty() ? "" : std::string(kOperandHelp) + "\n") +
+             "matlane --help lists the flags that every command takes, such as --server.");
   const auto add_value = [&](const std::string& name, const char* help) {
     return sub.add_option_function<std::string>(
         name, [&given, name](const std::string& text) { given[name] = text; }, help);
@@ -82,48 +128,81 @@ absl::Status Deliver(const std::vector<Tensor>& results, const std::vector<std::
   return absl::OkStatus();
 }
 
-absl::Status RunOperator(const Command& command, Arguments& arguments, const Common& common) {
+absl::Status RunOperator(const Command& command, Arguments& arguments, Common& common) {
   const Invocation invoke = command.bind(arguments);
   RETURN_IF_ERROR(arguments.status());
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(common.server));
-  ASSIGN_OR_RETURN(const Reply reply, invoke(client, common.call));
+  ASSIGN_OR_RETURN(const Client* client, common.session.client());
+  ASSIGN_OR_RETURN(const Reply reply, invoke(*client, common.session.call));
   return Deliver(reply.results, common.outputs);
 }
 
-absl::Status RunCompress(Arguments& arguments, const Common& common) {
-  const Tensor b = arguments.File("b");
+absl::Status RunCompress(Arguments& arguments, Common& common) {
+  const Tensor b = arguments.LocalFile("b");
   RETURN_IF_ERROR(arguments.status());
   ASSIGN_OR_RETURN(const DenseTensor matrix, b.ToDense());
   ASSIGN_OR_RETURN(const CompressedWeights weights, Compress(matrix));
   return Deliver({weights}, common.outputs);
 }
 
-absl::Status RunInfo(const Common& common) {
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(common.server));
-  ASSIGN_OR_RETURN(const ServerInfo info, client.GetInfo(common.call));
+absl::Status RunShow(Arguments& arguments, Common& /*common*/) {
+  const Tensor x = arguments.LocalFile("x");
+  RETURN_IF_ERROR(arguments.status());
+  return WithContext(arguments.Text("x"), Show(x, std::cout));
+}
+
+absl::Status RunInfo(Arguments& /*arguments*/, Common& common) {
+  ASSIGN_OR_RETURN(const Client* client, common.session.client());
+  ASSIGN_OR_RETURN(const ServerInfo info, client->GetInfo(common.session.call));
   Print(info, std::cout);
   return absl::OkStatus();
 }
 
-absl::Status Run(const std::string& name, Arguments arguments, const Common& common) {
+absl::Status RunHealth(Arguments& /*arguments*/, Common& common) {
+  RETURN_IF_ERROR(CheckHealth(common.session));
+  std::cout << "SERVING\n";
+  return absl::OkStatus();
+}
+
+absl::Status RunLoadTest(Arguments& arguments, Common& common) {
+  return LoadTest(arguments, common.session, std::cout);
+}
+
+// A command that is not an operator.
+struct Tool {
+  Command command;
+  absl::Status (*run)(Arguments&, Common&);
+};
+
+std::vector<Tool> Tools() {
+  return {
+      {{"compress", "Compresses a matrix for use as gemm's b; needs no server", {"b"}},
+       RunCompress},
+      {{"show", "A tensor's shape, statistics and pattern; needs no server", {"x"}}, RunShow},
+      {{"info", "The server's device, limits and preloaded tensors"}, RunInfo},
+      {{"health", "Succeeds only if the server is ready for calls; needs no token"}, RunHealth},
+      {{"load-test", "Measures the server under a load of checked products", {}, LoadTestFlags()},
+       RunLoadTest}};
+}
+
+absl::Status Run(const std::string& name, Arguments arguments, Common& common) {
   for (const std::string& output : common.outputs) RETURN_IF_ERROR(io::CheckWritable(output));
-  for (const Command& command : Commands()) {
-    if (name == command.name) return RunOperator(command, arguments, common);
+  for (const Tool& tool : Tools()) {
+    if (name == tool.command.name) return tool.run(arguments, common);
   }
-  return name == "compress" ? RunCompress(arguments, common) : RunInfo(common);
+  const auto named = [&](const Command& command) { return name == command.name; };
+  return RunOperator(*std::find_if(Commands().begin(), Commands().end(), named), arguments, common);
 }
 
 int Main(int argc, char** argv) {
   CLI::App app("Runs a tensor operator on files, through a Matlane server.", "matlane");
   app.set_version_flag("--version", MATLANE_VERSION);
+  app.footer(kOperandHelp);
   app.require_subcommand(0, 1)->fallthrough();
   Common common;
   std::map<std::string, std::string> given;
   AddCommonFlags(app, common);
   for (const Command& command : Commands()) AddCommand(app, command, given);
-  AddCommand(app, {"compress", "Compresses a matrix for use as gemm's b; needs no server", {"b"}},
-             given);
-  AddCommand(app, {"info", "The server's device and limits"}, given);
+  for (const Tool& tool : Tools()) AddCommand(app, tool.command, given);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -134,7 +213,16 @@ int Main(int argc, char** argv) {
     return kBadUsage;
   }
 
-  const absl::Status status = Run(app.get_subcommands()[0]->get_name(), Arguments(given), common);
+  PoolFreedMemory();
+  // Debian builds Abseil with this debugging aid on. It is slow, and aborts.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  ProgressPrinter printer(std::cerr, isatty(STDERR_FILENO) != 0);
+  common.session.call.on_progress = [&](const Progress& progress) {
+    printer.Update(progress, std::chrono::steady_clock::now());
+  };
+  const absl::Status status =
+      Run(app.get_subcommands()[0]->get_name(), Arguments(given, common.session), common);
+  printer.Finish();
   if (status.ok()) return 0;
   std::cerr << "matlane: " << status.message() << "\n";
   return kFailed;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "tensor/coordinates.h"
 #include "tensor/io/element_text.h"
@@ -66,6 +67,8 @@ void Print(const ServerInfo& info, std::ostream& out) {
       << "streams        " << info.streams << "\n"
       << "host memory    " << FormatBytes(info.memory_in_use_bytes) << " of "
       << FormatBytes(info.memory_limit_bytes) << "\n";
+  out << "resident       " << FormatBytes(info.resident_bytes) << " of "
+      << FormatBytes(info.resident_limit_bytes) << "\n";
   if (info.device_memory_limit_bytes > 0) {
     out << "device memory  " << FormatBytes(info.device_memory_in_use_bytes) << " of "
         << FormatBytes(info.device_memory_limit_bytes) << "\n";
@@ -73,7 +76,11 @@ void Print(const ServerInfo& info, std::ostream& out) {
   out << "max message    " << FormatBytes(info.max_message_bytes) << "\n"
       << "max batch      " << info.max_batch << "\n"
       << "max rank       " << info.max_rank << "\n"
+      << "max steps      " << info.max_program_steps << "\n"
+      << "lease          " << info.lease_seconds << " s\n"
       << "operators      " << absl::StrJoin(info.operators, " ") << "\n";
+  for (const std::string& name : info.preloaded)
+    out << "preloaded      " << absl::Utf8SafeCHexEscape(name) << "\n";
 }
 
 }  // namespace matlane::cli

@@ -1,14 +1,10 @@
 // The CLI as users run it. Every flag crosses the client, the wire and the server, and must give
 // what the operator gives when it is called directly.
 
-#include <sys/wait.h>
-
 #include "kernels/ops/operators.h"
 #include "kernels/reference/reference_backend.h"
-#include "tensor/io/tensor_file.h"
+#include "tests/client/cli_runner.h"
 #include "tests/server/test_server.h"
-#include "tests/support/scratch_folder.h"
-#include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
 namespace matlane::kernels {
@@ -19,23 +15,9 @@ using enum Layout;
 using testing::HasSubstr;
 using testing::Pair;
 
-class CliTest : public testing::Test {
+class CliTest : public CliRunner {
  protected:
-  // The exit code and all output of a command run in the scratch folder.
-  std::pair<int, std::string> Run(const std::string& arguments) {
-    const std::string command = "cd '" + folder_ / "" + "' && MATLANE_SERVER=" + server_.address() +
-                                " '" MATLANE_CLI "' " + arguments + " 2>&1";
-    FILE* pipe = popen(command.c_str(), "r");
-    std::string output;
-    for (int c = 0; (c = fgetc(pipe)) != EOF;) output.push_back(static_cast<char>(c));
-    const int status = pclose(pipe);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
-  }
-
-  Tensor Save(const std::string& name, const Tensor& tensor) {
-    EXPECT_OK(io::WriteTensors(std::vector{folder_ / name}, {&tensor, 1}));
-    return tensor;
-  }
+  CliTest() { address_ = server_.address(); }
 
   Tensor SaveRandom(const std::string& name, const Shape& shape, DType dtype = kFloat32) {
     return Save(name, Random(shape, dtype, random_));
@@ -56,7 +38,6 @@ class CliTest : public testing::Test {
     }
   }
 
-  ScratchFolder folder_;
   std::mt19937 random_{3};
   server::TestServer server_{NewReferenceBackend(),
                              {.listen = "127.0.0.1:0", .metrics_listen = "off"}};
@@ -163,7 +144,7 @@ TEST_F(CliTest, FailuresNameTheirCauseAndWriteNothing) {
   EXPECT_THAT(Run("gemm x.npy y.npy --alpha two -o out.npy"),
               Pair(1, HasSubstr("--alpha is \"two\", but must be a number")));
   EXPECT_THAT(Run("softmax s.safetensors -o out.npy"),
-              Pair(1, HasSubstr("use .mtx or .safetensors")));
+              Pair(1, HasSubstr(".mtx or .safetensors")));
   EXPECT_THAT(Run("masked-matmul-grad x.npy y.npy s.safetensors g.npy -o out.npy"),
               Pair(1, HasSubstr("results is 3")));
   EXPECT_THAT(Run("strided-batch-matmul x.npy y.npy --packed bmm1 --m 1"),

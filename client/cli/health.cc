@@ -1,0 +1,44 @@
+#include "client/cli/health.h"
+
+#include <google/protobuf/wrappers.pb.h>
+#include <grpcpp/impl/codegen/client_unary_call.h>
+#include <grpcpp/impl/rpc_method.h>
+
+#include "client/cpp/channels.h"
+#include "proto/grpc_bytes.h"
+#include "proto/wire.h"
+#include "tensor/status.h"
+
+namespace matlane::cli {
+namespace {
+
+// The messages of grpc.health.v1 have one field each, so these are the same on the wire.
+using HealthCheckRequest = google::protobuf::StringValue;
+using HealthCheckResponse = google::protobuf::Int32Value;
+constexpr int kServing = 1;
+
+}  // namespace
+
+absl::Status CheckHealth(const Session& session) {
+  ASSIGN_OR_RETURN(const auto channels,
+                   internal::Channels::Create(session.address, session.connect));
+  HealthCheckRequest question;
+  question.set_value(kServiceName);
+  const grpc::ByteBuffer request = ToBytes(question);
+  grpc::ByteBuffer reply;
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() +
+                       session.call.timeout.value_or(session.connect.timeout));
+  const grpc::internal::RpcMethod method("/grpc.health.v1.Health/Check",
+                                         grpc::internal::RpcMethod::NORMAL_RPC);
+  const absl::Status status = FromGrpc(
+      grpc::internal::BlockingUnaryCall(channels->To("").get(), method, &context, request, &reply));
+  // A server names the service only once it has started.
+  if (!absl::IsNotFound(status)) RETURN_IF_ERROR(WithContext(session.address, status));
+  HealthCheckResponse answer;
+  if (status.ok() && Parse(reply, answer).ok() && answer.value() == kServing)
+    return absl::OkStatus();
+  return absl::UnavailableError(session.address + " is not serving");
+}
+
+}  // namespace matlane::cli
