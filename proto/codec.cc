@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "proto/wire.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
@@ -15,8 +16,6 @@ static_assert(std::endian::native == std::endian::little, "tensor data is little
 static_assert(static_cast<int>(DType::kBool) + 1 == v1::DTYPE_BOOL);
 static_assert(static_cast<int>(Layout::kZn) + 1 == v1::LAYOUT_ZN);
 static_assert(static_cast<int>(Activation::kGelu) == v1::ACTIVATION_GELU);
-
-constexpr int64_t kMaxNumbers = 65'536;
 
 // Tiles take two dimensions more than their tensor has.
 constexpr int kMaxArrayRank = kMaxRank + 2;
@@ -121,8 +120,11 @@ absl::StatusOr<DenseTensor> DecodeArray(const std::string& name, v1::DenseTensor
     const Buffer none(nullptr, nullptr, SatMul(SatProduct(shape), SizeOf(dtype)));
     return WithContext(name, DenseTensor::CreateUnfilled(dtype, std::move(shape), none));
   }
+  // A field that came twice keeps the room of the longer, which nobody would pay for.
+  std::string& bytes = *message.mutable_data();
+  if (bytes.capacity() > bytes.size() + bytes.size() / 8 + 64) bytes.shrink_to_fit();
   ASSIGN_OR_RETURN(Buffer data, message.numbers().empty()
-                                    ? Buffer::Adopt(std::move(*message.mutable_data()))
+                                    ? Buffer::Adopt(std::move(bytes))
                                     : DecodeNumbers(name, message, dtype, shape));
   return WithContext(name, DenseTensor::Create(dtype, std::move(shape), std::move(data)));
 }

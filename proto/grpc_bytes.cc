@@ -7,6 +7,13 @@
 #include "tensor/status.h"
 
 namespace matlane {
+namespace {
+
+absl::Status Malformed(const google::protobuf::Descriptor& type) {
+  return Invalid("the message is not a valid ", type.full_name());
+}
+
+}  // namespace
 
 grpc::ByteBuffer ToBytes(const WireWriter& message) {
   absl::InlinedVector<grpc::Slice, 4> slices;
@@ -30,12 +37,14 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) 
   };
   const bool parsed = parse();
   bytes.Clear();
-  return parsed ? absl::OkStatus() : Invalid("the message is not a valid ", message.GetTypeName());
+  return parsed ? absl::OkStatus() : Malformed(*message.GetDescriptor());
 }
 
-int64_t ParseCost(const google::protobuf::Descriptor& type, grpc::ByteBuffer& bytes) {
+absl::StatusOr<int64_t> ParseCost(const google::protobuf::Descriptor& type,
+                                  grpc::ByteBuffer& bytes) {
   grpc::ProtoBufferReader reader(&bytes);
-  return ParseCost(type, reader);
+  if (const std::optional<int64_t> cost = ParseCost(type, reader)) return *cost;
+  return Malformed(type);
 }
 
 absl::StatusOr<bool> ReadPlainChunk(grpc::ByteBuffer& bytes, ByteCursor& destination) {

@@ -21,7 +21,8 @@ grpc::ByteBuffer ToBytes(const google::protobuf::Message& message);
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 
 // See parse_cost.h.
-int64_t ParseCost(const google::protobuf::Descriptor& type, grpc::ByteBuffer& bytes);
+absl::StatusOr<int64_t> ParseCost(const google::protobuf::Descriptor& type,
+                                  grpc::ByteBuffer& bytes);
 
 // See chunks.h.
 absl::StatusOr<bool> ReadPlainChunk(grpc::ByteBuffer& bytes, ByteCursor& destination);

@@ -14,22 +14,20 @@ constexpr int64_t kObjectBytes = 192;
 // An entry of a list, which grows by doubling.
 constexpr int64_t kEntryBytes = 32;
 
-enum WireType { kVarint, kFixed64, kDelimited, kStartGroup, kEndGroup, kFixed32 };
+enum WireType { kVarint, kFixed64, kDelimited, kFixed32 = 5 };
 
 // False if the message is malformed. Our types do not nest without end, so neither does this.
 bool AddCost(const Descriptor& type, CodedInputStream& in, int64_t& cost) {
   for (uint32_t tag = 0; (tag = in.ReadTag()) != 0;) {
     const FieldDescriptor* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
     const uint32_t wire_type = tag & 7;
-    const bool object = wire_type == kDelimited || wire_type == kStartGroup;
-    cost += object ? kObjectBytes : kEntryBytes;
-    if (wire_type == kStartGroup || wire_type == kEndGroup) continue;
+    cost += wire_type == kDelimited ? kObjectBytes : kEntryBytes;
     if (wire_type == kFixed64 || wire_type == kFixed32) {
       if (!in.Skip(wire_type == kFixed64 ? 8 : 4)) return false;
       continue;
     }
     uint64_t value = 0;
-    if (wire_type > kFixed32 || !in.ReadVarint64(&value)) return false;
+    if (wire_type > kDelimited || !in.ReadVarint64(&value)) return false;
     if (wire_type == kVarint) continue;
     if (value > INT32_MAX) return false;
     const int length = static_cast<int>(value);
@@ -44,16 +42,16 @@ bool AddCost(const Descriptor& type, CodedInputStream& in, int64_t& cost) {
     }
     if (!in.Skip(length)) return false;
   }
-  return true;
+  return in.ConsumedEntireMessage();
 }
 
 }  // namespace
 
-int64_t ParseCost(const Descriptor& type, google::protobuf::io::ZeroCopyInputStream& message) {
+std::optional<int64_t> ParseCost(const Descriptor& type,
+                                 google::protobuf::io::ZeroCopyInputStream& message) {
   CodedInputStream in(&message);
-  int64_t cost = 0;
-  AddCost(type, in, cost);
-  return cost;
+  int64_t cost = kObjectBytes;
+  return AddCost(type, in, cost) ? std::optional(cost) : std::nullopt;
 }
 
 }  // namespace matlane

@@ -7,6 +7,9 @@
 
 namespace matlane {
 
+// The most elements that travel as DenseTensor.numbers.
+inline constexpr int64_t kMaxNumbers = 65'536;
+
 // The size of a message of Upload or Download.
 inline constexpr int64_t kChunkBytes = 1 << 20;
 

@@ -17,6 +17,16 @@ namespace matlane::server {
 
 // A decoded request.
 struct PlannedCall {
+  // How much the host must do to prepare it, in rising order.
+  enum class Preparation {
+    // Dense operands need only memory.
+    kLight,
+    // Sparse ones may need sorting or transposing.
+    kUnknown,
+    // It reads and rearranges every element.
+    kHeavy,
+  };
+  Preparation preparation = Preparation::kLight;
   // What its own operands take in memory, which for lists is more than on the wire.
   int64_t operand_bytes = 0;
   // The size of the resident ones, which are paid for.

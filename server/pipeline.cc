@@ -4,7 +4,9 @@
 #include <chrono>
 #include <utility>
 
+#include "proto/wire.h"
 #include "server/job_estimate.h"
+#include "tensor/arrays.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
 
@@ -12,13 +14,14 @@ namespace matlane::server {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Requests of unknown size may hold one part in this many of the budget while they are read.
-constexpr int64_t kUnsizedShare = 4;
+using Preparation = PlannedCall::Preparation;
 
 // Preparing may scan a resident operand without allocating, so a call with more than this moves to
 // a host thread at once.
 constexpr int64_t kInlineResidentBytes = 1 << 20;
+
+// A sparse call that needs this much more than its plan shows is sorting or transposing.
+constexpr int64_t kSlowPreparationBytes = 2 << 20;
 
 constexpr char kResultWouldBe[] = "the result would be ";
 
@@ -53,13 +56,12 @@ const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
 Pipeline::Pipeline(Resources& resources, std::function<void()> on_device_failure)
     : resources_(resources),
       on_device_failure_(std::move(on_device_failure)),
-      unsized_reads_(std::max<int64_t>(
-          1, resources.budget.limit() / kUnsizedShare / resources.max_message_size)),
       dispatcher_(PolicyFor(resources), resources.backend.info().streams, *this) {}
 
 Pipeline::~Pipeline() {
   resources_.metrics.StopServing();
   resources_.host_threads.Finish();
+  resources_.slow_threads.Finish();
 }
 
 std::optional<Clock::duration> Pipeline::RetryAfter(const absl::Status& status) const {
@@ -68,11 +70,14 @@ std::optional<Clock::duration> Pipeline::RetryAfter(const absl::Status& status) 
 }
 
 void Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
+  Team& team = *call.caller.team;
+  const int64_t turns = resources_.MemoryOf(team) / kUnsizedShare /
+                        std::max<int64_t>(resources_.UnsizedBytes(team), 1);
   if (const absl::Status status = call.memory.Resize(kCallOverheadBytes); !status.ok()) {
     Finish(call, status);
   } else if (declared_bytes) {
     StartReading(call, *declared_bytes);
-  } else if (unsized_reads_.Enter(call)) {
+  } else if (team.unsized_reads.Enter(call, std::max<int64_t>(turns, 1))) {
     UseTurn(&call);
   }
 }
@@ -84,26 +89,26 @@ bool Pipeline::StartReading(Call& call, int64_t bytes) {
 }
 
 void Pipeline::UseTurn(Job* next) {
-  for (; next != nullptr; next = unsized_reads_.Leave()) {
+  while (next != nullptr) {
     Call& call = static_cast<Call&>(*next);
+    Team& team = *call.caller.team;
     call.reading_unsized_ = true;
-    // A team whose quota is below the limit can use no larger a message.
-    const int64_t most = call.caller.team->memory.limit() / kParsingCopies;
-    if (StartReading(call, std::min(resources_.max_message_size, most))) return;
+    if (StartReading(call, resources_.UnsizedBytes(team))) return;
+    next = team.unsized_reads.Leave();
   }
 }
 
 void Pipeline::EndReading(Call& call) {
-  if (std::exchange(call.reading_unsized_, false)) UseTurn(unsized_reads_.Leave());
+  if (std::exchange(call.reading_unsized_, false)) UseTurn(call.caller.team->unsized_reads.Leave());
 }
 
 void Pipeline::Submit(Call& call, int64_t request_bytes) {
   const absl::Status status = call.memory.Resize(kCallOverheadBytes + request_bytes);
   if (!status.ok()) return Refuse(call, status);
   EndReading(call);
-  if (request_bytes <= kInlineBytes) return Plan(call, /*on_host_thread=*/false);
+  if (request_bytes <= kInlineBytes) return Plan(call, Thread::kCallers);
   resources_.host_threads.Post([this, &call] {
-    Plan(call, /*on_host_thread=*/true);
+    Plan(call, Thread::kHost);
     Start();
   });
 }
@@ -115,20 +120,25 @@ void Pipeline::Refuse(Call& call, const absl::Status& reason) {
 }
 
 void Pipeline::Cancel(Call& call) {
-  unsized_reads_.GiveUp(call) ? Finish(call, CancelledError()) : dispatcher_.Cancel(call);
+  call.caller.team->unsized_reads.GiveUp(call) ? Finish(call, CancelledError())
+                                               : dispatcher_.Cancel(call);
 }
 
-void Pipeline::Plan(Call& call, bool on_host_thread) {
+void Pipeline::Plan(Call& call, Thread thread) {
   const auto plan = [&] {
     if (call.cancelled) return CancelledError();
     ASSIGN_OR_RETURN(call.planned_, call.Decode());
     return Admit(call);
   };
   if (const absl::Status status = plan(); !status.ok()) return Finish(call, status);
-  if (on_host_thread || call.planned_->resident_bytes <= kInlineResidentBytes) {
-    return PrepareAndQueue(call, on_host_thread);
-  }
-  PrepareOnHostThread(call);
+  // Keeping a result, or fetching a resident operand's elements, may wait for a GPU.
+  const int64_t resident_bytes = call.planned_->resident_bytes;
+  const bool waits = resources_.backend.info().never_waits
+                         ? resident_bytes > kInlineResidentBytes
+                         : resident_bytes > 0 || call.delivery.keep;
+  const bool heavy = call.planned_->preparation == Preparation::kHeavy;
+  const bool move_on = thread == Thread::kCallers ? waits : heavy;
+  move_on ? PrepareAfter(call, thread) : PrepareAndQueue(call, thread);
 }
 
 absl::Status Pipeline::Admit(Call& call) const {
@@ -140,24 +150,30 @@ absl::Status Pipeline::Admit(Call& call) const {
                                    planned.result_bytes));
 }
 
-void Pipeline::PrepareOnHostThread(Call& call) {
-  resources_.host_threads.Post([this, &call] {
-    PrepareAndQueue(call, /*on_host_thread=*/true);
+void Pipeline::PrepareAfter(Call& call, Thread thread) {
+  const bool slow = thread == Thread::kHost || call.planned_->preparation == Preparation::kHeavy;
+  (slow ? resources_.slow_threads : resources_.host_threads).Post([this, &call, slow] {
+    PrepareAndQueue(call, slow ? Thread::kSlow : Thread::kHost);
     Start();
   });
 }
 
 // Only the data tells how much work preparing is, so it starts on this thread, and starts again on
-// a host thread if it comes to need much memory.
-void Pipeline::PrepareAndQueue(Call& call, bool on_host_thread) {
+// a slower one if it comes to need much memory.
+void Pipeline::PrepareAndQueue(Call& call, Thread thread) {
   const int64_t admitted = call.memory.bytes();
-  const absl::Status status =
-      Prepare(call, on_host_thread ? kTooLarge : kCallOverheadBytes + kInlineBytes);
+  int64_t most_bytes = kTooLarge;
+  if (thread == Thread::kCallers) {
+    most_bytes = kCallOverheadBytes + kInlineBytes;
+  } else if (thread == Thread::kHost && call.planned_->preparation != Preparation::kLight) {
+    most_bytes = admitted + kSlowPreparationBytes;
+  }
+  const absl::Status status = Prepare(call, most_bytes);
   if (absl::IsAborted(status)) {
     call.results_.clear();
     ClearSteps(call.work);
     call.memory.ShrinkTo(admitted);
-    return PrepareOnHostThread(call);
+    return PrepareAfter(call, thread);
   }
   status.ok() ? dispatcher_.Enqueue(call) : Finish(call, status);
 }
@@ -191,6 +207,13 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
     const char* pattern_from = PatternSource(tensor, *call.planned_);
     bytes += tensor.bytes();
     sent_bytes += pattern_from != nullptr ? tensor.stored_values().buffer().size() : tensor.bytes();
+    if (delivery.as_numbers) {
+      for (const DenseTensor* array : ArraysOf(tensor)) {
+        if (array->size() > kMaxNumbers) continue;
+        bytes += array->size() * int64_t{sizeof(double)};
+        sent_bytes += array->size() * int64_t{sizeof(double)} - array->buffer().size();
+      }
+    }
     call.results_.push_back({std::move(tensor), pattern_from});
   }
   const bool too_large =
@@ -198,8 +221,7 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
       sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size);
   if (!delivery.keep && !too_large) {
     RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
-    // A number takes 8 bytes, where an element may take 1.
-    call.reply_bytes_ = bytes + (delivery.as_numbers ? 8 * std::min<int64_t>(bytes, 1 << 20) : 0);
+    call.reply_bytes_ = bytes;
     const int64_t own = call.memory.bytes() - kCallOverheadBytes;
     RETURN_IF_ERROR(reserve(std::max<int64_t>(call.reply_bytes_ - own, 0)));
     for (const Result& result : call.results_) RETURN_IF_ERROR(FetchElements(result.tensor));
@@ -219,6 +241,16 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
   return absl::OkStatus();
 }
 
+absl::Status Pipeline::CheckDevice() {
+  const absl::Status health = resources_.backend.health();
+  if (health.ok()) return health;
+  absl::Status failure =
+      absl::UnavailableError(absl::StrCat("the device has failed: ", health.message()));
+  on_device_failure_();
+  dispatcher_.Close(failure);
+  return failure;
+}
+
 void Pipeline::Run(int stream, std::span<Job* const> batch, absl::FunctionRef<void()> pause) {
   std::vector<kernels::Work*> works;
   works.reserve(batch.size());
@@ -228,12 +260,7 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, absl::FunctionRef<vo
   const double compute_seconds = Seconds(Clock::now() - start);
   resources_.metrics.ObserveBatch(std::ssize(batch));
 
-  absl::Status failure = resources_.backend.health();
-  if (!failure.ok()) {
-    failure = absl::UnavailableError(absl::StrCat("the device has failed: ", failure.message()));
-    on_device_failure_();
-    dispatcher_.Close(failure);
-  }
+  const absl::Status failure = CheckDevice();
   for (Job* job : batch) {
     Call& call = static_cast<Call&>(*job);
     call.stats.queue_seconds += Seconds(start - call.queued_at);
@@ -244,7 +271,7 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, absl::FunctionRef<vo
     if (status.ok() && call.planned_) {
       ClearSteps(call.work);
       call.memory.ShrinkTo(call.carried_bytes_);
-      PrepareOnHostThread(call);
+      PrepareAfter(call, Thread::kCallers);
       continue;
     }
     resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,

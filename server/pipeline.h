@@ -8,7 +8,6 @@
 
 #include "server/call.h"
 #include "server/queue/dispatcher.h"
-#include "server/queue/turnstile.h"
 #include "server/resources.h"
 
 namespace matlane::server {
@@ -38,6 +37,9 @@ class Pipeline final : Dispatcher::Runner {
   // At any time while the call is alive. It still gets its one response.
   void Cancel(Call& call);
 
+  // If the device has failed, fails every call from now on. It can fail outside a batch too.
+  absl::Status CheckDevice();
+
   int64_t queue_depth() const { return dispatcher_.depth(); }
   // How long a caller that got this status should wait before trying again, if that may help.
   std::optional<Clock::duration> RetryAfter(const absl::Status& status) const;
@@ -46,16 +48,19 @@ class Pipeline final : Dispatcher::Runner {
   void Run(int stream, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override;
   void Drop(Job& job, const absl::Status& reason) override;
 
+  // The thread that brought the call, a host thread, or a slow one.
+  enum class Thread { kCallers, kHost, kSlow };
+
   // False if the call was refused instead.
   bool StartReading(Call& call, int64_t bytes);
   // Lets `next`, if any, read its unsized request, and passes the turn on if it is refused.
   void UseTurn(Job* next);
   void EndReading(Call& call);
 
-  // Unless it is `on_host_thread`, each moves there when the work turns out to be more than tiny.
-  void Plan(Call& call, bool on_host_thread);
-  void PrepareAndQueue(Call& call, bool on_host_thread);
-  void PrepareOnHostThread(Call& call);
+  // Each moves on to a slower thread when the work turns out to be too much for the one it is on.
+  void Plan(Call& call, Thread thread);
+  void PrepareAndQueue(Call& call, Thread thread);
+  void PrepareAfter(Call& call, Thread thread);
 
   absl::Status Admit(Call& call) const;
   absl::Status Prepare(Call& call, int64_t most_bytes);
@@ -65,7 +70,7 @@ class Pipeline final : Dispatcher::Runner {
 
   Resources& resources_;
   const std::function<void()> on_device_failure_;
-  Turnstile unsized_reads_;
+
   Dispatcher dispatcher_;
 };
 

@@ -20,6 +20,7 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
       store(config.lease),
       metrics(this->methods, [this] { return levels(); }),
       host_threads(std::max(2, AvailableCores() / 4)),
+      slow_threads(std::max(2, AvailableCores() / 4)),
       queue_depth_(std::move(queue_depth)),
       // Replicas share a log, so each counts from a place of its own.
       next_request_id_(uint64_t{std::random_device()()} << 32) {}

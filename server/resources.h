@@ -1,6 +1,7 @@
 #ifndef MATLANE_SERVER_RESOURCES_H_
 #define MATLANE_SERVER_RESOURCES_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -26,6 +27,10 @@ inline constexpr int64_t kInlineBytes = 64 << 10;
 // A message is held twice while it is parsed.
 inline constexpr int64_t kParsingCopies = 2;
 
+// A team's requests of undeclared size may hold one part in this many of its memory while they are
+// read.
+inline constexpr int64_t kUnsizedShare = 4;
+
 // Who makes a call.
 struct Caller {
   // Null if the call could not be authenticated.
@@ -48,6 +53,13 @@ class Resources {
   // Counts and logs a finished call. `name` is the caller's label.
   void Record(int method, const Caller& caller, uint64_t request_id, const std::string& name,
               const absl::Status& status, int batch_size = 0);
+
+  // What a team may use, by its quota and the budget.
+  int64_t MemoryOf(const Team& team) const { return std::min(team.memory.limit(), budget.limit()); }
+  // What to set aside for a message of undeclared size. A small quota could not hold the limit.
+  int64_t UnsizedBytes(const Team& team) const {
+    return std::min(max_message_size, team.memory.limit() / kUnsizedShare);
+  }
 
   // `subject` is the start of a sentence, such as "the request is ".
   absl::Status CheckMessageSize(const char* subject, int64_t bytes) const;
@@ -74,7 +86,10 @@ class Resources {
   std::atomic<int64_t> reload_failures = 0;
   Timers timers;
   Metrics metrics;
+  // For work that takes about as long as copying its bytes.
   Executor host_threads;
+  // For sorting and the like, which the rest must not wait behind.
+  Executor slow_threads;
 
  private:
   const std::function<int64_t()> queue_depth_;

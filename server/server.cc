@@ -81,7 +81,7 @@ struct Server::State {
   std::vector<Listener> listeners;
   int metrics_port = 0;
   std::jthread reloader;
-  std::jthread lease_sweeper;
+  std::jthread watchman;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
@@ -106,8 +106,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
   }
   s.started.count_down();
 
-  s.lease_sweeper = RunPeriodically(std::min<Clock::duration>(kChoreInterval, config.lease / 4),
-                                    [&s] { s.resources.store.ReleaseLapsed(); });
+  s.watchman = RunPeriodically(std::min<Clock::duration>(kChoreInterval, config.lease / 4), [&s] {
+    s.resources.store.ReleaseLapsed();
+    s.pipeline.CheckDevice().IgnoreError();
+  });
   s.reloader = RunPeriodically(kChoreInterval, [&s] {
     const absl::Status status = s.Reload();
     if (status.ok()) return;

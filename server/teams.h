@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/metrics.h"
+#include "server/queue/turnstile.h"
 #include "server/store/resident_memory.h"
 #include "server/token_file.h"
 
@@ -29,6 +30,8 @@ struct Team {
   // For its calls and its resident tensors.
   MemoryBudget memory;
   const std::shared_ptr<ResidentMemory> residents;
+  // For its requests of undeclared size.
+  Turnstile unsized_reads;
   std::atomic<int> max_priority = kMaxPriority;
 
   // Finished calls, by status code.

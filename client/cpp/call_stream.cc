@@ -2,6 +2,8 @@
 
 #include <grpcpp/generic/generic_stub.h>
 
+#include <algorithm>
+
 #include "proto/grpc_bytes.h"
 
 namespace matlane::internal {
@@ -9,6 +11,7 @@ namespace {
 
 // A message takes no more calls than fit in this, so that the server can start on the first ones.
 constexpr int64_t kFullMessageBytes = 256 << 10;
+constexpr int kMostCallsInAMessage = 128;
 constexpr int64_t kMostCancelBytes = 16;
 
 }  // namespace
@@ -42,6 +45,10 @@ bool CallStream::Withdraw(uint64_t id) {
   if (unsent_.erase(id) > 0) return true;
   const auto found = sent_.find(id);
   if (found == sent_.end() || found->second == nullptr) return false;
+  if (std::find(lending_.begin(), lending_.end(), id) != lending_.end()) {
+    withdrawing_.push_back(found->second);
+    return false;
+  }
   found->second = nullptr;
   cancels_.push_back(static_cast<int64_t>(id));
   return true;
@@ -74,7 +81,7 @@ void CallStream::Flush() {
   for (; !cancels_.empty() && out.size() + kMostCancelBytes <= full; cancels_.pop_back()) {
     out.Varint(v1::ExecuteRequest::kCancelFieldNumber, cancels_.back());
   }
-  while (!unsent_.empty()) {
+  for (int calls = 0; calls < kMostCallsInAMessage && !unsent_.empty(); ++calls) {
     AsyncCallPointer& call = unsent_.begin()->second;
     if (out.size() > 0 && out.size() + call->work.size() + kCallFramingBytes > full) break;
     out.Message(v1::ExecuteRequest::kCallsFieldNumber, [&] {
@@ -85,6 +92,7 @@ void CallStream::Flush() {
       }
       out.Append(call->work);
     });
+    if (call->request.call.lend_operands) lending_.push_back(call->id);
     sent_.emplace(unsent_.begin()->first, std::move(call));
     unsent_.erase(unsent_.begin());
   }
@@ -104,7 +112,10 @@ void CallStream::OnWriteDone(bool ok) {
   outgoing_.Clear();
   std::unique_lock lock(mutex_);
   writing_ = false;
+  lending_.clear();
+  const std::vector<AsyncCallPointer> withdrawing = std::exchange(withdrawing_, {});
   lock.unlock();
+  for (const AsyncCallPointer& call : withdrawing) call->effort.InterruptAgain();
   Flush();
 }
 

@@ -40,7 +40,8 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
 
   // False if the stream is retired or broken, or the call too large for it. Flush must follow.
   bool Add(const AsyncCallPointer& call);
-  // Gives false if the call is not here. Flush must follow.
+  // False if the call is not here, or gRPC may still read memory that its caller lent, in which
+  // case it is interrupted again later. Flush must follow.
   bool Withdraw(uint64_t id);
   void Flush();
 
@@ -78,6 +79,9 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
   // A withdrawn call stays, as null, until its answer comes.
   std::unordered_map<uint64_t, AsyncCallPointer> sent_;
   std::vector<int64_t> cancels_;
+  // The calls that lend their operands to the write under way, and those of them to be withdrawn.
+  std::vector<uint64_t> lending_;
+  std::vector<AsyncCallPointer> withdrawing_;
   Replica replica_;
   // Set until Start, so that nothing is written before.
   bool writing_ = true;

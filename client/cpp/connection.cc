@@ -15,6 +15,10 @@ namespace {
 constexpr std::chrono::duration<double> kFirstBackoff(0.005);
 constexpr std::chrono::duration<double> kLongestBackoff(1);
 
+// A long attempt may meet the next replica of a rolling restart. So often, it gets its time to
+// retry anew.
+constexpr int kFreshStarts = 3;
+
 // What a handle takes in a request, at most.
 constexpr int64_t kHandleBytes = 64;
 
@@ -87,7 +91,7 @@ absl::Status Connection::Restore(Effort& effort, Lease& lease, const Replica& re
   if (!lease.restorable() || (!doubt && lease.place().replica == replica)) return absl::OkStatus();
   const std::lock_guard lock(lease.restoring);
   if (const Place place = lease.place(); place.replica == replica) {
-    ASSIGN_OR_RETURN(const bool present, keeper_->Renew(effort, place));
+    ASSIGN_OR_RETURN(const bool present, Renew(*channels_, effort, place));
     if (present) return absl::OkStatus();
   }
   const std::optional<Tensor> source = lease.source();
@@ -114,13 +118,16 @@ absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_ho
   const auto restorable =
       std::count_if(leases.begin(), leases.end(), std::mem_fn(&Lease::restorable));
   int restores_left = restorable > 0 ? 2 : 0;
+  int fresh_starts_left = kFreshStarts;
   for (int failures = 0;; ++failures) {
+    const Clock::time_point started = Clock::now();
     const absl::StatusOr<Replica> replica = Route(effort, leases, at_home, /*doubt=*/failures > 0);
     absl::Status status = replica.ok() ? attempt(*replica) : replica.status();
     if (absl::IsAborted(status) || (absl::IsNotFound(status) && restores_left-- > 0)) continue;
     if (!absl::IsUnavailable(status)) return status;
 
-    if (!effort.failing_since) effort.failing_since = Clock::now();
+    const bool lasted = Clock::now() - started > kLongestBackoff && fresh_starts_left-- > 0;
+    if (!effort.failing_since || lasted) effort.failing_since = Clock::now();
     const Clock::time_point next = AfterBackoff(failures);
     if (next - *effort.failing_since < retry_for_ && next < effort.deadline) {
       effort.SleepUntil(next);
@@ -218,10 +225,10 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort
   for (const auto& [operand, handle] : staged) {
     // The caller's next call may need the room, so this does not wait for the lease keeper.
     const Place place = handle.lease->place();
-    if (absl::IsNotFound(status) && !keeper_->Renew(effort, place).value_or(false)) {
+    if (absl::IsNotFound(status) && !Renew(*channels_, effort, place).value_or(false)) {
       status = absl::UnavailableError(status.message());
     }
-    if (keeper_->Release(effort, place).ok()) handle.lease->End();
+    if (internal::Release(*channels_, effort, place).ok()) handle.lease->End();
   }
   RETURN_IF_ERROR(status);
   ASSIGN_OR_RETURN(Reply reply, Decode(request, answer, replica));
@@ -287,10 +294,10 @@ absl::Status Connection::Release(const Handle& handle, Effort& effort) {
   Lease* lease = OwnLease(handle);
   if (lease == nullptr) {
     ASSIGN_OR_RETURN(const Replica home, Home(effort, /*doubt=*/false));
-    return keeper_->Release(effort, {IdOf(handle).handle(), home});
+    return internal::Release(*channels_, effort, {IdOf(handle).handle(), home});
   }
   lease->End();
-  return keeper_->Release(effort, lease->place());
+  return internal::Release(*channels_, effort, lease->place());
 }
 
 absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, Effort& effort) {

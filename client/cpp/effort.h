@@ -27,6 +27,12 @@ class Effort {
     woken_.notify_all();
   }
 
+  // Repeats an interruption that came at a bad moment.
+  void InterruptAgain() {
+    const std::lock_guard lock(mutex_);
+    if (interrupt_) interrupt_();
+  }
+
   bool cancelled() const {
     const std::lock_guard lock(mutex_);
     return cancelled_;

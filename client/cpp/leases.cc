@@ -112,19 +112,19 @@ void LeaseKeeper::Drop(const Place& place, bool release) {
   changed_.notify_one();
 }
 
-absl::StatusOr<bool> LeaseKeeper::Renew(Effort& effort, const Place& place) {
+absl::StatusOr<bool> Renew(Channels& channels, Effort& effort, const Place& place) {
   v1::RenewLeasesRequest request;
   request.add_handles(place.token);
   v1::RenewLeasesReply reply;
-  RETURN_IF_ERROR(Send(channels_, effort, "RenewLeases", place.replica, request, reply));
+  RETURN_IF_ERROR(Send(channels, effort, "RenewLeases", place.replica, request, reply));
   return reply.lost().empty();
 }
 
-absl::Status LeaseKeeper::Release(Effort& effort, const Place& place) {
+absl::Status Release(Channels& channels, Effort& effort, const Place& place) {
   v1::ReleaseRequest request;
   request.add_handles(place.token);
   v1::ReleaseReply reply;
-  return Send(channels_, effort, "Release", place.replica, request, reply);
+  return Send(channels, effort, "Release", place.replica, request, reply);
 }
 
 template <typename Request, typename Reply>

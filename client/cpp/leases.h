@@ -58,6 +58,10 @@ class Lease {
   std::optional<Tensor> source_;
 };
 
+// Both wait for the server. Renew gives whether the tensor is still there.
+absl::StatusOr<bool> Renew(Channels& channels, Effort& effort, const Place& place);
+absl::Status Release(Channels& channels, Effort& effort, const Place& place);
+
 // Renews a client's leases, and releases the tensors it drops, from a thread of its own.
 // Thread-safe.
 class LeaseKeeper {
@@ -70,10 +74,6 @@ class LeaseKeeper {
   void Hold(const Place& place, double lease_seconds);
   // Stops renewing, and with `release`, has the tensor released soon.
   void Drop(const Place& place, bool release = true);
-
-  // Both wait for the server. Renew gives whether the tensor is still there.
-  absl::StatusOr<bool> Renew(Effort& effort, const Place& place);
-  absl::Status Release(Effort& effort, const Place& place);
 
  private:
   using Tokens = std::map<std::string, std::set<std::string>>;

@@ -1,7 +1,6 @@
 #include "client/cpp/multiplexer.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "client/cpp/connection.h"
 #include "tensor/arrays.h"
@@ -16,7 +15,7 @@ constexpr auto kStreamLife = 250ms;
 constexpr auto kReplicaMemory = 10s;
 
 // The server sets aside room for a stream's largest message, so a stream is no wider than it needs.
-constexpr uint64_t kLeastStreamWidth = 256 << 10;
+constexpr int64_t kLeastStreamWidth = 256 << 10;
 
 // So that the caller may change its operands once the call has started.
 void CopyOperands(Request& request) {
@@ -96,8 +95,9 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
     return chosen->Flush();
   }
 
-  const uint64_t needed = call->work.size() + CallStream::kCallFramingBytes;
-  const auto width = static_cast<int64_t>(std::bit_ceil(std::max(needed, kLeastStreamWidth)));
+  const int64_t needed = call->work.size() + CallStream::kCallFramingBytes;
+  const int64_t width = std::max(needed + needed / 8,
+                                 std::min(kLeastStreamWidth, connection_.most_inline_bytes() / 8));
   if (streams_.empty()) rotation_.Set(After(kStreamLife));
   Owner& owner = *this;
   const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(

@@ -3,6 +3,7 @@
 #include <grpcpp/impl/rpc_method.h>
 #include <grpcpp/support/sync_stream.h>
 
+#include "client/cpp/leases.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
 #include "proto/grpc_bytes.h"
@@ -59,9 +60,14 @@ absl::StatusOr<Uploaded> Upload(Channels& channels, Effort& effort, const Replic
     if (open) Report(effort, /*uploading=*/true, tensor, unsent);
   }
   if (open) stream->WritesDone();
-  RETURN_IF_ERROR(rpc.Conclude(stream->Finish()));
+  const grpc::Status ending = stream->Finish();
+  const absl::Status status = rpc.Conclude(ending);
   Uploaded uploaded = {.replica = rpc.answered_by};
-  RETURN_IF_ERROR(rpc.ParseReply(reply, uploaded.resident));
+  if (ending.ok()) RETURN_IF_ERROR(rpc.ParseReply(reply, uploaded.resident));
+  // It reached the wrong replica, and may be too large to leave to its lease.
+  if (ending.ok() && !status.ok())
+    Release(channels, effort, {uploaded.resident.handle(), uploaded.replica}).IgnoreError();
+  RETURN_IF_ERROR(status);
   return uploaded;
 }
 

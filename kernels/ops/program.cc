@@ -7,6 +7,12 @@
 #include "tensor/status.h"
 
 namespace matlane::kernels {
+namespace {
+
+// Steps share their memory, so its size does not show what passing over it again and again costs.
+constexpr double kFlopsPerResultByte = 16;
+
+}  // namespace
 
 // One walk over the steps.
 struct Program::Pass {
@@ -16,6 +22,8 @@ struct Program::Pass {
   double costliest_step = -1;
   // The first step that needed elements which do not exist yet.
   std::optional<int> cut;
+  // The steps that used stand-ins, or the results of such steps.
+  std::set<int> made_up;
   // The steps whose results cannot be described until an earlier part has run.
   std::set<int> unknown;
 };
@@ -40,6 +48,7 @@ absl::StatusOr<Tensor> Program::Find(const Values& values, Value value) const {
 absl::Status Program::LowerStep(int step, Pass& pass) const {
   std::vector<Tensor> operands;
   for (const Value& value : steps_[step].operands) {
+    if (pass.made_up.contains(value.step)) pass.made_up.insert(step);
     if (pass.unknown.contains(value.step)) {
       pass.unknown.insert(step);
       return absl::OkStatus();
@@ -51,6 +60,9 @@ absl::Status Program::LowerStep(int step, Pass& pass) const {
   Results results = plan.lower(pass.lowering);
   if (pass.lowering.stand_ins() > stand_ins) {
     pass.cut = pass.cut.value_or(step);
+    pass.made_up.insert(step);
+  }
+  if (pass.made_up.contains(step)) {
     // Zeros tell neither whether real indices are valid, nor what pattern real elements have.
     const auto sparse = [](const Tensor& tensor) { return tensor.sparse() != nullptr; };
     if (absl::IsInvalidArgument(results.status()) ||
@@ -64,7 +76,7 @@ absl::Status Program::LowerStep(int step, Pass& pass) const {
   for (int i = 0; i < std::ssize(*results); ++i) {
     if (last_use_.contains({step, i})) pass.values[{step, i}] = std::move((*results)[i]);
   }
-  pass.lowered.flops += plan.flops;
+  pass.lowered.flops += std::max(plan.flops, kFlopsPerResultByte * plan.result_bytes);
   if (plan.flops > pass.costliest_step) {
     pass.costliest_step = plan.flops;
     pass.lowered.batch_key = plan.batch_key;

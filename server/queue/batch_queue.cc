@@ -12,6 +12,11 @@ namespace {
 // A batch may do this many times the work of reading its shared operand, to make that worthwhile.
 constexpr int kWorkPerSharedRead = 4;
 
+// Behind a backlog, every job would reach the front just before its deadline, and finish just
+// after. So while others wait, one that has waited this many times the time it has left is given
+// up.
+constexpr int kWaitPerTimeLeft = 8;
+
 }  // namespace
 
 bool BatchQueue::MoreUrgent::operator()(const Job* a, const Job* b) const {
@@ -111,7 +116,9 @@ BatchQueue::Taken BatchQueue::Take(Clock::time_point now, Eligible eligible) {
     bool full = false;
     for (Job* job : BatchFrom(KeyOf(*head), full)) {
       Remove(*job);
-      (job->deadline <= now ? taken.expired : taken.batch).push_back(job);
+      const Clock::duration left = job->deadline - now;
+      const bool hopeless = left <= std::min((now - job->queued_at) / kWaitPerTimeLeft, cost_);
+      (hopeless ? taken.expired : taken.batch).push_back(job);
     }
   }
   return taken;

@@ -39,7 +39,7 @@ class BatchQueue {
   struct Taken {
     // Empty if nothing is due.
     std::vector<Job*> batch;
-    // Jobs found to be past their deadline. They have left the queue too.
+    // Jobs found to be past their deadline, or too near it. They have left the queue too.
     std::vector<Job*> expired;
     // If the batch is empty: when one will be due, unless more jobs arrive.
     Clock::time_point next_due = Clock::time_point::max();

@@ -99,7 +99,7 @@ void Dispatcher::LetShortJobsPass(int stream) {
 void Dispatcher::Deliver(int stream, const BatchQueue::Taken& taken,
                          absl::FunctionRef<void()> pause) {
   for (Job* job : taken.expired) {
-    runner_.Drop(*job, absl::DeadlineExceededError("the deadline passed in the queue"));
+    runner_.Drop(*job, absl::DeadlineExceededError("the call's time ran out in the queue"));
   }
   if (!taken.batch.empty()) runner_.Run(stream, taken.batch, pause);
 }

@@ -5,11 +5,6 @@
 #include "tensor/status.h"
 
 namespace matlane::server {
-namespace {
-
-constexpr char kTryAgain[] = "; try again later";
-
-}  // namespace
 
 absl::Status MemoryBudget::Grow(int64_t from, int64_t to) {
   const int64_t limit = limit_;

@@ -53,7 +53,10 @@ class MemoryBudget {
   std::atomic<int64_t> in_use_ = 0;
 };
 
-// Whether a budget refused only because others hold it, whatever context the error has gained.
+// Ends a refusal that is only because others hold the memory.
+inline constexpr char kTryAgain[] = "; try again later";
+
+// Whether it is such a refusal, whatever context it has gained.
 bool IsMerelyFull(const absl::Status& status);
 
 }  // namespace matlane::server

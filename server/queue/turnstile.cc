@@ -2,20 +2,20 @@
 
 namespace matlane::server {
 
-bool Turnstile::Enter(Job& job) {
+bool Turnstile::Enter(Job& job, int64_t turns) {
   const std::lock_guard lock(mutex_);
-  if (free_turns_ == 0) {
+  if (in_turn_ >= turns) {
     waiting_.push_back(&job);
     return false;
   }
-  --free_turns_;
+  ++in_turn_;
   return true;
 }
 
 Job* Turnstile::Leave() {
   const std::lock_guard lock(mutex_);
   if (waiting_.empty()) {
-    ++free_turns_;
+    --in_turn_;
     return nullptr;
   }
   Job* next = waiting_.front();

@@ -13,10 +13,8 @@ namespace matlane::server {
 // Thread-safe.
 class Turnstile {
  public:
-  explicit Turnstile(int64_t turns) : free_turns_(turns) {}
-
-  // True if the job has its turn now. If not, a later Leave returns it.
-  bool Enter(Job& job);
+  // True if the job has its turn now, as fewer than `turns` do. If not, a later Leave returns it.
+  bool Enter(Job& job, int64_t turns);
 
   // Ends a turn. Returns the waiting job that now has it, or null.
   Job* Leave();
@@ -26,7 +24,7 @@ class Turnstile {
 
  private:
   std::mutex mutex_;
-  int64_t free_turns_;        // Guarded by mutex_.
+  int64_t in_turn_ = 0;       // Guarded by mutex_.
   std::deque<Job*> waiting_;  // Guarded by mutex_.
 };
 

@@ -13,6 +13,7 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using kernels::Program;
+using Preparation = PlannedCall::Preparation;
 
 constexpr size_t kMaxNameBytes = 256;
 
@@ -48,17 +49,27 @@ absl::Status ApplyOptions(const v1::CallOptions& options, Call& call) {
 // An inline or resident operand, which it adds to the call's account.
 absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, const Store& store,
                                PlannedCall& planned) {
-  if (message.has_resident()) {
-    ASSIGN_OR_RETURN(Tensor tensor, WithContext(name, FindResident(message.resident(), store)));
-    planned.resident_bytes += tensor.bytes();
-    return tensor;
-  }
   if (!message.sparse().pattern_from().empty()) {
     return Invalid(name, " has pattern_from, which only results may");
   }
-  ASSIGN_OR_RETURN(Tensor tensor, Decode(name, message));
-  planned.operand_bytes += tensor.bytes();
+  const bool resident = message.has_resident();
+  ASSIGN_OR_RETURN(Tensor tensor, resident
+                                      ? WithContext(name, FindResident(message.resident(), store))
+                                      : Decode(name, message));
+  (resident ? planned.resident_bytes : planned.operand_bytes) += tensor.bytes();
+  if (tensor.sparse() != nullptr)
+    planned.preparation = std::max(planned.preparation, Preparation::kUnknown);
   return tensor;
+}
+
+Preparation PreparationOf(const Message& request) {
+  const auto* convert = dynamic_cast<const v1::ConvertRequest*>(&request);
+  const bool builds_pattern =
+      (convert != nullptr && convert->layout() >= v1::LAYOUT_COO &&
+       convert->layout() <= v1::LAYOUT_BSC) ||
+      request.GetDescriptor() == v1::SparseCooTensorRequest::descriptor() ||
+      request.GetDescriptor() == v1::SparseCompressedTensorRequest::descriptor();
+  return builds_pattern ? Preparation::kHeavy : Preparation::kLight;
 }
 
 // What a plan's copy of the request's lists takes.
@@ -69,7 +80,8 @@ int64_t ListBytes(const Message& request) {
 
 absl::StatusOr<PlannedCall> DecodeOperator(const Operator& op, Message& request,
                                            const Store& store) {
-  PlannedCall planned = {.operand_bytes = ListBytes(request)};
+  PlannedCall planned = {.preparation = PreparationOf(request),
+                         .operand_bytes = ListBytes(request)};
   const bool omit_patterns = OptionsOf(request).omit_known_pattern();
   const auto resolve = [&](const char* name, v1::Operand& message) {
     absl::StatusOr<Tensor> tensor = Resolve(name, message, store, planned);
@@ -169,6 +181,7 @@ class ProgramDecoder {
                        WithContext(step.label, ValueOf(field->name(), operand)));
       operand.set_input(static_cast<int>(step.operands.size()) - 1);
     }
+    planned_.preparation = std::max(planned_.preparation, PreparationOf(*request));
     planned_.operand_bytes += static_cast<int64_t>(request->SpaceUsedLong());
     step.plan = [&op, request](std::span<const Tensor> operands) {
       return op.plan(*request, [&](const char* field, v1::Operand& operand) {

@@ -15,6 +15,12 @@ namespace {
 // A stream starts no more calls while its own hold this much, or this part of its team's memory.
 constexpr int64_t kWindowBytes = 64 << 20;
 constexpr int64_t kWindowShare = 4;
+// But it may always have so many, so that one large call holds up neither small ones nor cancels.
+constexpr int kLeastWindowCalls = 4;
+
+// A stream of messages up to this size keeps the room to read and parse them for as long as it is
+// open. So a full server still reads its calls, and refuses each at once.
+constexpr int64_t kNarrowStreamBytes = 512 << 10;
 
 // A reply message takes no more outcomes once it is this large.
 constexpr int64_t kFullReplyBytes = 256 << 10;
@@ -31,11 +37,14 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
   Stream(const RpcStart& start, ExecuteStreams& streams)
       : Rpc(start),
         streams_(streams),
-        window_(std::min(kWindowBytes, std::min(start.resources.budget.limit(),
-                                                start.caller.team->memory.limit()) /
-                                           kWindowShare)),
+        window_(
+            std::min(kWindowBytes, start.resources.MemoryOf(*start.caller.team) / kWindowShare)),
+        width_(start.declared_bytes.value_or(start.resources.UnsizedBytes(*start.caller.team))),
+        standing_bytes_(width_ <= kNarrowStreamBytes ? kCallOverheadBytes + 3 * width_ : 0),
         calls_memory_(kTooLarge, &start.caller.team->memory),
-        message_memory_(start.caller.team->memory) {}
+        message_memory_(start.caller.team->memory),
+        idle_(start.resources.timers,
+              [this] { Close(absl::UnavailableError("the stream was idle for too long")); }) {}
 
   // Reads no more, and ends with `status` once what was read is answered.
   void Close(const absl::Status& status) {
@@ -65,7 +74,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
       if (!wrapper.has_timeout_seconds()) return;
       deadline = After(std::chrono::duration<double>(wrapper.timeout_seconds()));
       expiry_.emplace(stream.start_.resources.timers,
-                      [this] { stream_.start_.pipeline.Cancel(*this); });
+                      [this] { stream_.shared_from_this()->OnExpired(id); });
     }
 
     void WatchDeadline() {
@@ -96,6 +105,8 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
 
     const uint64_t id;
     const int64_t request_bytes;
+    // Whether the pipeline has had it. For the thread that advances.
+    bool started = false;
 
    private:
     absl::StatusOr<PlannedCall> Decode() override {
@@ -120,6 +131,17 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     Advance(lock);
   }
 
+  void OnExpired(uint64_t id) {
+    std::unique_lock lock(mutex_);
+    MarkUnwanted(id);
+    Advance(lock);
+  }
+
+  void MarkUnwanted(uint64_t id) {
+    const auto found = unanswered_.find(id);
+    if (found != unanswered_.end()) unwanted_.push_back(found->second);
+  }
+
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
     start_.resources.OnHost(static_cast<int64_t>(incoming_.Length()) / kInlineParsing,
@@ -130,10 +152,10 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     v1::ExecuteRequest request;
     // The token may have been withdrawn since the stream began.
     absl::Status status = start_.resources.teams.Authenticate(authorization_).status();
-    if (status.ok()) status = ParseWithin(message_memory_, incoming_, request);
-    if (status.ok())
-      status = message_memory_.Resize(message_memory_.bytes() +
-                                      request.calls_size() * int64_t{sizeof(StreamCall)});
+    const auto message_bytes = static_cast<int64_t>(incoming_.Length());
+    if (status.ok()) status = ParseWithin(message_memory_, incoming_, request, standing_bytes_);
+    const int64_t with_calls = message_bytes + request.calls_size() * int64_t{sizeof(StreamCall)};
+    if (status.ok()) status = message_memory_.Resize(std::max(message_memory_.bytes(), with_calls));
     if (!status.ok()) return Close(status);
     std::vector<CallPointer> calls;
     calls.reserve(request.calls_size());
@@ -146,15 +168,13 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     for (CallPointer& call : calls) {
       if (end_) break;
       if (unanswered_.emplace(call->id, call).second) {
-        waiting_.push_back(std::exchange(call, nullptr).get());
+        call->WatchDeadline();
+        waiting_.push_back(std::move(call));
       } else {
         end_ = Invalid("call id ", call->id, " is already in use on this stream");
       }
     }
-    for (const uint64_t id : request.cancel()) {
-      const auto found = unanswered_.find(id);
-      if (found != unanswered_.end()) unwanted_.push_back(found->second);
-    }
+    for (const uint64_t id : request.cancel()) MarkUnwanted(id);
     reading_ = false;
     Advance(lock);
   }
@@ -180,6 +200,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
 
   void OnDone() override {
     stall_.Stop();
+    idle_.Stop();
     std::unique_lock lock(streams_.mutex_);
     const auto last = streams_.open_.extract(shared_from_this());
     lock.unlock();
@@ -195,6 +216,11 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     if (std::exchange(advancing_, true)) return;
     while (CancelUnwanted(lock) || SubmitWaiting(lock) || WriteAnswered(lock) || ReadMore(lock))
       continue;
+    // An open stream holds room for its next message, which an idle client must not keep for ever.
+    if (const bool idle = unanswered_.empty() && !writing_ && !end_;
+        idle != std::exchange(was_idle_, idle)) {
+      idle_.Set(idle ? After(start_.resources.config.stall_timeout) : kNever);
+    }
     // Once it has finished, no thread may advance it again.
     advancing_ = end_ && unanswered_.empty() && answered_.empty() && !writing_;
     if (!advancing_) return;
@@ -210,22 +236,31 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     if (unwanted_.empty()) return false;
     std::vector<CallPointer> calls = std::exchange(unwanted_, {});
     lock.unlock();
-    for (const CallPointer& call : calls) start_.pipeline.Cancel(*call);
+    for (const CallPointer& call : calls) {
+      std::exchange(call->started, true) ? start_.pipeline.Cancel(*call)
+                                         : start_.pipeline.Refuse(*call, CancelledError());
+    }
     calls.clear();
     lock.lock();
     return true;
   }
 
   bool SubmitWaiting(std::unique_lock<std::mutex>& lock) {
-    const auto ready = [&] { return !waiting_.empty() && calls_memory_.in_use() < window_; };
+    const auto ready = [&] {
+      if (waiting_.empty()) return false;
+      const auto running = std::ssize(unanswered_) - std::ssize(waiting_);
+      return waiting_.front()->started || calls_memory_.in_use() < window_ ||
+             (running < kLeastWindowCalls && answered_.empty() && !writing_);
+    };
     if (!ready()) return false;
     do {
-      StreamCall& call = *waiting_.front();
+      CallPointer call = std::move(waiting_.front());
       waiting_.pop_front();
       lock.unlock();
-      message_memory_.ShrinkTo(std::max<int64_t>(message_memory_.bytes() - call.request_bytes, 0));
-      call.WatchDeadline();
-      start_.pipeline.Submit(call, call.request_bytes);
+      message_memory_.ShrinkTo(
+          std::max(message_memory_.bytes() - call->request_bytes, standing_bytes_));
+      if (!std::exchange(call->started, true)) start_.pipeline.Submit(*call, call->request_bytes);
+      call = nullptr;
       lock.lock();
     } while (ready());
     lock.unlock();
@@ -267,9 +302,9 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     if (reading_ || end_ || !waiting_.empty() ||
         std::ssize(answered_) * kCallOverheadBytes > window_)
       return false;
-    message_memory_.ShrinkTo(0);
-    const int64_t most = start_.declared_bytes.value_or(start_.resources.max_message_size);
-    if (absl::Status status = message_memory_.Resize(kCallOverheadBytes + most); !status.ok()) {
+    message_memory_.ShrinkTo(standing_bytes_);
+    const int64_t needed = std::max(standing_bytes_, kCallOverheadBytes + width_);
+    if (absl::Status status = message_memory_.Resize(needed); !status.ok()) {
       // It is tried again as each of its own calls gives memory back.
       if (unanswered_.empty() && answered_.empty() && !writing_) end_ = std::move(status);
       return false;
@@ -290,6 +325,8 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
   ExecuteStreams& streams_;
   const std::string authorization_{MetadataOf(start_.context, kAuthorizationKey)};
   const int64_t window_;
+  const int64_t width_;
+  const int64_t standing_bytes_;
   MemoryBudget calls_memory_;
 
   // These belong to the read while reading_, and otherwise to the thread that advances.
@@ -302,8 +339,8 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
   std::mutex mutex_;
   // All guarded by mutex_, under which no call may be destroyed, as that waits for its timer.
   std::unordered_map<uint64_t, CallPointer> unanswered_;
-  // Those of them that the window has not let start.
-  std::deque<StreamCall*> waiting_;
+  // Those that the window has not let start, and any that were cancelled meanwhile.
+  std::deque<CallPointer> waiting_;
   std::vector<CallPointer> unwanted_;
   std::deque<CallPointer> answered_;
   std::optional<absl::Status> end_;
@@ -311,6 +348,9 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
   bool writing_ = false;
   bool advancing_ = false;
   bool abandoned_ = false;
+  bool was_idle_ = false;
+
+  Timer idle_;
 };
 
 Rpc* ExecuteStreams::Open(const RpcStart& start) {

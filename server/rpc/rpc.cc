@@ -60,12 +60,14 @@ absl::Status ReadMetadata(RpcStart& start) {
 }
 
 absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& bytes,
-                         google::protobuf::Message& message) {
+                         google::protobuf::Message& message, int64_t least_bytes) {
   const auto size = static_cast<int64_t>(bytes.Length());
-  const int64_t objects = size > kInlineBytes ? ParseCost(*message.GetDescriptor(), bytes) : 0;
-  RETURN_IF_ERROR(memory.Resize(kCallOverheadBytes + kParsingCopies * size + objects));
+  ASSIGN_OR_RETURN(const int64_t objects,
+                   size > kInlineBytes ? ParseCost(*message.GetDescriptor(), bytes) : 0);
+  RETURN_IF_ERROR(
+      memory.Resize(std::max(least_bytes, kCallOverheadBytes + kParsingCopies * size + objects)));
   absl::Status status = Parse(bytes, message);
-  memory.ShrinkTo(kCallOverheadBytes + size + objects);
+  memory.ShrinkTo(std::max(least_bytes, kCallOverheadBytes + size + objects));
   return status;
 }
 

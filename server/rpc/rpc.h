@@ -33,9 +33,10 @@ absl::Status ReadMetadata(RpcStart& start);
 // Empty if it is absent.
 std::string_view MetadataOf(const grpc::CallbackServerContext& context, const char* key);
 
-// Parses a message whose bytes `memory` covers, first growing that by what parsing takes.
+// Parses a message whose bytes `memory` covers, growing that by what parsing takes. It never
+// shrinks below `least_bytes`.
 absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& bytes,
-                         google::protobuf::Message& message);
+                         google::protobuf::Message& message, int64_t least_bytes = 0);
 
 // A raw stream, which is what lets memory be reserved before a message is read. It deletes itself.
 class Rpc : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {

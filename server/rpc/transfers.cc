@@ -15,6 +15,12 @@ namespace {
 
 constexpr char kTensor[] = "the tensor";
 
+// For checking a tensor, or moving it between the host and a GPU.
+Executor& ThreadsFor(const Tensor& tensor, Resources& resources) {
+  const bool work = tensor.sparse() != nullptr || !resources.backend.info().never_waits;
+  return work && tensor.bytes() > kChunkBytes ? resources.slow_threads : resources.host_threads;
+}
+
 class Upload final : public Rpc {
  public:
   explicit Upload(const RpcStart& start) : Rpc(start), memory_(start.caller.team->memory) {
@@ -25,7 +31,8 @@ class Upload final : public Rpc {
   ResidentMemory& residents() const { return *start_.caller.team->residents; }
 
   void ReadNext(absl::Status status) {
-    const int64_t most = start_.declared_bytes.value_or(start_.resources.max_message_size);
+    const int64_t most =
+        start_.declared_bytes.value_or(start_.resources.UnsizedBytes(*start_.caller.team));
     if (status.ok()) status = memory_.Resize(kCallOverheadBytes + most);
     if (!status.ok()) return End(status);
     AwaitClient();
@@ -41,7 +48,7 @@ class Upload final : public Rpc {
       return End(Invalid("the upload ended after ", tensor_->bytes() - unfilled_.remaining(),
                          " of its ", tensor_->bytes(), " bytes"));
     }
-    start_.resources.OnHost(tensor_->bytes(), [this] { End(Keep()); });
+    ThreadsFor(*tensor_, start_.resources).Post([this] { End(Keep()); });
   }
 
   absl::Status Accept() {
@@ -115,7 +122,7 @@ class Download final : public Rpc {
     StopAwaitingClient();
     const absl::StatusOr<Tensor> tensor = ok ? Find() : NoRequest();
     if (!tensor.ok()) return End(tensor.status());
-    start_.resources.OnHost(tensor->bytes(), [this, tensor = *tensor] {
+    ThreadsFor(*tensor, start_.resources).Post([this, tensor = *tensor] {
       if (const absl::Status status = FetchElements(tensor); !status.ok()) return End(status);
       unsent_ = ByteCursor(tensor);
       Write(OutlineMessage(tensor));

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <set>
 
+#include "absl/strings/match.h"
+#include "matlane/v1/tensor.pb.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/status.h"
 
@@ -25,6 +27,13 @@ absl::StatusOr<std::set<std::string>> TensorFilesIn(const std::string& folder) {
   return paths;
 }
 
+// Protobuf refuses a string that is not UTF-8.
+bool FitsInAMessage(const std::string& name) {
+  v1::ResidentTensor message;
+  message.set_preloaded(name);
+  return message.ParseFromString(message.SerializeAsString());
+}
+
 }  // namespace
 
 absl::StatusOr<Store::Named> Preloader::Load(const std::string& path,
@@ -35,8 +44,9 @@ absl::StatusOr<Store::Named> Preloader::Load(const std::string& path,
   reading.ShrinkTo(0);
   Store::Named named;
   for (auto& [name, tensor] : tensors) {
-    // A file's only tensor may have two names.
-    if (tensors.size() == 2 && !named.empty() && name.starts_with(named.begin()->first + "/")) {
+    if (!FitsInAMessage(name)) return Invalid(path, ": a tensor's name is not UTF-8");
+    // FILE, beside FILE/KEY, is a second name for a file's only tensor.
+    if (!named.empty() && !absl::StrContains(named.begin()->first, '/')) {
       named.emplace(name, named.begin()->second);
       continue;
     }

@@ -34,7 +34,8 @@ absl::StatusOr<std::shared_ptr<void>> ResidentMemory::Charge(int64_t bytes) {
     return Exhausted("keeping the tensor needs ", FormatBytes(bytes),
                      " of memory, but resident tensors may take ",
                      FormatBytes(all_residents_.limit()), " and already hold ",
-                     FormatBytes(all_residents_.in_use()), " (three quarters of --memory-limit)");
+                     FormatBytes(all_residents_.in_use()), " (three quarters of --memory-limit)",
+                     bytes <= all_residents_.limit() ? kTryAgain : "");
   }
   RETURN_IF_ERROR(charge->of_owner.Resize(bytes));
   return charge;

@@ -78,10 +78,11 @@ absl::StatusOr<Tensor> Store::FindPreloaded(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto found = preloaded_.find(name);
   if (found != preloaded_.end()) return found->second.tensor;
-  return absl::NotFoundError(
-      absl::StrCat("no preloaded tensor is named \"",
-                   absl::Utf8SafeCHexEscape(name.substr(0, kLongestQuotedName)),
-                   "\"; the server has ", preloaded_.size(), " (--preload)"));
+  const std::string quoted = name.size() > kLongestQuotedName
+                                 ? "at such length"
+                                 : "\"" + absl::Utf8SafeCHexEscape(name) + "\"";
+  return absl::NotFoundError(absl::StrCat("no preloaded tensor is named ", quoted,
+                                          "; the server has ", preloaded_.size(), " (--preload)"));
 }
 
 std::vector<std::string> Store::PreloadedNames() const {

@@ -24,3 +24,5 @@ target_link_libraries(matlane_fuzz_files PUBLIC matlane_io)
 foreach(format matrix_market npy npz safetensors)
   matlane_fuzzer(${format}_fuzzer SOURCES ${format}_fuzzer.cc LIBRARIES matlane_fuzz_files)
 endforeach()
+
+matlane_fuzzer(request_fuzzer SOURCES request_fuzzer.cc LIBRARIES matlane_decoding matlane_reference)

@@ -57,6 +57,18 @@ TEST(WireWriterTest, LendsALargeArrayAndDecodingTakesItOver) {
   EXPECT_EQ(Decode("x", parsed)->stored_values().buffer().data(), received);
 }
 
+TEST(DecodeTest, AFieldThatCameTwiceKeepsOnlyWhatItHolds) {
+  WireWriter twice;
+  Encode(Filled({1 << 18}, 1), twice);
+  twice.Message(v1::Operand::kDense,
+                [&] { twice.String(v1::DenseTensor::kDataFieldNumber, std::string(32, 'x')); });
+  v1::Operand parsed;
+  ASSERT_TRUE(parsed.ParseFromString(twice.ToString()));
+  parsed.mutable_dense()->set_shape(0, 8);
+  const Buffer kept = Decode("x", parsed)->stored_values().buffer();
+  EXPECT_LT(static_cast<std::string*>(kept.owner().get())->capacity(), 128);
+}
+
 TEST(ChunkTest, ATensorSurvivesAnyChunkAndSliceSize) {
   for (const Tensor& tensor : OfEveryKind(300)) {
     for (const int most : {65, 200, 1 << 20}) {
@@ -96,20 +108,23 @@ TEST(ParseCostTest, BoundsWhatProtobufTakesAndIgnoresTensorData) {
     ArrayInputStream in(bytes.data(), bytes.size());
     return ParseCost(*v1::RunProgramRequest::descriptor(), in);
   };
-  // Empty inputs; steps with a request; unknown numbers, strings and groups; a packed list.
+  // Empty inputs; steps with a request; unknown numbers and strings; a packed list.
   for (const std::string& field :
        {"\x12\x00"s, "\x1a\x02\x0a\x00"s, "\x1a\x02\x12\x00"s, "\x78\x00"s, "\x7a\x00"s,
-        "\x7b\x7c"s, "\x12\x44\x0a\x42\x12\x40"s + std::string(64, '\0')}) {
+        "\x12\x44\x0a\x42\x12\x40"s + std::string(64, '\0')}) {
     std::string bytes;
     for (int i = 0; i < 1025; ++i) bytes += field;
     v1::RunProgramRequest parsed;
     ASSERT_TRUE(parsed.ParseFromString(bytes));
     EXPECT_GE(cost_of(bytes), parsed.SpaceUsedLong()) << testing::PrintToString(field);
   }
+  // Protobuf would parse on past a group, whatever is in it.
+  EXPECT_EQ(cost_of("\x7b\x12\x01\x08\x7c\x1a\x00"s), std::nullopt);
+  EXPECT_EQ(cost_of("\x12\x01\x00\x1a\x00"s), std::nullopt);
   WireWriter large;
   large.Message(v1::RunProgramRequest::kInputsFieldNumber,
                 [&] { Encode(Filled({1 << 18}, 1), large); });
-  EXPECT_LT(cost_of(large.ToString()), 2048);
+  EXPECT_LT(cost_of(large.ToString()).value(), 2048);
 }
 
 }  // namespace

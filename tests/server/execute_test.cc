@@ -1,7 +1,6 @@
 // The Execute stream, as a stock client and as ours use it.
 
-#include <latch>
-#include <thread>
+#include <sys/mman.h>
 
 #include "matlane/v1/service.pb.h"
 #include "proto/wire.h"
@@ -107,6 +106,36 @@ TEST(ExecuteTest, AFloodWaitsOnTheClientInsteadOfBeingRefused) {
     const absl::StatusOr<Reply> reply = calls[i].Wait();
     ASSERT_OK(reply);
     ASSERT_EQ(reply->result().dense()->elements<float>().back(), i);
+  }
+}
+
+TEST(ExecuteTest, ACallThatFillsTheWindowHoldsUpNoOther) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 16 << 20;
+  const BusyServer busy(config);
+  const AsyncClient client = busy.server.client().async();
+  const PendingReply large = client.Gemm(Filled({1200, 1}, 1), Filled({1, 1200}, 1));
+  busy.server.AwaitMetric("matlane_queue_depth", 1);
+  const PendingReply small = client.Relu(Filled({1}, 1));
+  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  large.Cancel();
+  busy.server.AwaitMetric("matlane_queue_depth", 1);
+}
+
+TEST(AsyncClientTest, LentOperandsAreNotReadOnceTheOutcomeIsKnown) {
+  const TestServer server(NewCpu());
+  constexpr int64_t kBytes = 8 << 20;
+  for (int i = 0; i < 10; ++i) {
+    void* memory = mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const DenseTensor x =
+        DenseTensor::Create(DType::kFloat32, {kBytes / 4}, {nullptr, memory, kBytes}).value();
+    const PendingReply lent = server.client().async().Relu(x, 0, {.lend_operands = true});
+    // It may share the stream, which a failed write would break.
+    const PendingReply next = server.client().async().Relu(Filled({1}, 1));
+    lent.Cancel();
+    lent.Wait().IgnoreError();
+    munmap(memory, kBytes);
+    ASSERT_OK(next.Wait());
   }
 }
 

@@ -22,7 +22,7 @@ std::string OuterProduct() {
 
 TEST(OverloadTest, AFullServerSaysWhenToTryAgain) {
   Config config = LoopbackConfig();
-  config.memory_limit = 6 << 20;
+  config.memory_limit = 8 << 20;
   const BusyServer busy(config);
   const Client& client = busy.server.client();
   const DenseTensor column = Filled({1024, 1}, 1);
@@ -61,6 +61,7 @@ TEST(OverloadTest, AClientThatStallsLosesItsCall) {
   const TestServer server(NewCpu(), config);
   RawStream silent(server, "Gemm");
   RawStream silent_upload(server, "Upload");
+  RawStream idle(server, "Execute");
   RawStream deaf(server, "Gemm");
   deaf.Write(OuterProduct());
   RawStream deaf_stream(server, "Execute");
@@ -69,6 +70,7 @@ TEST(OverloadTest, AClientThatStallsLosesItsCall) {
   deaf_stream.Write(calls.SerializeAsString());
   server.AwaitMetric(R"(matlane_calls_total{operator="Gemm",status="OK"})", 2);
   server.AwaitMetric(kHostMemory, 0);
+  EXPECT_THAT(idle.Finish(), HasError(absl::StatusCode::kUnavailable, "idle"));
   for (RawStream* stalled : {&silent, &silent_upload, &deaf, &deaf_stream}) {
     EXPECT_THAT(stalled->Finish(), HasError(absl::StatusCode::kCancelled, ""));
   }
@@ -84,6 +86,20 @@ TEST(OverloadTest, AMessageOfTinyFieldsIsChargedWhatParsingTakes) {
               IsExhausted("but the server's limit is 32 MiB"));
   EXPECT_THAT(server.RawCall("/matlane.v1.TensorService/Release", empty_steps),
               IsExhausted("one without tensors may take 64 KiB"));
+}
+
+TEST(OverloadTest, NumbersCountTowardsTheMessageLimit) {
+  const TestServer server(NewCpu());
+  v1::RunProgramRequest request;
+  request.mutable_options()->set_numbers(true);
+  v1::ReshapeRequest& step = *request.add_steps()->mutable_reshape();
+  WireWriter x;
+  Encode(Filled({1 << 16}, 1, DType::kInt8), x);
+  step.mutable_x()->ParseFromString(x.ToString());
+  step.add_shape(-1);
+  for (int i = 0; i < 255; ++i) request.add_outputs()->mutable_step_result();
+  EXPECT_THAT(server.RawCall("RunProgram", request.SerializeAsString()),
+              IsExhausted("the result would be 127.5 MiB"));
 }
 
 TEST(OverloadTest, ARunningCallStopsWhenItsCallerGivesUp) {

@@ -86,6 +86,16 @@ TEST_F(BatchQueueTest, ExpiredAndRemovedJobsNeverRun) {
   EXPECT_FALSE(queue_.Remove(*live));
 }
 
+TEST_F(BatchQueueTest, AJobThatIsNearlyOutOfTimeGivesWayOnlyToABacklog) {
+  Job* jobs[] = {Push(1, /*cost_ms=*/50), Push(1, 50), Push(1, 50)};
+  now_ += milliseconds(1000);
+  jobs[0]->deadline = jobs[2]->deadline = now_ + milliseconds(10);
+  const BatchQueue::Taken taken = queue_.Take(now_);
+  EXPECT_THAT(taken.expired, ElementsAre(jobs[0]));
+  EXPECT_THAT(taken.batch, ElementsAre(jobs[1]));
+  EXPECT_THAT(Take(), ElementsAre(jobs[2]));
+}
+
 TEST_F(BatchQueueTest, WithADelayABatchWaitsUntilItIsFullOrDue) {
   queue_ = BatchQueue({.max_jobs = 2, .max_delay = milliseconds(5)});
   Job* waiting = Push(1);
@@ -224,15 +234,15 @@ TEST(MemoryBudgetTest, AQuotaIsPartOfTheBudget) {
 
 TEST(TurnstileTest, TurnsPassInOrderToJobsThatStillWait) {
   std::vector<Job> jobs(4);
-  Turnstile turnstile(1);
-  EXPECT_TRUE(turnstile.Enter(jobs[0]));
-  for (int i : {1, 2, 3}) EXPECT_FALSE(turnstile.Enter(jobs[i]));
+  Turnstile turnstile;
+  EXPECT_TRUE(turnstile.Enter(jobs[0], 1));
+  for (int i : {1, 2, 3}) EXPECT_FALSE(turnstile.Enter(jobs[i], 1));
   EXPECT_FALSE(turnstile.GiveUp(jobs[0]));
   EXPECT_TRUE(turnstile.GiveUp(jobs[1]));
   EXPECT_EQ(turnstile.Leave(), &jobs[2]);
   EXPECT_EQ(turnstile.Leave(), &jobs[3]);
   EXPECT_EQ(turnstile.Leave(), nullptr);
-  EXPECT_TRUE(turnstile.Enter(jobs[0]));
+  EXPECT_TRUE(turnstile.Enter(jobs[0], 1));
 }
 
 TEST(ExecutorTest, RunsEveryTaskBeforeItIsDestroyed) {

@@ -68,6 +68,8 @@ TEST(HandleTest, AnUnknownOneIsRefusedWithTheReason) {
   EXPECT_THAT(status.ToString(), Not(testing::HasSubstr(foreign.token)));
   EXPECT_THAT(server.client().Borrow("mine"), IsNotFound("not one that Matlane gave out"));
   EXPECT_THAT(server.client().Preloaded("a\nb"), IsNotFound("named \"a\\nb\""));
+  EXPECT_THAT(server.client().Preloaded(std::string(255, 'a') + "\u00e9"),
+              IsNotFound("such length"));
 }
 
 TEST(HandleTest, ASparseTensorIsCheckedOnArrivalAndAnalysedOnce) {
@@ -132,6 +134,20 @@ TEST(PreloadTest, FollowsItsFolder) {
   server.AwaitMetric(kTensors, 1);
 }
 
+TEST(PreloadTest, NamesEachTensorOfAFileOfSeveral) {
+  const ScratchFolder folder;
+  const std::string header = R"({"a": {"dtype": "I8", "shape": [], "data_offsets": [0, 1]},
+                                 "a/b": {"dtype": "I8", "shape": [], "data_offsets": [1, 2]}})";
+  std::ofstream(folder / "model.safetensors")
+      << static_cast<char>(header.size()) << std::string(7, 0) << header << "\1\2";
+  Config config = LoopbackConfig();
+  config.preload = folder / "";
+  const TestServer server(NewCpu(), config);
+  const Client& client = server.client();
+  EXPECT_THAT(ValuesOf(client.Get(client.Preloaded("model/a").value()).value()), ElementsAre(1));
+  EXPECT_THAT(ValuesOf(client.Get(client.Preloaded("model/a/b").value()).value()), ElementsAre(2));
+}
+
 TEST(PreloadTest, ABadFolderStopsTheStart) {
   const ScratchFolder folder;
   Config config = LoopbackConfig();
@@ -141,6 +157,8 @@ TEST(PreloadTest, ABadFolderStopsTheStart) {
   Save(folder / "w.npy", Filled({1, 1}, 2));
   Save(folder / "w.mtx", Filled({1, 1}, 2));
   EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("already gives a tensor named \"w\""));
+  std::filesystem::rename(folder / "w.mtx", folder / "caf\xe9.mtx");
+  EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("name is not UTF-8"));
 }
 
 Config TinyMessages() {
@@ -286,6 +304,16 @@ TEST(ProgramTest, AStepMayReferOnlyToWhatExists) {
   EXPECT_THAT(run(R"({"input": 0})"),
               IsInvalid("x refers to input 0, but the program was given 0"));
   EXPECT_THAT(run("{}"), IsInvalid("step 0 (Values): x is missing"));
+}
+
+TEST(ProgramTest, WhatStandsInWhileCheckingRefusesNothing) {
+  const TestServer server(NewCpu());
+  Program program;
+  const Tensor dense = program.Convert(program.Relu(Graph()), {Layout::kDense});
+  const Tensor sum = program.Add(program.Convert(dense, {Layout::kCoo}), Graph());
+  const absl::StatusOr<Reply> reply = server.client().Run(program, {}, {sum});
+  ASSERT_OK(reply);
+  EXPECT_THAT(ValuesOf(reply->result()), ElementsAre(4, 8));
 }
 
 TEST(ProgramTest, AGradientStepGivesAllItsResults) {

@@ -1,5 +1,6 @@
 // Tokens, teams and TLS.
 
+#include <deque>
 #include <filesystem>
 #include <fstream>
 
@@ -70,6 +71,21 @@ TEST_F(TokenTest, AQuotaCoversCallsAndResidentTensors) {
   EXPECT_THAT(vision.Gemm(Filled({2048, 1}, 1), Filled({1, 1024}, 1)),
               IsExhausted("team vision's limit is 4 MiB (memory_quota)"));
   EXPECT_OK(Client::Connect(server.address(), {.token = kSpeech})->Relu(three_mib));
+}
+
+TEST_F(TokenTest, OneTeamsStalledRequestsDoNotHoldUpAnothers) {
+  Config config = TwoTeams();
+  config.memory_limit = 128 << 20;
+  const TestServer server(NewCpu(), config, {.token = kVision});
+  std::deque<RawStream> stalled;
+  for (int i = 0; i < 4; ++i)
+    stalled.emplace_back(
+        server, "Gemm", RawStream::Metadata{{kAuthorizationKey, std::string("Bearer ") + kSpeech}});
+  Await([&] { return server.Metric(kHostMemory) > 16 << 20; });
+  RawStream other(server, "Gemm", {{kAuthorizationKey, std::string("Bearer ") + kVision}});
+  other.Write("");
+  EXPECT_THAT(other.Finish(), IsInvalid("is missing"));
+  EXPECT_EQ(server.Metric(R"(matlane_calls_total{operator="Gemm",status="CANCELLED"})"), -1);
 }
 
 TEST_F(TokenTest, PriorityIsCappedAtTheTeamsTop) {

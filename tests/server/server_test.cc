@@ -72,6 +72,7 @@ TEST(WireTest, MalformedRequestsAreNamed) {
   }
   EXPECT_THAT(GemmFromJson(server, "{}"), IsInvalid(" is missing"));
   EXPECT_THAT(server.RawCall(kGemm, "\xff\xff"), IsInvalid("not a valid matlane.v1.GemmRequest"));
+  EXPECT_THAT(server.RawCall(kGemm, std::string(1 << 20, 0x7b)), IsInvalid("not a valid"));
   EXPECT_THAT(server.RawCall(kGemm, "", "-1"), IsInvalid("matlane-request-bytes"));
   EXPECT_THAT(server.client().Gemm(kOne, kOne, {}, {.priority = 11}),
               IsInvalid("options.priority is 11"));

@@ -14,11 +14,15 @@
 namespace matlane::server {
 namespace {
 
+bool Connect(int fd, int port) {
+  const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  return connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
+}
+
 std::string Scrape(int port) {
   const int fd = socket(AF_INET, SOCK_STREAM, 0);
-  const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
   const std::string request = "GET /metrics HTTP/1.0\r\n\r\n";
-  EXPECT_EQ(connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
+  EXPECT_TRUE(Connect(fd, port));
   EXPECT_EQ(write(fd, request.data(), request.size()), request.size());
   std::string text;
   char chunk[4096];
@@ -30,9 +34,10 @@ std::string Scrape(int port) {
 }  // namespace
 
 void Await(const std::function<bool()>& condition) {
-  for (const auto give_up = After(std::chrono::minutes(1)); !condition();) {
+  const auto give_up = After(std::chrono::minutes(1));
+  for (int polls = 1; !condition(); ++polls) {
     ASSERT_LT(Clock::now(), give_up) << "a condition never came to hold";
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::this_thread::sleep_for(std::chrono::milliseconds(std::min(polls, 50)));
   }
 }
 
@@ -42,6 +47,25 @@ TestServer::TestServer(std::unique_ptr<kernels::Backend> backend, const Config& 
                        const ConnectOptions& options)
     : server_(Server::Start(config, std::move(backend), [this] { device_failed_ = true; }).value()),
       client_(Client::Connect(address_, options).value()) {}
+
+TestServer::~TestServer() {
+  client_.reset();
+  Stop();
+}
+
+void TestServer::Stop() {
+  // The metrics server looks for a stop only every two seconds, unless a connection wakes it.
+  const std::jthread waker(
+      [port = server_ != nullptr ? metrics_port_ : 0](const std::stop_token& stop) {
+        for (bool listening = port != 0; listening && !stop.stop_requested();) {
+          const int fd = socket(AF_INET, SOCK_STREAM, 0);
+          listening = Connect(fd, port);
+          close(fd);
+          std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        }
+      });
+  server_.reset();
+}
 
 double TestServer::Metric(const std::string& sample) const {
   const std::string text = Scrape(metrics_port_);

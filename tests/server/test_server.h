@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "matlane/client.h"
@@ -28,11 +29,13 @@ class TestServer {
                       const Config& config = LoopbackConfig(),
                       const ConnectOptions& options = kNoRetries);
 
+  ~TestServer();
+
   // As on SIGTERM. The client stays.
-  void Stop() { server_.reset(); }
+  void Stop();
 
   const std::string& address() const { return address_; }
-  const Client& client() const { return client_; }
+  const Client& client() const { return *client_; }
   bool device_failed() const { return device_failed_; }
 
   // A sample from /metrics, by its name and labels as they are printed.
@@ -52,7 +55,7 @@ class TestServer {
   std::unique_ptr<Server> server_;
   const std::string address_ = server_->address();
   const int metrics_port_ = server_->metrics_port();
-  Client client_;
+  std::optional<Client> client_;
 };
 
 }  // namespace matlane::server

@@ -35,8 +35,8 @@ struct CallOptions {
   // Leave the results on the server, and return a Handle for each.
   bool keep = false;
   // An asynchronous call copies its operands before it returns, unless the caller promises with
-  // this to leave them alive and unchanged until the outcome is known. A blocking call never copies
-  // a large operand.
+  // this to leave them alive and unchanged until the outcome is known, which may then come late, if
+  // they are being sent. A blocking call never copies a large operand.
   bool lend_operands = false;
   // A W3C trace context header, whose trace id the server logs with the call.
   std::string traceparent;
