@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 
 import numpy as np
 import pytest
@@ -98,3 +99,13 @@ async def test_calls_outlive_a_replica_and_an_idle_stream(serve):
         while any(stream.open for stream in ml._streams.values()):
             await asyncio.sleep(0.05)
         assert await ml.relu(w) == 2
+
+
+@asynchronous
+async def test_connections_that_age_lose_no_call_and_no_handle(serve):
+    address = serve("--max-connection-age", "1s").address
+    async with matlane.aio.connect(address) as ml:
+        w = await ml.put([2.0])
+        end = time.monotonic() + 3
+        while time.monotonic() < end:
+            assert await asyncio.gather(ml.relu(w), ml.get(w)) == [2, 2]
