@@ -16,14 +16,14 @@ target_link_libraries(matlane_bench_peers PUBLIC matlane_dense gRPC::grpc++ prot
 add_executable(matlane-bench-peer peer_main.cc)
 target_link_libraries(matlane-bench-peer PRIVATE matlane_bench_peers absl::synchronization)
 
-add_executable(matlane-bench-service call_rows.cc contest.cc main.cc process.cc transfer_rows.cc)
-target_link_libraries(matlane-bench-service PRIVATE matlane_bench_peers matlane_load absl::cleanup
+add_executable(matlane-bench-service call_rows.cc contest.cc main.cc transfer_rows.cc)
+target_link_libraries(matlane-bench-service PRIVATE matlane_bench_peers matlane_bench_process matlane_load
                                                     absl::synchronization CLI11::CLI11)
 add_dependencies(matlane-bench-service matlane-bench-peer matlane-server)
 set_source_files_properties(call_rows.cc PROPERTIES COMPILE_DEFINITIONS
                             MATLANE_NUMPY_SERVER="${CMAKE_CURRENT_SOURCE_DIR}/numpy_server.py")
 # None of this is timed, and optimising CLI11 is slow.
-set_source_files_properties(contest.cc main.cc process.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(contest.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 if(MATLANE_BUILD_TESTS)
   # Every row that needs no Python runs, and checks its results.

@@ -109,9 +109,8 @@ absl::StatusOr<std::vector<Contender>> BesideEcho(int callers, const Settings& s
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string> flags) {
-  flags.insert(flags.begin(), {SiblingProgram("matlane-server"), "--listen", "127.0.0.1:0",
-                               "--metrics-listen", "off"});
-  ASSIGN_OR_RETURN(std::unique_ptr<ServerProcess> process, ServerProcess::Start(std::move(flags)));
+  ASSIGN_OR_RETURN(std::unique_ptr<ServerProcess> process,
+                   ServerProcess::StartMatlane(std::move(flags)));
   ASSIGN_OR_RETURN(Client client, Client::Connect(process->address()));
   return std::make_shared<Matlane>(Matlane{std::move(process), std::move(client)});
 }

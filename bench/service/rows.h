@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/process.h"
 #include "bench/service/contest.h"
-#include "bench/service/process.h"
 #include "matlane/client.h"
 
 namespace matlane::bench {

@@ -14,10 +14,13 @@ find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+add_library(matlane_thread_pool launcher.cc thread_pool.cc)
+target_link_libraries(matlane_thread_pool PUBLIC matlane_dense absl::inlined_vector Threads::Threads)
+
 add_library(matlane_cpu
   attention.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_library.cc gemm_tile.cc
-  launcher.cc map.cc reductions.cc sddmm.cc softmax.cc spmm.cc thread_pool.cc)
+  map.cc reductions.cc sddmm.cc softmax.cc spmm.cc)
 target_include_directories(matlane_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(matlane_cpu
   PUBLIC matlane_dense
-  PRIVATE matlane_simd absl::inlined_vector Threads::Threads ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+  PRIVATE matlane_simd matlane_thread_pool ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})

@@ -19,7 +19,7 @@ namespace matlane::fuzz {
 namespace {
 
 using google::protobuf::io::ArrayInputStream;
-using namespace server;
+using server::Call, server::CallRequest, server::MemoryBudget, server::PlannedCall, server::ResidentMemory, server::Result, server::Store, server::Team;
 
 // These keep an input quick.
 constexpr int64_t kBudgetBytes = 256 << 10;
@@ -46,7 +46,7 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
                               .values = DenseTensor::FromVector<float>({1, 2, 3})};
   store.SetPreloaded({{"g", *team.residents->Keep(graph, ResidentMemory::Place::kDevice)}});
 
-  CallRequest request = TakeRequest(message);
+  CallRequest request = server::TakeRequest(message);
   OfflineCall call(request.method, {&team}, 0, team.memory);
   ASSIGN_OR_RETURN(const PlannedCall planned, DecodeCall(std::move(request), store, call));
   RETURN_IF_ERROR(call.memory.Resize(SatAdd(planned.result_bytes, planned.scratch_bytes)));

@@ -13,7 +13,12 @@
 namespace matlane {
 namespace {
 
-using namespace google::protobuf;
+using google::protobuf::Descriptor;
+using google::protobuf::EnumDescriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::FileDescriptor;
+using google::protobuf::MethodDescriptor;
+using google::protobuf::OneofDescriptor;
 using Facts = std::set<std::string>;
 
 void Add(const EnumDescriptor& type, Facts& facts) {

@@ -1,3 +1,6 @@
 matlane_test(cpu_backend_test
-  SOURCES every_target_test.cc interruption_test.cc large_shapes_test.cc thread_pool_test.cc
+  SOURCES every_target_test.cc interruption_test.cc large_shapes_test.cc
   LIBRARIES matlane_backend_suite matlane_cpu)
+
+# Apart from the kernels, so that it is quick to build with ThreadSanitizer.
+matlane_test(thread_pool_test SOURCES thread_pool_test.cc LIBRARIES matlane_thread_pool)

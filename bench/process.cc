@@ -1,4 +1,4 @@
-#include "bench/service/process.h"
+#include "bench/process.h"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -8,7 +8,9 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <thread>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -16,7 +18,6 @@
 namespace matlane::bench {
 namespace {
 
-constexpr char kAnnouncement[] = "listening on 127.0.0.1:";
 constexpr auto kPatience = std::chrono::seconds(60);
 
 bool HasExited(pid_t id) {
@@ -33,7 +34,7 @@ std::string StartOf(int file) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
-    std::vector<std::string> command) {
+    std::vector<std::string> command, const std::string& announcement) {
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
   // Unlike a pipe, this never makes the server wait for a reader.
@@ -53,9 +54,9 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (!HasExited(id) && std::chrono::steady_clock::now() < deadline) {
     const std::string text = StartOf(log);
-    const size_t at = text.find(kAnnouncement);
+    const size_t at = text.find(announcement);
     if (at != std::string::npos && text.find('\n', at) != std::string::npos) {
-      process->port_ = std::stoi(text.substr(at + sizeof(kAnnouncement) - 1));
+      process->port_ = static_cast<int>(std::strtol(&text[at + announcement.size()], nullptr, 10));
       return process;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -63,9 +64,30 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
   return absl::UnavailableError(absl::StrCat(command[0], " did not start: ", StartOf(log)));
 }
 
+absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::StartMatlane(
+    std::vector<std::string> flags, int port) {
+  flags.insert(flags.begin(), {SiblingProgram("matlane-server"), "--device=cpu",
+                               "--metrics-listen=off", absl::StrCat("--listen=127.0.0.1:", port)});
+  return Start(std::move(flags));
+}
+
 ServerProcess::~ServerProcess() {
-  kill(id_, SIGKILL);
-  waitpid(id_, nullptr, 0);
+  if (id_ != 0) End(SIGKILL);
+}
+
+int ServerProcess::End(int signal) {
+  kill(id_, signal);
+  int status = 0;
+  waitpid(std::exchange(id_, 0), &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+int64_t ServerProcess::StatusBytes(const std::string& field) const {
+  std::ifstream status(absl::StrCat("/proc/", id_, "/status"));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field + ":")) return std::stoll(line.substr(field.size() + 1)) << 10;
+  }
+  return 0;
 }
 
 std::string SiblingProgram(const std::string& name) {
