@@ -115,11 +115,12 @@ TEST_F(CliServerTest, MutualTls) {
   Start();
   const std::string trust = " --tls-ca server.pem --tls-server-name server";
   const std::string identity = " --tls-cert client.pem --tls-key client.key";
+  const std::string both = trust + identity;
   const std::string variables =
       "MATLANE_TLS_CA=server.pem MATLANE_TLS_SERVER_NAME=server "
       "MATLANE_CLIENT_TLS_CERT=client.pem MATLANE_CLIENT_TLS_KEY=client.key";
   for (const auto& [command, answer] : {std::pair("info", "reference"), {"health", "SERVING"}}) {
-    EXPECT_THAT(Run(command + trust + identity), Pair(0, HasSubstr(answer)));
+    EXPECT_THAT(Run(command + both), Pair(0, HasSubstr(answer)));
     EXPECT_THAT(Run(command, variables), Pair(0, HasSubstr(answer)));
     for (const std::string& flags :
          {std::string(), trust, identity, " --tls-ca server.pem" + identity}) {
