@@ -1,0 +1,12 @@
+{{- if .Values.disruptionBudget.enabled }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "matlane.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: {{ toJson .Values.disruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "matlane.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: Matlane
+    type: file
+    options:
+      path: /etc/grafana/dashboards
