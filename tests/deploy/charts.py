@@ -8,7 +8,7 @@ from programs import DEPLOY, run
 CHART = DEPLOY / "chart"
 
 VALUES = {
-    "default": {},
+    "plain": {},
     "secure": {
         "tls": {"secretName": "server", "clientCaSecretName": "clients"},
         "tokens": {"secretName": "teams"},

@@ -54,7 +54,7 @@ class Cluster:
 
     def install(self, namespace, values):
         flags = [f"--kubeconfig={self.config}", f"--namespace={namespace}"]
-        helm("upgrade", "--install", "blue", CHART, *flags, values=values)
+        helm("upgrade", "--install", "--reset-values", "blue", CHART, *flags, values=values)
 
     def objects(self, namespace):
         kinds = "deployments,services,pdb,hpa,servicemonitors,prometheusrules"
