@@ -9,8 +9,8 @@ WORKDIR /src
 COPY scripts/install.sh scripts/
 RUN bash -c 'source scripts/install.sh && need_packages "${build_packages[@]}"'
 COPY . .
-# A builder that can mount a volume may put a compiler cache at /ccache.
-ENV CCACHE_DIR=/ccache CCACHE_BASEDIR=/src CCACHE_NOHASHDIR=1
+# A builder that can mount a volume may put a compiler cache at /ccache. Its keys include LANG.
+ENV CCACHE_DIR=/ccache CCACHE_BASEDIR=/src CCACHE_NOHASHDIR=1 LANG=C.UTF-8
 RUN cmake --preset release -DMATLANE_BUILD_TESTS=OFF -DMATLANE_BUILD_BENCHMARKS=OFF \
  && ./run build \
  && cmake --install build --component runtime --strip --prefix /out
@@ -39,10 +39,12 @@ FROM ${CUDA_IMAGE} AS cuda-toolkit
 FROM build AS cuda-build
 COPY --from=cuda-toolkit /usr/local/cuda/ /usr/local/cuda/
 # Adds the module, and the toolkit's libraries that it loads.
-RUN cmake --preset release -DCUDAToolkit_ROOT=/usr/local/cuda \
+RUN cmake --fresh --preset release -DMATLANE_BUILD_TESTS=OFF -DMATLANE_BUILD_BENCHMARKS=OFF \
+      -DCUDAToolkit_ROOT=/usr/local/cuda \
  && ./run build \
  && cmake --install build --component runtime --strip --prefix /out \
- && ldd /out/lib/libmatlane_cuda.so | grep -o '/usr/local/cuda/[^ ]*' | xargs cp -L -t /out/lib
+ && LD_LIBRARY_PATH=/usr/local/cuda/lib64 ldd /out/lib/libmatlane_cuda.so \
+    | grep -o '/usr/local/cuda/[^ ]*' | xargs cp -L -t /out/lib
 
 FROM cpu AS cuda
 COPY --from=cuda-build /out/ /usr/local/

@@ -54,11 +54,15 @@ make_base() {
   mv "$scratch/debian.tar" build/debian.tar
 }
 
+stop_server() {
+  [[ -s $scratch/check/pid ]] && kill "$(<"$scratch/check/pid")" && rm "$scratch/check/pid"
+}
+
 check_with_buildah() {
   ((EUID == 0)) || fail "without a Docker engine this needs root, for debootstrap and chroot"
   need_packages buildah ccache debootstrap jq
   scratch=$(mktemp -d)
-  trap '[[ ! -s $scratch/shm/pid ]] || kill "$(<"$scratch/shm/pid")"; wait; rm -rf "$scratch"' EXIT
+  trap 'stop_server || true; rm -rf --one-file-system "$scratch"' EXIT
   # Only Docker's image format has a health check.
   export BUILDAH_ISOLATION=chroot BUILDAH_FORMAT=docker
   tool() { buildah --root "$scratch/store" --runroot "$scratch/run" --storage-driver vfs "$@"; }
@@ -75,23 +79,25 @@ check_with_buildah() {
     --tag "$image" .
 
   container=$(tool from --pull-never "$image")
-  install -d -m 1777 "$scratch/shm"
-  inside() { tool run --volume "$scratch/shm:/dev/shm" "$container" -- "$@"; }
+  install -d -m 1777 "$scratch/check"
+  # A chroot shares this machine's network, process ids and /dev/shm.
+  inside() {
+    tool run --volume "$scratch/check:/check" --env MATLANE_HEALTH_LISTEN=unix:/check/health \
+      "$container" -- "$@"
+  }
   setting() { tool inspect --type image "$image" | jq --exit-status --raw-output ".Docker.config.$1"; }
   local entrypoint health_check
   entrypoint=$(setting 'Entrypoint[0]')
   health_check=$(setting 'Healthcheck.Test[1]')
 
   ! inside sh -c "$health_check" 2>/dev/null || fail "the health check passes with no server"
-  # A chroot shares this machine's network and process ids.
   # shellcheck disable=SC2016
-  inside sh -c 'echo $$ >/dev/shm/pid; exec "$@"' - \
-    "$entrypoint" --listen unix:/dev/shm/calls --metrics-listen 127.0.0.1:0 &
+  inside sh -c 'echo $$ >/check/pid; exec "$@"' - \
+    "$entrypoint" --listen unix:/check/calls --metrics-listen 127.0.0.1:0 &
   local server=$!
   eventually inside sh -c "$health_check"
-  check_calls unix:/dev/shm/calls
-  kill "$(<"$scratch/shm/pid")"
-  rm "$scratch/shm/pid"
+  check_calls unix:/check/calls
+  stop_server
   wait "$server" || fail "the server did not exit 0 on SIGTERM"
 }
 
