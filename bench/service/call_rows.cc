@@ -49,8 +49,9 @@ absl::StatusOr<Contender> MatlaneUnder(const Load& how, const Workload& workload
   const auto take_turn = [=] {
     return TakeTurn(*matlane->process, how.callers, [&] {
       return how.streamed
-                 ? load::RunClosedLoop(how.callers, duration,
-                                       workload.Streamed(matlane->client, b, {}))
+                 ? load::RunClosedLoop(
+                       how.callers, duration,
+                       workload.Streamed(matlane->client, b, {.lend_operands = true}))
                  : load::RunThreads(how.callers, duration, workload.Unary(matlane->client, b, {}));
     });
   };

@@ -45,7 +45,7 @@ int HoldTensors(const std::string& address) {
 absl::Status KilledClient() {
   ASSIGN_OR_RETURN(const auto server, ServerProcess::StartMatlane({"--lease=2s"}));
   ASSIGN_OR_RETURN(const Client observer, Client::Connect(server->address()));
-  const auto in_use = [&] { return observer->GetInfo().value().memory_in_use_bytes; };
+  const auto in_use = [&] { return observer.GetInfo().value().memory_in_use_bytes; };
   ASSIGN_OR_RETURN(
       const auto holder,
       ServerProcess::Start({"/proc/self/exe", "--hold", server->address()}, "holding"));

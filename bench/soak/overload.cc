@@ -47,7 +47,8 @@ absl::Status Overload(load::Seconds duration) {
   std::vector<Client> clients;
   for (int i = 0; i < kClients; ++i) {
     // A replay would hide a call that got no answer.
-    ASSIGN_OR_RETURN(clients.emplace_back(), Client::Connect(server->address(), {.retry_for = {}}));
+    ASSIGN_OR_RETURN(Client client, Client::Connect(server->address(), {.retry_for = {}}));
+    clients.push_back(std::move(client));
   }
   ASSIGN_OR_RETURN(const load::Workload workload,
                    load::Workload::Create({.m = 24, .n = 4096, .k = 2048}));
