@@ -18,8 +18,9 @@ target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVAT
 add_library(
   matlane_server
   config.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc run_server.cc server.cc
-  token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_stream.cc rpc/listener.cc
-  rpc/rpc.cc rpc/small_calls.cc rpc/tensor_service.cc rpc/transfers.cc rpc/unary_call.cc)
+  token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_stream.cc rpc/health_service.cc
+  rpc/listener.cc
+  rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc  rpc/transfers.cc rpc/unary_call.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server

@@ -98,7 +98,8 @@ void AddOperationFlags(CLI::App& app, Config& config) {
               "How long to serve on after SIGTERM, while not ready");
   AddTimeFlag(app, "drain-timeout", config.drain_timeout, none, day,
               "How long calls under way then have to finish");
-  AddFlag(app, "health-listen", config.health_listen, "HOST:PORT for health checks without TLS")
+  AddFlag(app, "health-listen", config.health_listen,
+          "HOST:PORT or unix:PATH for health checks without TLS")
       ->capture_default_str();
   AddFlag(app, "tls-cert", config.tls_cert, "The server's PEM certificate chain")
       ->type_name("FILE");

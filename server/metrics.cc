@@ -111,6 +111,11 @@ Metrics::Metrics(const std::vector<std::string>& operators, std::function<Levels
   auto& queue = state_->Histograms("matlane_queue_seconds", "Time a call waited for the device.");
   auto& compute = state_->Histograms("matlane_compute_seconds", "Time a call's batch took.");
   for (const std::string& op : operators) {
+    // A rate misses the first event of a series that did not exist before it.
+    for (const auto code : {absl::StatusCode::kInternal, absl::StatusCode::kUnavailable,
+                            absl::StatusCode::kResourceExhausted}) {
+      state_->Calls(op, code);
+    }
     state_->operators.push_back({op, state_->Calls(op, absl::StatusCode::kOk),
                                  queue.Add({{"operator", op}}, kSecondsBuckets),
                                  compute.Add({{"operator", op}}, kSecondsBuckets)});

@@ -1,12 +1,7 @@
 #include "server/server.h"
 
-#include <grpcpp/health_check_service_interface.h>
-
-#include <latch>
-
 #include "base/periodic.h"
 #include "kernels/check/self_check.h"
-#include "proto/wire.h"
 #include "server/log.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/methods.h"
@@ -30,7 +25,6 @@ struct Server::State {
         resources(config, *backend, MethodNames(), [this] { return pipeline.queue_depth(); }),
         pipeline(resources,
                  [this, notify = std::move(on_device_failure)] {
-                   started.wait();
                    StopBeingReady();
                    notify();
                  }),
@@ -65,20 +59,19 @@ struct Server::State {
     return status;
   }
 
-  void StopBeingReady() const {
-    for (const Listener& listener : listeners) listener.server->GetHealthCheckService()->Shutdown();
+  void StopBeingReady() {
+    listener.health().StopServing();
+    health_listener.health().StopServing();
   }
 
   std::unique_ptr<kernels::Backend> backend;
-  // Opens once `listeners` is complete. A call can arrive before that.
-  std::latch started{1};
   Resources resources;
   Pipeline pipeline;
   TensorService service;
   std::optional<Preloader> preloader;
   std::optional<FileVersion> token_file_version;
-  // The service's comes last.
-  std::vector<Listener> listeners;
+  Listener health_listener;
+  Listener listener;
   int metrics_port = 0;
   std::jthread reloader;
   std::jthread watchman;
@@ -95,16 +88,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
     ASSIGN_OR_RETURN(s.metrics_port, s.resources.metrics.Serve(config.metrics_listen));
   }
   if (config.health_listen != "off") {
-    ASSIGN_OR_RETURN(Listener health, ListenForHealthChecks(config.health_listen));
-    Log(Level::kInfo, "health checks on " + health.address);
-    s.listeners.push_back(std::move(health));
+    RETURN_IF_ERROR(s.health_listener.ServeHealthAlone(config.health_listen));
+    Log(Level::kInfo, "health checks on " + s.health_listener.address());
   }
-  ASSIGN_OR_RETURN(Listener listener, Listen(s.resources, s.service));
-  s.listeners.push_back(std::move(listener));
-  for (const Listener& each : s.listeners) {
-    each.server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
-  }
-  s.started.count_down();
+  RETURN_IF_ERROR(s.listener.Serve(s.resources, s.service, [&s] { s.pipeline.Start(); }));
 
   s.watchman = RunPeriodically(std::min<Clock::duration>(kChoreInterval, config.lease / 4), [&s] {
     s.resources.store.ReleaseLapsed();
@@ -126,12 +113,10 @@ Server::~Server() {
   state_->StopBeingReady();
   if (device_health().ok()) std::this_thread::sleep_for(config.shutdown_grace);
   state_->service.Drain();
-  const auto now = std::chrono::system_clock::now();
-  state_->listeners.back().server->Shutdown(now + config.drain_timeout);
-  state_->listeners.front().server->Shutdown(now);
+  state_->listener.Stop(config.drain_timeout);
 }
 
-const std::string& Server::address() const { return state_->listeners.back().address; }
+const std::string& Server::address() const { return state_->listener.address(); }
 
 int Server::metrics_port() const { return state_->metrics_port; }
 

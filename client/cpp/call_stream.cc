@@ -10,7 +10,7 @@ namespace matlane::internal {
 namespace {
 
 // A message takes no more calls than fit in this, so that the server can start on the first ones.
-constexpr int64_t kFullMessageBytes = 256 << 10;
+constexpr int64_t kFullMessageBytes = 512 << 10;
 constexpr int kMostCallsInAMessage = 128;
 constexpr int64_t kMostCancelBytes = 16;
 
@@ -61,7 +61,12 @@ void CallStream::Retire() {
 
 CallStream::State CallStream::state() const {
   const std::lock_guard lock(mutex_);
-  return {!retired_, unsent_.empty() && sent_.empty(), replica_};
+  return {!retired_, unsent_.size() + sent_.size()};
+}
+
+Replica CallStream::replica() const {
+  const std::lock_guard lock(mutex_);
+  return replica_;
 }
 
 void CallStream::Flush() {

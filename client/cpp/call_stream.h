@@ -51,11 +51,11 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
 
   struct State {
     bool open;
-    bool idle;
-    // Empty until it has had an answer.
-    Replica replica;
+    size_t unanswered;
   };
   State state() const;
+  // Empty until it has had an answer.
+  Replica replica() const;
 
   const std::shared_ptr<grpc::Channel> channel;
   const Clock::time_point opened_at = Clock::now();

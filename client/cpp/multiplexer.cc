@@ -15,7 +15,10 @@ constexpr auto kStreamLife = 250ms;
 constexpr auto kReplicaMemory = 10s;
 
 // The server sets aside room for a stream's largest message, so a stream is no wider than it needs.
-constexpr int64_t kLeastStreamWidth = 256 << 10;
+constexpr int64_t kQuietStreamWidth = 128 << 10;
+constexpr int64_t kBusyStreamWidth = 512 << 10;
+// So many calls under way get two streams, so that one's message travels while the other's is run.
+constexpr size_t kBusyCalls = 32;
 
 // So that the caller may change its operands once the call has started.
 void CopyOperands(Request& request) {
@@ -85,10 +88,16 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
     return Finish(*call, std::move(stop));
   }
   absl::InlinedVector<const StreamPointer*, 4> open;
+  size_t under_way = 0;
   for (const StreamPointer& stream : streams_) {
-    if (stream->channel == channel && stream->state().open) open.push_back(&stream);
+    if (stream->channel != channel) continue;
+    const CallStream::State state = stream->state();
+    under_way += state.unanswered;
+    if (state.open) open.push_back(&stream);
   }
-  const size_t wanted = channels.IsBalanced(*channel) ? std::max<size_t>(replicas_.size(), 1) : 1;
+  const bool busy = under_way >= kBusyCalls;
+  const size_t wanted =
+      std::max<size_t>(channels.IsBalanced(*channel) ? replicas_.size() : 1, busy ? 2 : 1);
   const StreamPointer chosen = open.size() < wanted ? nullptr : *open[call->id % open.size()];
   if (chosen != nullptr && chosen->Add(call)) {
     lock.unlock();
@@ -96,8 +105,9 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   }
 
   const int64_t needed = call->work.size() + CallStream::kCallFramingBytes;
-  const int64_t width = std::max(needed + needed / 8,
-                                 std::min(kLeastStreamWidth, connection_.most_inline_bytes() / 8));
+  const int64_t width = std::max(
+      needed + needed / 8,
+      std::min(busy ? kBusyStreamWidth : kQuietStreamWidth, connection_.most_inline_bytes() / 32));
   if (streams_.empty()) rotation_.Set(After(kStreamLife));
   Owner& owner = *this;
   const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(
@@ -199,10 +209,10 @@ void Multiplexer::RetireOldStreams() {
   for (const StreamPointer& stream : streams_) open_less_draining += stream->state().open ? 1 : -1;
   for (const StreamPointer& stream : streams_) {
     const CallStream::State state = stream->state();
-    if (!state.replica.empty()) replicas_[state.replica] = now;
+    if (const Replica replica = stream->replica(); !replica.empty()) replicas_[replica] = now;
     // Each stream has a window on the server, so their number must not grow with a backlog.
     if (state.open && now - stream->opened_at >= kStreamLife &&
-        (state.idle || open_less_draining > 0)) {
+        (state.unanswered == 0 || open_less_draining > 0)) {
       retired.emplace_back(stream)->Retire();
     }
   }

@@ -227,7 +227,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     const absl::Status status = *end_;
     lock.unlock();
     if (!status.ok() && !absl::IsCancelled(status)) Record(status);
-    status.ok() ? Finish(grpc::Status::OK) : Fail(status);
+    Finish(status);
   }
 
   // Each of these four gives up the lock for a while and returns true, or does nothing.
@@ -292,7 +292,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     }
     outgoing_ = ToBytes(out);
     AwaitClient();
-    StartWrite(&outgoing_);
+    start_.stream.StartWrite(outgoing_);
     lock.lock();
     return true;
   }
@@ -311,7 +311,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
     }
     reading_ = true;
     lock.unlock();
-    StartRead(&incoming_);
+    start_.stream.StartRead(incoming_);
     lock.lock();
     return true;
   }
@@ -323,7 +323,7 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
   static constexpr int64_t kOutcomeBytes = 128;
 
   ExecuteStreams& streams_;
-  const std::string authorization_{MetadataOf(start_.context, kAuthorizationKey)};
+  const std::string authorization_{MetadataOf(start_.stream.context(), kAuthorizationKey)};
   const int64_t window_;
   const int64_t width_;
   const int64_t standing_bytes_;

@@ -1,13 +1,12 @@
 #include "server/rpc/listener.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_builder.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "absl/strings/match.h"
@@ -21,6 +20,7 @@ namespace {
 constexpr int64_t kTransportSlack = 256 << 20;
 
 constexpr unsigned kCertificateRefreshSeconds = 1;
+constexpr int kMostPollers = 16;
 constexpr int kLeastPingIntervalMs = 5000;
 
 // gRPC would start with unusable files, and fail every handshake.
@@ -67,16 +67,20 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(const Co
 }
 
 // Must come before the first builder is made.
-void EnableStandardServices() {
+void EnableReflection() {
   static std::once_flag once;
-  std::call_once(once, [] {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
+  std::call_once(once, grpc::reflection::InitProtoReflectionServerBuilderPlugin);
 }
 
-absl::StatusOr<Listener> Build(grpc::ServerBuilder& builder, const std::string& address,
-                               std::shared_ptr<grpc::ServerCredentials> credentials) {
+}  // namespace
+
+absl::Status Listener::Start(grpc::ServerBuilder& builder, const std::string& address,
+                             std::shared_ptr<grpc::ServerCredentials> credentials,
+                             std::vector<RawService*> services, int threads,
+                             const std::function<void()>& after_burst) {
+  services.push_back(&health_);
+  for (RawService* service : services) builder.RegisterService(service);
+  for (int i = 0; i < threads; ++i) queues_.push_back(builder.AddCompletionQueue());
   int port = 0;
   builder.AddListeningPort(address, std::move(credentials), &port);
   // With probing on, gRPC widens the windows of calls we have not admitted, and buffers them.
@@ -87,24 +91,36 @@ absl::StatusOr<Listener> Build(grpc::ServerBuilder& builder, const std::string& 
   }
   // Otherwise a second server on the same port would silently take half the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  Listener listener = {builder.BuildAndStart(), address};
-  if (listener.server == nullptr) {
+  server_ = builder.BuildAndStart();
+  if (server_ == nullptr) {
     return absl::UnavailableError(absl::StrCat("cannot listen on ", address,
                                                ": the address is in use or is not this machine's"));
   }
-  if (absl::EndsWith(address, ":0"))
-    listener.address.replace(address.size() - 1, 1, absl::StrCat(port));
-  return listener;
+  address_ = address;
+  if (absl::EndsWith(address, ":0")) address_.replace(address.size() - 1, 1, absl::StrCat(port));
+  for (const auto& queue : queues_) {
+    for (RawService* service : services) service->ServeOn(*queue);
+    pollers_.emplace_back(Poll, std::ref(*queue), after_burst);
+  }
+  return absl::OkStatus();
 }
 
-}  // namespace
+void Listener::Stop(Clock::duration patience) {
+  health_.Drain();
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + patience);
+  for (const auto& queue : queues_) queue->Shutdown();
+  pollers_.clear();
+  server_.reset();
+  queues_.clear();
+}
 
-absl::StatusOr<Listener> Listen(const Resources& resources, grpc::Service& service) {
+absl::Status Listener::Serve(const Resources& resources, RawService& service,
+                             const std::function<void()>& after_burst) {
   const Config& config = resources.config;
   ASSIGN_OR_RETURN(auto credentials, CredentialsFor(config));
-  EnableStandardServices();
+  EnableReflection();
   grpc::ServerBuilder builder;
-  builder.RegisterService(&service);
+
   builder.SetMaxReceiveMessageSize(static_cast<int>(resources.max_message_size));
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(SatAdd(config.memory_limit, kTransportSlack)));
@@ -116,14 +132,16 @@ absl::StatusOr<Listener> Listen(const Resources& resources, grpc::Service& servi
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
         static_cast<int>(config.max_connection_age / std::chrono::milliseconds(1)));
   }
-  return Build(builder, config.listen, std::move(credentials));
+  // The other cores are for computing.
+  const int threads = std::clamp(AvailableCores() / 2, 1, kMostPollers);
+  return Start(builder, config.listen, std::move(credentials), {&service}, threads, after_burst);
 }
 
-absl::StatusOr<Listener> ListenForHealthChecks(const std::string& address) {
-  EnableStandardServices();
+absl::Status Listener::ServeHealthAlone(const std::string& address) {
+  EnableReflection();
   grpc::ServerBuilder builder;
   builder.SetMaxReceiveMessageSize(kInlineBytes);
-  return Build(builder, address, grpc::InsecureServerCredentials());
+  return Start(builder, address, grpc::InsecureServerCredentials(), {}, /*threads=*/1, [] {});
 }
 
 }  // namespace matlane::server

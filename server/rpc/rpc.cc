@@ -31,25 +31,27 @@ class Refusal final : public Rpc {
  public:
   Refusal(const RpcStart& start, const absl::Status& reason) : Rpc(start) {
     Record(reason);
-    Fail(reason);
+    Finish(reason);
   }
 };
 
 }  // namespace
 
-std::string_view MetadataOf(const grpc::CallbackServerContext& context, const char* key) {
+std::string_view MetadataOf(const grpc::ServerContext& context, const char* key) {
   const auto found = context.client_metadata().find(key);
   if (found == context.client_metadata().end()) return {};
   return {found->second.data(), found->second.size()};
 }
 
 absl::Status ReadMetadata(RpcStart& start) {
-  if (const std::string_view header = MetadataOf(start.context, kTraceParentKey); !header.empty()) {
+  if (const std::string_view header = MetadataOf(start.stream.context(), kTraceParentKey);
+      !header.empty()) {
     start.caller.trace_id = TraceIdOf(header);
   }
   ASSIGN_OR_RETURN(start.caller.team, start.resources.teams.Authenticate(
-                                          MetadataOf(start.context, kAuthorizationKey)));
-  if (const std::string_view size = MetadataOf(start.context, kRequestBytesKey); !size.empty()) {
+                                          MetadataOf(start.stream.context(), kAuthorizationKey)));
+  if (const std::string_view size = MetadataOf(start.stream.context(), kRequestBytesKey);
+      !size.empty()) {
     int64_t bytes = 0;
     if (!absl::SimpleAtoi({size.data(), size.size()}, &bytes) || bytes < 0) {
       return Invalid("the metadata ", kRequestBytesKey, " is not a number of bytes");
@@ -78,21 +80,22 @@ absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& mess
 }
 
 Rpc::Rpc(const RpcStart& start)
-    : start_(start), stall_(start.resources.timers, [this] { start_.context.TryCancel(); }) {}
+    : start_(start),
+      stall_(start.resources.timers, [this] { start_.stream.context().TryCancel(); }) {}
 
-void Rpc::Reply(grpc::ByteBuffer message) {
-  reply_.Swap(&message);
+void Rpc::Reply(const grpc::ByteBuffer& message) {
   AwaitClient();
-  StartWriteAndFinish(&reply_, grpc::WriteOptions(), grpc::Status::OK);
+  start_.stream.WriteAndFinish(message);
 }
 
-void Rpc::Fail(const absl::Status& status) {
-  start_.context.AddTrailingMetadata(kRequestIdKey, FormatRequestId(start_.request_id));
+void Rpc::Finish(const absl::Status& status) {
+  if (status.ok()) return start_.stream.Finish(grpc::Status::OK);
+  start_.stream.context().AddTrailingMetadata(kRequestIdKey, FormatRequestId(start_.request_id));
   if (const std::optional<Clock::duration> wait = start_.pipeline.RetryAfter(status)) {
-    start_.context.AddTrailingMetadata(kRetryAfterKey,
-                                       absl::StrCat(*wait / std::chrono::milliseconds(1)));
+    start_.stream.context().AddTrailingMetadata(kRetryAfterKey,
+                                                absl::StrCat(*wait / std::chrono::milliseconds(1)));
   }
-  Finish(ToGrpc(status));
+  start_.stream.Finish(ToGrpc(status));
 }
 
 void Rpc::Record(const absl::Status& status) const {
@@ -100,7 +103,7 @@ void Rpc::Record(const absl::Status& status) const {
 }
 
 absl::Status Rpc::NoRequest() const {
-  return start_.context.IsCancelled()
+  return start_.stream.cancelled()
              ? absl::CancelledError("the call ended before its request arrived")
              : Invalid("no request arrived within the limit on a message");
 }

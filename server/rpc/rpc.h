@@ -4,14 +4,12 @@
 #define MATLANE_SERVER_RPC_RPC_H_
 
 #include <google/protobuf/message.h>
-#include <grpcpp/server_context.h>
-#include <grpcpp/support/byte_buffer.h>
-#include <grpcpp/support/server_callback.h>
 
 #include <optional>
 #include <string_view>
 
 #include "server/pipeline.h"
+#include "server/rpc/server_stream.h"
 
 namespace matlane::server {
 
@@ -19,7 +17,7 @@ namespace matlane::server {
 struct RpcStart {
   Resources& resources;
   Pipeline& pipeline;
-  grpc::CallbackServerContext& context;
+  ServerStream& stream;
   int method;
   uint64_t request_id;
   Caller caller;
@@ -31,7 +29,7 @@ struct RpcStart {
 absl::Status ReadMetadata(RpcStart& start);
 
 // Empty if it is absent.
-std::string_view MetadataOf(const grpc::CallbackServerContext& context, const char* key);
+std::string_view MetadataOf(const grpc::ServerContext& context, const char* key);
 
 // Parses a message whose bytes `memory` covers, growing that by what parsing takes. It never
 // shrinks below `least_bytes`.
@@ -39,7 +37,7 @@ absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& by
                          google::protobuf::Message& message, int64_t least_bytes = 0);
 
 // A raw stream, which is what lets memory be reserved before a message is read. It deletes itself.
-class Rpc : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+class Rpc : public ServerStream::Reactor {
  protected:
   explicit Rpc(const RpcStart& start);
 
@@ -49,8 +47,8 @@ class Rpc : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
   void StopAwaitingClient() { stall_.Set(kNever); }
 
   // Each ends the RPC.
-  void Reply(grpc::ByteBuffer message);
-  void Fail(const absl::Status& status);
+  void Reply(const grpc::ByteBuffer& message);
+  void Finish(const absl::Status& status);
 
   // For RPCs that do not go through the pipeline.
   void Record(const absl::Status& status) const;
@@ -62,9 +60,6 @@ class Rpc : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
 
   const RpcStart start_;
   Timer stall_;
-
- private:
-  grpc::ByteBuffer reply_;
 };
 
 Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);

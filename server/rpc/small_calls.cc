@@ -67,7 +67,7 @@ class SmallCall final : public Rpc {
  public:
   explicit SmallCall(const RpcStart& start) : Rpc(start) {
     AwaitClient();
-    StartRead(&request_);
+    start_.stream.StartRead(request_);
   }
 
  private:
@@ -77,7 +77,7 @@ class SmallCall final : public Rpc {
     if (reply.ok()) return Reply(*reply);
     // These are no work, so only their failures count among the calls.
     Record(reply.status());
-    Fail(reply.status());
+    Finish(reply.status());
   }
 
   grpc::ByteBuffer request_;

@@ -1,32 +1,36 @@
 #ifndef MATLANE_SERVER_RPC_TENSOR_SERVICE_H_
 #define MATLANE_SERVER_RPC_TENSOR_SERVICE_H_
 
-#include <grpcpp/impl/service_type.h>
-
-#include <deque>
-#include <string>
-
+#include "proto/wire.h"
 #include "server/rpc/execute_stream.h"
+#include "server/rpc/methods.h"
+#include "server/rpc/raw_service.h"
 
 namespace matlane::server {
 
-// matlane.v1.TensorService on gRPC's callback API.
-//
-// A stock unary handler runs only once its whole message is buffered, too late to refuse it. So
-// every method is served as a raw stream that reserves memory before it reads. Unary clients cannot
-// tell the difference.
-class TensorService final : public grpc::Service {
+// matlane.v1.TensorService. Whoever polls for it starts the pipeline after each burst of events.
+class TensorService final : public RawService {
  public:
-  TensorService(Resources& resources, Pipeline& pipeline);
+  TensorService(Resources& resources, Pipeline& pipeline)
+      : RawService(kServiceName, resources.methods), resources_(resources), pipeline_(pipeline) {}
 
   // See ExecuteStreams.
   void Drain() { streams_.Drain(); }
 
  private:
-  Rpc* Start(RpcStart start);
+  Rpc* Accept(int method, ServerStream& stream) override {
+    RpcStart start = {resources_, pipeline_, stream, method, resources_.NewRequestId()};
+    if (const absl::Status status = ReadMetadata(start); !status.ok())
+      return NewRefusal(start, status);
+    if (method <= NumberOf(Method::kRunProgram)) return NewUnaryCall(start);
+    if (method == NumberOf(Method::kExecute)) return streams_.Open(start);
+    if (method == NumberOf(Method::kUpload)) return NewUpload(start);
+    if (method == NumberOf(Method::kDownload)) return NewDownload(start);
+    return NewSmallCall(start);
+  }
 
-  // gRPC keeps pointers to these.
-  std::deque<std::string> paths_;
+  Resources& resources_;
+  Pipeline& pipeline_;
   ExecuteStreams streams_;
 };
 

@@ -36,14 +36,14 @@ class Upload final : public Rpc {
     if (status.ok()) status = memory_.Resize(kCallOverheadBytes + most);
     if (!status.ok()) return End(status);
     AwaitClient();
-    StartRead(&message_);
+    start_.stream.StartRead(message_);
   }
 
   void OnReadDone(bool ok) override {
     if (ok) return ReadNext(Accept());
     StopAwaitingClient();
     if (!tensor_) return End(NoRequest());
-    if (start_.context.IsCancelled()) return End(CancelledError());
+    if (start_.stream.cancelled()) return End(CancelledError());
     if (unfilled_.remaining() > 0) {
       return End(Invalid("the upload ended after ", tensor_->bytes() - unfilled_.remaining(),
                          " of its ", tensor_->bytes(), " bytes"));
@@ -93,11 +93,11 @@ class Upload final : public Rpc {
     unfilled_ = {};
     memory_.ShrinkTo(0);
     Record(status);
-    status.ok() ? Reply(ToBytes(kept_)) : Fail(status);
+    status.ok() ? Reply(ToBytes(kept_)) : Finish(status);
   }
 
   void OnDone() override {
-    if (start_.context.IsCancelled()) start_.resources.store.Release(kept_.handle());
+    if (start_.stream.cancelled()) start_.resources.store.Release(kept_.handle());
     delete this;
   }
 
@@ -114,7 +114,7 @@ class Download final : public Rpc {
  public:
   explicit Download(const RpcStart& start) : Rpc(start) {
     AwaitClient();
-    StartRead(&message_);
+    start_.stream.StartRead(message_);
   }
 
  private:
@@ -140,7 +140,7 @@ class Download final : public Rpc {
   void Write(const WireWriter& message) {
     message_ = ToBytes(message);
     AwaitClient();
-    StartWrite(&message_);
+    start_.stream.StartWrite(message_);
   }
 
   void OnWriteDone(bool ok) override {
@@ -152,7 +152,7 @@ class Download final : public Rpc {
   void End(const absl::Status& status) {
     message_.Clear();
     Record(status);
-    status.ok() ? Finish(grpc::Status::OK) : Fail(status);
+    Finish(status);
   }
 
   grpc::ByteBuffer message_;

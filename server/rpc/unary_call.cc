@@ -13,29 +13,28 @@ class UnaryCall final : public Rpc, Call {
  public:
   explicit UnaryCall(const RpcStart& start)
       : Rpc(start), Call(start.method, start.caller, start.request_id, start.caller.team->memory) {
-    deadline = After(start.context.deadline() - std::chrono::system_clock::now());
+    deadline = After(start.stream.context().deadline() - std::chrono::system_clock::now());
     start_.pipeline.Receive(*this, start.declared_bytes);
   }
 
  private:
   void StartReading() override {
     AwaitClient();
-    StartRead(&request_);
+    start_.stream.StartRead(request_);
   }
 
   void OnReadDone(bool ok) override {
     StopAwaitingClient();
-    Pipeline& pipeline = start_.pipeline;
-    if (!ok) return pipeline.Refuse(*this, NoRequest());
-    pipeline.Submit(*this, static_cast<int64_t>(request_.Length()));
-    pipeline.Start();
+    if (!ok) return start_.pipeline.Refuse(*this, NoRequest());
+    // The polling thread starts the pipeline once it has no more calls to submit.
+    start_.pipeline.Submit(*this, static_cast<int64_t>(request_.Length()));
   }
 
   void OnCancel() override { start_.pipeline.Cancel(*this); }
 
   void OnDone() override {
     // Nobody has learnt of these, so they need not wait for their lease to lapse.
-    if (!handles_.empty() && start_.context.IsCancelled()) {
+    if (!handles_.empty() && start_.stream.cancelled()) {
       for (const std::string& handle : handles_) start_.resources.store.Release(handle);
     }
     delete this;
@@ -49,7 +48,7 @@ class UnaryCall final : public Rpc, Call {
 
   void Respond(absl::StatusOr<std::vector<Result>> results) override {
     request_.Clear();
-    if (!results.ok()) return Fail(results.status());
+    if (!results.ok()) return Finish(results.status());
     WireWriter reply;
     EncodeReply(*this, *results, start_.resources.store, reply);
     for (Result& result : *results) {

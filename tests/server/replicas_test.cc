@@ -21,9 +21,14 @@ TEST(StopTest, TurnsUnreadyServesOnAndAnswersWhatItAccepted) {
   config.drain_timeout = 5min;
   BusyServer busy(config);
   RawStream idle(busy.server, "Execute");
+  RawStream watch(busy.server, "/grpc.health.v1.Health/Watch");
+  watch.Write("");
+  EXPECT_EQ(watch.ReadBytes(), "\x08\x01");
   std::jthread stopping([&] { busy.server.Stop(); });
   Await([&] { return !busy.server.IsServing(); });
   const PendingReply in_grace = busy.server.client().async().Gemm(kTwo, kTwo);
+  EXPECT_EQ(watch.ReadBytes(), "\x08\x02");
+  EXPECT_THAT(watch.Finish(), HasError(StatusCode::kUnavailable, "the server is stopping"));
   // An open stream is ended, and not waited for.
   EXPECT_FALSE(idle.ReadBytes());
   EXPECT_THAT(idle.Finish(), HasError(StatusCode::kUnavailable, "the server is stopping"));
@@ -34,6 +39,14 @@ TEST(StopTest, TurnsUnreadyServesOnAndAnswersWhatItAccepted) {
   busy.gate = nullptr;
   EXPECT_THAT(busy.server.client().Gemm(kTwo, kTwo),
               HasError(StatusCode::kUnavailable, busy.server.address()));
+}
+
+TEST(HealthTest, KnowsNoOtherService) {
+  const TestServer server(NewCpu());
+  EXPECT_THAT(server.RawCall("/grpc.health.v1.Health/Check", "\x0a\x01x"), IsNotFound(""));
+  RawStream watch(server, "/grpc.health.v1.Health/Watch");
+  watch.Write("\x0a\x01x");
+  EXPECT_EQ(watch.ReadBytes(), "\x08\x03");
 }
 
 class ReplicasTest : public testing::Test {
