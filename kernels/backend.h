@@ -43,7 +43,7 @@ class Stream {
   // Steps of one kind at the same position share launches. One work's failure for lack of memory,
   // or its cancellation, leaves the others alone.
   //
-  // A stream that computes on the calling thread calls `pause` on it about every 5 ms. `pause` may
+  // A stream that computes on the calling thread calls `pause` on it every few ms. `pause` may
   // call Run on this stream again, which is how short calls pass a long one.
   virtual void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) = 0;
 };

@@ -1,11 +1,15 @@
 #include "server/run_server.h"
 
+#include <malloc.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/periodic.h"
 #include "server/log.h"
 #include "server/server.h"
 #include "tensor/sizes.h"
@@ -17,6 +21,13 @@ namespace {
 sem_t stop_requested;
 
 void RequestStop(int /*signal*/ = 0) { sem_post(&stop_requested); }
+
+int64_t ResidentBytes() {
+  int64_t virtual_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
+  return resident_pages * getpagesize();
+}
 
 void WarnIfExposed(const Config& config) {
   for (const char* local : {"127.", "[::1]:", "localhost:", "unix:"}) {
@@ -50,6 +61,13 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
   if (const int port = (*server)->metrics_port())
     Log(Level::kInfo, absl::StrCat("metrics on port ", port));
   Log(Level::kInfo, "listening on " + (*server)->address());
+
+  // The allocator keeps freed memory for each thread that has used it, which the budget does not
+  // see.
+  const int64_t most_resident = SatAdd(ResidentBytes(), config.memory_limit);
+  const std::jthread trimmer = RunPeriodically(std::chrono::milliseconds(100), [=] {
+    if (ResidentBytes() > most_resident) malloc_trim(0);
+  });
 
   while (sem_wait(&stop_requested) != 0) continue;
   const absl::Status health = (*server)->device_health();

@@ -19,12 +19,12 @@ constexpr int64_t kMostCancelBytes = 16;
 CallStream::CallStream(Channels& channels, std::shared_ptr<grpc::Channel> channel,
                        int64_t most_message_bytes, Owner& owner)
     : channel(std::move(channel)),
+      most_message_bytes(most_message_bytes),
       channels_(channels),
-      most_message_bytes_(most_message_bytes),
       owner_(owner) {}
 
 void CallStream::Start() {
-  channels_.AddMetadata(context_, most_message_bytes_);
+  channels_.AddMetadata(context_, most_message_bytes);
   grpc::GenericStub(channel).PrepareBidiStreamingCall(&context_, PathOf("Execute"), {}, this);
   // Other threads write, so the stream must not end until the writing side is given up.
   AddHold();
@@ -35,7 +35,7 @@ void CallStream::Start() {
 
 bool CallStream::Add(const AsyncCallPointer& call) {
   const std::lock_guard lock(mutex_);
-  if (retired_ || call->work.size() + kCallFramingBytes > most_message_bytes_) return false;
+  if (retired_ || call->work.size() + kCallFramingBytes > most_message_bytes) return false;
   unsent_.emplace_hint(unsent_.end(), call->id, call);
   return true;
 }
@@ -82,7 +82,7 @@ void CallStream::Flush() {
   if (unsent_.empty() && cancels_.empty()) return;
 
   WireWriter out;
-  const int64_t full = std::min(kFullMessageBytes, most_message_bytes_);
+  const int64_t full = std::min(kFullMessageBytes, most_message_bytes);
   for (; !cancels_.empty() && out.size() + kMostCancelBytes <= full; cancels_.pop_back()) {
     out.Varint(v1::ExecuteRequest::kCancelFieldNumber, cancels_.back());
   }

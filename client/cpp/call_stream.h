@@ -58,6 +58,7 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
   Replica replica() const;
 
   const std::shared_ptr<grpc::Channel> channel;
+  const int64_t most_message_bytes;
   const Clock::time_point opened_at = Clock::now();
 
  private:
@@ -67,7 +68,7 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
   void Break();
 
   Channels& channels_;
-  const int64_t most_message_bytes_;
+
   Owner& owner_;
   grpc::ClientContext context_;
   grpc::ByteBuffer incoming_;

@@ -99,15 +99,15 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   const size_t wanted =
       std::max<size_t>(channels.IsBalanced(*channel) ? replicas_.size() : 1, busy ? 2 : 1);
   const StreamPointer chosen = open.size() < wanted ? nullptr : *open[call->id % open.size()];
-  if (chosen != nullptr && chosen->Add(call)) {
+  const int64_t least_width =
+      std::min(busy ? kBusyStreamWidth : kQuietStreamWidth, connection_.most_inline_bytes() / 32);
+  if (chosen != nullptr && chosen->most_message_bytes >= least_width && chosen->Add(call)) {
     lock.unlock();
     return chosen->Flush();
   }
 
   const int64_t needed = call->work.size() + CallStream::kCallFramingBytes;
-  const int64_t width = std::max(
-      needed + needed / 8,
-      std::min(busy ? kBusyStreamWidth : kQuietStreamWidth, connection_.most_inline_bytes() / 32));
+  const int64_t width = std::max(needed + needed / 8, least_width);
   if (streams_.empty()) rotation_.Set(After(kStreamLife));
   Owner& owner = *this;
   const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(

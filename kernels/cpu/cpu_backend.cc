@@ -12,7 +12,7 @@
 namespace matlane::kernels {
 namespace {
 
-constexpr std::chrono::milliseconds kPauseInterval(5);
+constexpr std::chrono::milliseconds kPauseInterval(2);
 
 // What one core sustains on a mix of sparse and dense work, well below a large Gemm's rate.
 constexpr double kFlopsPerSecondPerLane = 5e9;

@@ -14,7 +14,7 @@ namespace matlane::kernels {
 // `threads` is at least 1.
 std::unique_ptr<Backend> NewCpuBackend(int threads);
 
-// The same, but calls `pause` at another interval than 5 ms. Zero calls it at every opportunity.
+// The same, but calls `pause` at another interval than 2 ms. Zero calls it at every opportunity.
 std::unique_ptr<Backend> NewCpuBackend(int threads, std::chrono::nanoseconds pause_interval);
 
 }  // namespace matlane::kernels

@@ -123,6 +123,16 @@ class Tiling {
   double nanoseconds_;
 };
 
+// A tile of a wide result lies in several huge pages, whose first faults together would hold off a
+// pause for longer than the arithmetic does. False if the job was cancelled.
+template <typename T>
+bool FaultIn(const Rows<T>& sums, int64_t rows, Worker& worker) {
+  constexpr int64_t kHugePageElements = (2 << 20) / sizeof(T);
+  if (rows * sums.stride <= kHugePageElements) return true;
+  return ForEachSlice(rows, CeilDiv(kHugePageElements, sums.stride), sums.stride, worker,
+                      [&](int64_t row, int64_t) { sums.data[row * sums.stride] = 0; });
+}
+
 template <typename T>
 void RunTiles(const GemmGroup& g, const Tiling& tiling, int64_t begin, int64_t end,
               Worker& worker) {
@@ -138,7 +148,7 @@ void RunTiles(const GemmGroup& g, const Tiling& tiling, int64_t begin, int64_t e
                           LeftOf(g, region.member).From(region.row, 0),
                           RightOf(g, region.member).From(region.col, 0),
                           sums};
-    if (!Multiply(tile, scratch.tile, worker)) return;
+    if (!FaultIn(sums, region.rows, worker) || !Multiply(tile, scratch.tile, worker)) return;
     Finish(g, region, sums);
   }
 }
