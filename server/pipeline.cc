@@ -243,7 +243,7 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
 
 absl::Status Pipeline::CheckDevice() {
   const absl::Status health = resources_.backend.health();
-  if (health.ok()) return health;
+  if (health.ok()) return absl::OkStatus();
   absl::Status failure =
       absl::UnavailableError(absl::StrCat("the device has failed: ", health.message()));
   on_device_failure_();

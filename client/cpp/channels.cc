@@ -132,7 +132,7 @@ Replica Channels::AnsweredBy(const grpc::ClientContext& context) {
 
 absl::Status Channels::StatusOf(const grpc::ClientContext& context,
                                 const grpc::Status& status) const {
-  const absl::Status error = FromGrpc(status);
+  absl::Status error = FromGrpc(status);
   if (absl::IsUnavailable(error) || absl::IsCancelled(error) || absl::IsUnknown(error)) {
     return absl::UnavailableError(absl::StrCat(address_, ": ", error.message()));
   }

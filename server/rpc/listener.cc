@@ -98,8 +98,14 @@ absl::Status Listener::Start(grpc::ServerBuilder& builder, const std::string& ad
   }
   address_ = address;
   if (absl::EndsWith(address, ":0")) address_.replace(address.size() - 1, 1, absl::StrCat(port));
+  const std::shared_ptr<std::promise<void>> presence(new std::promise<void>,
+                                                     [](std::promise<void>* deserted) {
+                                                       deserted->set_value();
+                                                       delete deserted;
+                                                     });
+  deserted_ = presence->get_future();
   for (const auto& queue : queues_) {
-    for (RawService* service : services) service->ServeOn(*queue);
+    for (RawService* service : services) service->ServeOn(*queue, presence);
     pollers_.emplace_back(Poll, std::ref(*queue), after_burst);
   }
   return absl::OkStatus();
@@ -108,6 +114,8 @@ absl::Status Listener::Start(grpc::ServerBuilder& builder, const std::string& ad
 void Listener::Stop(Clock::duration patience) {
   health_.Drain();
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + patience);
+  // Shutdown waits only for connections. A call whose client has gone may still be at work.
+  if (deserted_.valid()) deserted_.get();
   for (const auto& queue : queues_) queue->Shutdown();
   pollers_.clear();
   server_.reset();

@@ -5,6 +5,7 @@
 #include <grpcpp/server_builder.h>
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <string>
 #include <thread>
@@ -46,6 +47,8 @@ class Listener {
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::jthread> pollers_;
+  // Ready once every RPC is gone.
+  std::future<void> deserted_;
 };
 
 }  // namespace matlane::server

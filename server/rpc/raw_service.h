@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "server/rpc/server_stream.h"
 
 namespace matlane::server {
@@ -20,7 +21,7 @@ class RawService : public grpc::Service {
   // Registers the methods the way generated code does, which is what makes reflection list them.
   RawService(const std::string& name, const std::vector<std::string>& methods) {
     for (const std::string& method : methods) {
-      const std::string& path = paths_.emplace_back("/" + name + "/" + method);
+      const std::string& path = paths_.emplace_back(absl::StrCat("/", name, "/", method));
       AddMethod(new grpc::internal::RpcServiceMethod(
           path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
       MarkMethodRaw(static_cast<int>(paths_.size()) - 1);
@@ -28,9 +29,9 @@ class RawService : public grpc::Service {
   }
 
   // Takes RPCs on one of its server's queues, once that server is built.
-  void ServeOn(grpc::ServerCompletionQueue& queue) {
+  void ServeOn(grpc::ServerCompletionQueue& queue, const std::shared_ptr<void>& presence) {
     for (int method = 0; method < std::ssize(paths_); ++method) {
-      ServerStream::Await(acceptors_.emplace_back(*this, method, queue));
+      ServerStream::Await(acceptors_.emplace_back(*this, method, queue), presence);
     }
   }
 

@@ -19,8 +19,9 @@ void Poll(grpc::CompletionQueue& queue, const std::function<void()>& after_burst
   }
 }
 
-ServerStream::ServerStream(Acceptor& acceptor)
-    : acceptor_(acceptor),
+ServerStream::ServerStream(Acceptor& acceptor, std::shared_ptr<void> presence)
+    : presence_(std::move(presence)),
+      acceptor_(acceptor),
       accepted_([this](bool ok) { OnAccepted(ok); }),
       read_([this](bool ok) {
         reactor_->OnReadDone(ok);
@@ -46,7 +47,7 @@ void ServerStream::OnAccepted(bool ok) {
     return;
   }
   reactor_ = acceptor_.Accept(*this);
-  Await(acceptor_);
+  Await(acceptor_, presence_);
 }
 
 void ServerStream::Complete() {

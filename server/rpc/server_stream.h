@@ -11,6 +11,8 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
+#include <utility>
 
 namespace matlane::server {
 
@@ -46,8 +48,11 @@ class ServerStream {
     virtual Reactor* Accept(ServerStream& stream) = 0;
   };
 
-  // Takes the acceptor's RPCs one after another, until the server shuts down.
-  static void Await(Acceptor& acceptor) { new ServerStream(acceptor); }
+  // Takes the acceptor's RPCs one after another, until the server shuts down. Each holds
+  // `presence` for as long as it needs the server or the queue.
+  static void Await(Acceptor& acceptor, std::shared_ptr<void> presence) {
+    new ServerStream(acceptor, std::move(presence));
+  }
 
   grpc::ServerContext& context() { return context_; }
   // Whether the client has gone, or its deadline passed. For the queue's thread.
@@ -59,10 +64,11 @@ class ServerStream {
   void Finish(const grpc::Status& status);
 
  private:
-  explicit ServerStream(Acceptor& acceptor);
+  ServerStream(Acceptor& acceptor, std::shared_ptr<void> presence);
   void OnAccepted(bool ok);
   void Complete();
 
+  const std::shared_ptr<void> presence_;
   Acceptor& acceptor_;
   grpc::ServerContext context_;
   Stream stream_{&context_};

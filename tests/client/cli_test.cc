@@ -143,8 +143,7 @@ TEST_F(CliTest, FailuresNameTheirCauseAndWriteNothing) {
               Pair(1, HasSubstr("absent.npy: No such file")));
   EXPECT_THAT(Run("gemm x.npy y.npy --alpha two -o out.npy"),
               Pair(1, HasSubstr("--alpha is \"two\", but must be a number")));
-  EXPECT_THAT(Run("softmax s.safetensors -o out.npy"),
-              Pair(1, HasSubstr(".mtx or .safetensors")));
+  EXPECT_THAT(Run("softmax s.safetensors -o out.npy"), Pair(1, HasSubstr(".mtx or .safetensors")));
   EXPECT_THAT(Run("masked-matmul-grad x.npy y.npy s.safetensors g.npy -o out.npy"),
               Pair(1, HasSubstr("results is 3")));
   EXPECT_THAT(Run("strided-batch-matmul x.npy y.npy --packed bmm1 --m 1"),

@@ -19,7 +19,8 @@ namespace matlane::fuzz {
 namespace {
 
 using google::protobuf::io::ArrayInputStream;
-using server::Call, server::CallRequest, server::MemoryBudget, server::PlannedCall, server::ResidentMemory, server::Result, server::Store, server::Team;
+using server::Call, server::CallRequest, server::MemoryBudget, server::PlannedCall,
+    server::ResidentMemory, server::Result, server::Store, server::Team;
 
 // These keep an input quick.
 constexpr int64_t kBudgetBytes = 256 << 10;
@@ -133,6 +134,7 @@ std::vector<std::string> Seeds() {
     Require(Run(call, std::byte{0}).ok(), "a seed is a valid call");
     seeds.push_back(call.SerializeAsString());
   };
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): some seeds take two lines.
   for (const char* call :
        {"gemm {a $D b $D c $V bias $V scale $V trans_b: true activation: 2 format_out: 7}",
         "gemm {a $B b $B dst_dtype: 7 offset_a: 3}",
@@ -162,6 +164,7 @@ std::vector<std::string> Seeds() {
         "} steps {convert {x $0 layout: 2}} steps {values {x $1}}"
         " steps {gemm {a {input: 0} b $D}} inputs $D outputs $1 outputs {step_result {step: 3}}}"));
   }
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   return seeds;
 }
 

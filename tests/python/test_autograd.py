@@ -235,3 +235,13 @@ def test_higher_and_forward_derivatives_are_refused(ml):
     forward = torch.autograd.forward_ad
     with forward.dual_level(), pytest.raises(matlane.Unimplemented, match="tangent"):
         ml.relu(forward.make_dual(x.detach(), torch.ones_like(x)))
+
+
+@pytest.mark.parametrize(
+    ("element", "scale", "upstream", "gradient"),
+    [(2**-7, 2**17, 1, 2**10), (2**7, 1, 2**-27, 2**-20)],
+)
+def test_float16_gradients_survive_a_seed_beyond_its_range(ml, element, scale, upstream, gradient):
+    a, b = (torch.full((1, 1), element, dtype=torch.float16, requires_grad=True) for _ in range(2))
+    ml.gemm(a, b, scale=scale, dst_dtype="float32").backward(torch.full((1, 1), float(upstream)))
+    assert a.grad.item() == b.grad.item() == gradient

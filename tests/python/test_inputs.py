@@ -173,3 +173,9 @@ except matlane.Error as error:
     )
     assert (run.returncode, run.stderr) == (0, "")
     assert "install ml_dtypes" in run.stdout
+
+
+@pytest.mark.parametrize("number", [1e-8, 1e5, -70_000])
+def test_a_number_beyond_float16_is_refused(ml, number):
+    with pytest.raises(matlane.InvalidArgument, match="float16 cannot hold"):
+        ml.multiply(np.float16([1]), number)

@@ -41,6 +41,23 @@ TEST(StopTest, TurnsUnreadyServesOnAndAnswersWhatItAccepted) {
               HasError(StatusCode::kUnavailable, busy.server.address()));
 }
 
+TEST(StopTest, WaitsForARunningCallWhoseClientHasGone) {
+  Config config = LoopbackConfig();
+  config.drain_timeout = {};
+  config.metrics_listen = "off";
+  BusyServer busy(config);
+  std::atomic<bool> stopped = false;
+  std::jthread stopping([&] {
+    busy.server.Stop();
+    stopped = true;
+  });
+  EXPECT_THAT(busy.first->Wait(), HasError(StatusCode::kUnavailable, ""));
+  // Time for a server that did not wait to take its transport apart.
+  std::this_thread::sleep_for(300ms);
+  EXPECT_FALSE(stopped);
+  std::exchange(busy.gate, nullptr)->SetOpen(true);
+}
+
 TEST(HealthTest, KnowsNoOtherService) {
   const TestServer server(NewCpu());
   EXPECT_THAT(server.RawCall("/grpc.health.v1.Health/Check", "\x0a\x01x"), IsNotFound(""));

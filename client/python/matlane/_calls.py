@@ -153,6 +153,8 @@ def _unify(operands: dict[str, Any], firmness: dict[str, int]) -> str:
     for name, firm in firmness.items():
         own = dtype_of(operands[name])
         if firm < 2 and (firm < firmness[lead] or firm == 0 or own not in arrays.FLOATS):
+            if firm == 0 and dtype == "float16":
+                _require_float16_range(name, operands[name])
             operands[name] = cast(name, operands[name], dtype)
         elif own != dtype and own in arrays.FLOATS and dtype in arrays.FLOATS:
             raise InvalidArgument(
@@ -160,6 +162,14 @@ def _unify(operands: dict[str, Any], firmness: dict[str, int]) -> str:
                 f"cast {name} to {dtype}, or {lead} to {own}"
             )
     return dtype
+
+
+def _require_float16_range(name: str, x: Any) -> None:
+    """A lone number that became 0 or infinity would wipe out the whole result."""
+    if x.ndim == 0 and (0 < abs(x) <= 2.0**-25 or 65520 <= abs(x) < float("inf")):
+        raise InvalidArgument(
+            f"{name} is {x}, which float16 cannot hold: cast the other operand to float32"
+        )
 
 
 def _unify_indices(operands: dict[str, Any], firmness: dict[str, int]) -> None:

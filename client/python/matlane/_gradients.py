@@ -4,6 +4,7 @@ The server computes every product and softmax. PyTorch does what takes one pass 
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -122,11 +123,18 @@ def _gemm(step: Backward) -> Gradients:
         gradients["scale"] = (g * product).sum_to_size(operands["scale"].shape)
     if "scale" in operands:
         g = g * step.local("scale").to(g.dtype)
+    # g is about to take the factors' dtype. Its magnitude goes into alpha, to stay within float16.
+    magnitude = 1.0
+    largest = float(g.abs().max()) if g.numel() and calls.dtype_of(a) == "float16" else 0
+    if 0 < largest < math.inf:
+        magnitude = 2.0 ** math.floor(math.log2(largest))
+        g = g / magnitude
 
     def times(left: Any, right: Any, trans_a: bool, trans_b: bool, offset_b: int = 0) -> Any:
         flags = {"trans_a": trans_a, "trans_b": trans_b, "allow_tf32": p["allow_tf32"]}
         factors = {"a": left, "b": right}
-        return step.run("Gemm", factors, alpha=p["alpha"], offset_b=offset_b, **flags)[0]
+        alpha = p["alpha"] * magnitude
+        return step.run("Gemm", factors, alpha=alpha, offset_b=offset_b, **flags)[0]
 
     if "a" in step.wanted:
         da = times(g.to(a.dtype), b, False, not p["trans_b"], p["offset_b"])

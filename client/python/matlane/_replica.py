@@ -91,8 +91,9 @@ class Replica:
             ("grpc.max_reconnect_backoff_ms", 1000),
             # Despite its name, this is how long an attempt to connect may take.
             ("grpc.min_reconnect_backoff_ms", int(min(max(dialing.timeout, 1), 60) * 1000)),
-            # No more often than gRPC servers allow. The timeout also bounds unacknowledged writes.
-            ("grpc.keepalive_time_ms", 310_000),
+            # Finds a replica whose machine has vanished, also under unacknowledged writes.
+            ("grpc.keepalive_time_ms", 20_000),
+            ("grpc.http2.max_pings_without_data", 0),
             ("grpc.keepalive_timeout_ms", 20_000),
         ]
         if dialing.credentials is None:
