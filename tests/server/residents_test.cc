@@ -217,7 +217,7 @@ std::string Chunk(const std::string& data) {
 
 TEST(TransferTest, AnUploadMayBeCutAnywhere) {
   const TestServer server(NewCpu());
-  const SparseTensor tensor = Csr({1, 3}, {0, 2}, {0, 2}, {5, 6});
+  const Tensor tensor = Csr({1, 3}, {0, 2}, {0, 2}, {5, 6});
   std::string bytes;
   for (const DenseTensor* array : ArraysOf(tensor))
     bytes.append(array->buffer().as<char>().data(), array->buffer().size());
