@@ -74,6 +74,7 @@ class BatchQueue {
     bool is_short;
     int team;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison.
     auto operator<=>(const LaneKey&) const = default;
   };
 
