@@ -12,7 +12,7 @@ from torch import Tensor
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 
 
-def _load(name: str, path: str | Path | None) -> ctypes.CDLL | None:
+def load(name: str, path: str | Path | None) -> ctypes.CDLL | None:
     try:
         if path is not None:
             return ctypes.CDLL(str(path))
@@ -22,15 +22,15 @@ def _load(name: str, path: str | Path | None) -> ctypes.CDLL | None:
     return None
 
 
-def _pointer(tensor: Tensor) -> c_void_p:
+def pointer(tensor: Tensor) -> c_void_p:
     return c_void_p(tensor.data_ptr())
 
 
 class Libraries:
     def __init__(self, build: Path, threads: int) -> None:
-        self._dnnl = _load("oneDNN", ctypes.util.find_library("dnnl"))
-        self._openblas = _load("OpenBLAS", ctypes.util.find_library("openblas"))
-        self._xsmm = _load("LIBXSMM", build / "lib/libmatlane_bench_xsmm.so")
+        self._dnnl = load("oneDNN", ctypes.util.find_library("dnnl"))
+        self._openblas = load("OpenBLAS", ctypes.util.find_library("openblas"))
+        self._xsmm = load("LIBXSMM", build / "lib/libmatlane_bench_xsmm.so")
         self.versions = []
         if self._dnnl:
             self._dnnl.omp_set_num_threads(threads)
@@ -52,12 +52,12 @@ class Libraries:
         (m, k), n, ldb = a.shape, b.shape[0 if trans_b else 1], b.shape[1]
         dnnl, openblas = self._dnnl, self._openblas
         prefix, real = ("s", c_float) if a.dtype == torch.float32 else ("d", c_double)
-        one, zero, pa, pb = real(1), real(0), _pointer(a), _pointer(b)
+        one, zero, pa, pb = real(1), real(0), pointer(a), pointer(b)
 
         def allocating(fill: Callable[[c_void_p], object]) -> Callable[[], Tensor]:
             def multiply() -> Tensor:
                 y = torch.empty(m, n, dtype=a.dtype)
-                fill(_pointer(y))
+                fill(pointer(y))
                 return y
 
             return multiply
@@ -94,7 +94,7 @@ class Libraries:
 
         def multiply() -> Tensor:
             y = torch.empty(count, m, n)
-            if not xsmm.xsmm_batch(c_int64(count), m, n, k, *map(_pointer, (a, b, y))):
+            if not xsmm.xsmm_batch(c_int64(count), m, n, k, *map(pointer, (a, b, y))):
                 raise RuntimeError("LIBXSMM has no kernel for this shape")
             return y
 

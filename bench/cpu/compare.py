@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-COLUMNS = "  {:<24}{:>10}{:>10}{:>8}  {:<21}{:>10}{:>8}{:>9}"
+COLUMNS = "  {:<24}{:>10}{:>10}{:>8}  {:<21}{:>10}{:>8}{:>9}{:>12}"
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -78,30 +78,44 @@ def main() -> None:
     print(
         "\n"
         + COLUMNS.format(
-            "", "ours, us", "peer, us", "ratio", "fastest peer", "+analysis", "ratio", "GFLOP/s"
+            "",
+            "ours, us",
+            "peer, us",
+            "ratio",
+            "fastest peer",
+            "+analysis",
+            "ratio",
+            "GFLOP/s",
+            "direct MKL",
         )
     )
     for group, members in groupby(rows, lambda row: row.group):
         print(group)
-        ratios, whole_ratios = [], []
+        ratios, whole_ratios, direct_ratios = [], [], []
         for row in members:
             torch.manual_seed(0)
             contest = row.make()
             outcome = measure(contest)
             ratios.append(outcome.peer / outcome.ours)
             cells = [f"{outcome.ours * 1e6:.0f}", f"{outcome.peer * 1e6:.0f}", f"{ratios[-1]:.2f}"]
-            cells += [outcome.best_peer, "", "", ""]
+            cells += [outcome.best_peer, "", "", "", ""]
             if outcome.with_analysis:
                 whole_ratios.append(outcome.peer / outcome.with_analysis)
                 cells[4:6] = f"{outcome.with_analysis * 1e6:.0f}", f"{whole_ratios[-1]:.2f}"
+            if outcome.direct:
+                direct_ratios.append(outcome.direct / outcome.ours)
+                cells[7] = f"{direct_ratios[-1]:.2f}"
             if contest.flops:
                 cells[6] = f"{contest.flops / outcome.ours / 1e9:.0f}"
             print(COLUMNS.format(row.name, *cells).rstrip(), flush=True)
         if len(ratios) > 1:
-            mean, whole = (
-                f"{statistics.geometric_mean(r):.2f}" if r else "" for r in (ratios, whole_ratios)
+            mean, whole, direct = (
+                f"{statistics.geometric_mean(r):.2f}" if r else ""
+                for r in (ratios, whole_ratios, direct_ratios)
             )
-            print(COLUMNS.format("geometric mean", "", "", mean, "", "", whole, "").rstrip())
+            print(
+                COLUMNS.format("geometric mean", "", "", mean, "", "", whole, "", direct).rstrip()
+            )
 
 
 if __name__ == "__main__":

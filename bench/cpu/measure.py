@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from ours import Call
@@ -37,6 +37,8 @@ class Contest:
     flops: float = 0
     # For each of Matlane's values, its index among the expected ones, if their orders differ.
     order: torch.Tensor | None = None
+    # MKL called directly. It has a ratio of its own, since the target is set against the peers.
+    direct: Mapping[str, Contender] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Outcome:
     with_analysis: float | None
     best_peer: str
     peer: float
+    direct: float | None
 
 
 def _flatten(result: object) -> torch.Tensor:
@@ -99,10 +102,11 @@ def measure(contest: Contest) -> Outcome:
     contenders: dict[str, Contender] = {"whole": contest.ours.whole}
     if contest.sparse:
         contenders["steady"] = contest.ours.steady
-    contenders.update(contest.peers)
+    others = {**contest.peers, **contest.direct}
+    contenders.update(others)
     tolerance = TOLERANCES[contest.ours.whole().result().dtype]
     for name, contender in contenders.items():
-        ours = name not in contest.peers
+        ours = name not in others
         reorder = ours and contest.order is not None
         expected = contest.expected[contest.order] if reorder else contest.expected
         _check("Matlane" if ours else name, contender(), expected, tolerance)
@@ -118,6 +122,7 @@ def measure(contest: Contest) -> Outcome:
 
     medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
     best = min(medians.keys() & contest.peers.keys(), key=medians.__getitem__)
+    direct = min((medians[name] for name in contest.direct), default=None)
     if contest.sparse:
-        return Outcome(medians["steady"], medians["whole"], best, medians[best])
-    return Outcome(medians["whole"], None, best, medians[best])
+        return Outcome(medians["steady"], medians["whole"], best, medians[best], direct)
+    return Outcome(medians["whole"], None, best, medians[best], direct)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 
+import mkl_sparse
 import numpy as np
 import patterns
 import scipy.sparse
@@ -94,7 +95,8 @@ def _sparse_matmul(p: Problem) -> Contest:
         "PyTorch reduce": lambda: torch.sparse.mm(csr, p.v, "sum"),
         "SciPy": lambda: p.scipy_spmm(p.values),
     }
-    return Contest(p.call("sparse_matmul", [p.v]), peers, p.torch_spmm(p.values.double()), True)
+    ours, expected = p.call("sparse_matmul", [p.v]), p.torch_spmm(p.values.double())
+    return Contest(ours, peers, expected, True, direct=mkl_sparse.products(csr, p.v))
 
 
 def _attention(p: Problem) -> Contest:
