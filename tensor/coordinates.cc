@@ -7,6 +7,7 @@
 #include "tensor/allocator.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
+#include "tensor/status.h"
 
 namespace matlane {
 namespace {
@@ -18,9 +19,9 @@ struct Keyed {
 
 // Sorts stably by the low `bits` bits of the keys, from the top byte down. `spare` is as large as
 // `items`.
-void RadixSort(std::span<Keyed> items, std::span<Keyed> spare, int bits) {
+absl::Status RadixSort(std::span<Keyed> items, std::span<Keyed> spare, int bits, Pacer& pacer) {
   constexpr size_t kInsertionSortLimit = 32;
-  if (bits <= 0) return;
+  if (bits <= 0) return absl::OkStatus();
   if (items.size() <= kInsertionSortLimit) {
     for (size_t i = 1; i < items.size(); ++i) {
       const Keyed item = items[i];
@@ -28,28 +29,36 @@ void RadixSort(std::span<Keyed> items, std::span<Keyed> spare, int bits) {
       for (; place > 0 && items[place - 1].key > item.key; --place) items[place] = items[place - 1];
       items[place] = item;
     }
-    return;
+    return absl::OkStatus();
   }
   const int shift = std::max(bits - 8, 0);
+  const int64_t count = std::ssize(items);
   size_t ends[257] = {};
-  for (const Keyed& item : items) ++ends[(item.key >> shift & 255) + 1];
+  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { ++ends[(items[i].key >> shift & 255) + 1]; }));
   std::partial_sum(std::begin(ends), std::end(ends), ends);
-  for (const Keyed& item : items) spare[ends[item.key >> shift & 255]++] = item;
-  std::copy(spare.begin(), spare.end(), items.begin());
+  RETURN_IF_ERROR(
+      pacer.For(count, [&](int64_t i) { spare[ends[items[i].key >> shift & 255]++] = items[i]; }));
+  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { items[i] = spare[i]; }));
   for (size_t digit = 0, begin = 0; digit < 256; begin = ends[digit++]) {
     const size_t size = ends[digit] - begin;
-    if (size > 1) RadixSort(items.subspan(begin, size), spare.first(size), shift);
+    if (size <= 1) continue;
+    RETURN_IF_ERROR(RadixSort(items.subspan(begin, size), spare.first(size), shift, pacer));
   }
+  return absl::OkStatus();
 }
 
 // Sorts by the keys within each run of elements that earlier keys left tied, and splits the runs.
-void BreakTies(std::span<Keyed> items, std::span<Keyed> spare, int bits,
-               std::vector<bool>& starts_run) {
+absl::Status BreakTies(std::span<Keyed> items, std::span<Keyed> spare, int bits,
+                       std::vector<bool>& starts_run, Pacer& pacer) {
   for (size_t begin = 0, end = 0; begin < items.size(); begin = end) {
     for (++end; end < items.size() && !starts_run[end];) ++end;
-    RadixSort(items.subspan(begin, end - begin), spare.first(end - begin), bits);
-    for (size_t i = begin + 1; i < end; ++i) starts_run[i] = items[i].key != items[i - 1].key;
+    const std::span<Keyed> run = items.subspan(begin, end - begin);
+    RETURN_IF_ERROR(RadixSort(run, spare.first(run.size()), bits, pacer));
+    RETURN_IF_ERROR(pacer.For(std::ssize(run) - 1, [&](int64_t i) {
+      starts_run[begin + i + 1] = run[i + 1].key != run[i].key;
+    }));
   }
+  return absl::OkStatus();
 }
 
 Coordinates CompressedCoordinates(const SparseTensor& t, const SparseForm& form) {
@@ -95,33 +104,41 @@ Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form) {
   return coordinates;
 }
 
-std::vector<int64_t> SortCoordinates(Coordinates& coordinates, int64_t count) {
-  auto items = ZeroedVector<Keyed>(count);
-  auto spare = ZeroedVector<Keyed>(count);
+absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, int64_t count,
+                                                     const Reserve& reserve) {
+  Pacer pacer(reserve);
+  auto items = ReservedVector<Keyed>(count);
+  auto spare = ReservedVector<Keyed>(count);
+  auto order = ReservedVector<int64_t>(count);
+  // Touching the memory for the first time is long work too.
+  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) {
+    items.push_back({0, i});
+    spare.emplace_back();
+    order.emplace_back();
+  }));
   std::vector<bool> starts_run(count);
-  for (int64_t i = 0; i < count; ++i) items[i].element = i;
   // One key takes as many axes as fit its 64 bits.
   int bits = 0;
   for (const std::vector<int64_t>& axis : coordinates) {
     const int width = std::bit_width(static_cast<uint64_t>(
         std::accumulate(axis.begin(), axis.end(), int64_t{0}, std::bit_or())));
     if (bits + width > 64) {
-      BreakTies(items, spare, bits, starts_run);
+      RETURN_IF_ERROR(BreakTies(items, spare, bits, starts_run, pacer));
       bits = 0;
     }
-    for (Keyed& item : items) {
+    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) {
+      Keyed& item = items[i];
       item.key = (bits == 0 ? 0 : item.key << width) | static_cast<uint64_t>(axis[item.element]);
-    }
+    }));
     bits += width;
   }
-  BreakTies(items, spare, bits, starts_run);
+  RETURN_IF_ERROR(BreakTies(items, spare, bits, starts_run, pacer));
 
-  auto order = ZeroedVector<int64_t>(count);
   for (std::vector<int64_t>& axis : coordinates) {
-    for (int64_t i = 0; i < count; ++i) order[i] = axis[items[i].element];
+    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { order[i] = axis[items[i].element]; }));
     axis.swap(order);
   }
-  for (int64_t i = 0; i < count; ++i) order[i] = items[i].element;
+  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { order[i] = items[i].element; }));
   return order;
 }
 

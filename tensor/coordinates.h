@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "tensor/reserve.h"
 #include "tensor/sparse_form.h"
 
 namespace matlane {
@@ -17,8 +19,10 @@ using Coordinates = std::vector<std::vector<int64_t>>;
 // block counts as its elements, and a dense slice as one.
 Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form);
 
-// Sorts `count` elements stably, in linear time, and gives the place that each one came from.
-std::vector<int64_t> SortCoordinates(Coordinates& coordinates, int64_t count);
+// Sorts `count` elements stably, in linear time, and gives the place that each one came from. The
+// caller reserves the memory: `reserve` can only stop the sort, which spoils `coordinates`.
+absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, int64_t count,
+                                                     const Reserve& reserve);
 
 // Whether an element agrees with the one before it on the first `axes` axes.
 inline bool RepeatsPrevious(const Coordinates& coordinates, size_t axes, size_t element) {

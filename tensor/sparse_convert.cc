@@ -15,20 +15,21 @@ namespace {
 
 // Rewrites element coordinates as the keys that `form` sorts by: the entry's position in storage
 // order, and then, if there are blocks, the place within its block.
-void ToStorageKeys(const SparseForm& form, Coordinates& keys) {
-  if (form.layout == Layout::kCoo) return;
+absl::Status ToStorageKeys(const SparseForm& form, Coordinates& keys, const Reserve& reserve) {
+  if (form.layout == Layout::kCoo) return absl::OkStatus();
   const int row_axis = form.sparse_rank - 2;
   if (form.block_size() > 1) {
     std::vector<int64_t>& places = keys.emplace_back(keys[0].size());
-    for (size_t i = 0; i < places.size(); ++i) {
+    RETURN_IF_ERROR(Pacer(reserve).For(std::ssize(places), [&](int64_t i) {
       int64_t& row = keys[row_axis][i];
       int64_t& col = keys[row_axis + 1][i];
       places[i] = row % form.block_rows * form.block_cols + col % form.block_cols;
       row /= form.block_rows;
       col /= form.block_cols;
-    }
+    }));
   }
   if (CompressesColumns(form.layout)) std::swap(keys[row_axis], keys[row_axis + 1]);
+  return absl::OkStatus();
 }
 
 // The sum of one column of some rows of `values`. Floats round once, integers wrap, bools are ORed.
@@ -43,15 +44,18 @@ T SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width,
 
 // Fills `out`, which is zeroed. The keys are sorted, and `order` gives each one's row of `values`.
 template <typename T>
-void PlaceValues(const SparseForm& form, const Coordinates& keys, std::span<const int64_t> order,
-                 std::span<const T> values, std::span<T> out) {
+absl::Status PlaceValues(const SparseForm& form, const Coordinates& keys,
+                         std::span<const int64_t> order, std::span<const T> values,
+                         std::span<T> out, const Reserve& reserve) {
   // The rows are read in no order, so each is asked for this many elements ahead.
   constexpr size_t kLookahead = 16;
   const int64_t width = form.dense_size();
   const int64_t block_size = form.block_size();
   int64_t entry = -1;
+  Pacer pacer(reserve);
   for (size_t begin = 0, end = 0; begin < order.size(); begin = end) {
     for (++end; end < order.size() && RepeatsPrevious(keys, keys.size(), end);) ++end;
+    RETURN_IF_ERROR(pacer.Count((end - begin) * width));
     __builtin_prefetch(values.data() + order[std::min(end + kLookahead, order.size() - 1)] * width);
     if (!RepeatsPrevious(keys, form.sparse_rank, begin)) ++entry;
     const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[begin] : 0);
@@ -59,6 +63,7 @@ void PlaceValues(const SparseForm& form, const Coordinates& keys, std::span<cons
       out[slot * width + column] = SumOf(values, order.subspan(begin, end - begin), width, column);
     }
   }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<DenseTensor> IndexArray(DType dtype, const Shape& shape,
@@ -73,10 +78,12 @@ DType IndexDTypeFor(const SparseForm& form, int64_t largest) {
 
 // `leaders` has one element of each entry.
 absl::Status SetCooIndices(const SparseForm& form, const Coordinates& keys,
-                           const std::vector<int64_t>& leaders, SparseTensor& out) {
+                           const std::vector<int64_t>& leaders, const Reserve& reserve,
+                           SparseTensor& out) {
   auto indices = ReservedVector<int64_t>(form.sparse_rank * leaders.size());
   for (const auto& axis : keys) {
-    for (int64_t leader : leaders) indices.push_back(axis[leader]);
+    RETURN_IF_ERROR(Pacer(reserve).For(std::ssize(leaders),
+                                       [&](int64_t i) { indices.push_back(axis[leaders[i]]); }));
   }
   const int64_t widest = *std::max_element(&form.shape[0], &form.shape[0] + form.sparse_rank);
   ASSIGN_OR_RETURN(out.indices,
@@ -96,21 +103,22 @@ absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& key
   const auto offsets = wide_offsets.mutable_elements<int64_t>();
 
   auto plain = ReservedVector<int64_t>(leaders.size());
-  for (int64_t leader : leaders) {
+  const int64_t nnz = std::ssize(leaders);
+  RETURN_IF_ERROR(Pacer(reserve).For(nnz, [&](int64_t i) {
+    const int64_t leader = leaders[i];
     int64_t member = 0;
     for (int axis = 0; axis < line_axis; ++axis) {
       member = member * form.shape[axis] + keys[axis][leader];
     }
     ++offsets[member * stride + keys[line_axis][leader] + 1];
     plain.push_back(keys[line_axis + 1][leader]);
-  }
+  }));
   bool flat = form.flat;
   for (auto member = offsets.begin(); member != offsets.end(); member += stride) {
     std::partial_sum(member, member + stride, member);
     flat |= member[stride - 1] != offsets[stride - 1];
   }
 
-  const int64_t nnz = std::ssize(leaders);
   Shape plain_shape = flat ? Shape{} : form.batch_shape();
   plain_shape.push_back(flat || nnz == 0 ? nnz : nnz / form.members());
   const DType dtype = IndexDTypeFor(form, std::max(nnz, form.minor() - 1));
@@ -123,16 +131,17 @@ absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& key
 
 absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordinates,
                                       const DenseTensor& values, const Reserve& reserve) {
-  ToStorageKeys(form, coordinates);
-  const std::vector<int64_t> order = SortCoordinates(coordinates, std::ssize(coordinates[0]));
-  auto leaders = ReservedVector<int64_t>(order.size());
-  for (size_t element = 0; element < order.size(); ++element) {
+  RETURN_IF_ERROR(ToStorageKeys(form, coordinates, reserve));
+  const int64_t count = std::ssize(coordinates[0]);
+  ASSIGN_OR_RETURN(const std::vector<int64_t> order, SortCoordinates(coordinates, count, reserve));
+  auto leaders = ReservedVector<int64_t>(count);
+  RETURN_IF_ERROR(Pacer(reserve).For(count, [&](int64_t element) {
     if (!RepeatsPrevious(coordinates, form.sparse_rank, element)) leaders.push_back(element);
-  }
+  }));
 
   SparseTensor out = {.layout = form.layout, .shape = form.shape};
   const bool coo = form.layout == Layout::kCoo;
-  RETURN_IF_ERROR(coo ? SetCooIndices(form, coordinates, leaders, out)
+  RETURN_IF_ERROR(coo ? SetCooIndices(form, coordinates, leaders, reserve, out)
                       : SetCompressedIndices(form, coordinates, leaders, reserve, out));
 
   Shape values_shape = coo ? Shape{out.nnz()} : out.plain_indices.shape();
@@ -142,9 +151,10 @@ absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordi
   values_shape.insert(values_shape.end(), form.shape.begin() + form.sparse_rank, form.shape.end());
   RETURN_IF_ERROR(reserve(SatMul(SatProduct(values_shape), SizeOf(values.dtype()))));
   ASSIGN_OR_RETURN(out.values, DenseTensor::Zeros(values.dtype(), std::move(values_shape)));
-  VisitDType(values.dtype(), [&]<typename T>(T) {
-    PlaceValues(form, coordinates, order, values.elements<T>(), out.values.mutable_elements<T>());
-  });
+  RETURN_IF_ERROR(VisitDType(values.dtype(), [&]<typename T>(T) {
+    return PlaceValues(form, coordinates, order, values.elements<T>(),
+                       out.values.mutable_elements<T>(), reserve);
+  }));
   return out;
 }
 
@@ -178,19 +188,21 @@ absl::StatusOr<SparseTensor> DenseToSparse(const DenseTensor& dense, const Spars
       return std::any_of(elements.begin(), elements.end(), CastScalar<bool, T>);
     };
     int64_t count = 0;
-    for (int64_t i = 0; i < slices; ++i) count += kept(i) ? 1 : 0;
+    Pacer pacer(reserve);
+    RETURN_IF_ERROR(pacer.For(slices, [&](int64_t i) { count += kept(i) ? 1 : 0; }));
     RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank) + count * width * sizeof(T)));
 
     ASSIGN_OR_RETURN(DenseTensor values, DenseTensor::Allocate(dense.dtype(), {count * width}));
     Coordinates coordinates(form.sparse_rank, std::vector<int64_t>(count));
-    for (int64_t i = 0, next = 0; i < slices; ++i) {
-      if (!kept(i)) continue;
+    int64_t next = 0;
+    RETURN_IF_ERROR(pacer.For(slices, [&](int64_t i) {
+      if (!kept(i)) return;
       std::copy_n(slice(i).data(), width, &values.mutable_elements<T>()[next * width]);
       for (int64_t axis = form.sparse_rank - 1, rest = i; axis >= 0; rest /= form.shape[axis--]) {
         coordinates[axis][next] = rest % form.shape[axis];
       }
       ++next;
-    }
+    }));
     return Assemble(form, std::move(coordinates), values, reserve);
   });
 }

@@ -3,20 +3,14 @@
 #ifndef MATLANE_TENSOR_SPARSE_CONVERT_H_
 #define MATLANE_TENSOR_SPARSE_CONVERT_H_
 
-#include <cstdint>
-#include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "tensor/coordinates.h"
+#include "tensor/reserve.h"
 #include "tensor/sparse_form.h"
 
 namespace matlane {
-
-// Asked before each allocation whose size depends on the data. An error stops the conversion.
-using Reserve = std::function<absl::Status(int64_t bytes)>;
-
-inline absl::Status NoLimit(int64_t /*bytes*/) { return absl::OkStatus(); }
 
 // The canonical tensor of `form` whose elements are at `coordinates`, in any order. `values` holds
 // a dense slice for each. Duplicates are summed, and blocks are filled up with zeros. The result is

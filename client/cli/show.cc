@@ -49,10 +49,9 @@ void PrintStatistics(const DenseTensor& values, std::ostream& out) {
                          std::sqrt(squares / finite));
 }
 
-// How the stored positions are spread over the rows. It sorts `coordinates`.
-void PrintRowLengths(Coordinates& coordinates, long double rows, std::ostream& out) {
+// How the stored positions, which are sorted, are spread over the rows.
+void PrintRowLengths(const Coordinates& coordinates, long double rows, std::ostream& out) {
   const int64_t count = std::ssize(coordinates[0]);
-  SortCoordinates(coordinates, count);
   int64_t occupied = 0, length = 0, shortest = count, longest = 0;
   for (int64_t i = 1; i <= count; ++i) {
     ++length;
@@ -80,7 +79,10 @@ absl::Status ShowSparse(const SparseTensor& given, std::ostream& out) {
   long double rows = 1;
   for (int axis = 0; axis < rank - 1; ++axis) rows *= form.shape[axis];
   out << absl::StrFormat("density  %.3g%%\n", 100 * count / rows / form.shape[rank - 1]);
-  if (rank >= 2) PrintRowLengths(coordinates, rows, out);
+  if (rank >= 2) {
+    RETURN_IF_ERROR(SortCoordinates(coordinates, count, NoLimit).status());
+    PrintRowLengths(coordinates, rows, out);
+  }
   Picture picture({form.shape.begin(), form.shape.begin() + rank});
   for (int64_t i = 0; i < count; ++i) {
     picture.Mark(rank >= 2 ? coordinates[rank - 2][i] : 0, coordinates[rank - 1][i]);

@@ -88,31 +88,35 @@ absl::StatusOr<OrderedPattern> NewTranspose(const OrderedPattern& source, const 
   const Pattern& from = *source.pattern;
   RETURN_IF_ERROR(reserve(SatAdd(OffsetBytes(from.members, from.cols), SatMul(from.entries(), 12),
                                  SatMul(from.value_count(), 8))));
+  Pacer pacer(reserve);
   const auto for_each_entry = [&](auto visit) {
     for (int64_t line = 0; line < from.members * from.rows; ++line) {
       const int64_t first_row = line / from.rows * from.cols;
+      RETURN_IF_ERROR(pacer.Count(from.offsets()[line + 1] - from.offsets()[line] + 1));
       for (int64_t e = from.offsets()[line]; e < from.offsets()[line + 1]; ++e) {
         visit(e, first_row + from.columns()[e], line % from.rows);
       }
     }
+    return absl::OkStatus();
   };
   // offsets[row + 1] goes from the row's start to its end as the row is filled.
   std::vector<int64_t> offsets(from.members * from.cols + 1);
-  for_each_entry([&](int64_t, int64_t row, int64_t) { ++offsets[row + 1]; });
+  RETURN_IF_ERROR(for_each_entry([&](int64_t, int64_t row, int64_t) { ++offsets[row + 1]; }));
   std::exclusive_scan(offsets.begin(), offsets.end(), offsets.begin(), int64_t{0});
   std::vector<int32_t> columns(from.entries());
   std::vector<int64_t> entry_order(from.entries());
-  for_each_entry([&](int64_t e, int64_t row, int64_t column) {
+  RETURN_IF_ERROR(for_each_entry([&](int64_t e, int64_t row, int64_t column) {
     columns[offsets[row + 1]] = static_cast<int32_t>(column);
     entry_order[offsets[row + 1]++] = e;
-  });
+  }));
 
   const auto pattern = std::make_shared<Pattern>(
       Pattern{from.members, from.cols, from.rows, from.block_cols, from.block_rows,
               Buffer::Adopt(std::move(offsets)), Buffer::Adopt(std::move(columns))});
   std::vector<int64_t> order = ValueOrder(*pattern, std::move(entry_order), /*flip=*/true);
   if (source.order.size() > 0) {
-    for (int64_t& index : order) index = source.order.as<int64_t>()[index];
+    const auto earlier = source.order.as<int64_t>();
+    RETURN_IF_ERROR(pacer.For(std::ssize(order), [&](int64_t i) { order[i] = earlier[order[i]]; }));
   }
   return OrderedPattern{pattern, Buffer::Adopt(std::move(order))};
 }
@@ -161,10 +165,12 @@ absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
   std::vector<int32_t> columns;
   offsets.reserve(members * rows + 1);
   columns.reserve(most);
+  Pacer pacer(reserve);
   for (int64_t member = 0; member < members; ++member) {
     const auto lines = source.offsets().subspan(source_member(member) * source.rows);
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t line = row / source.block_rows;
+      RETURN_IF_ERROR(pacer.Count((lines[line + 1] - lines[line]) * source.block_cols + 1));
       for (int64_t e = lines[line]; e < lines[line + 1]; ++e) {
         for (int64_t j = 0; j < source.block_cols; ++j) {
           const int64_t col = source.columns()[e] * source.block_cols + j;

@@ -7,6 +7,7 @@ namespace matlane::kernels {
 Results Prepare(const Plan& plan, const Reserve& reserve, Work& work) {
   int64_t prepaid = SatAdd(plan.result_bytes, plan.scratch_bytes);
   Lowering lowering(work, [&](int64_t bytes) {
+    if (bytes == 0) return reserve(0);
     if (bytes > prepaid) RETURN_IF_ERROR(reserve(bytes == kTooLarge ? bytes : bytes - prepaid));
     prepaid -= std::min(prepaid, bytes);
     return absl::OkStatus();

@@ -77,10 +77,10 @@ absl::StatusOr<Runs> RunsAlong(const SparseTensor& x, const SparseForm& form, in
   RETURN_IF_ERROR(reserve(SortingBytes(count, form.sparse_rank)));
   Coordinates others = CoordinatesOf(x, form);
   others.erase(others.begin() + axis);
-  const Buffer order = Buffer::Adopt(SortCoordinates(others, count));
+  ASSIGN_OR_RETURN(std::vector<int64_t> order, SortCoordinates(others, count, reserve));
   return Runs{
       RunOffsets(count, [&](int64_t i) { return RepeatsPrevious(others, others.size(), i); }),
-      order};
+      Buffer::Adopt(std::move(order))};
 }
 
 absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tensor& x, int axis) {

@@ -19,10 +19,11 @@ absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
   const auto spell_out = [&]() -> absl::StatusOr<Buffer> {
     RETURN_IF_ERROR(lowering.reserve()(rows * sizeof(int64_t)));
     std::vector<int64_t> indices(rows);
+    Pacer pacer(lowering.reserve());
     for (int64_t first = 0; first < rows; first += std::ssize(order)) {
-      for (int64_t i = 0; i < std::ssize(order); ++i) {
+      RETURN_IF_ERROR(pacer.For(std::ssize(order), [&](int64_t i) {
         indices[first + (inverse ? order[i] : i)] = first + (inverse ? i : order[i]);
-      }
+      }));
     }
     return Buffer::Adopt(std::move(indices));
   };
@@ -46,20 +47,20 @@ absl::StatusOr<MatrixView> AddendView(Lowering& lowering, DenseTensor c, const S
 
 // For each element of `target`, the index of the element of `source` at its position, or -1.
 // Neither has duplicates.
-std::vector<int64_t> Match(Coordinates source, const Coordinates& target) {
+absl::StatusOr<Buffer> Match(Coordinates source, const Coordinates& target,
+                             const Reserve& reserve) {
   const int64_t source_count = std::ssize(source[0]);
   Coordinates both = std::move(source);
   for (size_t axis = 0; axis < both.size(); ++axis) {
     both[axis].insert(both[axis].end(), target[axis].begin(), target[axis].end());
   }
-  const std::vector<int64_t> order = SortCoordinates(both, std::ssize(both[0]));
+  const int64_t count = std::ssize(both[0]);
+  ASSIGN_OR_RETURN(const std::vector<int64_t> order, SortCoordinates(both, count, reserve));
   std::vector<int64_t> matches(target[0].size(), -1);
-  for (size_t i = 1; i < order.size(); ++i) {
-    if (RepeatsPrevious(both, both.size(), i)) {
-      matches[order[i] - source_count] = order[i - 1];
-    }
-  }
-  return matches;
+  RETURN_IF_ERROR(Pacer(reserve).For(count, [&](int64_t i) {
+    if (RepeatsPrevious(both, both.size(), i)) matches[order[i] - source_count] = order[i - 1];
+  }));
+  return Buffer::Adopt(std::move(matches));
 }
 
 }  // namespace
@@ -153,10 +154,9 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const
                    Sorted(lowering, name, *source.sparse(), source_form));
   RETURN_IF_ERROR(reserve(SortingBytes(
       SatAdd(elements, SatMul(canonical.nnz(), source_form.block_size())), form.sparse_rank)));
-  return Gathered(
-      lowering, canonical.values,
-      Buffer::Adopt(Match(CoordinatesOf(canonical, source_form), CoordinatesOf(target, form))),
-      target.values.shape());
+  ASSIGN_OR_RETURN(const Buffer matches, Match(CoordinatesOf(canonical, source_form),
+                                               CoordinatesOf(target, form), reserve));
+  return Gathered(lowering, canonical.values, matches, target.values.shape());
 }
 
 }  // namespace matlane::kernels

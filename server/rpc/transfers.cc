@@ -1,5 +1,7 @@
 // Upload and Download. Chunks are copied once on the way in, and not at all on the way out.
 
+#include <atomic>
+
 #include "kernels/ops/checks.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
@@ -79,7 +81,7 @@ class Upload final : public Rpc {
     }
     memory_.ShrinkTo(kCallOverheadBytes);
     if (place_ == ResidentMemory::Place::kDevice) {
-      ASSIGN_OR_RETURN(tensor, CheckedForKeeping(kTensor, tensor, memory_));
+      ASSIGN_OR_RETURN(tensor, CheckedForKeeping(kTensor, tensor, memory_, cancelled_));
       memory_.ShrinkTo(kCallOverheadBytes);
     }
     ASSIGN_OR_RETURN(Resident resident, residents().Keep(tensor, place_));
@@ -96,6 +98,8 @@ class Upload final : public Rpc {
     status.ok() ? Reply(ToBytes(kept_)) : Finish(status);
   }
 
+  void OnCancel() override { cancelled_ = true; }
+
   void OnDone() override {
     if (start_.stream.cancelled()) start_.resources.store.Release(kept_.handle());
     delete this;
@@ -108,6 +112,8 @@ class Upload final : public Rpc {
   std::optional<Tensor> tensor_;
   ByteCursor unfilled_;
   v1::ResidentTensor kept_;
+  // For the thread that sorts, which may not ask the stream.
+  std::atomic<bool> cancelled_ = false;
 };
 
 class Download final : public Rpc {

@@ -5,6 +5,7 @@
 
 #include "kernels/ops/checks.h"
 #include "kernels/ops/derived.h"
+#include "server/queue/job.h"
 #include "tensor/arrays.h"
 #include "tensor/sparse_convert.h"
 #include "tensor/status.h"
@@ -119,15 +120,17 @@ absl::StatusOr<Resident> ResidentMemory::Keep(const Tensor& tensor, Place place,
 }
 
 absl::StatusOr<Tensor> CheckedForKeeping(const char* name, const Tensor& tensor,
-                                         MemoryBudget::Reservation& scratch) {
+                                         MemoryBudget::Reservation& scratch,
+                                         const std::atomic<bool>& cancelled) {
   RETURN_IF_ERROR(kernels::CheckOperand(name, tensor));
   if (const CompressedWeights* weights = tensor.compressed_weights()) {
     RETURN_IF_ERROR(CheckCompressIndex(name, *weights));
   }
   if (tensor.sparse() == nullptr) return tensor;
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *tensor.sparse()));
-  return Canonical(name, *tensor.sparse(), form,
-                   [&](int64_t bytes) { return scratch.Resize(SatAdd(scratch.bytes(), bytes)); });
+  return Canonical(name, *tensor.sparse(), form, [&](int64_t bytes) {
+    return cancelled ? CancelledError() : scratch.Resize(SatAdd(scratch.bytes(), bytes));
+  });
 }
 
 absl::Status FetchElements(const Tensor& tensor) {

@@ -1,6 +1,7 @@
 #ifndef MATLANE_SERVER_STORE_RESIDENT_MEMORY_H_
 #define MATLANE_SERVER_STORE_RESIDENT_MEMORY_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -55,9 +56,11 @@ class ResidentMemory final : public kernels::Housing,
   MemoryBudget& all_residents_;
 };
 
-// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse.
+// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse. That stops
+// early if `cancelled` comes to be true.
 absl::StatusOr<Tensor> CheckedForKeeping(const char* name, const Tensor& tensor,
-                                         MemoryBudget::Reservation& scratch);
+                                         MemoryBudget::Reservation& scratch,
+                                         const std::atomic<bool>& cancelled = false);
 
 // Brings a tensor's elements to the host, if they are on the device alone. It may wait.
 absl::Status FetchElements(const Tensor& tensor);

@@ -1,5 +1,7 @@
 // Bad input is refused with a message that names the operand and the cause.
 
+#include <numeric>
+
 #include "tests/ops/operator_suite.h"
 
 namespace matlane::kernels {
@@ -205,6 +207,30 @@ TEST(RefusalTest, SmallInputWithHugeOutput) {
         PlanStridedBatchMatmul(tall, tall,
                                {{kHuge}, {kHuge}, {0}, {0}, {0}, {kHuge}, {0}, {0}, {0}})}) {
     EXPECT_THAT(Outcome(plan), IsExhausted("too much"));
+  }
+}
+
+TEST(RefusalTest, SortingAndTransposingStopOnceTheCallIsCancelled) {
+  constexpr int64_t kCount = Pacer::kElementsPerAsk;
+  Numbers columns(kCount);
+  std::iota(columns.begin(), columns.end(), 0);
+  const SparseTensor sorted = Csr({1, kCount}, {0, kCount}, columns, columns);
+  const SparseTensor unsorted =
+      Csr({1, kCount}, {0, kCount}, {columns.rbegin(), columns.rend()}, columns);
+  // Memory is granted, so only the asks that come between allocations can stop a call.
+  const auto outcome = [](const absl::StatusOr<Plan>& plan) {
+    const auto reserve = [](int64_t bytes) {
+      return bytes == 0 ? absl::CancelledError("unwanted") : absl::OkStatus();
+    };
+    Work work;
+    return Prepare(plan.value(), reserve, work).status();
+  };
+  EXPECT_OK(outcome(PlanSoftmax(sorted, -1)));
+  for (const auto& plan :
+       {PlanSoftmax(unsorted, -1), PlanSoftmax(sorted, 0), PlanSoftmaxGrad(sorted, unsorted, -1),
+        PlanConvert(sorted, {.layout = kCsc}), PlanConvert(sorted.values, {.layout = kCoo}),
+        PlanSparseMatmul(sorted, Filled({1, 1}, 1), {.trans_a = true})}) {
+    EXPECT_THAT(outcome(plan), HasError(absl::StatusCode::kCancelled, "unwanted"));
   }
 }
 

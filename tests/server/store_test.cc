@@ -30,6 +30,15 @@ class StoreTest : public testing::Test {
   Store store_{60s};
 };
 
+TEST_F(StoreTest, ACancelledUploadIsNotSorted) {
+  const SparseTensor unsorted = Csr({1, 3}, {0, 2}, {2, 0}, {5, 7});
+  MemoryBudget::Reservation scratch(budget_);
+  EXPECT_THAT(CheckedForKeeping("x", unsorted, scratch, /*cancelled=*/true),
+              HasError(absl::StatusCode::kCancelled, ""));
+  EXPECT_THAT(ValuesOf(CheckedForKeeping("x", unsorted, scratch).value()),
+              testing::ElementsAre(7, 5));
+}
+
 TEST_F(StoreTest, ALeaseRunsFromTheLastRenewal) {
   const Clock::time_point start;
   const std::string renewed = store_.Add(Keep(Filled({1}, 1)), start);

@@ -69,7 +69,7 @@ TEST(SortCoordinatesTest, MatchesAStableComparisonSort) {
   std::mt19937_64 random(1);
   // Sizes that take no pass, one, and several; keys that are narrow, fill a word, and need
   // several.
-  for (int64_t count : {0, 30, 3000, 40'000}) {
+  for (int64_t count : {0, 30, 3000, 70'000}) {
     for (const std::vector<int>& widths :
          std::vector<std::vector<int>>{{}, {3}, {0, 12, 5}, {32, 32}, {2, 63, 1, 40}}) {
       Coordinates coordinates(widths.size(), std::vector<int64_t>(count));
@@ -85,13 +85,35 @@ TEST(SortCoordinatesTest, MatchesAStableComparisonSort) {
         return false;
       });
       Coordinates sorted = coordinates;
-      EXPECT_TRUE(SortCoordinates(sorted, count) == expected) << count << " " << widths.size();
+      EXPECT_TRUE(SortCoordinates(sorted, count, NoLimit).value() == expected)
+          << count << " " << widths.size();
       for (size_t axis = 0; axis < widths.size(); ++axis) {
         for (int64_t i = 0; i < count; ++i)
           ASSERT_EQ(sorted[axis][i], coordinates[axis][expected[i]]);
       }
     }
   }
+}
+
+TEST(SortCoordinatesTest, StopsAtWhicheverAskIsRefused) {
+  constexpr int64_t kPieces = 3;
+  constexpr int64_t kCount = kPieces * Pacer::kElementsPerAsk;
+  std::mt19937_64 random(1);
+  std::vector<int64_t> axis(kCount);
+  for (int64_t& index : axis) index = random() % 256;
+  int refused = 0;
+  for (bool stopped = true; stopped;) {
+    ++refused;
+    int asks = 0;
+    Coordinates coordinates = {axis};
+    stopped =
+        absl::IsCancelled(SortCoordinates(coordinates, kCount, [&](int64_t /*bytes*/) {
+                            return ++asks == refused ? absl::CancelledError("") : absl::OkStatus();
+                          }).status());
+    ASSERT_EQ(asks, stopped ? refused : refused - 1);
+  }
+  // Keys are set, counted, scattered and read back, and each such pass asks for each piece.
+  EXPECT_GT(refused, 4 * kPieces);
 }
 
 }  // namespace
