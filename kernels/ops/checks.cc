@@ -54,6 +54,18 @@ absl::StatusOr<SparseForm> RequireSparseMatrices(const char* name, const Tensor&
   return form;
 }
 
+absl::StatusOr<std::optional<SparseForm>> RequireFloatTensor(const char* name,
+                                                             const Tensor& tensor) {
+  std::optional<SparseForm> form;
+  if (tensor.sparse() != nullptr) {
+    ASSIGN_OR_RETURN(form, DescribeSparse(name, *tensor.sparse()));
+  } else {
+    RETURN_IF_ERROR(RequireDense(name, tensor).status());
+  }
+  RETURN_IF_ERROR(RequireFloat(name, tensor.dtype()));
+  return form;
+}
+
 absl::Status RequireFloat(const char* name, DType dtype) {
   if (IsFloat(dtype)) return absl::OkStatus();
   return Invalid(name, " is ", DTypeName(dtype),

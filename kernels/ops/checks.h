@@ -27,6 +27,10 @@ absl::StatusOr<SparseForm> RequireSparse(const char* name, const Tensor& tensor)
 // A batch of sparse matrices with no dense dimensions.
 absl::StatusOr<SparseForm> RequireSparseMatrices(const char* name, const Tensor& tensor);
 
+// Dense or sparse, and of a float dtype. Gives the form of one that is sparse.
+absl::StatusOr<std::optional<SparseForm>> RequireFloatTensor(const char* name,
+                                                             const Tensor& tensor);
+
 absl::Status RequireFloat(const char* name, DType dtype);
 absl::Status RequireSameDType(const char* name, DType dtype, const char* other_name, DType other);
 absl::Status RequireBroadcastsTo(const char* name, const Shape& shape, const Shape& target);

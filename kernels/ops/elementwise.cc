@@ -9,14 +9,20 @@ namespace {
 
 using Function = Map::Function;
 
-absl::Status CheckFloats(const char* name, const Tensor& x) {
-  RETURN_IF_ERROR(x.sparse() != nullptr ? CheckOperand(name, x) : RequireDense(name, x).status());
-  return RequireFloat(name, x.dtype());
+struct Operand {
+  const char* name;
+  Tensor tensor;
+  // Set if it is sparse.
+  std::optional<SparseForm> form;
+};
+
+absl::StatusOr<Operand> Check(const char* name, const Tensor& x) {
+  ASSIGN_OR_RETURN(std::optional<SparseForm> form, RequireFloatTensor(name, x));
+  return Operand{name, x, std::move(form)};
 }
 
-absl::StatusOr<SparseTensor> SortedOperand(Lowering& lowering, const char* name, const Tensor& x) {
-  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
-  return Sorted(lowering, name, *x.sparse(), form);
+absl::StatusOr<SparseTensor> SortedOperand(Lowering& lowering, const Operand& x) {
+  return Sorted(lowering, x.name, *x.tensor.sparse(), *x.form);
 }
 
 Plan MapPlan(DType dtype, int64_t result_bytes, std::function<Results(Lowering&)> lower) {
@@ -25,14 +31,14 @@ Plan MapPlan(DType dtype, int64_t result_bytes, std::function<Results(Lowering&)
 }
 
 absl::StatusOr<Plan> PlanUnary(Function function, const Tensor& a, double parameter) {
-  RETURN_IF_ERROR(CheckFloats("a", a));
+  ASSIGN_OR_RETURN(const Operand x, Check("a", a));
   return MapPlan(a.dtype(), a.bytes(), [=](Lowering& lowering) -> Results {
-    if (a.dense() != nullptr) {
+    if (const DenseTensor* dense = x.tensor.dense()) {
       ASSIGN_OR_RETURN(const DenseTensor y,
-                       Mapped(lowering, function, a.shape(), *a.dense(), {}, parameter));
+                       Mapped(lowering, function, dense->shape(), *dense, {}, parameter));
       return ResultsOf(y);
     }
-    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, "a", a));
+    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, x));
     ASSIGN_OR_RETURN(y.values,
                      Mapped(lowering, function, y.values.shape(), y.values, {}, parameter));
     return ResultsOf(y);
@@ -41,20 +47,20 @@ absl::StatusOr<Plan> PlanUnary(Function function, const Tensor& a, double parame
 
 // `sparse` is combined with a scalar, or with a sparse tensor of its own pattern. A larger dense
 // operand is refused: it could be meant for the positions or for the values.
-absl::StatusOr<Plan> PlanOnValues(Function function, const char* name, const Tensor& sparse,
-                                  const char* other_name, const Tensor& other) {
-  if (other.dense() != nullptr && other.dense()->size() != 1) {
-    return Invalid(HasShape(other_name, other.shape()), ", but with a sparse ", name,
+absl::StatusOr<Plan> PlanOnValues(Function function, const Operand& sparse, const Operand& other) {
+  if (!other.form && other.tensor.dense()->size() != 1) {
+    return Invalid(HasShape(other.name, other.tensor.shape()), ", but with a sparse ", sparse.name,
                    " it must be a scalar or have the same pattern; to work on the values as an "
                    "array, use Values and WithValues");
   }
-  return MapPlan(sparse.dtype(), sparse.bytes(), [=](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, name, sparse));
+  const Tensor& x = sparse.tensor;
+  return MapPlan(x.dtype(), x.bytes(), [=](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(SparseTensor y, SortedOperand(lowering, sparse));
     DenseTensor operand;
-    if (other.dense() != nullptr) {
-      ASSIGN_OR_RETURN(operand, other.dense()->Reshaped({}));
+    if (const DenseTensor* scalar = other.tensor.dense()) {
+      ASSIGN_OR_RETURN(operand, scalar->Reshaped({}));
     } else {
-      ASSIGN_OR_RETURN(const SparseTensor twin, SortedOperand(lowering, other_name, other));
+      ASSIGN_OR_RETURN(const SparseTensor twin, SortedOperand(lowering, other));
       if (!SameIndices(y, twin)) {
         return Invalid("a and b are both sparse, so they need the same layout, shape and indices");
       }
@@ -67,11 +73,11 @@ absl::StatusOr<Plan> PlanOnValues(Function function, const char* name, const Ten
 
 // `function` is commutative.
 absl::StatusOr<Plan> PlanBinary(Function function, const Tensor& a, const Tensor& b) {
-  RETURN_IF_ERROR(CheckFloats("a", a));
-  RETURN_IF_ERROR(CheckFloats("b", b));
+  ASSIGN_OR_RETURN(const Operand left, Check("a", a));
+  ASSIGN_OR_RETURN(const Operand right, Check("b", b));
   RETURN_IF_ERROR(RequireSameDType("b", b.dtype(), "a", a.dtype()));
-  if (a.sparse() != nullptr) return PlanOnValues(function, "a", a, "b", b);
-  if (b.sparse() != nullptr) return PlanOnValues(function, "b", b, "a", a);
+  if (left.form) return PlanOnValues(function, left, right);
+  if (right.form) return PlanOnValues(function, right, left);
   const std::optional<Shape> shape = Broadcast(a.shape(), b.shape());
   if (!shape) {
     return Invalid(HasShape("a", a.shape()), " and ", HasShape("b", b.shape()),

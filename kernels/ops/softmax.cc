@@ -12,6 +12,15 @@
 namespace matlane::kernels {
 namespace {
 
+struct Operand {
+  const char* name;
+  Tensor tensor;
+  // Set if it is sparse.
+  std::optional<SparseForm> form;
+  // Counted from the front.
+  int axis;
+};
+
 // A tensor's values as the segments that a softmax runs over.
 struct Groups {
   // Canonical.
@@ -83,10 +92,11 @@ absl::StatusOr<Runs> RunsAlong(const SparseTensor& x, const SparseForm& form, in
       Buffer::Adopt(std::move(order))};
 }
 
-absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tensor& x, int axis) {
-  if (x.dense() != nullptr) return Groups{x, DenseSegments(x.shape(), axis)};
-  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *x.sparse()));
-  ASSIGN_OR_RETURN(const SparseTensor sorted, Sorted(lowering, name, *x.sparse(), form));
+absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const Operand& x) {
+  const int axis = x.axis;
+  if (!x.form) return Groups{x.tensor, DenseSegments(x.tensor.shape(), axis)};
+  const SparseForm& form = *x.form;
+  ASSIGN_OR_RETURN(const SparseTensor sorted, Sorted(lowering, x.name, *x.tensor.sparse(), form));
   Groups groups = {sorted};
   if (sorted.values.size() == 0) return groups;
   if (axis >= form.sparse_rank) {
@@ -104,14 +114,12 @@ absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const char* name, const Tens
   return groups;
 }
 
-// Checks the operand, and gives the axis counted from the front.
-absl::StatusOr<int> Check(const char* name, const Tensor& x, int64_t axis) {
-  RETURN_IF_ERROR(x.sparse() != nullptr ? CheckOperand(name, x) : RequireDense(name, x).status());
-  RETURN_IF_ERROR(RequireFloat(name, x.dtype()));
+absl::StatusOr<Operand> Check(const char* name, const Tensor& x, int64_t axis) {
+  ASSIGN_OR_RETURN(std::optional<SparseForm> form, RequireFloatTensor(name, x));
   const int64_t rank = std::ssize(x.shape());
   if (axis < -rank || axis >= rank)
     return Invalid("axis is ", axis, ", but ", name, " has rank ", rank);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+  return Operand{name, x, std::move(form), static_cast<int>(axis < 0 ? axis + rank : axis)};
 }
 
 Plan PlanLike(const Tensor& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
@@ -122,44 +130,48 @@ Plan PlanLike(const Tensor& x, uint32_t batch_key, std::function<Results(Lowerin
           .lower = std::move(lower)};
 }
 
+Results Lower(Lowering& lowering, const Operand& x) {
+  ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, x));
+  const DenseTensor& values = groups.tensor.stored_values();
+  if (values.size() == 0) return ResultsOf(groups.tensor);
+  const int64_t width = groups.segments.width;
+  ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
+  ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
+  lowering.Add(Softmax{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(out)});
+  ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
+  return ResultsOf(groups.With(out));
+}
+
+Results LowerGrad(Lowering& lowering, const Operand& y, const Tensor& grad) {
+  ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, y));
+  ASSIGN_OR_RETURN(DenseTensor g, y.form ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
+                                         : Materialize(lowering, "grad", grad));
+  if (g.size() == 0) return ResultsOf(groups.tensor);
+  const int64_t width = groups.segments.width;
+  ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
+  ASSIGN_OR_RETURN(const DenseTensor in,
+                   Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
+  ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
+  lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(g),
+                           lowering.Address(dx)});
+  ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
+  return ResultsOf(groups.With(dx));
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
-  ASSIGN_OR_RETURN(const int front_axis, Check("x", x, axis));
-  return PlanLike(x, BatchKey<Softmax>(x.dtype()), [x, front_axis](Lowering& lowering) -> Results {
-    ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "x", x, front_axis));
-    const DenseTensor& values = groups.tensor.stored_values();
-    if (values.size() == 0) return ResultsOf(groups.tensor);
-    const int64_t width = groups.segments.width;
-    ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
-    ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
-    lowering.Add(Softmax{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(out)});
-    ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
-    return ResultsOf(groups.With(out));
-  });
+  ASSIGN_OR_RETURN(Operand in, Check("x", x, axis));
+  return PlanLike(x, BatchKey<Softmax>(x.dtype()),
+                  [in = std::move(in)](Lowering& lowering) { return Lower(lowering, in); });
 }
 
 absl::StatusOr<Plan> PlanSoftmaxGrad(const Tensor& y, const Tensor& grad, int64_t axis) {
-  ASSIGN_OR_RETURN(const int front_axis, Check("y", y, axis));
+  ASSIGN_OR_RETURN(Operand in, Check("y", y, axis));
   RETURN_IF_ERROR(CheckGradient(grad, y.shape(), y.dtype()));
   return PlanLike(
-      y, BatchKey<SoftmaxGrad>(y.dtype()), [y, grad, front_axis](Lowering& lowering) -> Results {
-        ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, "y", y, front_axis));
-        ASSIGN_OR_RETURN(DenseTensor g,
-                         y.sparse() != nullptr
-                             ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
-                             : Materialize(lowering, "grad", grad));
-        if (g.size() == 0) return ResultsOf(groups.tensor);
-        const int64_t width = groups.segments.width;
-        ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
-        ASSIGN_OR_RETURN(const DenseTensor in,
-                         Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
-        ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
-        lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in),
-                                 lowering.Address(g), lowering.Address(dx)});
-        ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
-        return ResultsOf(groups.With(dx));
-      });
+      y, BatchKey<SoftmaxGrad>(y.dtype()),
+      [in = std::move(in), grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); });
 }
 
 }  // namespace matlane::kernels

@@ -37,15 +37,17 @@ absl::StatusOr<Plan> PlanReshape(const Tensor& operand, Shape shape) {
   if (std::ssize(shape) > kMaxRank) {
     return Invalid("shape has rank ", shape.size(), "; the limit is ", kMaxRank);
   }
-  const std::string refusal =
-      absl::StrCat(HasShape("x", x.shape()), ", which cannot be reshaped to ", FormatShape(shape));
-  if (const auto unknown = std::find(shape.begin(), shape.end(), -1); unknown != shape.end()) {
+  const auto refuse = [&] {
+    return Invalid(HasShape("x", x.shape()), ", which cannot be reshaped to ", FormatShape(shape));
+  };
+  Shape known = shape;
+  if (const auto unknown = std::find(known.begin(), known.end(), -1); unknown != known.end()) {
     *unknown = 1;
-    if (*std::min_element(shape.begin(), shape.end()) < 1) return Invalid(refusal);
-    *unknown = x.size() / SatProduct(shape);
+    if (*std::min_element(known.begin(), known.end()) < 1) return refuse();
+    *unknown = x.size() / SatProduct(known);
   }
-  const absl::StatusOr<DenseTensor> y = x.Reshaped(std::move(shape));
-  if (!y.ok()) return Invalid(refusal);
+  const absl::StatusOr<DenseTensor> y = x.Reshaped(std::move(known));
+  if (!y.ok()) return refuse();
   return ViewPlan(*y, [y](Lowering&) -> Results { return ResultsOf(*y); });
 }
 
