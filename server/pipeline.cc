@@ -70,16 +70,16 @@ std::optional<Clock::duration> Pipeline::RetryAfter(const absl::Status& status) 
 }
 
 void Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes);
+  if (!status.ok()) return Finish(call, status);
+  if (declared_bytes) {
+    StartReading(call, *declared_bytes);
+    return;
+  }
   Team& team = *call.caller.team;
   const int64_t turns = resources_.MemoryOf(team) / kUnsizedShare /
                         std::max<int64_t>(resources_.UnsizedBytes(team), 1);
-  if (const absl::Status status = call.memory.Resize(kCallOverheadBytes); !status.ok()) {
-    Finish(call, status);
-  } else if (declared_bytes) {
-    StartReading(call, *declared_bytes);
-  } else if (team.unsized_reads.Enter(call, std::max<int64_t>(turns, 1))) {
-    UseTurn(&call);
-  }
+  if (team.unsized_reads.Enter(call, std::max<int64_t>(turns, 1))) UseTurn(&call);
 }
 
 bool Pipeline::StartReading(Call& call, int64_t bytes) {

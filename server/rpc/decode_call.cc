@@ -62,26 +62,14 @@ absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, co
   return tensor;
 }
 
-Preparation PreparationOf(const Message& request) {
-  const auto* convert = dynamic_cast<const v1::ConvertRequest*>(&request);
-  const bool builds_pattern =
-      (convert != nullptr && convert->layout() >= v1::LAYOUT_COO &&
-       convert->layout() <= v1::LAYOUT_BSC) ||
-      request.GetDescriptor() == v1::SparseCooTensorRequest::descriptor() ||
-      request.GetDescriptor() == v1::SparseCompressedTensorRequest::descriptor();
-  return builds_pattern ? Preparation::kHeavy : Preparation::kLight;
-}
-
-// What a plan's copy of the request's lists takes.
-int64_t ListBytes(const Message& request) {
-  const auto* lists = dynamic_cast<const v1::StridedBatchMatmulRequest*>(&request);
-  return lists == nullptr ? 0 : lists->m_size() * int64_t{9 * sizeof(int64_t)};
+Preparation PreparationFor(const HostNeeds& needs) {
+  return needs.builds_pattern ? Preparation::kHeavy : Preparation::kLight;
 }
 
 absl::StatusOr<PlannedCall> DecodeOperator(const Operator& op, Message& request,
                                            const Store& store) {
-  PlannedCall planned = {.preparation = PreparationOf(request),
-                         .operand_bytes = ListBytes(request)};
+  const HostNeeds needs = op.needs(request);
+  PlannedCall planned = {.preparation = PreparationFor(needs), .operand_bytes = needs.list_bytes};
   const bool omit_patterns = OptionsOf(request).omit_known_pattern();
   const auto resolve = [&](const char* name, v1::Operand& message) {
     absl::StatusOr<Tensor> tensor = Resolve(name, message, store, planned);
@@ -181,7 +169,7 @@ class ProgramDecoder {
                        WithContext(step.label, ValueOf(field->name(), operand)));
       operand.set_input(static_cast<int>(step.operands.size()) - 1);
     }
-    planned_.preparation = std::max(planned_.preparation, PreparationOf(*request));
+    planned_.preparation = std::max(planned_.preparation, PreparationFor(op.needs(*request)));
     planned_.operand_bytes += static_cast<int64_t>(request->SpaceUsedLong());
     step.plan = [&op, request](std::span<const Tensor> operands) {
       return op.plan(*request, [&](const char* field, v1::Operand& operand) {

@@ -214,9 +214,31 @@ absl::StatusOr<Plan> PlanFor(Fields& f, v1::WithValuesRequest& r) {
                                  f.Operand("values", r.mutable_values()));
 }
 
+HostNeeds NeedsOf(const google::protobuf::Message& /*request*/) { return {}; }
+
+HostNeeds NeedsOf(const v1::StridedBatchMatmulRequest& r) {
+  constexpr int64_t kLists = 9;
+  return {.list_bytes = kLists * r.m_size() * int64_t{sizeof(int64_t)}};
+}
+
+HostNeeds NeedsOf(const v1::SparseCompressedTensorRequest& /*request*/) {
+  return {.builds_pattern = true};
+}
+
+HostNeeds NeedsOf(const v1::SparseCooTensorRequest& /*request*/) {
+  return {.builds_pattern = true};
+}
+
+HostNeeds NeedsOf(const v1::ConvertRequest& r) {
+  return {.builds_pattern = r.layout() >= v1::LAYOUT_COO && r.layout() <= v1::LAYOUT_BSC};
+}
+
 template <typename Request>
 constexpr Operator OperatorFor(const char* name) {
   return {name, []() -> const google::protobuf::Message& { return Request::default_instance(); },
+          [](const google::protobuf::Message& request) {
+            return NeedsOf(static_cast<const Request&>(request));
+          },
           [](google::protobuf::Message& request, ResolveOperand resolve) -> absl::StatusOr<Plan> {
             Fields fields(resolve);
             absl::StatusOr<Plan> plan = PlanFor(fields, static_cast<Request&>(request));
