@@ -5,6 +5,8 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <thread>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
@@ -138,7 +140,13 @@ absl::StatusOr<int> Metrics::Serve(const std::string& address) {
   return state_->exposer->GetListeningPorts().front();
 }
 
-void Metrics::StopServing() { state_->exposer.reset(); }
+void Metrics::StopServing() {
+  if (state_->exposer == nullptr) return;
+  // This waits for a scrape that is reading the levels.
+  state_->exposer->RemoveCollectable(state_->levels);
+  // CivetWeb looks for a stop only every two seconds, and nothing needs to wait for that.
+  std::thread([exposer = std::move(state_->exposer)]() mutable { exposer.reset(); }).detach();
+}
 
 void Metrics::CountCall(int op, absl::StatusCode code) {
   const OperatorMetrics& metrics = state_->operators[op];

@@ -14,15 +14,11 @@
 namespace matlane::server {
 namespace {
 
-bool Connect(int fd, int port) {
-  const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-  return connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
-}
-
 std::string Scrape(int port) {
   const int fd = socket(AF_INET, SOCK_STREAM, 0);
   const std::string request = "GET /metrics HTTP/1.0\r\n\r\n";
-  EXPECT_TRUE(Connect(fd, port));
+  const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  EXPECT_EQ(connect(fd, reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
   EXPECT_EQ(write(fd, request.data(), request.size()), request.size());
   std::string text;
   char chunk[4096];
@@ -53,19 +49,7 @@ TestServer::~TestServer() {
   Stop();
 }
 
-void TestServer::Stop() {
-  // The metrics server looks for a stop only every two seconds, unless a connection wakes it.
-  const std::jthread waker(
-      [port = server_ != nullptr ? metrics_port_ : 0](const std::stop_token& stop) {
-        for (bool listening = port != 0; listening && !stop.stop_requested();) {
-          const int fd = socket(AF_INET, SOCK_STREAM, 0);
-          listening = Connect(fd, port);
-          close(fd);
-          std::this_thread::sleep_for(std::chrono::milliseconds(10));
-        }
-      });
-  server_.reset();
-}
+void TestServer::Stop() { server_.reset(); }
 
 double TestServer::Metric(const std::string& sample) const {
   const std::string text = Scrape(metrics_port_);
