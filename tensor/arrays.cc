@@ -18,17 +18,21 @@ absl::InlinedVector<const DenseTensor*, 3> ArraysOf(const Tensor& tensor) {
   return {&tensor.stored_values()};
 }
 
+absl::StatusOr<Tensor> WithArrays(
+    Tensor tensor, absl::FunctionRef<absl::StatusOr<DenseTensor>(const DenseTensor&)> replace) {
+  for (const DenseTensor* array : ArraysOf(tensor)) {
+    // The arrays are parts of `tensor`, which is ours to change.
+    ASSIGN_OR_RETURN(*const_cast<DenseTensor*>(array), replace(*array));
+  }
+  return tensor;
+}
+
 absl::StatusOr<Tensor> WithBuffers(
     const Tensor& tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace) {
-  Tensor copy = tensor;
-  for (const DenseTensor* array : ArraysOf(copy)) {
-    ASSIGN_OR_RETURN(Buffer buffer, replace(*array));
-    // The arrays are parts of `copy`, which is ours to change.
-    ASSIGN_OR_RETURN(
-        *const_cast<DenseTensor*>(array),
-        DenseTensor::CreateUnfilled(array->dtype(), array->shape(), std::move(buffer)));
-  }
-  return copy;
+  return WithArrays(tensor, [&](const DenseTensor& array) -> absl::StatusOr<DenseTensor> {
+    ASSIGN_OR_RETURN(Buffer buffer, replace(array));
+    return DenseTensor::CreateUnfilled(array.dtype(), array.shape(), std::move(buffer));
+  });
 }
 
 absl::StatusOr<Tensor> DeepCopy(const Tensor& tensor) {

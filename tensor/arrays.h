@@ -15,7 +15,11 @@ namespace matlane {
 // In the order of their fields on the wire. A sparse tensor's values come last.
 absl::InlinedVector<const DenseTensor*, 3> ArraysOf(const Tensor& tensor);
 
-// The same tensor over other memory. `replace` gives each array's, in the order above.
+// The same kind of tensor, with what `replace` gives for each array, in the order above.
+absl::StatusOr<Tensor> WithArrays(
+    Tensor tensor, absl::FunctionRef<absl::StatusOr<DenseTensor>(const DenseTensor&)> replace);
+
+// Likewise, the same tensor over other memory.
 absl::StatusOr<Tensor> WithBuffers(
     const Tensor& tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace);
 

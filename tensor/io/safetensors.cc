@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "tensor/arrays.h"
 #include "tensor/io/formats.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
@@ -23,21 +24,12 @@ constexpr char kCompressed[] = "compressed";
 constexpr const char* kTypeNames[] = {"F64", "F32", "F16", "BF16", "I8",
                                       "U8",  "I32", "I64", "BOOL"};
 
-using NamedArrays = std::vector<std::pair<const char*, DenseTensor*>>;
-
-NamedArrays ArraysOf(DenseTensor& t) { return {{"data", &t}}; }
-
-NamedArrays ArraysOf(TiledTensor& t) { return {{"data", &t.data}}; }
-
-NamedArrays ArraysOf(CompressedWeights& t) {
-  return {{"tiles", &t.tiles}, {"compress_index", &t.compress_index}};
-}
-
-NamedArrays ArraysOf(SparseTensor& t) {
-  if (t.layout == Layout::kCoo) return {{"indices", &t.indices}, {"values", &t.values}};
-  return {{"compressed_indices", &t.compressed_indices},
-          {"plain_indices", &t.plain_indices},
-          {"values", &t.values}};
+// In the order of ArraysOf.
+std::vector<const char*> KeysOf(const Tensor& tensor) {
+  if (tensor.compressed_weights() != nullptr) return {"tiles", "compress_index"};
+  if (tensor.sparse() == nullptr) return {"data"};
+  if (tensor.layout() == Layout::kCoo) return {"indices", "values"};
+  return {"compressed_indices", "plain_indices", "values"};
 }
 
 // Calls `read`, which throws where the header has the wrong structure.
@@ -122,44 +114,16 @@ class SafetensorsFile : public Archive {
     return Filled(DenseTensor());
   }
 
-  template <typename Kind>
-  absl::StatusOr<Tensor> Filled(Kind tensor) const {
-    for (const auto& [key, array] : ArraysOf(tensor)) {
-      ASSIGN_OR_RETURN(*array, Array(key));
-    }
-    return tensor;
+  absl::StatusOr<Tensor> Filled(const Tensor& empty) const {
+    const std::vector<const char*> keys = KeysOf(empty);
+    auto key = keys.begin();
+    return WithArrays(empty, [&](const DenseTensor& /*array*/) { return Array(*key++); });
   }
 
   Input input_;
   Json header_;
   int64_t data_at_;
 };
-
-template <typename Kind>
-std::string Encode(Kind tensor, const Shape& shape, const char* layout) {
-  NamedArrays arrays = ArraysOf(tensor);
-  // Widest first keeps every array aligned.
-  std::stable_sort(arrays.begin(), arrays.end(), [](const auto& a, const auto& b) {
-    return SizeOf(a.second->dtype()) > SizeOf(b.second->dtype());
-  });
-  Json header;
-  header[kMetadataKey] = {
-      {kVersionKey, kVersion}, {kLayoutKey, layout}, {kShapeKey, FormatShape(shape)}};
-  int64_t offset = 0;
-  for (const auto& [key, array] : arrays) {
-    header[key] = {{"dtype", kTypeNames[static_cast<int>(array->dtype())]},
-                   {"shape", array->shape()},
-                   {"data_offsets", {offset, offset + array->buffer().size()}}};
-    offset += array->buffer().size();
-  }
-  std::string text = header.dump();
-  const uint64_t length = CeilDiv(std::ssize(text), 8) * 8;
-  text.resize(length, ' ');
-  std::string bytes(reinterpret_cast<const char*>(&length), sizeof(length));
-  bytes += text;
-  for (const auto& named : arrays) absl::StrAppend(&bytes, BytesOf(*named.second));
-  return bytes;
-}
 
 }  // namespace
 
@@ -183,11 +147,33 @@ absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input) {
 }
 
 absl::StatusOr<std::string> EncodeSafetensors(const Tensor& tensor) {
-  const char* layout = LayoutName(tensor.layout());
-  if (tensor.dense() != nullptr) return Encode(*tensor.dense(), tensor.shape(), layout);
-  if (tensor.sparse() != nullptr) return Encode(*tensor.sparse(), tensor.shape(), layout);
-  if (tensor.tiled() != nullptr) return Encode(*tensor.tiled(), tensor.shape(), layout);
-  return Encode(*tensor.compressed_weights(), tensor.shape(), kCompressed);
+  const char* layout =
+      tensor.compressed_weights() != nullptr ? kCompressed : LayoutName(tensor.layout());
+  const std::vector<const char*> keys = KeysOf(tensor);
+  std::vector<std::pair<const char*, const DenseTensor*>> arrays;
+  arrays.reserve(keys.size());
+  for (const DenseTensor* array : ArraysOf(tensor)) arrays.emplace_back(keys[arrays.size()], array);
+  // Widest first keeps every array aligned.
+  std::stable_sort(arrays.begin(), arrays.end(), [](const auto& a, const auto& b) {
+    return SizeOf(a.second->dtype()) > SizeOf(b.second->dtype());
+  });
+  Json header;
+  header[kMetadataKey] = {
+      {kVersionKey, kVersion}, {kLayoutKey, layout}, {kShapeKey, FormatShape(tensor.shape())}};
+  int64_t offset = 0;
+  for (const auto& [key, array] : arrays) {
+    header[key] = {{"dtype", kTypeNames[static_cast<int>(array->dtype())]},
+                   {"shape", array->shape()},
+                   {"data_offsets", {offset, offset + array->buffer().size()}}};
+    offset += array->buffer().size();
+  }
+  std::string text = header.dump();
+  const uint64_t length = CeilDiv(std::ssize(text), 8) * 8;
+  text.resize(length, ' ');
+  std::string bytes(reinterpret_cast<const char*>(&length), sizeof(length));
+  bytes += text;
+  for (const auto& named : arrays) absl::StrAppend(&bytes, BytesOf(*named.second));
+  return bytes;
 }
 
 }  // namespace matlane::io

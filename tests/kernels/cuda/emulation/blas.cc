@@ -33,7 +33,7 @@ struct Product {
   int64_t m, n, k, lda, ldb, ldc;
   DType input, output;
   cublasComputeType_t compute;
-  double alpha, beta;
+  double alpha = 0, beta = 0;
 };
 
 double ScalarAt(const void* scalars, int index, cublasComputeType_t compute) {
@@ -59,7 +59,11 @@ bool TypesAreSupported(const Product& p) {
   return p.input == DType::kFloat32 && p.output == p.input;
 }
 
-void Validate(cublasHandle_t handle, const Product& p) {
+// `p` with the scalars of its group.
+Product Checked(cublasHandle_t handle, Product p, const void* alphas, const void* betas,
+                int group = 0) {
+  p.alpha = ScalarAt(alphas, group, p.compute);
+  p.beta = ScalarAt(betas, group, p.compute);
   Require(handle->has_workspace, "cuBLAS without a workspace, which cublasSetStream drops");
   Require(handle->math == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
           "cuBLAS may keep partial sums in float16");
@@ -69,6 +73,7 @@ void Validate(cublasHandle_t handle, const Product& p) {
   Require(p.lda >= (p.op_a == CUBLAS_OP_N ? p.m : p.k) &&
               p.ldb >= (p.op_b == CUBLAS_OP_N ? p.k : p.n) && p.ldc >= p.m,
           "a leading dimension shorter than a column");
+  return p;
 }
 
 bool Aligned(const void* data, int64_t bytes) {
@@ -177,20 +182,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(
     cublasGemmAlgo_t /*algorithm*/) {
   const Call call(__func__);
   if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
-  const Product p = {op_a,
-                     op_b,
-                     m,
-                     n,
-                     k,
-                     lda,
-                     ldb,
-                     ldc,
-                     DTypeOf(a_type),
-                     DTypeOf(c_type),
-                     compute,
-                     ScalarAt(alpha, 0, compute),
-                     ScalarAt(beta, 0, compute)};
-  Validate(handle, p);
+  const Product p = Checked(
+      handle, {op_a, op_b, m, n, k, lda, ldb, ldc, DTypeOf(a_type), DTypeOf(c_type), compute},
+      alpha, beta);
   Require(a_type == b_type, "mixed operands, which cuBLAS does not take");
   Require(count >= 1 && count <= kMostMembers, "a batch of an illegal size");
   Require(count == 1 || (a_stride >= 0 && b_stride >= 0 && c_stride > 0), "an illegal stride");
@@ -219,20 +213,10 @@ cublasStatus_t cublasGemmGroupedBatchedEx(
   Require(!call.device.Holds(Memory::kDevice, m, 1), "a grouped call's shapes on the device");
   std::vector<Product> members;
   for (int g = 0; g < groups; ++g) {
-    const Product p = {op_a[g],
-                       op_b[g],
-                       m[g],
-                       n[g],
-                       k[g],
-                       lda[g],
-                       ldb[g],
-                       ldc[g],
-                       DTypeOf(a_type),
-                       DTypeOf(c_type),
-                       compute,
-                       ScalarAt(alphas, g, compute),
-                       ScalarAt(betas, g, compute)};
-    Validate(handle, p);
+    const Product p = Checked(handle,
+                              {op_a[g], op_b[g], m[g], n[g], k[g], lda[g], ldb[g], ldc[g],
+                               DTypeOf(a_type), DTypeOf(c_type), compute},
+                              alphas, betas, g);
     members.insert(members.end(), counts[g], p);
   }
   EnqueueMembers(call, handle, members, a, b, c, /*reads_c=*/true);
@@ -248,20 +232,9 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t op_a
                                    cublasGemmAlgo_t /*algorithm*/) {
   const Call call(__func__);
   if (const auto error = call.LibraryError(CUBLAS_STATUS_EXECUTION_FAILED)) return error;
-  const Product p = {op_a,
-                     op_b,
-                     m,
-                     n,
-                     k,
-                     lda,
-                     ldb,
-                     ldc,
-                     DTypeOf(a_type),
-                     DTypeOf(c_type),
-                     compute,
-                     ScalarAt(alpha, 0, compute),
-                     ScalarAt(beta, 0, compute)};
-  Validate(handle, p);
+  const Product p = Checked(
+      handle, {op_a, op_b, m, n, k, lda, ldb, ldc, DTypeOf(a_type), DTypeOf(c_type), compute},
+      alpha, beta);
   Require(a_type == b_type && IsFloat(p.input), "operands in a batch that are mixed, or int8");
   EnqueueMembers(call, handle, std::vector<Product>(count, p), a, b, c, /*reads_c=*/false);
   return CUBLAS_STATUS_SUCCESS;
