@@ -185,6 +185,13 @@ TEST(SafetensorsTest, ReadsFormatVersion1) {
   EXPECT_THAT(ValuesOf(ParseSafetensors(kVersion1, "indices").value()), ElementsAre(7));
 }
 
+TEST(SafetensorsTest, WritesFormatVersion1) {
+  const std::string written = EncodeSafetensors(ParseSafetensors(kVersion1, "").value()).value();
+  // Only the header's padding, and so its length, may differ.
+  EXPECT_EQ(absl::StrReplaceAll(written.substr(8), {{" ", ""}}),
+            absl::StrReplaceAll(kVersion1.substr(8), {{" ", ""}}));
+}
+
 TEST(SafetensorsTest, HoldsEveryKindOfTensor) {
   std::mt19937 random(1);
   for (DType dtype : kAllDTypes) {
