@@ -4,18 +4,10 @@ import numpy as np
 import paddle
 import pytest
 from manual import run_page
-from servers import Server
 
 import matlane
 
 softmax = paddle.sparse.nn.functional.softmax
-
-
-@pytest.fixture(scope="module")
-def address():
-    server = Server()
-    yield server.address
-    server.kill()
 
 
 @pytest.fixture

@@ -2,30 +2,17 @@
 
 import gzip
 import json
-import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
+from servers import BIN, DATA
 
-ROOT = Path(__file__).resolve().parents[2]
-DATA = Path(os.environ.get("MATLANE_DATA_DIR", ROOT.parent / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent")
-
-
-@pytest.fixture(scope="module")
-def address():
-    command = [ROOT / "build/bin/matlane-server", "--listen=127.0.0.1:0", "--metrics-listen=off"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield next(line for line in server.stderr if "listening on" in line).split()[-1]
-        finally:
-            server.terminate()
 
 
 @pytest.fixture
@@ -33,7 +20,7 @@ def matlane(address, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        subprocess.run([ROOT / "build/bin/matlane", "--server", address, *arguments], check=True)
+        subprocess.run([BIN / "matlane", "--server", address, *arguments], check=True)
 
     return run
 

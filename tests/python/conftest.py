@@ -14,13 +14,6 @@ def _own_environment(monkeypatch):
     monkeypatch.delenv("MATLANE_TOKEN", raising=False)
 
 
-@pytest.fixture(scope="session")
-def address():
-    server = Server()
-    yield server.address
-    server.kill()
-
-
 @pytest.fixture
 def ml(address):
     with matlane.connect(address, timeout=60) as client:
