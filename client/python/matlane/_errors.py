@@ -41,7 +41,7 @@ class AlreadyExists(Error):
 
 
 class PermissionDenied(Error):
-    """The caller's team may not do this."""
+    """A proxy refused the call. Matlane's own server does not give this code."""
 
 
 class ResourceExhausted(Error):
