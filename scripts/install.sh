@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034  # Used by the scripts that source this one.
 build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
-  libabsl-dev libcli11-dev libdnnl-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
+  libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   libgmock-dev libgtest-dev libzip-dev
   # The CMake files of prometheus-cpp ask for these.
@@ -60,6 +60,14 @@ need_pytorch() {
   fi
   "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
     grpcio protobuf "$@" >&2
+}
+
+# NVIDIA's Triton server has an environment of its own, build/triton, since it needs NumPy 1. It
+# embeds Python, whose shared library comes with libpython3-dev.
+need_triton() {
+  need_packages python3 python3-venv libpython3-dev
+  [[ -x build/triton/bin/pip ]] || python3 -m venv build/triton
+  build/triton/bin/pip install --quiet --disable-pip-version-check nvidia-pytriton==0.7.0 psutil
 }
 
 # Debian has no grpcurl. Without micromamba, the one test that needs it skips.

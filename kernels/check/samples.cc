@@ -81,6 +81,8 @@ std::shared_ptr<const Pattern> RandomPattern(const PatternSample& s, std::mt1993
         const int64_t draws = random() % (2 * s.row_length + 1) + (row == s.rows / 2 ? 1 : 0);
         for (int64_t i = 0; i < draws; ++i) chosen.insert(random() % s.cols);
       }
+      for (int64_t col = 0; col < s.global_cols; ++col) chosen.insert(col);
+      if (s.global_cols > 0 && row % 10 == 9) chosen.clear();
       columns.insert(columns.end(), chosen.begin(), chosen.end());
       offsets.push_back(columns.size());
     }

@@ -58,6 +58,8 @@ struct PatternSample {
   int64_t members = 1;
   int64_t block_rows = 1;
   int64_t block_cols = 1;
+  // So many of the first columns are in nine rows of ten, and the tenth row is empty.
+  int64_t global_cols = 0;
 };
 
 // For Sddmm and Spmm.

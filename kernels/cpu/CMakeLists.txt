@@ -9,18 +9,12 @@ target_link_libraries(matlane_simd PUBLIC matlane_dense hwy::hwy)
 target_compile_definitions(matlane_simd PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
-# oneDNN's own CMake package asks for OpenCL's headers, which its CPU functions do not need.
-find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-
 add_library(matlane_thread_pool launcher.cc thread_pool.cc)
 target_link_libraries(matlane_thread_pool PUBLIC matlane_dense absl::inlined_vector Threads::Threads)
 
 add_library(matlane_cpu
-  attention.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_library.cc gemm_tile.cc
-  map.cc reductions.cc sddmm.cc softmax.cc spmm.cc)
-target_include_directories(matlane_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  attention.cc band.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_tile.cc
+  map.cc pattern_walk.cc reductions.cc sddmm.cc softmax.cc spmm.cc)
 target_link_libraries(matlane_cpu
   PUBLIC matlane_dense
-  PRIVATE matlane_simd matlane_thread_pool ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+  PRIVATE matlane_simd matlane_thread_pool)

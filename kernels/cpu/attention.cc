@@ -1,7 +1,5 @@
-#include <cmath>
-#include <limits>
-
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/softmax.h"
@@ -18,6 +16,7 @@ class AttentionKernel {
       : op_(op),
         queries_(op.pattern->rows * op.pattern->block_rows),
         keys_(op.pattern->cols * op.pattern->block_cols),
+        stream_(ShouldStream<S>(op.batch * queries_ * op.heads * op.value_depth)),
         worker_(worker),
         scratch_(worker.Scratch<Scratch>()) {}
 
@@ -29,31 +28,37 @@ class AttentionKernel {
     Elementwise<T>().scale_add(op_.scale, scores, 0, nullptr, batch.entries(), scores);
     SoftmaxParts<T>().runs(batch.offsets, batch.rows, scores, scratch_.spare, scratch_.weights);
     WriteAs(head.y, batch.rows, op_.value_depth, scratch_.sums, [&](Rows<T> y) {
-      WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth, y);
+      WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth, stream_, y);
     });
   }
 
   // Values deeper than a panel is wide have their scores computed again for each slice.
-  void RunPanels(Place place, const PanelCursor& cursor) {
+  template <typename Cursor>
+  bool RunPanels(Place place, const Cursor& cursor) {
     const Head head = HeadAt(place);
-    ForEachSlice(
-        op_.value_depth, kPanelWidth, cursor.rows(), worker_, [&](int64_t col, int64_t cols) {
-          WriteAs(head.y.From(0, col), cursor.rows(), cols, scratch_.sums,
-                  [&](Rows<T> y) { AttendOnline(head, cursor, head.v.From(0, col), cols, y); });
-        });
+    bool right = true;
+    ForEachSlice(op_.value_depth, kPanelWidth, cursor.rows(), worker_,
+                 [&](int64_t col, int64_t cols) {
+                   WriteAs(head.y.From(0, col), cursor.rows(), cols, scratch_.sums, [&](Rows<T> y) {
+                     AttendOnline(head, cursor, head.v.From(0, col), cols, y);
+                     right &= GapsDidNoHarm(cursor, y, cols);
+                   });
+                 });
+    return right;
   }
 
  private:
   using T = Arithmetic<S>;
-  static constexpr int64_t kCapacity = std::max(RowBatch::kCapacity, kPanelElements) + kPadding;
+  static constexpr int64_t kCapacity = RowBatch::kCapacity + 1 + kPadding;
 
   struct Scratch {
     T scores[kCapacity];
     T spare[kCapacity];
     T weights[kCapacity];
     T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
+    PanelDotScratch<T> panel;
     int64_t kept_offsets[RowBatch::kCapacity + 1];
-    int32_t kept_columns[RowBatch::kCapacity];
+    int32_t kept_columns[RowBatch::kCapacity + RowBatch::kColumnPadding];
   };
 
   // q and y start at the first query of a batch or panel.
@@ -90,51 +95,39 @@ class AttentionKernel {
       }
     }
     scratch_.kept_offsets[batch.rows] = kept;
+    std::fill_n(scratch_.kept_columns + kept, RowBatch::kColumnPadding, 0);
     return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.prefetch};
   }
 
   // Weights each panel against the highest score so far, and rescales a row when that rises.
-  void AttendOnline(const Head& head, PanelCursor cursor, Rows<const S> v, int64_t cols,
-                    Rows<T> y) {
-    const SoftmaxKernels<T>& softmax = SoftmaxParts<T>();
-    const auto scale_add = Elementwise<T>().scale_add;
+  template <typename Cursor>
+  void AttendOnline(const Head& head, Cursor cursor, Rows<const S> v, int64_t cols, Rows<T> y) {
     const int64_t rows = cursor.rows();
-    T highest[Panel::kMaxRows];
-    T totals[Panel::kMaxRows] = {};
-    // Not -inf, so that a panel of -inf scores weighs 0 and not NaN.
-    std::fill_n(highest, rows, std::numeric_limits<T>::lowest());
+    OnlineSoftmax<T> softmax;
+    bool has_key[Panel::kMaxRows] = {};
     for (int64_t i = 0; i < rows; ++i) std::fill_n(y[i], cols, 0);
 
-    bool any_key = false;
     while (cursor.Next(head.keep)) {
       const Panel panel = cursor.panel();
-      if (!DotsOfPanel(panel, head.q, head.k, op_.depth, scratch_.spare, scratch_.scores,
+      if (!DotsOfPanel(panel, head.q, head.k, op_.depth, scratch_.panel, scratch_.scores,
                        worker_) ||
           !worker_.Continue(rows * panel.cols * cols)) {
         return;
       }
-      any_key |= panel.cols > 0;
-      scale_add(op_.scale, scratch_.scores, 0, nullptr, rows * Panel::kMaxColumns, scratch_.scores);
-      for (int64_t i = 0; i < rows; ++i) {
-        T* scores = scratch_.scores + i * Panel::kMaxColumns;
-        const T max = softmax.max(scores, panel.cols, highest[i]);
-        if (max != highest[i] && totals[i] != 0) {
-          const T correction = std::exp(highest[i] - max);
-          totals[i] *= correction;
-          scale_add(correction, y[i], 0, nullptr, cols, y[i]);
-        }
-        highest[i] = max;
-        totals[i] += softmax.exp(scores, panel.cols, max, 1, scores);
-      }
+      for (int64_t i = 0; i < rows; ++i) has_key[i] |= panel.SpanOf(i).size() > 0;
+      SoftmaxParts<T>().panel(panel, op_.scale, scratch_.scores, softmax, cols, y);
       WeightedRows<S>().panel(panel, scratch_.scores, v, cols, y);
     }
-    if (!any_key) return;
-    for (int64_t i = 0; i < rows; ++i) scale_add(1 / totals[i], y[i], 0, nullptr, cols, y[i]);
+    for (int64_t i = 0; i < rows; ++i) {
+      if (has_key[i])
+        Elementwise<T>().scale_add(1 / softmax.totals[i], y[i], 0, nullptr, cols, y[i]);
+    }
   }
 
   const Attention& op_;
   const int64_t queries_;
   const int64_t keys_;
+  const bool stream_;
   Worker& worker_;
   Scratch& scratch_;
 };

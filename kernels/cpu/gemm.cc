@@ -1,4 +1,5 @@
-// Turns a stage's products into jobs whose units are tiles of the results.
+// Turns a stage's products into jobs whose units are tiles of the results, whole small products,
+// or slices of the depth.
 
 #include <cstring>
 #include <map>
@@ -6,27 +7,26 @@
 
 #include "kernels/cpu/gemm_epilogue.h"
 #include "kernels/cpu/gemm_tile.h"
+#include "kernels/cpu/gemm_tiling.h"
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/partial_sums.h"
 #include "kernels/cpu/views.h"
 
 namespace matlane::kernels::cpu {
 namespace {
 
-constexpr int64_t kTileElements = kTileSide * kTileSide;
-// Tiles are whole cache lines wide, and whole register tiles in both directions.
-constexpr int64_t kRowMultiple = 6;
-constexpr int64_t kColMultiple = 32;
-// A tile that takes less is not worth splitting for another thread.
-constexpr double kShortestTileNanoseconds = 30e3;
-
 // Products of few rows with one large b are stacked into one, which reads b once.
 constexpr int64_t kSmallestSharedB = 1 << 14;
 constexpr int64_t kMostRowsToStack = 16;
 constexpr int64_t kMostStackedRows = kSomeRows;
-constexpr int64_t kStackedDepth = 512;
+constexpr int64_t kStackedElements = kMostStackedRows * 1024;
 
-// Operands up to this size share the L1 cache without being packed.
-constexpr int64_t kLargestPlainSide = 64;
+// Products up to this size, with a b that fits the L1 cache, are not packed.
+constexpr int64_t kLargestPlainSide = 128;
+constexpr int64_t kLargestPlainBBytes = 32 << 10;
+
+constexpr int64_t kManyGroupsPerThread = 8;
+constexpr double kLongUnitNanoseconds = 1e6;
 
 // Up to this depth, sums of products of 8-bit operands less their offsets fit in 32 bits.
 constexpr int64_t kDeepestExactSum = INT32_MAX / (255 * 255);
@@ -35,7 +35,7 @@ template <typename T>
 struct Scratch {
   TileScratch<T> tile;
   T sums[kTileElements];
-  std::byte stacked_a[kMostStackedRows * kStackedDepth * sizeof(double)];
+  std::byte stacked_a[kStackedElements * sizeof(double)];
 };
 
 DType ArithmeticOf(const GemmGroup& g) {
@@ -67,115 +67,142 @@ Operand RightOf(const GemmGroup& g, int64_t member) {
   return OperandOf(g.b, member, !by_rows, by_rows, g.offset_b);
 }
 
-double NanosecondsFor(int64_t rows, int64_t cols, int64_t depth) {
-  constexpr double kPerTile = 40;
-  constexpr double kPerTerm = 0.025;
-  constexpr double kPerElement = 0.15;
-  return kPerTile + kPerTerm * rows * cols * depth +
-         kPerElement * (1.0 * (rows + cols) * depth + 1.0 * rows * cols);
-}
-
-int64_t WidestTile(int64_t rows) { return kTileElements / rows / kColMultiple * kColMultiple; }
-
-// How a result is cut: into the largest equal tiles that give each thread the same amount.
-class Tiling {
- public:
-  Tiling(int64_t count, int64_t m, int64_t n, int64_t k, int threads)
-      : m_(m), n_(n), rows_(m), cols_(n) {
-    nanoseconds_ = count * NanosecondsFor(m, n, k);
-    if (m * n <= kTileElements && NanosecondsFor(m, n, k) < kShortestTileNanoseconds) return;
-    int64_t down = CeilDiv(m, kTileSide);
-    int64_t across = CeilDiv(n, m <= kSomeRows ? WidestTile(m) : kTileSide);
-    for (;; rows_ > cols_ ? ++down : ++across) {
-      rows_ = std::min({CeilDiv(CeilDiv(m, down), kRowMultiple) * kRowMultiple, m, kTileSide});
-      cols_ = std::min(CeilDiv(CeilDiv(n, across), kColMultiple) * kColMultiple, n);
-      down_ = CeilDiv(m, rows_);
-      across_ = CeilDiv(n, cols_);
-      const bool even =
-          count * tiles() % threads == 0 || count * tiles() >= kEnoughPerThread * threads;
-      const bool smallest = std::max(rows_, cols_) <= kColMultiple ||
-                            NanosecondsFor(rows_, cols_, k) < 2 * kShortestTileNanoseconds;
-      if (even || smallest) return;
-    }
-  }
-
-  // Per member.
-  int64_t tiles() const { return down_ * across_; }
-  double nanoseconds() const { return nanoseconds_; }
-
-  Region At(int64_t unit) const {
-    if (tiles() == 1) return {unit, 0, 0, m_, n_};
-    const int64_t row = unit % tiles() / across_ * rows_;
-    const int64_t col = unit % across_ * cols_;
-    return {unit / tiles(), row, col, std::min(rows_, m_ - row), std::min(cols_, n_ - col)};
-  }
-
- private:
-  // With so many tiles, one more or less matters little.
-  static constexpr int kEnoughPerThread = 6;
-
-  int64_t m_;
-  int64_t n_;
-  int64_t rows_;
-  int64_t cols_;
-  int64_t down_ = 1;
-  int64_t across_ = 1;
-  double nanoseconds_;
-};
-
 // A tile of a wide result lies in several huge pages, whose first faults together would hold off a
 // pause for longer than the arithmetic does. False if the job was cancelled.
+bool FaultIn(const Sink& y, int64_t rows, Worker& worker) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t stride = y.stride * SizeOf(y.dtype);
+  if (rows == 1 || rows * stride <= kHugePage) return true;
+  return ForEachSlice(rows, CeilDiv(kHugePage, stride), y.stride, worker,
+                      [&](int64_t row, int64_t) { *static_cast<char*>(y.From(row).data) = 0; });
+}
+
+// An activation over a whole tile can take milliseconds. False if the job was cancelled.
 template <typename T>
-bool FaultIn(const Rows<T>& sums, int64_t rows, Worker& worker) {
-  constexpr int64_t kHugePageElements = (2 << 20) / sizeof(T);
-  if (rows * sums.stride <= kHugePageElements) return true;
-  return ForEachSlice(rows, CeilDiv(kHugePageElements, sums.stride), sums.stride, worker,
-                      [&](int64_t row, int64_t) { sums.data[row * sums.stride] = 0; });
+bool FinishInSlices(const GemmGroup& g, const Region& region, Rows<T> sums, Worker& worker) {
+  constexpr int64_t kSlice = 1 << 15;
+  if (region.rows * region.cols <= kSlice) {
+    Finish(g, region, sums);
+    return worker.Continue(region.rows * region.cols);
+  }
+  for (int64_t j = 0; j < region.cols; j += kSlice) {
+    const int64_t cols = std::min(kSlice, region.cols - j);
+    if (!ForEachSlice(region.rows, kSlice / cols, cols, worker, [&](int64_t i, int64_t rows) {
+          Finish(g, {region.member, region.row + i, region.col + j, rows, cols}, sums.From(i, j));
+        })) {
+      return false;
+    }
+  }
+  return true;
 }
 
 template <typename T>
 void RunTiles(const GemmGroup& g, const Tiling& tiling, int64_t begin, int64_t end,
               Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
+  // Prefetching for a shorter tile would cost more than it saves.
+  constexpr double kShortestPrefetchedNanoseconds = 3e3;
+  const double tile_nanoseconds = tiling.nanoseconds() / (g.count * tiling.tiles());
+  const bool only_rounds = std::is_same_v<T, float> && IsHalf(g.y.dtype) && !ChangesSums(g);
+  const auto tile_of = [&](const Region& region) {
+    const Sink y = ResultAt(g, region);
+    return Tile<T>{.rows = region.rows,
+                   .cols = region.cols,
+                   .depth = g.k,
+                   .a = LeftOf(g, region.member).From(region.row, 0),
+                   .b = RightOf(g, region.member).From(region.col, 0),
+                   .sums = y.dtype == kDTypeOf<T> ? Rows<T>{static_cast<T*>(y.data), y.stride}
+                                                  : Rows<T>{scratch.sums, region.cols},
+                   .rounded = only_rounds ? y : Sink()};
+  };
   for (int64_t unit = begin; unit < end; ++unit) {
     const Region region = tiling.At(unit);
-    const Rows<T> sums = g.y.dtype == kDTypeOf<T>
-                             ? Rows<T>{static_cast<T*>(ResultAt(g, region).data), g.y.row_stride}
-                             : Rows<T>{scratch.sums, region.cols};
-    const Tile<T> tile = {region.rows,
-                          region.cols,
-                          g.k,
-                          LeftOf(g, region.member).From(region.row, 0),
-                          RightOf(g, region.member).From(region.col, 0),
-                          sums};
-    if (!FaultIn(sums, region.rows, worker) || !Multiply(tile, scratch.tile, worker)) return;
-    Finish(g, region, sums);
+    const Tile<T> tile = tile_of(region);
+    const bool last = unit + 1 == end || tile_nanoseconds < kShortestPrefetchedNanoseconds;
+    const Tile<T> next = last ? Tile<T>() : tile_of(tiling.At(unit + 1));
+    if (!FaultIn(ResultAt(g, region), region.rows, worker) ||
+        !Multiply(tile, last ? nullptr : &next, scratch.tile, worker) ||
+        (!only_rounds && !FinishInSlices(g, region, tile.sums, worker))) {
+      return;
+    }
   }
 }
 
-// Whether each member is one block that the kernel can take as it lies.
+// Whether each member is one block that the kernel can take as it lies, but for a transposed a.
 bool IsOnePlainBlock(const GemmGroup& g) {
   return g.a.dtype == g.y.dtype && g.b.dtype == g.y.dtype && !IsHalf(g.y.dtype) &&
-         g.b.col_stride == 1 && g.n > 1 && std::max({g.m, g.n, g.k}) <= kLargestPlainSide;
+         g.b.col_stride == 1 && g.n > 1 && std::max({g.m, g.n, g.k}) <= kLargestPlainSide &&
+         g.n * g.k * SizeOf(g.b.dtype) <= kLargestPlainBBytes;
 }
 
-// The same sums as RunTiles gives, without the decisions that cost as much as a small product.
+// What RunTiles does, without the decisions that cost as much as a small product.
 template <typename T>
-void RunPlainBlocks(const GemmGroup& g, int64_t begin, int64_t end, Worker& /*worker*/) {
+void RunPlainBlocks(const GemmGroup& g, int64_t begin, int64_t end, Worker& worker) {
   const auto& kernels = std::get<GemmKernels<T>>(AllGemmKernels());
-  BlockProduct<T> block = {g.m, g.n, g.k, nullptr, g.a.row_stride, g.a.col_stride};
-  block.b_panel_stride = kernels.panel_width;
-  const bool finish = ChangesSums(g);
-  for (int64_t member = begin; member < end; ++member) {
-    block.a = MemberOf<T>(g.a, member).data;
-    block.b = MemberOf<T>(g.b, member);
-    block.y = {static_cast<T*>(g.y.data) + member * g.y.batch_stride, g.y.row_stride};
-    kernels.multiply(block);
-    if (finish) Finish(g, {member, 0, 0, g.m, g.n}, block.y);
+  const bool transposes = g.a.col_stride != 1 && g.k > 0;
+  const bool finishes = ChangesSums(g);
+  const int64_t count = transposes || finishes ? 1 : end - begin;
+  SmallProducts<T> products = {
+      count, g.m, g.n, g.k, {}, {}, {}, g.a.batch_stride, g.b.batch_stride, g.y.batch_stride};
+  for (int64_t member = begin; member < end; member += count) {
+    products.a = MemberOf<T>(g.a, member);
+    products.b = MemberOf<T>(g.b, member);
+    products.y = {static_cast<T*>(g.y.data) + member * g.y.batch_stride, g.y.row_stride};
+    if (transposes) {
+      T* copy = worker.Scratch<Scratch<T>>().sums;
+      Transpose(LeftOf(g, member).lines, g.k, g.m, {copy, kDTypeOf<T>, g.k});
+      products.a = {copy, g.k};
+    }
+    kernels.multiply_small(products);
+    if (finishes && !FinishInSlices(g, {member, 0, 0, g.m, g.n}, products.y, worker)) return;
   }
 }
 
-Job JobFor(const GemmGroup& g, const Work* work, int threads) {
+// A unit is a slice of the depth of the group's one product.
+template <typename T>
+void RunSlices(const GemmGroup& g, const std::shared_ptr<PartialSums<T>>& sums, int64_t begin,
+               int64_t end, Worker& worker) {
+  for (int64_t slice = begin; slice < end; ++slice) {
+    const int64_t first = g.k * slice / sums->slices();
+    const Tile<T> tile = {.rows = g.m,
+                          .cols = g.n,
+                          .depth = g.k * (slice + 1) / sums->slices() - first,
+                          .a = LeftOf(g, 0).From(0, first),
+                          .b = RightOf(g, 0).From(0, first),
+                          .sums = {sums->ArrayFor(slice), g.n}};
+    if (!Multiply<T>(tile, nullptr, worker.Scratch<TileScratch<T>>(), worker)) return;
+    if (const auto total = sums->Filled()) {
+      FinishInSlices(g, {0, 0, 0, g.m, g.n}, Rows<T>{total.get(), g.n}, worker);
+    }
+  }
+}
+
+template <typename T>
+Job SlicedJob(const GemmGroup& g, const Work* work, int64_t slices) {
+  const auto sums = std::make_shared<PartialSums<T>>(slices, g.m * g.n);
+  return {slices,
+          NanosecondsFor(g.m, g.n, g.k),
+          std::bind_front(RunSlices<T>, std::cref(g), sums),
+          {work}};
+}
+
+// Into how many slices to cut the depth, if any. Threads that share out the rows of b, and not its
+// columns, each read one stretch of memory.
+int64_t SlicesFor(const GemmGroup& g, int threads) {
+  constexpr int64_t kSlicesPerThread = 2;
+  // At this depth for each row of the result, adding up the slices takes next to no time.
+  constexpr int64_t kTermsPerRow = 32;
+  if (g.count > 1 || threads == 1 || RightOf(g, 0).along_depth) return 0;
+  const auto worthwhile =
+      static_cast<int64_t>(NanosecondsFor(g.m, g.n, g.k) / kShortestTileNanoseconds);
+  const int64_t slices =
+      std::min({kSlicesPerThread * threads, worthwhile, g.k / (kTermsPerRow * g.m),
+                PartialSums<float>::kCapacity / (g.m * g.n)});
+  return ArithmeticOf(g) == DType::kInt32 ? 0 : slices / threads * threads;
+}
+
+// Tiles are joined into units of up to `unit_nanoseconds`, within which each prefetches the next.
+Job JobFor(const GemmGroup& g, const Work* work, int threads, double unit_nanoseconds = 0) {
   if (IsOnePlainBlock(g)) {
     const auto run = [&g](int64_t begin, int64_t end, Worker& worker) {
       (g.y.dtype == DType::kFloat64 ? RunPlainBlocks<double> : RunPlainBlocks<float>)(g, begin, end,
@@ -183,11 +210,19 @@ Job JobFor(const GemmGroup& g, const Work* work, int threads) {
     };
     return {g.count, g.count * NanosecondsFor(g.m, g.n, g.k), run, {work}};
   }
+  if (const int64_t slices = SlicesFor(g, threads); slices > 0) {
+    return (g.y.dtype == DType::kFloat64 ? SlicedJob<double> : SlicedJob<float>)(g, work, slices);
+  }
   const Tiling tiling(g.count, g.m, g.n, g.k, threads);
   const auto run = VisitArithmetic(g, []<typename T>(T) { return &RunTiles<T>; });
-  return {g.count * tiling.tiles(),
+  const int64_t tiles = g.count * tiling.tiles();
+  const auto per_unit = static_cast<int64_t>(
+      std::clamp<double>(unit_nanoseconds * tiles / tiling.nanoseconds(), 1, tiles));
+  return {CeilDiv(tiles, per_unit),
           tiling.nanoseconds(),
-          std::bind_front(run, std::cref(g), tiling),
+          [=, &g](int64_t begin, int64_t end, Worker& worker) {
+            run(g, tiling, begin * per_unit, std::min(end * per_unit, tiles), worker);
+          },
           {work}};
 }
 
@@ -226,18 +261,20 @@ template <typename T>
 void RunStack(const Stack& stack, int64_t tile_cols, int64_t begin, int64_t end, Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
   const GemmGroup& g = *stack.layers[0].group;
+  const int64_t most_depth = kStackedElements / stack.rows / kMaxBlockDepth * kMaxBlockDepth;
   for (int64_t col = begin * tile_cols; col < std::min(end * tile_cols, g.n); col += tile_cols) {
     const int64_t cols = std::min(tile_cols, g.n - col);
     Rows<T> sums = {scratch.sums, cols};
-    for (int64_t l = 0; l < g.k; l += kStackedDepth) {
-      const int64_t depth = std::min(kStackedDepth, g.k - l);
+    for (int64_t l = 0; l < g.k; l += most_depth) {
+      const int64_t depth = std::min(most_depth, g.k - l);
       CopyStackedRows(stack, l, depth, {scratch.stacked_a, g.a.dtype, depth});
       const Operand a = {true, {scratch.stacked_a, g.a.dtype, depth}, g.offset_a};
       const Tile<T> tile = {stack.rows, cols, depth, a, RightOf(g, 0).From(col, l), sums, l > 0};
-      if (!Multiply(tile, scratch.tile, worker)) return;
+      if (!Multiply<T>(tile, nullptr, scratch.tile, worker)) return;
     }
     for (const Stack::Layer& layer : stack.layers) {
-      Finish(*layer.group, {layer.member, 0, col, layer.group->m, cols}, sums);
+      const Region region = {layer.member, 0, col, layer.group->m, cols};
+      if (!FinishInSlices(*layer.group, region, sums, worker)) return;
       sums = sums.From(layer.group->m);
     }
   }
@@ -245,7 +282,7 @@ void RunStack(const Stack& stack, int64_t tile_cols, int64_t begin, int64_t end,
 
 Job JobFor(Stack stack, int threads) {
   const GemmGroup& g = *stack.layers[0].group;
-
+  if (stack.layers.size() == 1 && g.count == 1) return JobFor(g, stack.works[0], threads);
   const int64_t tiles = CeilDiv(CeilDiv(g.n, WidestTile(stack.rows)), threads) * threads;
   const int64_t tile_cols = CeilDiv(CeilDiv(g.n, tiles), kColMultiple) * kColMultiple;
   Job job = {CeilDiv(g.n, tile_cols), NanosecondsFor(stack.rows, g.n, g.k), {}, stack.works};
@@ -261,11 +298,14 @@ std::vector<Job> MakeGemmJobs(std::span<const Task<Gemm>> tasks, int threads) {
   jobs.reserve(tasks.size());
   std::map<decltype(StackKeyOf({})), Stack> stacks;
   for (const Task<Gemm>& task : tasks) {
+    // With many groups, the threads have enough to share even if each group is in a few long
+    // pieces.
+    const bool many = std::ssize(task.primitive->groups) >= kManyGroupsPerThread * threads;
     for (const GemmGroup& g : task.primitive->groups) {
       if (g.count == 0 || g.m == 0 || g.n == 0) continue;
       // A stack's height decides the order of its sums.
       if (task.work->reproducible || !MayStack(g)) {
-        jobs.push_back(JobFor(g, task.work, threads));
+        jobs.push_back(JobFor(g, task.work, threads, many ? kLongUnitNanoseconds : 0));
         continue;
       }
       Stack& stack = stacks[StackKeyOf(g)];

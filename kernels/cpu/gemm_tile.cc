@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cpu/gemm_library.h"
 #include "kernels/cpu/simd/convert.h"
+#include "tensor/sizes.h"
 
 namespace matlane::kernels::cpu {
 namespace {
@@ -13,18 +13,20 @@ namespace {
 constexpr int64_t kMostDotsPerLine = 4;
 constexpr int64_t kShortestDot = 32;
 
-// A b with at most this many elements stays in the cache as it is, so packing gains nothing.
+// A single row of at least this many columns is summed in memory, and not in registers.
+constexpr int64_t kShortestRow = 64;
+
+// A b with at most this many elements stays in the cache as it is.
 constexpr int64_t kSmallB = 128 * 64;
+// With at most this many rows, b is used too few times to repay packing it: if it is small, and if
+// it is not.
+constexpr int64_t kFewRowsForSmallB = 32;
+constexpr int64_t kFewRows = 6;
 
-// With at most this many rows, b is used too few times to repay packing it.
-constexpr int64_t kFewRows = 16;
-// Rows of b that are read side by side when it streams from memory: the prefetcher follows so many.
-constexpr int64_t kStreamedDepth = 8;
-constexpr int64_t kStreamedCols = 512;
-
-// Packing takes much of the time of a product with few rows. Blocks this many times wider and
-// shallower let it read whole pages of b.
-constexpr int64_t kFlatBlock = 4;
+// Rows of a that lie a multiple of this many bytes apart evict each other from the L1 cache. A copy
+// pays if it serves at least so many columns.
+constexpr int64_t kAliasingBytes = 2048;
+constexpr int64_t kColsToRepayACopy = 96;
 
 // How many terms of a sum one element of T holds.
 template <typename T>
@@ -35,10 +37,11 @@ constexpr int64_t StepsFor(int64_t depth) {
   return (depth + kTermsPerStep<T> - 1) / kTermsPerStep<T>;
 }
 
-// A contiguous copy of part of an operand, as T. It keeps the operand's orientation.
+// A copy of part of an operand, as T. It keeps the operand's orientation, and is contiguous unless
+// `to` has a stride.
 template <typename T>
-Rows<const T> Convert(const Operand& from, int64_t outer, int64_t depth, T* buffer) {
-  const Rows<T> to = {buffer, from.along_depth ? StepsFor<T>(depth) : outer};
+Rows<const T> Convert(const Operand& from, int64_t outer, int64_t depth, Rows<T> to) {
+  if (to.stride == 0) to.stride = from.along_depth ? StepsFor<T>(depth) : outer;
   const int64_t lines = from.along_depth ? outer : depth;
   const int64_t length = from.along_depth ? depth : outer;
   if constexpr (std::is_integral_v<T>) {
@@ -51,12 +54,13 @@ Rows<const T> Convert(const Operand& from, int64_t outer, int64_t depth, T* buff
 
 template <typename T>
 Rows<const T> Read(const Operand& from, int64_t outer, int64_t depth, T* buffer) {
-  if (from.lines.dtype != kDTypeOf<T>) return Convert(from, outer, depth, buffer);
+  if (from.lines.dtype != kDTypeOf<T>) return Convert<T>(from, outer, depth, {buffer});
   return {static_cast<const T*>(from.lines.data), from.lines.stride};
 }
 
+// Whether the kernels that stream an operand take it as it is.
 template <typename T>
-bool DotsCanRead(const Operand& operand) {
+bool IsStreamable(const Operand& operand) {
   const DType dtype = operand.lines.dtype;
   const bool narrow = IsHalf(dtype) || (dtype == DType::kInt8 && operand.offset == 0);
   return dtype == kDTypeOf<T> || (std::is_same_v<T, float> && narrow);
@@ -71,6 +75,69 @@ T AddWrapping(T a, T b) {
   }
 }
 
+// A block of a tile's b. Past the last one, `tile` is null.
+template <typename T>
+struct Block {
+  const Tile<T>* tile = nullptr;
+  int64_t first_term = 0;
+  int64_t depth = 0;
+  int64_t col = 0;
+  int64_t cols = 0;
+
+  Operand a(int64_t row) const { return tile->a.From(row, first_term); }
+  Operand b() const { return tile->b.From(col, first_term); }
+};
+
+// How a tile's b is cut into blocks, and the order in which they come.
+template <typename T>
+class Blocking {
+ public:
+  explicit Blocking(const Tile<T>& tile) {
+    const bool small = tile.cols * tile.depth <= kSmallB;
+    // With few rows, reading b takes much of the time. It is then read in its own order, in blocks
+    // that leave room in the L2 cache for the next one.
+    const bool skinny = !small && tile.rows <= kSomeRows;
+    depth_first_ = skinny && tile.b.along_depth;
+    streams_ = skinny && !tile.b.along_depth && tile.rows <= kFewRows;
+    packs_ = tile.b.along_depth || (small ? tile.rows > kFewRowsForSmallB : !streams_);
+    const bool flat = skinny && !tile.b.along_depth;
+    const int64_t most_steps = streams_ ? kLinesAtOnce : flat ? 64 : kMaxBlockDepth;
+    cols_ = (flat ? 2048 : depth_first_ ? 256 : 1024) / sizeof(T);
+    int64_t steps = StepsFor<T>(tile.depth);
+    if (steps > most_steps) {
+      steps = CeilDiv(CeilDiv(steps, CeilDiv(steps, most_steps)), kLinesAtOnce) * kLinesAtOnce;
+    }
+    depth_ = steps * kTermsPerStep<T>;
+  }
+
+  bool packs() const { return packs_; }
+  // Whether the kernel reads b straight from memory, where prefetching would only be in its way.
+  bool streams() const { return streams_; }
+
+  Block<T> At(const Tile<T>& tile, int64_t first_term, int64_t col) const {
+    return {&tile, first_term, std::min(depth_, tile.depth - first_term), col,
+            std::min(cols_, tile.cols - col)};
+  }
+
+  Block<T> After(const Block<T>& block, const Tile<T>* next_tile) const {
+    const Tile<T>& tile = *block.tile;
+    const bool wider = block.col + cols_ < tile.cols;
+    const bool deeper = block.first_term + depth_ < tile.depth;
+    if (wider && !(depth_first_ && deeper)) {
+      return At(tile, depth_first_ ? 0 : block.first_term, block.col + cols_);
+    }
+    if (deeper) return At(tile, block.first_term + depth_, depth_first_ ? block.col : 0);
+    return next_tile != nullptr ? At(*next_tile, 0, 0) : Block<T>();
+  }
+
+ private:
+  int64_t depth_;
+  int64_t cols_;
+  bool depth_first_;
+  bool streams_;
+  bool packs_;
+};
+
 template <typename T>
 class TileMultiplier {
  public:
@@ -79,8 +146,8 @@ class TileMultiplier {
 
   // Streams the operand with more lines past the other.
   bool ByDots() {
-    constexpr int64_t kSlice = kMaxBlockDepth * TileScratch<T>::kBlockCols / kDotsAtOnce;
-    static_assert(kMostDotsPerLine <= kDotsAtOnce);
+    constexpr int64_t kSlice = TileScratch<T>::kBlockElements / kLinesAtOnce;
+    static_assert(kMostDotsPerLine <= kLinesAtOnce);
     const bool wide = tile_.rows <= tile_.cols;
     const Operand& few = wide ? tile_.a : tile_.b;
     const Operand& many = wide ? tile_.b : tile_.a;
@@ -88,67 +155,112 @@ class TileMultiplier {
     const int64_t many_lines = std::max(tile_.rows, tile_.cols);
     return ForEachSlice(tile_.depth, kSlice, 1, worker_, [&](int64_t l, int64_t depth) {
       const Rows<const T> left = Read(few.From(0, l), few_lines, depth, scratch_.packed_b);
-      ForEachSlice(many_lines, kDotsAtOnce, few_lines * depth, worker_,
-                   [&](int64_t j, int64_t count) {
-                     Source right = many.From(j, l).lines;
-                     if (!DotsCanRead<T>(many)) {
-                       const Rows<const T> lines =
-                           Convert(many.From(j, l), count, depth, scratch_.converted_b);
-                       right = {lines.data, kDTypeOf<T>, lines.stride};
-                     }
-                     for (int64_t i = 0; i < few_lines; ++i) {
-                       T dots[kDotsAtOnce];
-                       kernels_.dots(left[i], right, count, StepsFor<T>(depth), dots);
-                       for (int64_t n = 0; n < count; ++n) {
-                         T& sum = wide ? tile_.sums[i][j + n] : tile_.sums[j + n][i];
-                         sum = tile_.accumulate || l > 0 ? AddWrapping(sum, dots[n]) : dots[n];
-                       }
-                     }
-                   });
+      // A group's lines are far apart, so that each goes on where that of the last group ended.
+      const int64_t groups = CeilDiv(many_lines, kLinesAtOnce);
+      ForEachSlice(groups, 1, kLinesAtOnce * few_lines * depth, worker_, [&](int64_t j, int64_t) {
+        const int64_t count = CeilDiv(many_lines - j, groups);
+        Operand right = many.From(j, l);
+        right.lines.stride *= groups;
+        if (!IsStreamable<T>(many)) {
+          const Rows<const T> lines = Convert<T>(right, count, depth, {scratch_.converted_b});
+          right.lines = {lines.data, kDTypeOf<T>, lines.stride};
+        }
+        for (int64_t i = 0; i < few_lines; ++i) {
+          T dots[kLinesAtOnce];
+          kernels_.dots(left[i], right.lines, count, StepsFor<T>(depth), dots);
+          for (int64_t n = 0; n < count; ++n) {
+            T& sum = wide ? tile_.sums[i][j + n * groups] : tile_.sums[j + n * groups][i];
+            sum = tile_.accumulate || l > 0 ? AddWrapping(sum, dots[n]) : dots[n];
+          }
+        }
+      });
     });
   }
 
-  bool ByBlocks() {
-    const bool small = tile_.cols * tile_.depth <= kSmallB;
-    const bool streamed = !small && !tile_.b.along_depth && tile_.rows <= kFewRows;
-    const int64_t flatten =
-        !small && !tile_.b.along_depth && tile_.rows <= kSomeRows ? kFlatBlock : 1;
-    const int64_t block_depth =
-        (streamed ? kStreamedDepth : kMaxBlockDepth / flatten) * kTermsPerStep<T>;
-    const int64_t block_cols = streamed ? kStreamedCols : TileScratch<T>::kBlockCols * flatten;
-    for (int64_t l = 0; l < tile_.depth; l += block_depth) {
-      const int64_t depth = std::min(block_depth, tile_.depth - l);
-      for (int64_t col = 0; col < tile_.cols; col += block_cols) {
-        BlockProduct<T> block = {.cols = std::min(block_cols, tile_.cols - col),
-                                 .depth = StepsFor<T>(depth),
-                                 .accumulate = tile_.accumulate || l > 0};
-        SetB(tile_.b.From(col, l), depth, !small && !streamed, block);
-        for (int64_t row = 0; row < tile_.rows; row += TileScratch<T>::kBlockRows) {
-          block.rows = std::min(TileScratch<T>::kBlockRows, tile_.rows - row);
-          block.y = tile_.sums.From(row, col);
-          SetA(tile_.a.From(row, l), depth, block);
-          kernels_.multiply(block);
-          if (!worker_.Continue(block.rows * block.cols * depth)) return false;
-        }
-      }
+  // A single row, as a weighted sum of the rows of b. They are grouped as in ByDots.
+  bool ByRows() {
+    if (!tile_.accumulate) std::fill_n(tile_.sums.data, tile_.cols, 0);
+    constexpr int64_t kSlice = TileScratch<T>::kBlockElements;
+    return ForEachSlice(tile_.depth, kSlice, 1, worker_, [&](int64_t first, int64_t depth) {
+      const T* a = Convert<T>(tile_.a.From(0, first), 1, depth, {scratch_.packed_b}).data;
+      const int64_t groups = CeilDiv(depth, kLinesAtOnce);
+      ForEachSlice(groups, 1, kLinesAtOnce * tile_.cols, worker_, [&](int64_t l, int64_t) {
+        const int64_t count = CeilDiv(depth - l, groups);
+        T weights[kLinesAtOnce];
+        for (int64_t i = 0; i < count; ++i) weights[i] = a[l + i * groups];
+        Source b = tile_.b.From(0, first + l).lines;
+        b.stride *= groups;
+        kernels_.add_rows(weights, b, count, tile_.cols, tile_.sums.data);
+      });
+    });
+  }
+
+  bool ByBlocks(const Tile<T>* next_tile) {
+    const Blocking<T> blocking(tile_);
+    for (Block<T> block = blocking.At(tile_, 0, 0); block.tile == &tile_;) {
+      const Block<T> next = blocking.After(block, next_tile);
+      if (!MultiplyBlock(block, next, blocking)) return false;
+      block = next;
     }
     return true;
   }
 
  private:
+  bool MultiplyBlock(const Block<T>& block, const Block<T>& next, const Blocking<T>& blocking) {
+    constexpr int64_t kRows = TileScratch<T>::kBlockRows;
+    BlockProduct<T> product = {.cols = block.cols,
+                               .depth = StepsFor<T>(block.depth),
+                               .accumulate = tile_.accumulate || block.first_term > 0};
+    SetB(block.b(), block.depth, blocking.packs(), product);
+    const bool rounds =
+        tile_.rounded.data != nullptr && block.first_term + block.depth == tile_.depth;
+    for (int64_t row = 0; row < tile_.rows; row += kRows) {
+      product.rows = std::min(kRows, tile_.rows - row);
+      product.y = tile_.sums.From(row, block.col);
+      if (rounds) product.rounded = tile_.rounded.From(row, block.col);
+      SetA(block.a(row), block.depth, product);
+      Lookahead ahead;
+      if (!blocking.streams()) QueueWhatFollows(block, row, row + product.rows, next, ahead);
+      kernels_.multiply(product, ahead);
+      if (!worker_.Continue(product.rows * product.cols * block.depth)) return false;
+    }
+    return true;
+  }
+
+  // For the rows from `begin` to `end`: the rows of a after them, and their share of the next b.
+  void QueueWhatFollows(const Block<T>& block, int64_t begin, int64_t end, const Block<T>& next,
+                        Lookahead& ahead) const {
+    constexpr int64_t kRows = TileScratch<T>::kBlockRows;
+    if (end < tile_.rows)
+      block.a(end).Prefetch(std::min(kRows, tile_.rows - end), block.depth, ahead);
+    if (next.tile == nullptr) return;
+    if (end == tile_.rows) next.a(0).Prefetch(std::min(kRows, next.tile->rows), next.depth, ahead);
+    const Operand b = next.b();
+    const int64_t lines = b.along_depth ? next.cols : next.depth;
+    const int64_t first = lines * begin / tile_.rows;
+    ahead.Add(b.lines.From(first), lines * end / tile_.rows - first,
+              b.along_depth ? next.depth : next.cols);
+  }
+
   void SetA(const Operand& a, int64_t depth, BlockProduct<T>& block) {
-    // Lines far apart would evict each other while a strip of rows goes down them.
-    const bool scattered = !a.along_depth && a.lines.stride > 2 * TileScratch<T>::kBlockRows;
-    const Rows<const T> lines = scattered ? Convert(a, block.rows, depth, scratch_.converted_a)
-                                          : Read(a, block.rows, depth, scratch_.converted_a);
-    block.a = lines.data;
-    block.a_row_stride = a.along_depth ? lines.stride : 1;
-    block.a_depth_stride = a.along_depth ? 1 : lines.stride;
+    const Rows<T> packed = {scratch_.packed_a, TileScratch<T>::kPackedAStride};
+    const bool aliases = a.lines.stride * sizeof(T) % kAliasingBytes == 0 &&
+                         block.rows > kFewRows && block.cols >= kColsToRepayACopy;
+    if (!a.along_depth) {
+      const Rows<const T> lines = Read(a, block.rows, depth, scratch_.converted_a);
+      Transpose({lines.data, kDTypeOf<T>, lines.stride}, block.depth, block.rows,
+                {packed.data, kDTypeOf<T>, packed.stride});
+      block.a = packed;
+    } else if (a.lines.dtype != kDTypeOf<T> || aliases) {
+      block.a = Convert(a, block.rows, depth, packed);
+    } else {
+      block.a = {static_cast<const T*>(a.lines.data), a.lines.stride};
+    }
   }
 
   void SetB(const Operand& b, int64_t depth, bool pack, BlockProduct<T>& block) {
     const int64_t width = kernels_.panel_width;
-    if (!b.along_depth && !pack) {
+    if (!pack) {
       block.b = Read(b, block.cols, depth, scratch_.converted_b);
       block.b_panel_stride = width;
       return;
@@ -156,17 +268,19 @@ class TileMultiplier {
     T* panels = scratch_.packed_b;
     block.b = {panels, width};
     block.b_panel_stride = block.depth * width;
+    block.b_is_padded = true;
     if (b.along_depth) {
       for (int64_t col = 0; col < block.cols; col += width) {
         const int64_t cols = std::min(width, block.cols - col);
         const Rows<const T> lines = Read(b.From(col, 0), cols, depth, scratch_.converted_b);
+        if (cols < width) std::fill_n(panels + col * block.depth, block.b_panel_stride, 0);
         Transpose({lines.data, kDTypeOf<T>, lines.stride}, cols, block.depth,
                   {panels + col * block.depth, kDTypeOf<T>, width});
       }
       return;
     }
-    for (int64_t l = 0; l < depth; l += kStreamedDepth) {
-      const int64_t terms = std::min(kStreamedDepth, depth - l);
+    for (int64_t l = 0; l < depth; l += kLinesAtOnce) {
+      const int64_t terms = std::min<int64_t>(kLinesAtOnce, depth - l);
       kernels_.pack(Read(b.From(0, l), block.cols, terms, scratch_.converted_b), StepsFor<T>(terms),
                     block.cols, block.b_panel_stride, panels + StepsFor<T>(l) * width);
     }
@@ -181,26 +295,30 @@ class TileMultiplier {
 }  // namespace
 
 template <typename T>
-bool Multiply(const Tile<T>& tile, TileScratch<T>& scratch, Worker& worker) {
+bool Multiply(const Tile<T>& tile, const Tile<T>* next, TileScratch<T>& scratch, Worker& worker) {
+  TileMultiplier<T> multiplier(tile, scratch, worker);
   if (tile.depth == 0) {
     for (int64_t i = 0; i < tile.rows && !tile.accumulate; ++i)
       std::fill_n(tile.sums[i], tile.cols, 0);
-    return true;
+  } else if (tile.a.along_depth && tile.b.along_depth && tile.depth >= kShortestDot &&
+             std::min(tile.rows, tile.cols) <= kMostDotsPerLine) {
+    if (!multiplier.ByDots()) return false;
+  } else if (std::is_floating_point_v<T> && tile.rows == 1 && !tile.b.along_depth &&
+             IsStreamable<T>(tile.b) && tile.cols >= kShortestRow) {
+    if (!multiplier.ByRows()) return false;
+  } else {
+    return multiplier.ByBlocks(next);
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (SuitsLibrary(tile)) {
-      const LibraryOutcome outcome = MultiplyByLibrary(tile, scratch.library, worker);
-      if (outcome != LibraryOutcome::kFailed) return outcome == LibraryOutcome::kDone;
+    if (tile.rounded.data != nullptr) {
+      Converters<T>().narrow(tile.sums, tile.rows, tile.cols, tile.rounded);
     }
   }
-  TileMultiplier<T> multiplier(tile, scratch, worker);
-  const bool by_dots = tile.a.along_depth && tile.b.along_depth && tile.depth >= kShortestDot &&
-                       std::min(tile.rows, tile.cols) <= kMostDotsPerLine;
-  return by_dots ? multiplier.ByDots() : multiplier.ByBlocks();
+  return true;
 }
 
-template bool Multiply(const Tile<double>&, TileScratch<double>&, Worker&);
-template bool Multiply(const Tile<float>&, TileScratch<float>&, Worker&);
-template bool Multiply(const Tile<int32_t>&, TileScratch<int32_t>&, Worker&);
+template bool Multiply(const Tile<double>&, const Tile<double>*, TileScratch<double>&, Worker&);
+template bool Multiply(const Tile<float>&, const Tile<float>*, TileScratch<float>&, Worker&);
+template bool Multiply(const Tile<int32_t>&, const Tile<int32_t>*, TileScratch<int32_t>&, Worker&);
 
 }  // namespace matlane::kernels::cpu

@@ -28,6 +28,11 @@ struct Operand {
   Operand From(int64_t outer, int64_t depth) const {
     return {along_depth, along_depth ? lines.From(outer, depth) : lines.From(depth, outer), offset};
   }
+
+  // Queues the first `outer` by `depth` elements.
+  void Prefetch(int64_t outer, int64_t depth, Lookahead& ahead) const {
+    ahead.Add(lines, along_depth ? outer : depth, along_depth ? depth : outer);
+  }
 };
 
 // sums = a b, or sums += a b. T is float or double, or int32_t for 8-bit operands.
@@ -40,35 +45,29 @@ struct Tile {
   Operand b;
   Rows<T> sums;
   bool accumulate = false;
-};
-
-// Room for a block of each operand on its way to the library.
-struct LibraryScratch {
-  // An odd number of cache lines.
-  static constexpr int64_t kStride = kTileSide + 16;
-  // At this depth a call takes about 3 ms on one AVX2 core.
-  static constexpr int64_t kDepth = 512;
-
-  alignas(64) float a[kDepth * kStride];
-  float b[kDepth * kStride];
+  // If given, the result goes here, as a half type, and `sums` is only room to work in.
+  Sink rounded;
 };
 
 template <typename T>
 struct TileScratch {
   // A packed block of b fills half of a small L2 cache.
-  static constexpr int64_t kBlockCols = 1024 / sizeof(T);
-  // Rows of a that are converted at once.
+  static constexpr int64_t kBlockElements = (256 << 10) / sizeof(T);
+  // The most rows of a that are converted at once.
   static constexpr int64_t kBlockRows = 48;
+  // No power of two, so that the rows of a strip do not share cache sets.
+  static constexpr int64_t kPackedAStride = kMaxBlockDepth + 16;
 
-  alignas(64) T packed_b[kMaxBlockDepth * kBlockCols];
-  T converted_b[kMaxBlockDepth * kBlockCols];
+  alignas(64) T packed_b[kBlockElements];
+  T converted_b[kBlockElements];
+  T packed_a[kPackedAStride * kBlockRows];
   T converted_a[kMaxBlockDepth * kBlockRows];
-  LibraryScratch library;
 };
 
-// False if the job was cancelled.
+// False if the job was cancelled. `next`, unless it is null, is a tile of the same product or group
+// that this thread does next, and whose first operands are prefetched.
 template <typename T>
-bool Multiply(const Tile<T>& tile, TileScratch<T>& scratch, Worker& worker);
+bool Multiply(const Tile<T>& tile, const Tile<T>* next, TileScratch<T>& scratch, Worker& worker);
 
 }  // namespace matlane::kernels::cpu
 

@@ -27,6 +27,9 @@ struct Job {
   std::function<void(int64_t begin, int64_t end, Worker&)> run;
   // Those whose outputs it writes: one, unless Gemms were stacked.
   absl::InlinedVector<const Work*, 1> works;
+  // Whether long ranges run faster per unit, and units are many. The job is then cut into fewer
+  // pieces, which shrink towards its end so that threads still finish together.
+  bool tapered = false;
 
   bool cancelled() const {
     return std::all_of(works.begin(), works.end(), [](const Work* w) { return w->cancelled(); });

@@ -16,6 +16,7 @@ constexpr double kLongestPieceNanoseconds = 500e3;
 
 // Lets the others make up for a thread that starts late or runs slowly.
 constexpr int kPiecesPerThread = 16;
+constexpr int kTaperedPiecesPerThread = 4;
 
 // One job in several pieces, or several short jobs in one piece.
 struct Share {
@@ -25,8 +26,9 @@ struct Share {
 };
 
 int64_t PiecesFor(const Job& job, int threads) {
-  const double length = std::clamp(job.nanoseconds / (threads * kPiecesPerThread),
-                                   kShortestPieceNanoseconds, kLongestPieceNanoseconds);
+  const int wanted = threads * (job.tapered ? kTaperedPiecesPerThread : kPiecesPerThread);
+  const double length =
+      std::clamp(job.nanoseconds / wanted, kShortestPieceNanoseconds, kLongestPieceNanoseconds);
   return static_cast<int64_t>(
       std::max(1.0, std::min(std::floor(job.nanoseconds / length), 1.0 * job.units)));
 }
@@ -47,6 +49,10 @@ std::vector<Share> Divide(std::span<const Job> jobs, int threads) {
 }
 
 int64_t FirstUnit(const Job& job, int64_t piece, int64_t pieces) {
+  if (job.tapered && piece > 0) {
+    const double left = 1 - 1.0 * piece / pieces;
+    return job.units - static_cast<int64_t>(left * left * job.units);
+  }
   return job.units / pieces * piece + std::min(piece, job.units % pieces);
 }
 

@@ -10,6 +10,8 @@ namespace {
 
 // A map is done in tiles over its last two axes. A tile and its copies stay in the L1 cache.
 constexpr int64_t kTileElements = 4096;
+// A tile that needs no copies is larger, since finding it takes as long as a thousand elements do.
+constexpr int64_t kDirectTileElements = 1 << 15;
 // Where an operand is transposed, tiles are square, so that both sides use whole cache lines.
 constexpr int64_t kTransposedTileSide = 64;
 
@@ -125,6 +127,16 @@ void Cast(Source from, int64_t rows, int64_t cols, Scratch& scratch, Sink to) {
   });
 }
 
+// Whether contiguous operands go through no buffer, at a speed that only memory limits.
+bool IsDirect(const Map& op) {
+  const DType from = op.a.dtype;
+  const DType to = op.y.dtype;
+  if (op.function != Map::Function::kCopy)
+    return !IsHalf(to) && op.function != Map::Function::kGelu;
+  return from == to || (from == DType::kFloat32 && IsHalf(to)) ||
+         (IsHalf(from) && to == DType::kFloat32);
+}
+
 class TiledMap {
  public:
   explicit TiledMap(const Map& op) : op_(op), axes_(Simplify(op)) {
@@ -133,13 +145,15 @@ class TiledMap {
     const auto down = std::find_if(axes_.begin(), across, [&](const Axis& axis) {
       return axis.extent > 1 && ((across->a > 1 && axis.a == 1) || (across->b > 1 && axis.b == 1));
     });
-    int64_t widest = kTileElements;
+    const bool contiguous = across->a == 1 && across->y == 1 && (!op.binary() || across->b == 1);
+    const int64_t elements = contiguous && IsDirect(op) ? kDirectTileElements : kTileElements;
+    int64_t widest = elements;
     if (down != across) {
       widest /= std::min(down->extent, kTransposedTileSide);
       std::rotate(down, down + 1, across);
     }
     tile_cols_ = std::min(across->extent, widest);
-    tile_rows_ = kTileElements / tile_cols_;
+    tile_rows_ = elements / tile_cols_;
   }
 
   int64_t tiles() const {

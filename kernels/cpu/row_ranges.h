@@ -1,8 +1,7 @@
 // Divides rows of unequal length among threads and into batches.
 //
 // Each row and each entry is one unit of a job, so equal ranges of units are equal work however the
-// entries are spread. A row belongs to the range that holds its first unit: it is never split, and
-// its result does not depend on the cuts.
+// entries are spread. A row belongs to the range that holds its first unit: it is never split.
 
 #ifndef MATLANE_KERNELS_CPU_ROW_RANGES_H_
 #define MATLANE_KERNELS_CPU_ROW_RANGES_H_
@@ -53,14 +52,19 @@ void ForEachRowRange(const Segments& rows, int64_t begin, int64_t end, Visit vis
   }
 }
 
-// Covers `range` with calls of batch(range) for up to `capacity` rows and as many entries, and of
-// long_row(row) for rows that exceed it alone.
+struct BatchLimits {
+  int64_t rows = 0;
+  int64_t entries = 0;
+};
+
+// Covers `range` with calls of batch(range) within the limits, and of long_row(row) for rows that
+// exceed them alone.
 template <typename Batch, typename LongRow>
-void ForEachBatch(const Segments& rows, RowRange range, int64_t capacity, Batch batch,
+void ForEachBatch(const Segments& rows, RowRange range, BatchLimits limits, Batch batch,
                   LongRow long_row) {
   while (range.size() > 0) {
-    const int64_t limit = rows.Begin(range.first) + capacity;
-    const int64_t end = FirstRowWhere({range.first, std::min(range.end, range.first + capacity)},
+    const int64_t limit = rows.Begin(range.first) + limits.entries;
+    const int64_t end = FirstRowWhere({range.first, std::min(range.end, range.first + limits.rows)},
                                       [&](int64_t row) { return rows.Begin(row + 1) > limit; });
     if (end == range.first) {
       long_row(range.first++);

@@ -1,4 +1,5 @@
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
 #include "kernels/cpu/views.h"
 
@@ -18,25 +19,28 @@ class SddmmKernel {
            ResultOf(place.member) + place.value);
   }
 
-  void RunPanels(Place place, PanelCursor cursor) {
+  template <typename Cursor>
+  bool RunPanels(Place place, Cursor cursor) {
     const Rows<const S> a = MemberOf<S>(op_.a, place.member).From(place.row);
     const Rows<const S> b = MemberOf<S>(op_.b, place.member);
     while (cursor.Next() &&
-           DotsOfPanel(cursor.panel(), a, b, op_.width, scratch_.spare, scratch_.dots, worker_)) {
+           DotsOfPanel(cursor.panel(), a, b, op_.width, scratch_.panel, scratch_.dots, worker_)) {
       if (op_.beta != 0) cursor.Gather(static_cast<const S*>(op_.c), scratch_.values);
       Finish(scratch_.values, cursor.rows() * Panel::kMaxColumns, scratch_.values);
       cursor.Scatter(scratch_.values, ResultOf(place.member));
     }
+    return true;
   }
 
  private:
   using T = Arithmetic<S>;
-  static constexpr int64_t kCapacity = std::max(RowBatch::kCapacity, kPanelElements);
+  static constexpr int64_t kCapacity = RowBatch::kCapacity + 1;
 
   struct Scratch {
-    T dots[kCapacity + kPadding];
+    alignas(64) T dots[kCapacity + kPadding];
     T spare[kCapacity];
     S values[kPanelElements];
+    PanelDotScratch<T> panel;
   };
 
   S* ResultOf(int64_t member) const {

@@ -217,7 +217,7 @@ void RunRange(const Segments& segments, RowRange range, int64_t* spare_offsets,
     direction.Run(Runs{offsets, rows.size(), begin, end - begin,
                        end + kPadding <= segments.Begin(range.end)});
   };
-  ForEachBatch(segments, range, kBatchEntries, whole_runs, [&](int64_t run) {
+  ForEachBatch(segments, range, {kBatchEntries, kBatchEntries}, whole_runs, [&](int64_t run) {
     const int64_t entries = segments.Begin(run + 1) - segments.Begin(run);
     if (entries <= kLongestWholeRun) return whole_runs({run, run + 1});
     direction.RunLong(segments.Begin(run), entries);

@@ -1,4 +1,5 @@
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
 #include "kernels/cpu/simd/weighted_rows.h"
 #include "kernels/cpu/views.h"
@@ -10,40 +11,49 @@ template <typename S>
 class SpmmKernel {
  public:
   SpmmKernel(const Spmm& op, Worker& worker)
-      : op_(op), worker_(worker), scratch_(worker.Scratch<Scratch>()) {}
+      : op_(op),
+        stream_(op.alpha == 1 && op.beta == 0 &&
+                ShouldStream<S>(op.count * op.pattern->rows * op.width)),
+        worker_(worker),
+        scratch_(worker.Scratch<Scratch>()) {}
 
   void RunBatch(Place place, RowBatch batch) {
     const T* weights = ReadAs({ValuesOf(place.member) + place.value, kDTypeOf<S>}, batch.entries(),
                               scratch_.weights);
     WriteAs(ResultAt(place), batch.rows, op_.width, scratch_.sums, [&](Rows<T> sums) {
-      WeightedRows<S>().batch(batch, weights, MemberOf<S>(op_.b, place.member), op_.width, sums);
+      WeightedRows<S>().batch(batch, weights, MemberOf<S>(op_.b, place.member), op_.width, stream_,
+                              sums);
       Finish(place, 0, batch.rows, op_.width, sums);
     });
   }
 
-  void RunPanels(Place place, const PanelCursor& start) {
+  template <typename Cursor>
+  bool RunPanels(Place place, const Cursor& start) {
+    bool right = true;
     const int64_t rows = start.rows();
     ForEachSlice(op_.width, kPanelWidth, rows, worker_, [&](int64_t col, int64_t cols) {
       const Rows<const S> b = MemberOf<S>(op_.b, place.member).From(0, col);
       WriteAs(ResultAt(place).From(0, col), rows, cols, scratch_.sums, [&](Rows<T> sums) {
         for (int64_t i = 0; i < rows; ++i) std::fill_n(sums[i], cols, 0);
-        PanelCursor cursor = start;
+        Cursor cursor = start;
         while (cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols)) {
           cursor.Gather(ValuesOf(place.member), scratch_.values);
           const T* weights =
               ReadAs({scratch_.values, kDTypeOf<S>}, rows * Panel::kMaxColumns, scratch_.weights);
           WeightedRows<S>().panel(cursor.panel(), weights, b, cols, sums);
         }
+        right &= GapsDidNoHarm(cursor, sums, cols);
         Finish(place, col, rows, cols, sums);
       });
     });
+    return right;
   }
 
  private:
   using T = Arithmetic<S>;
 
   struct Scratch {
-    T weights[std::max(RowBatch::kCapacity, kPanelElements)];
+    T weights[RowBatch::kCapacity + 1];
     S values[kPanelElements];
     T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
     T addend[kBatchElements];
@@ -71,6 +81,7 @@ class SpmmKernel {
   }
 
   const Spmm& op_;
+  const bool stream_;
   Worker& worker_;
   Scratch& scratch_;
 };

@@ -13,13 +13,20 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// Vectors in one step of a loop. Only the cheap conversions gain from more than one.
+template <typename T, typename S>
+constexpr int kUnrolled = kHasFloat16Instructions&& std::is_same_v<T, float> && sizeof(S) <= 4 ? 4
+                                                                                               : 1;
+
 template <typename T, typename S>
 void WidenFrom(Source source, int64_t rows, int64_t cols, T offset, Rows<T> to) {
   const Rows<const S> from = {static_cast<const S*>(source.data), source.stride};
   for (int64_t i = 0; i < rows; ++i) {
-    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
-      const Vec<T> v = lanes.Get(from[i] + j);
-      lanes.Put(std::is_integral_v<S> ? hn::Sub(v, Splat(offset)) : v, to[i] + j);
+    ForEachRun<T, kUnrolled<T, S>>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
+      MATLANE_UNROLL for (int64_t v = 0; v < kVectors * kLanes<T>; v += kLanes<T>) {
+        const Vec<T> x = lanes.Get(from[i] + j + v);
+        lanes.Put(std::is_integral_v<S> ? hn::Sub(x, Splat(offset)) : x, to[i] + j + v);
+      }
     });
   }
 }
@@ -38,8 +45,11 @@ template <typename T, typename S>
 void NarrowToFloat(Rows<const T> from, int64_t rows, int64_t cols, Sink sink) {
   const Rows<S> to = {static_cast<S*>(sink.data), sink.stride};
   for (int64_t i = 0; i < rows; ++i) {
-    ForEachVector<T>(cols, [&](int64_t j, auto lanes)
-                               MATLANE_LAMBDA { lanes.Put(lanes.Get(from[i] + j), to[i] + j); });
+    ForEachRun<T, kUnrolled<T, S>>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
+      MATLANE_UNROLL for (int64_t v = 0; v < kVectors * kLanes<T>; v += kLanes<T>) {
+        lanes.Put(lanes.Get(from[i] + j + v), to[i] + j + v);
+      }
+    });
   }
 }
 
@@ -70,6 +80,57 @@ void Narrow(Rows<const T> from, int64_t rows, int64_t cols, Sink to) {
     if (to.dtype == DType::kUInt8) return NarrowToByte<uint8_t>(from, rows, cols, to);
   }
   VisitFloat(to.dtype, []<typename S>(S) { return &NarrowToFloat<T, S>; })(from, rows, cols, to);
+}
+
+HWY_INLINE int32_t Pair(int32_t first, int32_t second) { return (first & 0xffff) | (second << 16); }
+
+template <typename S>
+void PairColumnsOf(Source source, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  const Rows<const S> from = {static_cast<const S*>(source.data), source.stride};
+  for (int64_t i = 0; i < rows; ++i) {
+    int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const Tag<int16_t> d16;
+    for (; j + kLanes<int16_t> <= cols; j += kLanes<int16_t>) {
+      const auto wide = hn::PromoteTo(d16, hn::LoadU(hn::Rebind<S, Tag<int16_t>>(), from[i] + j));
+      Store<int32_t>(hn::BitCast(Tag<int32_t>(), hn::Sub(wide, Splat<int16_t>(offset))),
+                     to[i] + j / 2);
+    }
+#endif
+    for (; j < cols; j += 2) {
+      to[i][j / 2] = Pair(from[i][j] - offset, j + 1 < cols ? from[i][j + 1] - offset : 0);
+    }
+  }
+}
+
+template <typename S>
+void PairRowsOf(Source source, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  const Rows<const S> from = {static_cast<const S*>(source.data), source.stride};
+  const Tag<int32_t> d;
+  const auto load = [&](const S* at) MATLANE_LAMBDA {
+    return hn::Sub(hn::PromoteTo(d, hn::LoadU(hn::Rebind<S, Tag<int32_t>>(), at)), Splat(offset));
+  };
+  for (int64_t i = 0; i < rows; i += 2) {
+    const bool paired = i + 1 < rows;
+    int64_t j = 0;
+    for (; paired && j + kLanes<int32_t> <= cols; j += kLanes<int32_t>) {
+      const auto first = hn::And(load(from[i] + j), Splat(0xffff));
+      Store<int32_t>(hn::Or(first, hn::ShiftLeft<16>(load(from[i + 1] + j))), to[i / 2] + j);
+    }
+    for (; j < cols; ++j) {
+      to[i / 2][j] = Pair(from[i][j] - offset, paired ? from[i + 1][j] - offset : 0);
+    }
+  }
+}
+
+void PairColumnsOfAny(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  const auto pair = from.dtype == DType::kInt8 ? PairColumnsOf<int8_t> : PairColumnsOf<uint8_t>;
+  pair(from, rows, cols, offset, to);
+}
+
+void PairRowsOfAny(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  const auto pair = from.dtype == DType::kInt8 ? PairRowsOf<int8_t> : PairRowsOf<uint8_t>;
+  pair(from, rows, cols, offset, to);
 }
 
 #if HWY_TARGET != HWY_SCALAR
@@ -150,10 +211,20 @@ HWY_AFTER_NAMESPACE();
 namespace matlane::kernels::cpu {
 
 HWY_EXPORT(Tables);
+HWY_EXPORT(PairColumnsOfAny);
+HWY_EXPORT(PairRowsOfAny);
 HWY_EXPORT(TransposeAny);
 
 const PerArithmeticType<ConvertKernels>& AllConvertKernels() {
   return HWY_DYNAMIC_DISPATCH(Tables)();
+}
+
+void PairColumns(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  HWY_DYNAMIC_DISPATCH(PairColumnsOfAny)(from, rows, cols, offset, to);
+}
+
+void PairRows(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
+  HWY_DYNAMIC_DISPATCH(PairRowsOfAny)(from, rows, cols, offset, to);
 }
 
 void Transpose(Source from, int64_t rows, int64_t cols, Sink to) {

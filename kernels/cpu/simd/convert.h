@@ -22,6 +22,13 @@ const ConvertKernels<T>& Converters() {
   return std::get<ConvertKernels<T>>(AllConvertKernels());
 }
 
+// Both give pairs of int16 from int8 or uint8 elements less `offset`, with zero as the partner of
+// a last odd one. `rows` and `cols` count the elements of `from`.
+// to[i][j] = {from[i][2j], from[i][2j + 1]}.
+void PairColumns(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to);
+// to[i][j] = {from[2i][j], from[2i + 1][j]}.
+void PairRows(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to);
+
 // to[j][i] = from[i][j] for `rows` x `cols` elements of `from`. Both have one dtype, of any kind.
 void Transpose(Source from, int64_t rows, int64_t cols, Sink to);
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/simd/elementwise.h"
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elementwise.cc"
 #include "hwy/foreach_target.h"
@@ -103,18 +105,44 @@ T SquaredDistance(const T* x, T centre, int64_t count) {
   });
 }
 
+// One loop writes a row and sums the next, so that memory is read and written at the same time.
+template <typename T>
+void NormalizeRows(const T* x, int64_t rows, int64_t width, double epsilon, const T* weight,
+                   const T* bias, T* y) {
+  T sum = SumAll(x, width);
+  for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
+    const T mean = double{sum} / width;
+    const T scale = 1 / std::sqrt(double{SquaredDistance(x, mean, width)} / width + epsilon);
+    const T* next = row + 1 < rows ? x + width : x;
+    sum = SumTerms<T>(width, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+      const Vec<T> v = hn::Mul(hn::Sub(lanes.Get(x + i), Splat(mean)), Splat(scale));
+      lanes.Put(hn::MulAdd(v, lanes.Get(weight + i), lanes.Get(bias + i)), y + i);
+      return lanes.Get(next + i);
+    });
+  }
+}
+
 template <typename T>
 void AddColumns(Rows<const T> x, int64_t rows, int64_t cols, T* sums) {
-  ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
-    Vec<T> sum = Splat<T>(0);
-    for (int64_t i = 0; i < rows; ++i) sum = hn::Add(sum, lanes.Get(x[i] + j));
-    Store<T>(hn::Add(Load<T>(sums + j), sum), sums + j);
+  ForEachRun<T, 4>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
+    Vec<T> parts[kVectors];
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = Splat<T>(0);
+    for (int64_t i = 0; i < rows; ++i) {
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        parts[v] = hn::Add(parts[v], lanes.Get(x[i] + j + v * kLanes<T>));
+      }
+    }
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      T* to = sums + j + v * kLanes<T>;
+      Store<T>(hn::Add(Load<T>(to), parts[v]), to);
+    }
   });
 }
 
 template <typename T>
-constexpr ElementwiseKernels<T> kTable = {MapAny<T>, ScaleAdd<T>,        Normalize<T>, SumAll<T>,
-                                          Dot<T>,    SquaredDistance<T>, AddColumns<T>};
+constexpr ElementwiseKernels<T> kTable = {MapAny<T>,     ScaleAdd<T>,     Normalize<T>,
+                                          SumAll<T>,     Dot<T>,          SquaredDistance<T>,
+                                          AddColumns<T>, NormalizeRows<T>};
 
 const PerArithmeticType<ElementwiseKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>};

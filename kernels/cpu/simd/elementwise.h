@@ -23,6 +23,9 @@ struct ElementwiseKernels {
   T (*squared_distance)(const T* x, T centre, int64_t count);
   // Adds each column's sum to `sums`, which is padded.
   void (*add_columns)(Rows<const T> x, int64_t rows, int64_t cols, T* sums);
+  // A whole LayerNorm of contiguous rows, with both weight and bias. y must not be x.
+  void (*normalize_rows)(const T* x, int64_t rows, int64_t width, double epsilon, const T* weight,
+                         const T* bias, T* y);
 };
 
 const PerArithmeticType<ElementwiseKernels>& AllElementwiseKernels();

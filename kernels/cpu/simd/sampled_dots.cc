@@ -10,35 +10,19 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// kCols dots with one row of a. Columns from `count` on repeat the last one.
-template <int kCols, typename S, typename Column, typename T>
-HWY_INLINE void DotsWithColumns(Rows<const S> a, Rows<const S> b, const Column* columns,
-                                int64_t count, int64_t width, Rows<T> dots) {
-  const S* right[kCols];
-  MATLANE_UNROLL for (int j = 0; j < kCols; ++j) right[j] =
-      b[columns[std::min<int64_t>(j, count - 1)]];
-  DotTile<T, 1>(a, right, width, dots);
-}
-
 template <typename S, typename T>
 HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
                                  T* dots) {
   constexpr int kCols = 8;
-  const int64_t entries = batch.entries();
   for (int64_t row = 0; row < batch.rows; ++row) {
     // A row's last dots spill into the next row's, which overwrites them.
     for (int64_t e = batch.Begin(row), end = batch.Begin(row + 1); e < end; e += kCols) {
-      if (batch.prefetch && e + kCols + RowBatch::kLookahead <= entries) {
-        MATLANE_UNROLL for (int j = 0; j < kCols; ++j) {
-          PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], width);
-        }
+      const S* right[kCols];
+      MATLANE_UNROLL for (int j = 0; j < kCols; ++j) {
+        if (batch.prefetch) PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], width);
+        right[j] = b[batch.columns[e + j]];
       }
-      const Rows<T> y = {dots + e};
-      if (e + kCols <= end) {
-        DotsWithColumns<kCols>(a.From(row), b, batch.columns + e, kCols, width, y);
-      } else {
-        DotsWithColumns<kCols>(a.From(row), b, batch.columns + e, end - e, width, y);
-      }
+      DotTile<T, 1>(a.From(row), right, width, Rows<T>{dots + e});
     }
   }
 }
@@ -65,8 +49,7 @@ HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S>
       left[i] = a[row];
       right[i] = b[batch.columns[e]];
       sums[i] = Splat<T>(0);
-      if (batch.prefetch)
-        PrefetchRow(b[batch.columns[std::min(e + RowBatch::kLookahead, entries - 1)]], width);
+      if (batch.prefetch) PrefetchRow(b[batch.columns[e + RowBatch::kLookahead]], width);
     }
     ForEachRun<T, 4>(width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
@@ -80,27 +63,94 @@ HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S>
   }
 }
 
+// For a width of exactly kVectors vectors, with the row of a held in registers.
+template <int kVectors, typename S, typename T>
+HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S> b, T* dots) {
+  for (int64_t row = 0; row < batch.rows; ++row) {
+    int64_t e = batch.Begin(row);
+    const int64_t end = batch.Begin(row + 1);
+    if (e == end) continue;
+    Vec<T> left[kVectors];
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) left[v] = Load<T>(a[row] + v * kLanes<T>);
+    for (; e < end; e += 4) {
+      if (batch.prefetch) {
+        MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
+          PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], kVectors * kLanes<T>);
+        }
+      }
+      Vec<T> sums[4];
+      const S* right[4];
+      MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
+        right[j] = b[batch.columns[e + j]];
+        sums[j] = hn::Mul(left[0], Load<T>(right[j]));
+      }
+      MATLANE_UNROLL for (int v = 1; v < kVectors; ++v) {
+        MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
+          sums[j] = hn::MulAdd(left[v], Load<T>(right[j] + v * kLanes<T>), sums[j]);
+        }
+      }
+      StoreFourSums<T>(sums, dots + e);
+    }
+  }
+}
+
 template <typename S, typename T>
 void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
+  if (width == 8 * kLanes<T>) return DotsOfNarrowRows<8>(batch, a, b, dots);
+  if (width == 4 * kLanes<T>) return DotsOfNarrowRows<4>(batch, a, b, dots);
+  if (width == 2 * kLanes<T>) return DotsOfNarrowRows<2>(batch, a, b, dots);
   const auto run = batch.has_long_rows() ? DotsOfLongRows<S, T> : DotsOfShortRows<S, T>;
   run(batch, a, b, width, dots);
 }
 
-template <typename S, typename T>
-void DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
+// Twelve sums, three rows of a and one of b are all the registers that AVX2 has. The width is
+// kVectors vectors, unless that is 0.
+template <int kRows, int kVectors, typename S, typename T>
+HWY_INLINE void PanelTile(Rows<const T> a, const S* const (&b)[4], int64_t width, Rows<T> y) {
+  Vec<T> sums[kRows][4];
+  const auto add = [&](int64_t l, auto lanes, bool first = false) MATLANE_LAMBDA {
+    Vec<T> left[kRows];
+    MATLANE_UNROLL for (int i = 0; i < kRows; ++i) left[i] = lanes.Get(a[i] + l);
+    MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
+      const Vec<T> right = lanes.Get(b[j] + l);
+      MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
+        sums[i][j] = first ? hn::Mul(left[i], right) : hn::MulAdd(left[i], right, sums[i][j]);
+      }
+    }
+  };
+  if constexpr (kVectors == 0) {
+    MATLANE_UNROLL for (int i = 0; i < kRows * 4; ++i) sums[i / 4][i % 4] = Splat<T>(0);
+    ForEachVector<T>(width, add);
+  } else {
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) add(v * kLanes<T>, Lanes<T, true>(), v == 0);
+  }
+  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) StoreFourSums<T>(sums[i], y[i]);
+}
+
+template <int kVectors, typename S, typename T>
+HWY_NOINLINE void PanelTiles(Panel panel, const T* left, Rows<const S> b, int64_t width, T* dots) {
+  const Rows<const T> a = {left, kVectors == 0 ? width : kVectors * kLanes<T>};
   const Rows<T> y = {dots, Panel::kMaxColumns};
-  const int64_t paired = panel.rows - panel.rows % 2;
   for (int64_t j = 0; j < panel.cols; j += 4) {
     const S* right[4];
-    MATLANE_UNROLL for (int i = 0; i < 4; ++i) right[i] =
-        b[panel.columns[std::min(j + i, panel.cols - 1)]];
-    for (int64_t row = 0; row < paired; row += 2)
-      DotTile<T, 2>(a.From(row), right, width, y.From(row, j));
+    MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
+      right[i] = b[panel.columns[std::min(j + i, panel.cols - 1)]];
+    }
+    int64_t row = 0;
+    for (; panel.rows - row >= 3 && panel.rows - row != 4; row += 3) {
+      PanelTile<3, kVectors>(a.From(row), right, width, y.From(row, j));
+    }
+    for (; panel.rows - row >= 2; row += 2) {
+      PanelTile<2, kVectors>(a.From(row), right, width, y.From(row, j));
+    }
+    if (row < panel.rows) PanelTile<1, kVectors>(a.From(row), right, width, y.From(row, j));
   }
-  for (int64_t j = 0; paired < panel.rows && j < panel.cols; j += 8) {
-    DotsWithColumns<8>(a.From(paired), b, panel.columns + j, panel.cols - j, width,
-                       y.From(paired, j));
-  }
+}
+
+template <typename S, typename T>
+void DotsOfPanel(Panel panel, const T* a, Rows<const S> b, int64_t width, T* dots) {
+  const auto run = width == 8 * kLanes<T> ? PanelTiles<8, S, T> : PanelTiles<0, S, T>;
+  run(panel, a, b, width, dots);
 }
 
 template <typename S>

@@ -21,12 +21,40 @@ HWY_INLINE auto FirstLanes(int64_t count) {
   return hn::FirstN(Tag<T>(), count);
 }
 
+// The last vector of a run spills into the next run, which overwrites it.
+template <typename T>
+void SoftmaxLongRuns(const int64_t* offsets, int64_t count, const T* x, T* y) {
+  for (int64_t run = 0; run < count; ++run) {
+    const int64_t begin = offsets[run] - offsets[0];
+    const int64_t end = offsets[run + 1] - offsets[0];
+    const int64_t last = end - (end - begin) % kLanes<T>;
+    const Vec<T> rest =
+        hn::IfThenElse(FirstLanes<T>(end - last), Load<T>(x + last), Splat(kMinusInfinity<T>));
+    Vec<T> max = rest;
+    for (int64_t i = begin; i < last; i += kLanes<T>) max = hn::Max(max, Load<T>(x + i));
+    max = hn::MaxOfLanes(Tag<T>(), max);
+    const Vec<T> rest_weights = ExpOfNonPositive<T>(hn::Sub(rest, max));
+    Vec<T> sum = rest_weights;
+    for (int64_t i = begin; i < last; i += kLanes<T>) {
+      const Vec<T> weights = ExpOfNonPositive<T>(hn::Sub(Load<T>(x + i), max));
+      Store<T>(weights, y + i);
+      sum = hn::Add(sum, weights);
+    }
+    const Vec<T> scale = hn::Div(Splat<T>(1), hn::SumOfLanes(Tag<T>(), sum));
+    for (int64_t i = begin; i < last; i += kLanes<T>) {
+      Store<T>(hn::Mul(Load<T>(y + i), scale), y + i);
+    }
+    Store<T>(hn::Mul(rest_weights, scale), y + last);
+  }
+}
+
 // Most sparse rows are shorter than a vector. So the costly exp runs over all runs as one array,
 // and the passes around it load and store whole vectors: what spills over is overwritten in turn.
 template <typename T>
 void SoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y) {
   const Tag<T> d;
   const int64_t base = offsets[0];
+  if (offsets[count] - base >= 12 * kLanes<T> * count) return SoftmaxLongRuns(offsets, count, x, y);
   for (int64_t run = 0; run < count; ++run) {
     const int64_t begin = offsets[run] - base;
     const int64_t end = offsets[run + 1] - base;
@@ -80,6 +108,49 @@ void GradientRuns(const int64_t* offsets, int64_t count, const T* y, const T* g,
     for (i = begin; i < end; i += kLanes<T>) {
       Store<T>(hn::Mul(Load<T>(y + i), hn::Sub(Load<T>(g + i), dot)), dx + i);
     }
+  }
+}
+
+template <typename T>
+void WeighPanel(Panel panel, T scale, T* dots, OnlineSoftmax<T>& state, int64_t width,
+                Rows<T> sums) {
+  const Rows<T> scores = {dots, Panel::kMaxColumns};
+  T corrections[Panel::kMaxRows];
+  std::copy_n(state.highest, Panel::kMaxRows, corrections);
+  for (int64_t i = 0; i < panel.rows; ++i) {
+    const Span span = panel.SpanOf(i);
+    const Vec<T> first = Splat<T>(span.first);
+    const Vec<T> end = Splat<T>(span.end);
+    Vec<T> index = hn::Iota(Tag<T>(), 0);
+    Vec<T> max = Splat(state.highest[i]);
+    for (int64_t j = 0; j < panel.cols; j += kLanes<T>) {
+      const Vec<T> score =
+          hn::IfThenElse(hn::AndNot(hn::Lt(index, first), hn::Lt(index, end)),
+                         hn::Mul(Load<T>(scores[i] + j), Splat(scale)), Splat(kMinusInfinity<T>));
+      Store<T>(score, scores[i] + j);
+      max = hn::Max(score, max);
+      index = hn::Add(index, Splat<T>(kLanes<T>));
+    }
+    state.highest[i] = hn::GetLane(hn::MaxOfLanes(Tag<T>(), max));
+  }
+  for (int64_t i = 0; i < panel.rows; i += kLanes<T>) {
+    const Vec<T> fall = hn::Sub(Load<T>(corrections + i), Load<T>(state.highest + i));
+    Store<T>(ExpOfNonPositive<T>(fall), corrections + i);
+  }
+  for (int64_t i = 0; i < panel.rows; ++i) {
+    const Vec<T> max = Splat(state.highest[i]);
+    Vec<T> total = Splat<T>(0);
+    for (int64_t j = 0; j < panel.cols; j += kLanes<T>) {
+      const Vec<T> weight = ExpOfNonPositive<T>(hn::Sub(Load<T>(scores[i] + j), max));
+      Store<T>(weight, scores[i] + j);
+      total = hn::Add(total, weight);
+    }
+    state.totals[i] = state.totals[i] * corrections[i] + SumOf<T>(total);
+    const Vec<T> correction = Splat(corrections[i]);
+    T* const row = sums[i];
+    ForEachVector<T>(width, [&](int64_t l, auto lanes) MATLANE_LAMBDA {
+      lanes.Put(hn::Mul(lanes.Get(row + l), correction), row + l);
+    });
   }
 }
 
@@ -158,9 +229,9 @@ void ColumnGradient(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols
 }
 
 template <typename T>
-constexpr SoftmaxKernels<T> kTable = {SoftmaxRuns<T>,  GradientRuns<T>, MaxOfPart<T>,
-                                      ExpOfPart<T>,    ColumnMax<T>,    ColumnSums<T>,
-                                      ColumnFinish<T>, ColumnDots<T>,   ColumnGradient<T>};
+constexpr SoftmaxKernels<T> kTable = {
+    SoftmaxRuns<T>, GradientRuns<T>, WeighPanel<T>,   MaxOfPart<T>,  ExpOfPart<T>,
+    ColumnMax<T>,   ColumnSums<T>,   ColumnFinish<T>, ColumnDots<T>, ColumnGradient<T>};
 
 const PerArithmeticType<SoftmaxKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>};

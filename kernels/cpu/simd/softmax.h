@@ -3,9 +3,24 @@
 #ifndef MATLANE_KERNELS_CPU_SIMD_SOFTMAX_H_
 #define MATLANE_KERNELS_CPU_SIMD_SOFTMAX_H_
 
+#include <algorithm>
+#include <limits>
+
+#include "kernels/cpu/simd/sparse_rows.h"
 #include "kernels/cpu/simd/types.h"
 
 namespace matlane::kernels::cpu {
+
+// What the softmax of some rows has seen of them so far.
+template <typename T>
+struct OnlineSoftmax {
+  // Not -inf, so that a panel of -inf scores weighs 0 and not NaN.
+  OnlineSoftmax() { std::fill_n(highest, Panel::kMaxRows, std::numeric_limits<T>::lowest()); }
+
+  T highest[Panel::kMaxRows];
+  // Of the weights, which are relative to `highest`.
+  T totals[Panel::kMaxRows] = {};
+};
 
 template <typename T>
 struct SoftmaxKernels {
@@ -13,6 +28,11 @@ struct SoftmaxKernels {
   // and distinct, and `temporary` is as long as x.
   void (*runs)(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y);
   void (*gradient_runs)(const int64_t* offsets, int64_t count, const T* y, const T* g, T* dx);
+
+  // Turns a panel's dots into weights, with 0 in its gaps. `sums`, of `width` elements a row, holds
+  // what earlier panels have weighted, and is rescaled to match.
+  void (*panel)(Panel panel, T scale, T* dots, OnlineSoftmax<T>& state, int64_t width,
+                Rows<T> sums);
 
   // For a run that is taken in parts. A NaN in x may or may not reach the maximum.
   T (*max)(const T* x, int64_t count, T max_so_far);

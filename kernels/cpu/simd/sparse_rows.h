@@ -10,13 +10,16 @@ namespace matlane::kernels::cpu {
 // Whole rows of a pattern without blocks, each with its own columns. Arrays with an element per
 // entry start at the first of these rows, whatever offsets[0] is.
 struct RowBatch {
-  // The most rows, and the most entries. A batch's values then stay in the L1 cache.
-  static constexpr int64_t kCapacity = 2048;
+  // The most rows, and the most entries. Attention reads keys for a whole batch and then values,
+  // and the longer it stays with one of them, the more of it is still cached when it comes again.
+  static constexpr int64_t kCapacity = 32767;
 
   // From this mean length, rows count as long.
   static constexpr int64_t kLongRow = 24;
   // How many entries ahead a dense row is requested: enough to cover the latency of the L3 cache.
   static constexpr int64_t kLookahead = 12;
+  // How many more valid ids follow the batch's, for kernels that read ahead.
+  static constexpr int64_t kColumnPadding = kLookahead + 8;
 
   int64_t rows = 0;
   const int64_t* offsets = nullptr;
@@ -29,6 +32,14 @@ struct RowBatch {
   bool has_long_rows() const { return entries() >= kLongRow * rows; }
 };
 
+// Columns [first, end) of a panel.
+struct Span {
+  int64_t first = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - first; }
+};
+
 // Rows that share a list of columns, so that each dense row loaded serves several of them. The
 // limits keep those dense rows in the L1 cache at common widths.
 struct Panel {
@@ -38,6 +49,10 @@ struct Panel {
   int64_t rows = 0;
   int64_t cols = 0;
   const int64_t* columns = nullptr;
+  // Where each row has entries, or null if all have them everywhere. The rest are gaps.
+  const Span* spans = nullptr;
+
+  Span SpanOf(int64_t row) const { return spans != nullptr ? spans[row] : Span{0, cols}; }
 };
 
 }  // namespace matlane::kernels::cpu

@@ -13,8 +13,9 @@ template <typename S>
 struct WeightedRowKernels {
   using T = Arithmetic<S>;
 
-  // Sets y. `weights` has an element per entry.
-  void (*batch)(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, Rows<T> y);
+  // Sets y. `weights` has an element per entry. With `stream`, y may bypass the caches.
+  void (*batch)(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
+                Rows<T> y);
   // Adds to y. `weights` is panel.rows x Panel::kMaxColumns, and contiguous.
   void (*panel)(Panel panel, const T* weights, Rows<const S> b, int64_t width, Rows<T> y);
 };

@@ -2,7 +2,6 @@
 // backend pause wherever it can, so nothing here depends on time.
 
 #include <atomic>
-#include <filesystem>
 #include <functional>
 #include <vector>
 
@@ -124,33 +123,7 @@ TEST(CpuCancelTest, AStackOutlivesOneOfItsCalls) {
   EXPECT_OK(kept.CompareWithReference());
 }
 
-int64_t ThreadsInProcess() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-}
-
-TEST(CpuThreadsTest, TheGemmLibraryStartsNoThreads) {
-  const auto backend = NewCpuBackend(2);
-  const int64_t threads = ThreadsInProcess();
-  std::vector<Trial> trials;
-  // The second side gives a stride that the library is spared.
-  for (int64_t side : {131, 128}) {
-    for (int transposes = 0; transposes < 4; ++transposes) {
-      trials.push_back(GemmTrial({.m = side,
-                                  .n = 2 * side,
-                                  .k = 129,
-                                  .count = 2,
-                                  .trans_a = transposes % 2 == 1,
-                                  .trans_b = transposes >= 2,
-                                  .alpha = transposes - 1.0,
-                                  .specials = true},
-                                 transposes));
-    }
-  }
-  EXPECT_OK(RunTrials(backend->stream(0), trials));
-  EXPECT_LE(ThreadsInProcess(), threads);
-}
-
-TEST(CpuThreadsTest, ADeepLibraryGemmPausesBetweenCalls) {
+TEST(CpuPauseTest, ADeepGemmPausesWithinItsOneTile) {
   // Too large for the reference. With all of a being 1, each row of y is the column sums of b.
   constexpr int64_t kSide = 512;
   constexpr int64_t kDepth = 2100;

@@ -78,6 +78,43 @@ TEST_P(BackendTest, GemmAcrossBlocksAndTiles) {
   }
 }
 
+TEST_P(BackendTest, GemmOfSmallBatchesInWholeTiles) {
+  std::vector<GemmSample> samples;
+  for (int64_t m = 7; m <= 20; ++m) {
+    for (int64_t n : {8, 16, 32, 64, 96}) {
+      samples.push_back({.m = m, .n = n, .k = m - 2, .count = 3, .a = m % 2 ? kFloat32 : kFloat64});
+      samples.push_back({.m = m, .n = n, .k = 9, .count = 2, .trans_a = true, .bias = true});
+    }
+  }
+  Check(backend(), GemmTrial, samples);
+}
+
+TEST_P(BackendTest, GemmWhoseDepthIsSharedAmongThreads) {
+  for (DType a : {kFloat64, kFloat32, kFloat16, kBFloat16}) {
+    Check<GemmSample>(backend(), GemmTrial,
+                      {{.n = 701, .k = 1003, .a = a, .specials = true},
+                       {.n = 701, .k = 1003, .a = a, .b = kInt8, .alpha = 2},
+                       {.m = 5, .n = 530, .k = 1003, .a = a, .beta = 1, .bias = true},
+                       {.m = 9, .n = 330, .k = 1203, .a = a, .trans_a = true}});
+  }
+}
+
+TEST_P(BackendTest, GemmRoundsHalfResultsAsItStoresThem) {
+  for (DType a : {kFloat16, kBFloat16}) {
+    Check(backend(), GemmTrial,
+          WithAllTransposes({{.m = 50, .n = 83, .k = 300, .a = a, .specials = true},
+                             {.m = 37, .n = 64, .k = 37, .count = 5, .a = a, .interleaved_y = true},
+                             {.m = 2, .n = 70, .k = 40, .a = a},
+                             {.m = 1, .n = 70, .k = 40, .a = a}}));
+  }
+}
+
+TEST_P(BackendTest, GemmWithRowsThatShareCacheSets) {
+  Check(backend(), GemmTrial,
+        WithAllTransposes({{.m = 128, .n = 128, .k = 128, .padding = 384, .alpha = 0.5},
+                           {.m = 13, .n = 130, .k = 512, .alpha = 0, .specials = true}}));
+}
+
 TEST_P(BackendTest, GemmOfFewRowsWithEightBitWeights) {
   Check(
       backend(), GemmTrial,
@@ -113,12 +150,16 @@ TEST_P(BackendTest, GemmsThatShareOneBAreStacked) {
   }
 }
 
-const PatternSample kManyShortRows = {.rows = 2500, .cols = 90, .row_length = 2, .members = 2};
+const PatternSample kManyShortRows = {.rows = 20'000, .cols = 90, .row_length = 2, .members = 2};
 const PatternSample kLongRows = {.rows = 70, .cols = 200, .row_length = 50, .fill = Fill::kBanded};
 // Wide enough to be prefetched.
 const PatternSample kFarShortRows = {.rows = 60, .cols = 9000};
 const PatternSample kFarLongRows = {.rows = 9, .cols = 34'000, .row_length = 90};
-const PatternSample kRowPastABatch = {.rows = 5, .cols = 2300, .fill = Fill::kSkewed};
+const PatternSample kRowPastABatch = {.rows = 5, .cols = 33'000, .fill = Fill::kSkewed};
+// The second has two runs in most rows, and empty rows among them.
+const PatternSample kBand = {.rows = 150, .cols = 260, .row_length = 130, .fill = Fill::kBanded};
+const PatternSample kBandAndGlobals = {
+    .rows = 293, .cols = 400, .row_length = 330, .fill = Fill::kBanded, .global_cols = 40};
 const PatternSample kBlocksPastAPanel = {2, 3, 1, Fill::kSkewed, 1, 35, 70};
 const PatternSample kSmallBlocks = {5, 40, 9, Fill::kRagged, 2, 4, 4};
 const PatternSample kFewBlocks = {2, 2, 1, Fill::kSkewed, 1, 3, 2};
@@ -140,6 +181,63 @@ TEST_P(BackendTest, SparseProductsAcrossBatchesAndPanels) {
   CheckWideAndHalf(backend(), SpmmTrial, samples);
 }
 
+TEST_P(BackendTest, SparseProductsAtWidthsThatStayInRegisters) {
+  std::vector<ProductSample> samples;
+  for (int64_t width : {2, 4, 8, 16, 32, 64, 128, 256}) {
+    samples.push_back({.pattern = kFarShortRows, .width = width, .specials = true});
+    samples.push_back({.pattern = {.rows = 20, .cols = 99, .row_length = 30}, .width = width});
+    samples.push_back({.pattern = {21, 140, 130, Fill::kBanded}, .width = width});
+  }
+  CheckWideAndHalf(backend(), SddmmTrial, samples);
+  CheckWideAndHalf(backend(), SpmmTrial, samples);
+}
+
+TEST_P(BackendTest, SparseProductsOverBands) {
+  const std::vector<ProductSample> samples = {
+      {.pattern = kBand, .width = 19, .repeat = 2, .alpha = 2, .beta = -1},
+      {.pattern = kBandAndGlobals, .width = 5, .specials = true},
+      {.pattern = {20, 140, 130, Fill::kBanded, 2}, .width = 530, .beta = 1},
+  };
+  CheckWideAndHalf(backend(), SddmmTrial, samples);
+  CheckWideAndHalf(backend(), SpmmTrial, samples);
+}
+
+TEST_P(BackendTest, AttentionOverBands) {
+  CheckWideAndHalf<AttentionSample>(
+      backend(), AttentionTrial,
+      {{.pattern = kBand, .batch = 2, .heads = 2, .depth = 7, .value_depth = 9, .key_keep = true},
+       {.pattern = kBandAndGlobals, .depth = 4, .value_depth = 3, .scale = 40},
+       {.pattern = kBandAndGlobals, .depth = 4, .value_depth = 3, .specials = true},
+       {.pattern = {20, 140, 130, Fill::kBanded}, .depth = 3, .value_depth = 530}});
+}
+
+// Column 100 is a gap in some rows of a band and an entry in others.
+TEST_P(BackendTest, InfinityInABandsGapReachesOnlyTheRowsThatHoldItsColumn) {
+  constexpr int64_t kWidth = 3;
+  const auto plant = [](const void* rows) {
+    StoreScalar(const_cast<void*>(rows), kFloat32, 100 * kWidth,
+                std::numeric_limits<double>::infinity());
+  };
+  const AttentionSample attention = {.pattern = kBand, .depth = kWidth, .value_depth = kWidth};
+  std::vector<Trial> trials;
+  trials.push_back(SpmmTrial({.pattern = kBand, .width = kWidth, .beta = 1}, 0));
+  plant(std::get<Spmm>(trials.back().work().steps[0]).b.data);
+  trials.push_back(AttentionTrial(attention, 1));
+  plant(std::get<Attention>(trials.back().work().steps[0]).v);
+  trials.push_back(AttentionTrial(attention, 2));
+  plant(std::get<Attention>(trials.back().work().steps[0]).k);
+  EXPECT_OK(RunTrials(backend().stream(0), trials));
+}
+
+TEST_P(BackendTest, SparseResultsTooLargeForTheCache) {
+  const PatternSample tall = {.rows = 17'000, .cols = 50, .row_length = 1};
+  // Only the first width fills whole cache lines.
+  Check<ProductSample>(backend(), SpmmTrial,
+                       {{.pattern = tall, .width = 80}, {.pattern = tall, .width = 67}});
+  Check<AttentionSample>(backend(), AttentionTrial,
+                         {{.pattern = tall, .heads = 2, .value_depth = 32}});
+}
+
 TEST_P(BackendTest, AttentionAcrossBatchesAndPanels) {
   CheckWideAndHalf<AttentionSample>(
       backend(), AttentionTrial,
@@ -152,7 +250,7 @@ TEST_P(BackendTest, AttentionAcrossBatchesAndPanels) {
 }
 
 TEST_P(BackendTest, AttentionIgnoresAFirstPanelOfMinusInfinity) {
-  Trial trial = AttentionTrial({.pattern = {1, 3000, 1, Fill::kSkewed}, .value_depth = 3}, 0);
+  Trial trial = AttentionTrial({.pattern = {1, 33'000, 1, Fill::kSkewed}, .value_depth = 3}, 0);
   const auto& op = std::get<Attention>(trial.work().steps[0]);
   StoreScalar(const_cast<void*>(op.q), kFloat32, 0, 1.0);
   std::fill_n(static_cast<float*>(const_cast<void*>(op.k)), 200,
@@ -164,6 +262,7 @@ TEST_P(BackendTest, SoftmaxAcrossBatchesAndStrips) {
   const std::vector<SegmentSample> samples = {
       {.pattern = {.rows = 9000, .cols = 90}, .specials = true},
       {.pattern = {.rows = 5000, .row_length = 3}, .uniform = true},
+      {.pattern = {.rows = 40, .cols = 2000, .row_length = 400}, .specials = true},
       {.pattern = {.rows = 2, .row_length = 70'001}, .uniform = true, .range = 100},
       {.pattern = {.rows = 5, .row_length = 70'001}, .uniform = true, .specials = true},
       {.pattern = {.rows = 6, .cols = 60, .row_length = 20}, .width = 531},
@@ -180,6 +279,8 @@ TEST_P(BackendTest, MapsAcrossTiles) {
       {.function = Function::kAdd, .shape = {3, 70, 131}, .transposed_a = true},
       {.function = Function::kMultiply, .shape = {3, 5000}, .broadcast_axis = 0},
       {.function = Function::kMultiply, .shape = {700, 9}, .broadcast_axis = 1},
+      {.function = Function::kAdd, .shape = {70'003}},
+      {.shape = {70'003}, .y = kFloat16},
       {.shape = {1, 1}},
   };
   CheckWideAndHalf(backend(), MapTrial, samples);
@@ -221,7 +322,8 @@ TEST_P(BackendTest, ReductionsAcrossSlices) {
                                {.outer = 9000, .length = 3},
                                {.outer = 2, .length = 0},
                                {.outer = 2, .length = 21, .inner = 2100},
-                               {.length = 5000, .inner = 3}});
+                               {.length = 5000, .inner = 3},
+                               {.length = 3001, .inner = 70, .specials = true}});
   CheckWideAndHalf<LayerNormSample>(
       backend(), LayerNormTrial,
       {{.rows = 900, .width = 70}, {.rows = 3, .width = 9001}, {.width = 4097, .affine = false}});

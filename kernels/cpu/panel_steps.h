@@ -1,0 +1,66 @@
+// What Sddmm, Spmm and Attention share in their work on panels.
+
+#ifndef MATLANE_KERNELS_CPU_PANEL_STEPS_H_
+#define MATLANE_KERNELS_CPU_PANEL_STEPS_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/cpu/job.h"
+#include "kernels/cpu/simd/convert.h"
+#include "kernels/cpu/simd/elementwise.h"
+#include "kernels/cpu/simd/sampled_dots.h"
+
+namespace matlane::kernels::cpu {
+
+inline constexpr int64_t kPanelElements = Panel::kMaxRows * Panel::kMaxColumns;
+// Panels take wider dense rows in slices.
+inline constexpr int64_t kPanelWidth = 512;
+
+template <typename T>
+struct PanelDotScratch {
+  // Rows of a are copied here, since at many strides they would evict each other from the cache.
+  T rows[Panel::kMaxRows * kPanelWidth];
+  T partial[kPanelElements];
+};
+
+// Sets `dots` for a panel of any width. False if the job was cancelled.
+template <typename S, typename T>
+bool DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width,
+                 PanelDotScratch<T>& scratch, T* dots, Worker& worker) {
+  const auto dots_of_slice = [&](int64_t l, int64_t length, T* y) {
+    const Source slice = {a.data + l, kDTypeOf<S>, a.stride};
+    const T* left = scratch.rows;
+    if (a.stride == length) {
+      left = ReadAs(slice, panel.rows, length, scratch.rows).data;
+    } else {
+      Converters<T>().widen(slice, panel.rows, length, 0, {scratch.rows, length});
+    }
+    SampledDots<S>().panel(panel, left, b.From(0, l), length, y);
+  };
+  const int64_t size = panel.rows * panel.cols;
+  const int64_t first = std::min(width, kPanelWidth);
+  dots_of_slice(0, first, dots);
+  return worker.Continue((first + 1) * size + Panel::kMaxColumns) &&
+         ForEachSlice(width - first, kPanelWidth, size, worker, [&](int64_t l, int64_t length) {
+           dots_of_slice(first + l, length, scratch.partial);
+           const Rows<T> sums = {dots, Panel::kMaxColumns};
+           Elementwise<T>().map(Map::Function::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
+                                panel.rows, panel.cols, sums);
+         });
+}
+
+// Whether sums of weighted rows are right although gaps took part with a weight of 0. They are,
+// unless a gap met NaN or infinity, which shows in the sums.
+template <typename Cursor, typename T>
+bool GapsDidNoHarm(const Cursor& cursor, Rows<T> sums, int64_t cols) {
+  for (int64_t i = 0; Cursor::kHasGaps && i < cursor.rows(); ++i) {
+    if (!std::isfinite(Elementwise<T>().sum(sums[i], cols))) return false;
+  }
+  return true;
+}
+
+}  // namespace matlane::kernels::cpu
+
+#endif  // MATLANE_KERNELS_CPU_PANEL_STEPS_H_
