@@ -15,4 +15,5 @@ if [[ -z $python ]]; then
   python=$torch_python
 fi
 
+export PYTHONPATH=$PWD/client/python${PYTHONPATH:+:$PYTHONPATH}
 exec "$python" "$(dirname "$0")/cpu/compare.py" "$@"

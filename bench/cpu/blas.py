@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import re
 from collections.abc import Callable
 from ctypes import c_char, c_double, c_float, c_int64, c_void_p
 from pathlib import Path
@@ -31,7 +32,8 @@ class Libraries:
         self._dnnl = load("oneDNN", ctypes.util.find_library("dnnl"))
         self._openblas = load("OpenBLAS", ctypes.util.find_library("openblas"))
         self._xsmm = load("LIBXSMM", build / "lib/libmatlane_bench_xsmm.so")
-        self.versions = []
+        mkl = re.findall(r"Math Kernel Library Version ([\d.]+)", torch.__config__.show())
+        self.versions = [f"MKL {version}" for version in mkl]
         if self._dnnl:
             self._dnnl.omp_set_num_threads(threads)
             self._dnnl.dnnl_version.restype = ctypes.POINTER(ctypes.c_int)

@@ -24,7 +24,7 @@ struct Array {
   int64_t shape[kMaxRank];
 };
 
-// A sparse operand is the last three arrays, and `numbers` is its shape.
+// A sparse operand is the last three arrays, or two if it is COO, and `numbers` is its shape.
 struct Arguments {
   std::vector<DenseTensor> arrays;
   std::vector<int64_t> numbers;
@@ -36,20 +36,19 @@ struct Arguments {
     return {
         last[2].rank() == 1 ? Layout::kCsr : Layout::kBsr, numbers, {}, last[0], last[1], last[2]};
   }
+
+  SparseTensor Coo() const {
+    const auto last = std::span(arrays).last(2);
+    return {.layout = Layout::kCoo, .shape = numbers, .indices = last[0], .values = last[1]};
+  }
 };
 
-Results Lower(const absl::StatusOr<Plan>& plan, Work& work) {
-  RETURN_IF_ERROR(plan.status());
-  return Prepare(
-      *plan, [](int64_t) { return absl::OkStatus(); }, work);
-}
-
 // `numbers` is the number of heads, their size, and the sequences' lengths.
-Results LowerPacked(PackedUse use, const Arguments& x, Work& work) {
+absl::StatusOr<Plan> PlanPacked(PackedUse use, const Arguments& x) {
   ASSIGN_OR_RETURN(
       const StridedBatchMatmulOptions options,
       Packed(use, {x.numbers.begin() + 2, x.numbers.end()}, x.numbers[0], x.numbers[1]));
-  return Lower(PlanStridedBatchMatmul(x[0], x[1], options), work);
+  return PlanStridedBatchMatmul(x[0], x[1], options);
 }
 
 // For the primitives that no operator consists of alone.
@@ -61,32 +60,57 @@ Results OneStep(const Arguments& x, Shape shape, Work& work, absl::FunctionRef<S
   return ResultsOf(y);
 }
 
-Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
+absl::StatusOr<Plan> PlanByName(const std::string& name, const Arguments& x) {
   if (name == "gemm") {
     const auto dtype = IsFloat(x[0].dtype()) ? x[0].dtype() : DType::kInt32;
-    return Lower(PlanGemm(x[0], x[1], {.trans_b = x.numbers[0] != 0, .dst_dtype = dtype}), work);
+    return PlanGemm(x[0], x[1], {.trans_b = x.numbers[0] != 0, .dst_dtype = dtype});
   }
-  if (name == "bmm1") return LowerPacked(PackedUse::kBmm1, x, work);
-  if (name == "bmm2") return LowerPacked(PackedUse::kBmm2, x, work);
-  if (name == "masked_matmul") {
-    return Lower(PlanMaskedMatmul(x[0], x[1], x.Sparse(), {.trans_y = true}), work);
-  }
-  if (name == "sparse_softmax") return Lower(PlanSoftmax(x.Sparse(), -1), work);
-  if (name == "sparse_matmul") return Lower(PlanSparseMatmul(x.Sparse(), x[0], {}), work);
-  if (name == "sparse_attention") {
-    return Lower(PlanSparseAttention(x[0], x[1], x[2], x.Sparse(), {}), work);
-  }
-  if (name == "softmax") return Lower(PlanSoftmax(x[0], -1), work);
-  if (name == "softmax_grad") return Lower(PlanSoftmaxGrad(x[0], x[1], -1), work);
-  if (name == "add") return Lower(PlanAdd(x[0], x[1]), work);
-  if (name == "gelu") return Lower(PlanGelu(x[0]), work);
-  if (name == "layer_norm") return Lower(PlanLayerNorm(x[0], {x[1], x[2]}), work);
+  if (name == "bmm1") return PlanPacked(PackedUse::kBmm1, x);
+  if (name == "bmm2") return PlanPacked(PackedUse::kBmm2, x);
 
+  if (name == "masked_matmul") return PlanMaskedMatmul(x[0], x[1], x.Sparse(), {.trans_y = true});
+  if (name == "sparse_softmax") return PlanSoftmax(x.Sparse(), -1);
+  if (name == "coo_softmax") return PlanSoftmax(x.Coo(), -1);
+  if (name == "sparse_matmul") return PlanSparseMatmul(x.Sparse(), x[0], {});
+  if (name == "sparse_attention") return PlanSparseAttention(x[0], x[1], x[2], x.Sparse(), {});
+
+  // A sparse operand serves as its own gradient.
+  if (name == "masked_matmul_grad") {
+    return PlanMaskedMatmulGrad(x[0], x[1], x.Sparse(), x.Sparse(), {.trans_y = true});
+  }
+  if (name == "sparse_softmax_grad") return PlanSoftmaxGrad(x.Sparse(), x.Sparse(), -1);
+  if (name == "sparse_matmul_grad") return PlanSparseMatmulGrad(x.Sparse(), x[0], x[1], {});
+  if (name == "sparse_attention_grad") {
+    return PlanSparseAttentionGrad(x[0], x[1], x[2], x.Sparse(), x[3], {});
+  }
+
+  if (name == "sparse_compressed_tensor") {
+    return PlanSparseCompressedTensor(x[0], x[1], x[2],
+                                      {.layout = Layout::kCsr, .size = x.numbers});
+  }
+  if (name == "sparse_coo_tensor") return PlanSparseCooTensor(x[0], x[1], {.size = x.numbers});
+  if (name == "csr_to_csc") return PlanConvert(x.Sparse(), {.layout = Layout::kCsc});
+  if (name == "dense_to_csr") return PlanConvert(x[0], {.layout = Layout::kCsr});
+  if (name == "cast") return PlanConvert(x[0], {.dtype = DType::kFloat16});
+  if (name == "reshape") return PlanReshape(x[0], {-1});
+  if (name == "values") return PlanValues(x.Sparse());
+  if (name == "with_values") return PlanWithValues(x.Sparse(), x[0]);
+
+  if (name == "softmax") return PlanSoftmax(x[0], -1);
+  if (name == "softmax_grad") return PlanSoftmaxGrad(x[0], x[1], -1);
+  if (name == "add") return PlanAdd(x[0], x[1]);
+  if (name == "multiply") return PlanMultiply(x[0], x[1]);
+  if (name == "relu") return PlanRelu(x[0], 0);
+  if (name == "gelu") return PlanGelu(x[0]);
+  if (name == "layer_norm") return PlanLayerNorm(x[0], {x[1], x[2]});
+  return absl::InvalidArgumentError("no such operator: " + name);
+}
+
+Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
   const int64_t rows = x[0].dim(0);
-  const int64_t cols = x[0].dim(1);
+  const int64_t cols = x[0].dim(-1);
   const DType dtype = x[0].dtype();
   const void* data = x[0].buffer().data();
-  if (name == "cast") return Lower(PlanConvert(x[0], {.dtype = DType::kFloat16}), work);
   if (name == "transpose") {
     return OneStep(x, {cols, rows}, work, [&](void* y) {
       return Map{.rank = 2,
@@ -103,7 +127,8 @@ Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
   if (name == "sum") {
     return OneStep(x, {cols}, work, [&](void* y) { return Sum{1, rows, cols, dtype, data, y}; });
   }
-  return absl::InvalidArgumentError("no such operator: " + name);
+  ASSIGN_OR_RETURN(const Plan plan, PlanByName(name, x));
+  return Prepare(plan, NoLimit, work);
 }
 
 // Where a sparse operator's last step writes its result.

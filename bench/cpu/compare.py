@@ -3,18 +3,17 @@
 A ratio is the fastest peer's median time over Matlane's, so above 1 Matlane is faster. Matlane's
 time includes allocating the result. For sparse operators it is given twice: on a pattern that is
 already checked and lowered, as the peers' are, and "+analysis", which does both in every call.
+A row's floor is the least time that the machine's measured limits allow, and its share is the floor
+over Matlane's time.
 """
 
 import argparse
 import os
 import re
-import statistics
 import warnings
-from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-COLUMNS = "  {:<24}{:>10}{:>10}{:>8}  {:<21}{:>10}{:>8}{:>9}{:>12}"
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -31,7 +30,20 @@ def _parse_arguments() -> argparse.Namespace:
         help="the folder of cora.mtx, pubmed.mtx and bcsstk13.mtx",
     )
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
-    return parser.parse_args()
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--growth", action="store_true", help="time each operator at tenfold work instead"
+    )
+    mode.add_argument(
+        "--server", metavar="ADDRESS", help="time attention from Python on this server instead"
+    )
+    parser.add_argument(
+        "--report", action="store_true", help="rewrite the tables and chart of docs/performance.md"
+    )
+    arguments = parser.parse_args()
+    if arguments.report and arguments.filter:
+        parser.error("--report needs every row, so it takes no filter")
+    return arguments
 
 
 def _configure_peers(threads: int) -> None:
@@ -52,70 +64,28 @@ def _processor() -> str:
 def main() -> None:
     arguments = _parse_arguments()
     _configure_peers(arguments.threads)
-    import blas
-    import dense_rows
-    import numpy
+    import growth
+    import kernel_run
     import ours
     import patterns
-    import scipy
-    import sparse_rows
-    import torch
-    from measure import measure
+    import tables
 
     backend = ours.Backend(arguments.build, arguments.threads)
-    libraries = blas.Libraries(arguments.build, arguments.threads)
-    versions = [f"{module.__name__} {module.__version__}" for module in (torch, numpy, scipy)]
-    print(f"{_processor()}; Matlane on {backend.description}")
-    print("Peers:", ", ".join(versions + libraries.versions))
-    rows = [
-        *sparse_rows.rows(backend, patterns.standard(arguments.data), arguments.variants),
-        *dense_rows.rows(backend, libraries),
-    ]
-    rows = [r for r in rows if re.search(arguments.filter, f"{r.group}/{r.name}", re.IGNORECASE)]
-    if not rows:
-        raise SystemExit(f"no row matches {arguments.filter!r}")
+    machine = f"{_processor()}; Matlane on {backend.description}"
+    print(machine)
+    wanted = re.compile(arguments.filter, re.IGNORECASE)
+    if arguments.growth:
+        blocks = {"growth": growth.run(arguments.build, backend, wanted)}
+    elif arguments.server:
+        import remote
 
-    print(
-        "\n"
-        + COLUMNS.format(
-            "",
-            "ours, us",
-            "peer, us",
-            "ratio",
-            "fastest peer",
-            "+analysis",
-            "ratio",
-            "GFLOP/s",
-            "direct MKL",
-        )
-    )
-    for group, members in groupby(rows, lambda row: row.group):
-        print(group)
-        ratios, whole_ratios, direct_ratios = [], [], []
-        for row in members:
-            torch.manual_seed(0)
-            contest = row.make()
-            outcome = measure(contest)
-            ratios.append(outcome.peer / outcome.ours)
-            cells = [f"{outcome.ours * 1e6:.0f}", f"{outcome.peer * 1e6:.0f}", f"{ratios[-1]:.2f}"]
-            cells += [outcome.best_peer, "", "", "", ""]
-            if outcome.with_analysis:
-                whole_ratios.append(outcome.peer / outcome.with_analysis)
-                cells[4:6] = f"{outcome.with_analysis * 1e6:.0f}", f"{whole_ratios[-1]:.2f}"
-            if outcome.direct:
-                direct_ratios.append(outcome.direct / outcome.ours)
-                cells[7] = f"{direct_ratios[-1]:.2f}"
-            if contest.flops:
-                cells[6] = f"{contest.flops / outcome.ours / 1e9:.0f}"
-            print(COLUMNS.format(row.name, *cells).rstrip(), flush=True)
-        if len(ratios) > 1:
-            mean, whole, direct = (
-                f"{statistics.geometric_mean(r):.2f}" if r else ""
-                for r in (ratios, whole_ratios, direct_ratios)
-            )
-            print(
-                COLUMNS.format("geometric mean", "", "", mean, "", "", whole, "", direct).rstrip()
-            )
+        makers = patterns.standard(arguments.data)
+        blocks = {"attention": remote.run(arguments.server, backend, makers, wanted)}
+    else:
+        blocks = kernel_run.run(arguments, backend, machine, wanted)
+    if arguments.report:
+        for name, text in blocks.items():
+            tables.publish(name, text)
 
 
 if __name__ == "__main__":

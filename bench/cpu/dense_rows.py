@@ -1,10 +1,11 @@
 """Dense products against the GEMM libraries, and the other primitives against PyTorch."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import torch
 from blas import Libraries
+from limits import Cost
 from measure import Contender, Contest, Row
 from ours import Backend, Call
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 HEADS, HEAD_SIZE = 12, 64
+BLAS_TARGET, NARROW_TARGET, BATCHED_TARGET, PACKED_TARGET = 0.95, 1.1, 1, 2
 TORCH_BLAS = "MKL" if "BLAS_INFO=mkl" in torch.__config__.show() else "PyTorch"
 
 
@@ -21,9 +23,9 @@ def _random(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.randn(shape).to(dtype)
 
 
-def _gemm(
+def gemm(
     backend: Backend,
-    libraries: Libraries,
+    libraries: Libraries | None,
     shape: tuple[int, ...],
     dtype: torch.dtype = torch.float32,
     trans_b: bool = False,
@@ -36,17 +38,20 @@ def _gemm(
     peers: dict[str, Contender] = {}
     if dtype in (torch.float32, torch.float64):
         peers[TORCH_BLAS] = lambda: a @ b
-        peers |= libraries.batched_gemms(a, b) if batch else libraries.gemms(a, stored, trans_b)
+        if libraries:
+            peers |= libraries.batched_gemms(a, b) if batch else libraries.gemms(a, stored, trans_b)
     else:
         peers["PyTorch"] = partial(torch._int_mm if dtype == torch.int8 else torch.mm, a, b)
         peers["PyTorch via float32"] = lambda: (a.float() @ b.float()).to(result)
     ours = Call(backend, "gemm", [a, stored], [trans_b], result)
-    return Contest(ours, peers, a.double() @ b.double(), flops=2 * a.numel() * n)
+    expected = a.double() @ b.double()
+    cost = Cost(ours.operand_bytes + expected.numel() * result.itemsize, 2 * a.numel() * n, dtype)
+    return Contest(ours, peers, expected, cost)
 
 
-def _packed(backend: Backend, use: str) -> Contest:
+def packed(backend: Backend, use: str, sequences: int = 32, copies: int = 1) -> Contest:
     """The peers get their operands split or padded, and in float32, for nothing."""
-    lengths = torch.linspace(16, 512, 32).int()[torch.randperm(32)].tolist()
+    lengths = torch.linspace(16, 512, sequences).int()[torch.randperm(sequences)].tolist() * copies
     tokens = _random(sum(lengths), HEADS * HEAD_SIZE, dtype=torch.float16)
 
     def by_head(x: Tensor) -> list[Tensor]:
@@ -68,14 +73,12 @@ def _packed(backend: Backend, use: str) -> Contest:
         wide = [functional.pad(x, (0, cols - x.shape[2])).transpose(0, 1) for x in parts]
         return pad_sequence(wide, batch_first=True).transpose(1, 2).contiguous()
 
-    pairs, padded_left, padded_right = (
-        list(zip(left, right, strict=True)),
-        padded(left),
-        padded(right),
-    )
+    pairs = list(zip(left, right, strict=True))
+    # Made by the first call, which is not timed.
+    padded_operands = cache(lambda: (padded(left), padded(right)))
 
     def by_padding() -> list[Tensor]:
-        y = padded_left @ padded_right
+        y = torch.matmul(*padded_operands())
         return [as_packed(y[i, :, : a.shape[1], : b.shape[2]]) for i, (a, b) in enumerate(pairs)]
 
     peers: dict[str, Contender] = {
@@ -84,22 +87,27 @@ def _packed(backend: Backend, use: str) -> Contest:
     }
     expected = torch.cat([as_packed(a.double() @ b.double()).flatten() for a, b in pairs])
     ours = Call(backend, use, [first, tokens], [HEADS, HEAD_SIZE, *lengths])
-    return Contest(ours, peers, expected, flops=2 * HEADS * HEAD_SIZE * sum(s * s for s in lengths))
+    flops = 2 * HEADS * HEAD_SIZE * sum(s * s for s in lengths)
+    cost = Cost(ours.operand_bytes + expected.numel() * tokens.itemsize, flops)
+    return Contest(ours, peers, expected, cost)
 
 
-def _other(backend: Backend, name: str) -> Contest:
-    rows, cols = 2048, 768
-    x, other, vector = _random(rows, cols), _random(rows, cols), _random(cols)
+def other(backend: Backend, name: str, rows: int = 2048) -> Contest:
+    cols = 768
+    x, grad, vector = _random(rows, cols), _random(rows, cols), _random(cols)
     choices: dict[str, tuple[list[Tensor], Callable[..., Tensor]]] = {
         "softmax": ([x], lambda x: x.softmax(-1)),
         "softmax_grad": (
-            [x.softmax(-1), other],
+            [x.softmax(-1), grad],
             lambda y, g: torch._softmax_backward_data(g, y, -1, y.dtype),
         ),
         "gather": ([x, torch.randint(rows, (rows,))], lambda x, i: x.index_select(0, i)),
         "cast": ([x], lambda x: x.half()),
         "transpose": ([x], lambda x: x.T.contiguous()),
         "add": ([x, vector], torch.add),
+        "multiply": ([x, vector], torch.mul),
+        "relu": ([x], torch.relu),
+        "reshape": ([x], torch.flatten),
         "gelu": ([x], functional.gelu),
         "sum": ([x], lambda x: x.sum(0)),
         "layer_norm": (
@@ -109,37 +117,44 @@ def _other(backend: Backend, name: str) -> Contest:
     }
     operands, function = choices[name]
     expected = function(*(x.double() if x.is_floating_point() else x for x in operands)).double()
-    ours = Call(backend, name, operands, result_dtype=function(*operands).dtype)
-    return Contest(ours, {"PyTorch": partial(function, *operands)}, expected)
+    result = function(*operands)
+    ours = Call(backend, name, operands, result_dtype=result.dtype)
+    unread_rows = rows - len(set(operands[1].tolist())) if name == "gather" else 0
+    cost = Cost(ours.operand_bytes - unread_rows * x[0].nbytes + result.nbytes)
+    return Contest(ours, {"PyTorch": partial(function, *operands)}, expected, cost)
 
 
 def rows(backend: Backend, libraries: Libraries) -> Iterator[Row]:
-    def gemm(
+    def gemm_row(
         group: str, *shape: int, dtype: torch.dtype = torch.float32, trans_b: bool = False
     ) -> Row:
         name = "x".join(map(str, shape[-3:])) + (" trans_b" if trans_b else "")
+        target = BLAS_TARGET if dtype in (torch.float32, torch.float64) else NARROW_TARGET
         if len(shape) > 3:
-            name = f"{shape[0]} of {name}"
-        return Row(f"Gemm {group}", name, partial(_gemm, backend, libraries, shape, dtype, trans_b))
+            name, target = f"{shape[0]} of {name}", BATCHED_TARGET
+        make = partial(gemm, backend, libraries, shape, dtype, trans_b)
+        return Row("dense", f"Gemm {group}", name, make, target)
 
     for group, dtype in (("float32", torch.float32), ("float64", torch.float64)):
-        yield gemm(f"large {group}", 1024, 512, 256, dtype=dtype)
-        yield gemm(f"large {group}", 2048, 2048, 2048, dtype=dtype)
+        yield gemm_row(f"large {group}", 1024, 512, 256, dtype=dtype)
+        yield gemm_row(f"large {group}", 2048, 2048, 2048, dtype=dtype)
         for m in (1, 8, 32):
-            yield gemm(f"skinny {group}", m, 4096, 4096, dtype=dtype)
+            yield gemm_row(f"skinny {group}", m, 4096, 4096, dtype=dtype)
         for m in (1, 8):
-            yield gemm(f"skinny {group}", m, 4096, 4096, dtype=dtype, trans_b=True)
+            yield gemm_row(f"skinny {group}", m, 4096, 4096, dtype=dtype, trans_b=True)
     for shape in ((1024, 16, 16, 16), (256, 32, 32, 32), (96, 128, 128, 64)):
-        yield gemm("small batched", *shape)
+        yield gemm_row("small batched", *shape)
     for group, dtype in (
         ("float16", torch.float16),
         ("bfloat16", torch.bfloat16),
         ("int8", torch.int8),
     ):
-        yield gemm(group, 1024, 512, 256, dtype=dtype)
-    yield gemm("skinny float16", 1, 4096, 4096, dtype=torch.float16, trans_b=True)
+        yield gemm_row(group, 1024, 512, 256, dtype=dtype)
+    yield gemm_row("skinny float16", 1, 4096, 4096, dtype=torch.float16, trans_b=True)
     for use in ("bmm1", "bmm2"):
-        yield Row("StridedBatchMatmul float16", use, partial(_packed, backend, use))
+        yield Row(
+            "dense", "StridedBatchMatmul float16", use, partial(packed, backend, use), PACKED_TARGET
+        )
     others = (
         "softmax",
         "softmax_grad",
@@ -152,4 +167,4 @@ def rows(backend: Backend, libraries: Libraries) -> Iterator[Row]:
         "layer_norm",
     )
     for name in others:
-        yield Row("Other 2048x768", name, partial(_other, backend, name))
+        yield Row("other", "Other 2048x768", name, partial(other, backend, name))

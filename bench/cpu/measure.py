@@ -2,10 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import torch
+from limits import Cost, Limits
 from ours import Call
 
 # Gives a Call, an array, a tensor or a list of tensors.
@@ -32,9 +33,9 @@ class Contest:
     peers: Mapping[str, Contender]
     # The result's values in order, computed in float64.
     expected: torch.Tensor
+    cost: Cost
     # Whether the call has a pattern, whose analysis is then timed apart.
     sparse: bool = False
-    flops: float = 0
     # For each of Matlane's values, its index among the expected ones, if their orders differ.
     order: torch.Tensor | None = None
     # MKL called directly. It has a ratio of its own, since the target is set against the peers.
@@ -43,10 +44,17 @@ class Contest:
 
 @dataclass(frozen=True)
 class Row:
+    # The table of docs/performance.md that it belongs in.
+    section: str
     group: str
     name: str
     # Makes the data only when the row is run.
     make: Callable[[], Contest]
+    # The least ratio that Matlane aims for.
+    target: float | None = None
+    # The same for the geometric mean of its group, if all `group_size` rows of that are run.
+    mean_target: float | None = None
+    group_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Outcome:
     best_peer: str
     peer: float
     direct: float | None
+    cost: Cost
 
 
 def _flatten(result: object) -> torch.Tensor:
@@ -69,7 +78,7 @@ def _flatten(result: object) -> torch.Tensor:
     return (tensor if tensor.layout == torch.strided else tensor.values()).flatten()
 
 
-def _check(name: str, result: object, expected: torch.Tensor, tolerance: float) -> None:
+def check(name: str, result: object, expected: torch.Tensor, tolerance: float) -> None:
     error = (_flatten(result).double() - expected.flatten()).abs().max() / expected.abs().max()
     if not error <= tolerance:
         raise AssertionError(f"{name} is wrong: relative error {error:.3g} exceeds {tolerance:g}")
@@ -98,7 +107,27 @@ def _burst(contender: Contender) -> list[float]:
     return seconds
 
 
-def measure(contest: Contest) -> Outcome:
+def medians(
+    contenders: Mapping[str, Contender],
+    rivals: Collection[str] = (),
+    rounds: int = ROUNDS,
+    between_rounds: Callable[[], None] = lambda: None,
+) -> dict[str, float]:
+    """Seconds per call. Of the `rivals` only the fastest counts, so hopeless ones are left out."""
+    samples = {name: _burst(contender) for name, contender in contenders.items()}
+    limit = HOPELESS * min((min(samples[name]) for name in rivals), default=0)
+    for name in rivals:
+        if min(samples[name]) > limit:
+            del samples[name]
+    for _ in range(rounds - 1):
+        _wait_for_idle_threads()
+        between_rounds()
+        for name, seconds in samples.items():
+            seconds += _burst(contenders[name])
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def measure(contest: Contest, limits: Limits) -> Outcome:
     contenders: dict[str, Contender] = {"whole": contest.ours.whole}
     if contest.sparse:
         contenders["steady"] = contest.ours.steady
@@ -109,20 +138,15 @@ def measure(contest: Contest) -> Outcome:
         ours = name not in others
         reorder = ours and contest.order is not None
         expected = contest.expected[contest.order] if reorder else contest.expected
-        _check("Matlane" if ours else name, contender(), expected, tolerance)
+        check("Matlane" if ours else name, contender(), expected, tolerance)
 
-    samples = {name: _burst(contender) for name, contender in contenders.items()}
-    limit = HOPELESS * min(min(samples[name]) for name in contest.peers)
-    for name in contest.peers:
-        if min(samples[name]) > limit:
-            del samples[name]
-    for _ in range(ROUNDS - 1):
-        for name, seconds in samples.items():
-            seconds += _burst(contenders[name])
-
-    medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
-    best = min(medians.keys() & contest.peers.keys(), key=medians.__getitem__)
-    direct = min((medians[name] for name in contest.direct), default=None)
-    if contest.sparse:
-        return Outcome(medians["steady"], medians["whole"], best, medians[best], direct)
-    return Outcome(medians["whole"], None, best, medians[best], direct)
+    seconds = medians(contenders, contest.peers, between_rounds=lambda: limits.probe(contest.cost))
+    best = min(seconds.keys() & contest.peers.keys(), key=seconds.__getitem__)
+    return Outcome(
+        ours=seconds["steady" if contest.sparse else "whole"],
+        with_analysis=seconds["whole"] if contest.sparse else None,
+        best_peer=best,
+        peer=seconds[best],
+        direct=min((seconds[name] for name in contest.direct), default=None),
+        cost=contest.cost,
+    )

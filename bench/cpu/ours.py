@@ -42,6 +42,7 @@ class Backend:
         ):
             function = getattr(self.library, name)
             function.restype, function.argtypes = result, arguments
+        self.threads = threads
         self.handle = self.library.bench_start(threads)
         self.description: str = self.library.bench_describe(self.handle).decode()
 
@@ -57,8 +58,9 @@ class Call:
         numbers: Sequence[int] = (),
         result_dtype: torch.dtype | None = None,
     ) -> None:
-        self._backend = backend
-        self._operands = operands  # Keeps their memory alive.
+        self.backend = backend
+        self.operand_bytes: int = sum(x.nbytes for x in operands)
+        self._arguments = name, operands, numbers, result_dtype  # Keeps the operands alive.
         self._dtype = result_dtype or next(x.dtype for x in operands if x.is_floating_point())
         self._handle = backend.library.bench_new_call(
             name.encode(),
@@ -68,6 +70,10 @@ class Call:
             len(numbers),
         )
         weakref.finalize(self, backend.library.bench_delete_call, self._handle)
+
+    def on(self, backend: Backend) -> "Call":
+        """The same call, not yet run."""
+        return Call(backend, *self._arguments)
 
     def whole(self) -> "Call":
         """Plans, checks any indices, lowers, allocates the result and computes it."""
@@ -80,11 +86,11 @@ class Call:
     def result(self) -> torch.Tensor:
         """A flat copy of the last result's values."""
         size = ctypes.c_int64()
-        data = self._backend.library.bench_result(self._handle, ctypes.byref(size))
+        data = self.backend.library.bench_result(self._handle, ctypes.byref(size))
         return torch.frombuffer(bytearray(ctypes.string_at(data, size.value)), dtype=self._dtype)
 
     def _run(self, steady: bool) -> "Call":
-        error = self._backend.library.bench_run(self._backend.handle, self._handle, steady)
+        error = self.backend.library.bench_run(self.backend.handle, self._handle, steady)
         if error is not None:
             raise RuntimeError(error.decode())
         return self

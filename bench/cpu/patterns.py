@@ -11,6 +11,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 FILES = ("cora", "pubmed", "bcsstk13")
+COUNT = 6
 BLOCK_SIDE = 16
 
 # A canonical scipy.sparse.csr_array, for which SciPy has no types.
@@ -31,15 +32,16 @@ def _read(path: Path) -> Pattern:
     return _from_positions(matrix.row, matrix.col, matrix.shape[0])
 
 
-def _window() -> Pattern:
-    """Sliding-window attention with 16 global tokens."""
-    i, j = np.ogrid[:4096, :4096]
-    return _from_mask((abs(i - j) <= 128) | (i < 16) | (j < 16))
+def window(side: int = 4096) -> Pattern:
+    """Sliding-window attention, 128 to each side, with 16 global tokens."""
+    band = scipy.sparse.diags_array([1.0] * 257, offsets=range(-128, 129), shape=(side, side))
+    tokens, others = np.divmod(np.arange(16 * side), side)
+    global_rows = _from_positions(tokens, others, side)
+    return (band.tocsr() + global_rows + global_rows.T).sorted_indices()
 
 
-def _pruned() -> Pattern:
-    side = 2048
-    chosen = np.random.default_rng(1).choice(side * side, side * side // 10, replace=False)
+def uniform(side: int, entries: int) -> Pattern:
+    chosen = np.random.default_rng(1).choice(side * side, entries, replace=False)
     return _from_positions(chosen // side, chosen % side, side)
 
 
@@ -70,5 +72,5 @@ def standard(data: Path) -> dict[str, Callable[[], Pattern]]:
             makers[name] = partial(_read, path)
         else:
             print(f"SKIPPED: {name}, since there is no {path} (see --data)")
-    makers.update(window=_window, pruned=_pruned, rmat=_rmat)
+    makers.update(window=window, pruned=partial(uniform, 2048, 2048 * 2048 // 10), rmat=_rmat)
     return {name: cache(maker) for name, maker in makers.items()}

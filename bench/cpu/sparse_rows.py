@@ -9,12 +9,17 @@ import numpy as np
 import patterns
 import scipy.sparse
 import torch
+from limits import Cost
 from measure import Contender, Contest, Row
 from ours import Backend, Call
 from patterns import Pattern
 from torch import Tensor
 
 ValueMap = Callable[[Tensor], Tensor]
+
+# For the geometric mean over the six patterns, and for each of them.
+MEAN_TARGETS = {"MaskedMatmul": 3, "SparseSoftmax": 8, "SparseMatmul": 3, "SparseAttention": 5}
+PATTERN_TARGET = 1.3
 
 
 class Problem:
@@ -25,7 +30,7 @@ class Problem:
 
     def __init__(self, backend: Backend, pattern: Pattern, width: int, dtype: torch.dtype) -> None:
         torch.manual_seed(0)
-        self._backend, self._dtype = backend, dtype
+        self.backend, self._dtype = backend, dtype
         self.shape = pattern.shape
         self.offsets = torch.from_numpy(pattern.indptr).int()
         self.columns = torch.from_numpy(pattern.indices).int()
@@ -34,7 +39,7 @@ class Problem:
         self.scale = width**-0.5
         lengths = np.diff(pattern.indptr)
         self._starts, self._lengths = pattern.indptr[:-1][lengths > 0], lengths[lengths > 0]
-        self._positions = torch.from_numpy(np.stack(pattern.nonzero())).long()
+        self.positions = torch.from_numpy(np.stack(pattern.nonzero())).long()
         self._scipy = scipy.sparse.csr_array(
             (self.values.numpy(), self.columns.numpy(), self.offsets.numpy()), self.shape
         )
@@ -43,13 +48,30 @@ class Problem:
         sparse = self.csr(self.values) if sparse is None else sparse
         arrays = [sparse.crow_indices().int(), sparse.col_indices().int()]
         arrays.append(sparse.values().to(self._dtype).contiguous())
-        return Call(self._backend, name, [x.to(self._dtype) for x in dense] + arrays, self.shape)
+        return Call(self.backend, name, [x.to(self._dtype) for x in dense] + arrays, self.shape)
+
+    def cost(
+        self, value_arrays: int, by_row: int = 0, by_column: int = 0, dense_results: int = 0
+    ) -> Cost:
+        """Of an operator that moves so many arrays of the pattern's values, reads so many dense
+        operands by the entries' rows and columns, and writes so many dense results.
+
+        Each operand read by column takes one product. Softmax has none, and needs no columns.
+        """
+        entries, width = len(self.values), self.q.shape[1]
+        used_columns = int(self.columns.bincount().count_nonzero())
+        rows = (
+            by_row * len(self._lengths) + by_column * used_columns + dense_results * self.shape[0]
+        )
+        indices = self.offsets.nbytes + (self.columns.nbytes if by_column else 0)
+        size = indices + (value_arrays * entries + rows * width) * self._dtype.itemsize
+        return Cost(size, 2 * by_column * entries * width)
 
     def csr(self, values: Tensor) -> Tensor:
         return torch.sparse_csr_tensor(self.offsets, self.columns, values, self.shape)
 
     def coo(self, values: Tensor) -> Tensor:
-        return torch.sparse_coo_tensor(self._positions, values, self.shape, is_coalesced=True)
+        return torch.sparse_coo_tensor(self.positions, values, self.shape, is_coalesced=True)
 
     def torch_softmax(self, values: Tensor) -> Tensor:
         result: Tensor = torch.sparse.softmax(self.coo(values), 1).values()
@@ -76,7 +98,8 @@ class Problem:
 
 def _masked_matmul(p: Problem) -> Contest:
     peers = {"PyTorch": p.sampler(torch.float32, 1)}
-    return Contest(p.call("masked_matmul", [p.q, p.k]), peers, p.sampler(torch.float64, 1)(), True)
+    ours, expected = p.call("masked_matmul", [p.q, p.k]), p.sampler(torch.float64, 1)()
+    return Contest(ours, peers, expected, p.cost(1, by_row=1, by_column=1), sparse=True)
 
 
 def _softmax(p: Problem) -> Contest:
@@ -85,7 +108,8 @@ def _softmax(p: Problem) -> Contest:
         "PyTorch": lambda: torch.sparse.softmax(coo, 1),
         "NumPy": lambda: p.numpy_softmax(p.values),
     }
-    return Contest(p.call("sparse_softmax", []), peers, p.numpy_softmax(p.values.double()), True)
+    ours, expected = p.call("sparse_softmax", []), p.numpy_softmax(p.values.double())
+    return Contest(ours, peers, expected, p.cost(2), sparse=True)
 
 
 def _sparse_matmul(p: Problem) -> Contest:
@@ -96,10 +120,11 @@ def _sparse_matmul(p: Problem) -> Contest:
         "SciPy": lambda: p.scipy_spmm(p.values),
     }
     ours, expected = p.call("sparse_matmul", [p.v]), p.torch_spmm(p.values.double())
-    return Contest(ours, peers, expected, True, direct=mkl_sparse.products(csr, p.v))
+    cost = p.cost(1, by_column=1, dense_results=1)
+    return Contest(ours, peers, expected, cost, sparse=True, direct=mkl_sparse.products(csr, p.v))
 
 
-def _attention(p: Problem) -> Contest:
+def attention(p: Problem) -> Contest:
     def chain(softmax: ValueMap, spmm: ValueMap, dtype: torch.dtype) -> Callable[[], Tensor]:
         scores = p.sampler(dtype, p.scale)
         return lambda: spmm(softmax(scores()))
@@ -115,7 +140,8 @@ def _attention(p: Problem) -> Contest:
         for first, second in product(softmaxes, products)
     }
     expected = chain(p.numpy_softmax, p.torch_spmm, torch.float64)()
-    return Contest(p.call("sparse_attention", [p.q, p.k, p.v]), peers, expected, True)
+    cost = p.cost(0, by_row=1, by_column=2, dense_results=1)
+    return Contest(p.call("sparse_attention", [p.q, p.k, p.v]), peers, expected, cost, sparse=True)
 
 
 def _blocks_against_csr(name: str, p: Problem) -> Contest:
@@ -125,7 +151,7 @@ def _blocks_against_csr(name: str, p: Problem) -> Contest:
     dense, contest = {
         "masked_matmul": ([p.q, p.k], _masked_matmul),
         "sparse_matmul": ([p.v], _sparse_matmul),
-        "sparse_attention": ([p.q, p.k, p.v], _attention),
+        "sparse_attention": ([p.q, p.k, p.v], attention),
     }[name]
     as_csr = contest(p)
     ours = p.call(name, dense, blocked(p.values))
@@ -133,14 +159,15 @@ def _blocks_against_csr(name: str, p: Problem) -> Contest:
     order = None
     if name == "masked_matmul":
         order = blocked(torch.arange(len(p.values))).values().flatten()
-    return Contest(ours, {"Matlane on CSR": peer.steady}, as_csr.expected, True, order=order)
+    peers = {"Matlane on CSR": peer.steady}
+    return Contest(ours, peers, as_csr.expected, as_csr.cost, sparse=True, order=order)
 
 
 OPERATORS = {
     "MaskedMatmul": _masked_matmul,
     "SparseSoftmax": _softmax,
     "SparseMatmul": _sparse_matmul,
-    "SparseAttention": _attention,
+    "SparseAttention": attention,
 }
 
 
@@ -155,16 +182,19 @@ def rows(
     ) -> Contest:
         return contest(Problem(backend, pattern(), width, dtype))
 
-    settings = {"": (64, torch.float32)}
-    if variants:
-        settings[" width 16"] = (16, torch.float32)
-        settings[" width 256"] = (256, torch.float32)
-        settings[" float16"] = (64, torch.float16)
+    for (group, contest), (name, pattern) in product(OPERATORS.items(), makers.items()):
+        targets = PATTERN_TARGET, MEAN_TARGETS[group], patterns.COUNT
+        yield Row("sparse", group, name, partial(make, contest, pattern), *targets)
+    settings = {
+        "width 16": (16, torch.float32),
+        "width 256": (256, torch.float32),
+        "float16": (64, torch.float16),
+    }
     for (suffix, setting), (group, contest) in product(settings.items(), OPERATORS.items()):
-        if contest is _softmax and "width" in suffix:
-            continue
-        for name, pattern in makers.items():
-            yield Row(group + suffix, name, partial(make, contest, pattern, *setting))
+        if variants and not (contest is _softmax and "width" in suffix):
+            for name, pattern in makers.items():
+                variant = partial(make, contest, pattern, *setting)
+                yield Row("variants", f"{group} {suffix}", name, variant)
     for name in ("masked_matmul", "sparse_matmul", "sparse_attention"):
         blocked = partial(make, partial(_blocks_against_csr, name), patterns.blocks)
-        yield Row("BSR 16x16", name, blocked)
+        yield Row("blocks", "BSR 16x16", name, blocked)
