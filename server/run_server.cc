@@ -1,6 +1,5 @@
 #include "server/run_server.h"
 
-#include <malloc.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "base/periodic.h"
 #include "server/log.h"
 #include "server/server.h"
+#include "tensor/allocator.h"
 #include "tensor/sizes.h"
 
 namespace matlane::server {
@@ -66,7 +66,7 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
   // see.
   const int64_t most_resident = SatAdd(ResidentBytes(), config.memory_limit);
   const std::jthread trimmer = RunPeriodically(std::chrono::milliseconds(100), [=] {
-    if (ResidentBytes() > most_resident) malloc_trim(0);
+    if (ResidentBytes() > most_resident) ReleasePooledMemory();
   });
 
   while (sem_wait(&stop_requested) != 0) continue;

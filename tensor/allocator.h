@@ -2,16 +2,24 @@
 #define MATLANE_TENSOR_ALLOCATOR_H_
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 namespace matlane {
 
-// Makes malloc keep freed blocks of up to 32 MiB for reuse, since faulting in a fresh result costs
-// more than a sparse kernel does. It affects the whole process: call it from main().
+// Keeps freed memory for reuse, since faulting in a fresh result costs more than a sparse kernel
+// does: blocks below 32 MiB in malloc, and up to 256 MiB of larger ones from AllocateBlock. It
+// affects the whole process: call it from main().
 void PoolFreedMemory();
 
-// Asks for huge pages behind an untouched block, if it is too large to have come from that pool.
-// They fault in three times as fast.
+// Gives all that back to the system.
+void ReleasePooledMemory();
+
+// Uninitialised and aligned to a cache line, or null if there is no memory.
+std::shared_ptr<void> AllocateBlock(size_t bytes);
+
+// Asks for huge pages behind an untouched block, if it is too large for malloc to have kept. They
+// fault in three times as fast.
 void AdviseHugePages(void* data, size_t bytes);
 
 // An empty vector with room for `capacity` elements, for lists that grow with a call's data.

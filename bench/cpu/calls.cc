@@ -195,6 +195,8 @@ Backend* bench_start(int threads) {
   return matlane::kernels::NewCpuBackend(threads).release();
 }
 
+void bench_release_memory() { matlane::ReleasePooledMemory(); }
+
 const char* bench_describe(Backend* backend) { return backend->info().description.c_str(); }
 
 void* bench_new_call(const char* name, const void* arrays, int64_t array_count,

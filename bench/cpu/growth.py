@@ -1,6 +1,5 @@
 """Checks how each operator's time and memory grow with its work, and times it on fewer threads."""
 
-import ctypes
 import re
 import resource
 import timeit
@@ -28,7 +27,7 @@ def _status_bytes(field: str) -> int:
 def _peak_bytes(call: Call) -> int:
     """The operands, and how far a first call raises the process's resident memory."""
     fresh = call.on(call.backend)
-    ctypes.CDLL(None).malloc_trim(0)
+    call.backend.library.bench_release_memory()
     Path("/proc/self/clear_refs").write_text("5")  # Resets VmHWM.
     before = _status_bytes("VmRSS")
     fresh.whole()

@@ -13,6 +13,8 @@ from ours import Call
 Contender = Callable[[], object]
 
 ROUNDS = 9
+# A virtual machine takes milliseconds to give an idle core back.
+WARM_UP_SECONDS = 0.012
 BURST_SECONDS = 0.012
 # A peer this many times slower than the best one in the first round is not timed again.
 HOPELESS = 2.5
@@ -96,9 +98,11 @@ def _wait_for_idle_threads() -> None:
 
 
 def _burst(contender: Contender) -> list[float]:
-    """Times calls back to back, after one that wakes the threads and warms the caches."""
+    """Times calls back to back, after some that wake the threads and warm the caches."""
     _wait_for_idle_threads()
-    contender()
+    end = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < end:
+        contender()
     seconds: list[float] = []
     end = time.perf_counter() + BURST_SECONDS
     while (start := time.perf_counter()) < end:

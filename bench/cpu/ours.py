@@ -34,6 +34,7 @@ class Backend:
         self.library = ctypes.CDLL(str(build / "lib/libmatlane_bench.so"))
         for name, result, arguments in (
             ("bench_start", pointer, [ctypes.c_int]),
+            ("bench_release_memory", None, []),
             ("bench_describe", text, [pointer]),
             ("bench_new_call", pointer, [text, pointer, size, pointer, size]),
             ("bench_delete_call", None, [pointer]),
