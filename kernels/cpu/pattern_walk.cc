@@ -1,5 +1,7 @@
 #include "kernels/cpu/pattern_walk.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "kernels/cpu/row_ranges.h"
@@ -15,10 +17,9 @@ Segments StackedRows(const Pattern& pattern) {
 }
 
 // Prefetching costs a quarter of the time where it is not needed: when the dense operand, of
-// `elements` elements, is close to the core, or when columns come in runs that the hardware
-// follows.
+// `elements` floats, fits the L2 cache, or when columns come in runs that the hardware follows.
 bool WorthPrefetching(const RowBatch& batch, double elements) {
-  constexpr double kElementsInCache = 1 << 16;
+  static const double kElementsInCache = 0.75 * sysconf(_SC_LEVEL2_CACHE_SIZE) / sizeof(float);
   constexpr int64_t kSamples = 16;
   if (elements <= kElementsInCache || batch.entries() <= kSamples) return false;
   int64_t neighbours = 0;

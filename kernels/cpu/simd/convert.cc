@@ -154,7 +154,8 @@ HWY_INLINE void TransposeStrip(Rows<const U> from, Rows<U> to) {
   const Tag<U> d;
   Vec<U> v[kSide];
   MATLANE_UNROLL for (int i = 0; i < kSide; ++i) v[i] = LoadBlocks(d, from[i], kSide * from.stride);
-  MATLANE_UNROLL for (int round = 0; round < std::countr_zero(unsigned{kSide}); ++round) {
+  constexpr int kRounds = std::countr_zero(unsigned{kSide});
+  MATLANE_UNROLL for (int round = 0; round < kRounds; ++round) {
     Vec<U> mixed[kSide];
     MATLANE_UNROLL for (int i = 0; i < kSide / 2; ++i) {
       mixed[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);

@@ -56,8 +56,8 @@ HWY_NOINLINE void MultiplyRows(const BlockProduct<T>& p, int64_t row, int64_t pa
         rounds
             ? Rows<Float16>{static_cast<Float16*>(p.rounded.data), p.rounded.stride}.From(row, col)
             : Rows<Float16>();
-    if (rounds) PrefetchColumn<kRows>(halves);
-    if (!rounds || p.accumulate) PrefetchColumn<kRows>(y);
+    if (rounds) PrefetchTile<kRows, kVectors * kLanes<T>>(halves);
+    if (!rounds || p.accumulate) PrefetchTile<kRows, kVectors * kLanes<T>>(y);
 
     RegisterTile<T, kRows, kVectors> tile;
     tile.Multiply(a, b, p.depth, [&]() MATLANE_LAMBDA { ahead.Step(); });
@@ -88,10 +88,11 @@ HWY_INLINE void MultiplyPanels(const BlockProduct<T>& p, int64_t panels, Lookahe
   }
 }
 
-// A last panel that is no whole number of vectors, through padded copies of b and y.
+// A last panel of less than two vectors, and no whole number of them, through padded copies of b
+// and y.
 template <typename T>
 HWY_NOINLINE void MultiplyRaggedPanel(const BlockProduct<T>& p, Lookahead& ahead) {
-  constexpr int64_t kWidth = kPanelWidth<T>;
+  constexpr int64_t kWidth = 2 * kLanes<T>;
   constexpr int64_t kRowsAtOnce = 8 * kTileRows;
   HWY_ALIGN T b[kMaxBlockDepth * kWidth];
   HWY_ALIGN T y[kRowsAtOnce * kWidth];
@@ -126,11 +127,19 @@ HWY_NOINLINE void MultiplyRaggedPanel(const BlockProduct<T>& p, Lookahead& ahead
 
 template <typename T>
 HWY_NOINLINE void MultiplyLastPanel(BlockProduct<T> p, Lookahead& ahead) {
+  const auto skip = [&p](int64_t cols, int64_t b_elements) {
+    p.cols -= cols;
+    p.b.data += b_elements;
+    p.y.data += cols;
+    if (p.rounded.data != nullptr) p.rounded = p.rounded.From(0, cols);
+  };
   const int64_t panels = p.cols / kPanelWidth<T>;
-  p.cols %= kPanelWidth<T>;
-  p.b.data += panels * p.b_panel_stride;
-  p.y.data += panels * kPanelWidth<T>;
-  if (p.rounded.data != nullptr) p.rounded = p.rounded.From(0, panels * kPanelWidth<T>);
+  skip(panels * kPanelWidth<T>, panels * p.b_panel_stride);
+  if (p.cols >= 2 * kLanes<T>) {
+    MultiplyPanels<T, 2>(p, 1, ahead);
+    skip(2 * kLanes<T>, 2 * kLanes<T>);
+    if (p.cols == 0) return;
+  }
   p.cols == kLanes<T> ? MultiplyPanels<T, 1>(p, 1, ahead) : MultiplyRaggedPanel(p, ahead);
 }
 
@@ -154,17 +163,16 @@ HWY_INLINE void MultiplySmallStrip(const SmallProducts<T>& p, const T* a, const 
 }
 
 // Makes no call for a member or a strip. It takes whole tiles across, and eight rows or more, which
-// leave no strip shorter than two thirds of a tile.
-template <typename T, int kVectors>
+// leave no strip shorter than two thirds of a tile. Strips taller than kTileRows must all be whole.
+template <typename T, int kMost, int kVectors>
 HWY_NOINLINE void MultiplySmallBy(const SmallProducts<T>& p) {
-  constexpr int kMost = kTileRows * kTileVectors / kVectors;
   for (int64_t member = 0; member < p.count; ++member) {
     const T* a = p.a.data + member * p.a_member_stride;
     const T* b = p.b.data + member * p.b_member_stride;
     T* y = p.y.data + member * p.y_member_stride;
     for (int64_t left = p.rows, rows = 0; left > 0; left -= rows) {
       rows = StripRows<kMost>(left);
-      if (rows == kMost) {
+      if (kMost > kTileRows || rows == kMost) {
         MultiplySmallStrip<T, kMost, kVectors>(p, a, b, y);
       } else if (kMost < kTileRows || rows == kMost - 1) {
         MultiplySmallStrip<T, kMost - 1, kVectors>(p, a, b, y);
@@ -180,10 +188,17 @@ HWY_NOINLINE void MultiplySmallBy(const SmallProducts<T>& p) {
 template <typename T>
 void MultiplySmall(const SmallProducts<T>& p) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (p.rows >= 8 && p.cols % kPanelWidth<T> == 0) {
+    const auto fits = [&p](int vectors) {
+      return p.rows >= 8 && p.cols % (vectors * kLanes<T>) == 0;
+    };
+    if constexpr (kHasWideVectors) {
+      if (fits(4)) return MultiplySmallBy<T, 6, 4>(p);
+      if (fits(2) && p.rows % 8 == 0) return MultiplySmallBy<T, 8, 2>(p);
+      if (fits(1) && p.rows % 8 == 0) return MultiplySmallBy<T, 8, 1>(p);
+    } else {
       // Three rows of four vectors need one load less for each step than six of two do.
-      return p.cols % (2 * kPanelWidth<T>) == 0 ? MultiplySmallBy<T, 2 * kTileVectors>(p)
-                                                : MultiplySmallBy<T, kTileVectors>(p);
+      if (fits(4)) return MultiplySmallBy<T, 3, 4>(p);
+      if (fits(2)) return MultiplySmallBy<T, 6, 2>(p);
     }
   }
   BlockProduct<T> block = {p.rows, p.cols, p.depth, p.a, p.b, kPanelWidth<T>, false, p.y};

@@ -13,9 +13,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 
-// Six rows of two vectors, two vectors of b and one of a fill 15 of AVX2's 16 registers.
+// The sums, a row of b and an element of a fill 15 of AVX2's 16 registers, or 29 of AVX-512's 32.
 inline constexpr int kTileRows = 6;
-inline constexpr int kTileVectors = 2;
+inline constexpr int kTileVectors = kHasWideVectors ? 4 : 2;
 template <typename T>
 inline constexpr int64_t kPanelWidth = kTileVectors* kLanes<T>;
 
@@ -34,14 +34,14 @@ HWY_INLINE Value Opaque(Value value) {
 // the moves and spills that follow cost a tenth of the speed.
 template <typename T>
 HWY_INLINE void AddProduct(Vec<T> a, Vec<T> b, Vec<T>& sum) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   if constexpr (std::is_same_v<T, float>) {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else if constexpr (std::is_same_v<T, double>) {
-    asm volatile("vfmadd231pd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
     const Vec<T> products = MultiplyAdd<T>(a, b, Splat<T>(0));
-    asm volatile("vpaddd %1, %0, %0" : "+x"(sum.raw) : "x"(products.raw));
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));
   }
 #else
   sum = MultiplyAdd<T>(a, b, sum);
@@ -57,9 +57,12 @@ HWY_INLINE void ForEachRow(Rows<S> rows, Visit visit) {
   }
 }
 
-template <int kRows, typename S>
-HWY_INLINE void PrefetchColumn(Rows<S> rows) {
-  ForEachRow<kRows>(rows, [](int, S* row) MATLANE_LAMBDA { __builtin_prefetch(row); });
+template <int kRows, int64_t kCols, typename S>
+HWY_INLINE void PrefetchTile(Rows<S> rows) {
+  constexpr int64_t kLine = 64 / sizeof(S);
+  ForEachRow<kRows>(rows, [](int, S* row) MATLANE_LAMBDA {
+    MATLANE_UNROLL for (int64_t j = 0; j < kCols; j += kLine) __builtin_prefetch(row + j);
+  });
 }
 
 template <typename T, int kRows, int kVectors>
@@ -103,6 +106,7 @@ class RegisterTile {
  private:
   // Holds all the factors of the shorter side, and one of the other at a time.
   HWY_INLINE void Step(const T* a, const int64_t* row_starts, const T* b) {
+    constexpr int kVectorsAhead = 16;
     constexpr bool kTall = kRows >= kVectors;
     Vec<T> left[kRows];
     Vec<T> right[kVectors];
@@ -111,6 +115,8 @@ class RegisterTile {
       const int v = kTall ? n % kVectors : n / kRows;
       if (v == 0) left[i] = Splat(a[row_starts[i]]);
       if (i == 0) right[v] = Load<T>(b + v * kLanes<T>);
+      // A line for each vector is more than the hardware fetches from the L2 cache in time.
+      if (kHasWideVectors && i == 1) __builtin_prefetch(b + (v + kVectorsAhead) * kLanes<T>);
       AddProduct<T>(left[i], right[v], sums_[i][v]);
     }
   }

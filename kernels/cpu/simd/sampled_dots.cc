@@ -149,7 +149,10 @@ HWY_NOINLINE void PanelTiles(Panel panel, const T* left, Rows<const S> b, int64_
 
 template <typename S, typename T>
 void DotsOfPanel(Panel panel, const T* a, Rows<const S> b, int64_t width, T* dots) {
-  const auto run = width == 8 * kLanes<T> ? PanelTiles<8, S, T> : PanelTiles<0, S, T>;
+  // The usual size of a head.
+  constexpr int kUnrolled = std::clamp<int>(64 / kLanes<T>, 4, 8);
+  const auto run =
+      width == kUnrolled * kLanes<T> ? PanelTiles<kUnrolled, S, T> : PanelTiles<0, S, T>;
   run(panel, a, b, width, dots);
 }
 

@@ -14,7 +14,7 @@
 #include "kernels/cpu/simd/types.h"
 
 // An array of vectors stays in registers only if every loop over it is unrolled.
-#define MATLANE_UNROLL _Pragma("GCC unroll 16")
+#define MATLANE_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
@@ -28,6 +28,9 @@ using Vec = hn::Vec<Tag<T>>;
 template <typename T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 static_assert(kLanes<float> <= kPadding);
+
+// With 32 registers, of a cache line each.
+inline constexpr bool kHasWideVectors = HWY_TARGET == HWY_AVX3;
 
 // Elsewhere Highway converts float16 in software, and mishandles infinity and NaN.
 inline constexpr bool kHasFloat16Instructions = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;

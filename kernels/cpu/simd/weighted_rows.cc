@@ -115,6 +115,9 @@ HWY_NOINLINE void AddPackedStrip(Panel panel, const T* weights, const T* packed,
                              y.From(row));
   };
   int64_t row = 2;
+  if constexpr (kHasWideVectors) {
+    for (; row + 6 <= panel.rows; row += 6) add.template operator()<6>(row);
+  }
   for (; row + 3 <= panel.rows; row += 3) add.template operator()<3>(row);
   if (panel.rows - row == 2) add.template operator()<2>(row);
   if (panel.rows - row == 1) add.template operator()<1>(row);

@@ -56,6 +56,12 @@ TEST_P(BackendTest, GemmWithEveryRemainderOfTheRegisterTile) {
       samples.push_back({.m = m, .n = n, .k = 3, .a = kInt8, .y = kInt32});
     }
   }
+  for (int64_t n = 34; n <= 129; ++n) {
+    for (DType a : {kFloat64, kFloat32, kFloat16, kInt8}) {
+      samples.push_back({.m = 7, .n = n, .k = 3, .a = a, .trans_b = n % 3 == 0});
+      if (a == kInt8) samples.back().y = kInt32;
+    }
+  }
   Check(backend(), GemmTrial, samples);
 }
 
@@ -80,9 +86,9 @@ TEST_P(BackendTest, GemmAcrossBlocksAndTiles) {
 
 TEST_P(BackendTest, GemmOfSmallBatchesInWholeTiles) {
   std::vector<GemmSample> samples;
-  for (int64_t m = 7; m <= 20; ++m) {
+  for (int64_t m = 7; m <= 24; ++m) {
     for (int64_t n : {8, 16, 32, 64, 96}) {
-      samples.push_back({.m = m, .n = n, .k = m - 2, .count = 3, .a = m % 2 ? kFloat32 : kFloat64});
+      samples.push_back({.m = m, .n = n, .k = m - 2, .count = 3, .a = m % 3 ? kFloat32 : kFloat64});
       samples.push_back({.m = m, .n = n, .k = 9, .count = 2, .trans_a = true, .bias = true});
     }
   }
