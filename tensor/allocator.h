@@ -7,6 +7,8 @@
 
 namespace matlane {
 
+inline constexpr size_t kHugePage = 2 << 20;
+
 // Keeps freed memory for reuse, since faulting in a fresh result costs more than a sparse kernel
 // does: blocks below 32 MiB in malloc, and up to 256 MiB of larger ones from AllocateBlock. It
 // affects the whole process: call it from main().
@@ -28,13 +30,6 @@ std::vector<T> ReservedVector(size_t capacity) {
   std::vector<T> vector;
   vector.reserve(capacity);
   AdviseHugePages(vector.data(), capacity * sizeof(T));
-  return vector;
-}
-
-template <typename T>
-std::vector<T> ZeroedVector(size_t size) {
-  std::vector<T> vector = ReservedVector<T>(size);
-  vector.resize(size);
   return vector;
 }
 

@@ -40,13 +40,21 @@ int64_t Repeat(int64_t steps, Step step) {
   return 2 * steps * kSums * hn::Lanes(hn::ScalableTag<Factor>());
 }
 
-// Floats of 4 or 8 bytes, or else 16-bit integers, as which 8-bit ones multiply exactly.
+// Floats of 4 or 8 bytes, or else 8-bit integers, which without VNNI multiply as 16-bit ones.
 int64_t MultiplyAdd(int bytes, int64_t steps) {
   const auto fused = [](auto d, auto sum) {
     return hn::MulAdd(sum, hn::Set(d, 0.75), hn::Set(d, 1));
   };
   if (bytes == 8) return Repeat<double, double>(steps, fused);
   if (bytes == 4) return Repeat<float, float>(steps, fused);
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) {
+    return Repeat<int32_t, int8_t>(steps, [](auto d, auto sum) {
+      asm("vpdpbusd %1, %1, %0" : "+v"(sum.raw) : "v"(hn::Set(d, 1).raw));
+      return sum;
+    });
+  }
+#endif
   return Repeat<int32_t, int16_t>(steps, [](auto d, auto sum) {
     const hn::ScalableTag<int16_t> d16;
     const auto factors = hn::BitCast(d16, sum);

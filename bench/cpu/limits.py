@@ -12,8 +12,8 @@ import torch
 from ours import Backend
 
 # The arithmetic that a dtype's products are done in, and the bytes of a factor there.
-_ARITHMETIC = {torch.float64: "float64", torch.int8: "int16"}
-_FACTOR_BYTES = {"float32": 4, "float64": 8, "int16": 2}
+_ARITHMETIC = {torch.float64: "float64", torch.int8: "int8"}
+_FACTOR_BYTES = {"float32": 4, "float64": 8, "int8": 1}
 # Each probe takes about a millisecond.
 _STEPS = 500_000
 _LEAST_BYTES_READ = 100_000_000

@@ -1,9 +1,9 @@
 find_package(hwy CONFIG REQUIRED)
 
-# The only code that includes Highway. Each file is compiled once per instruction set.
+# Highway compiles each file but byte_products.cc once per instruction set.
 add_library(matlane_simd OBJECT
-  simd/convert.cc simd/elementwise.cc simd/gemm_block.cc simd/sampled_dots.cc simd/softmax.cc
-  simd/target.cc simd/weighted_rows.cc)
+  simd/byte_products.cc simd/convert.cc simd/elementwise.cc simd/gemm_block.cc simd/sampled_dots.cc
+  simd/softmax.cc simd/target.cc simd/weighted_rows.cc)
 target_link_libraries(matlane_simd PUBLIC matlane_dense hwy::hwy)
 # SSSE3 adds little to SSE4, and the kernels keep vectors in arrays, which SVE and RVV forbid.
 target_compile_definitions(matlane_simd PRIVATE

@@ -11,6 +11,7 @@
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/partial_sums.h"
 #include "kernels/cpu/views.h"
+#include "tensor/allocator.h"
 
 namespace matlane::kernels::cpu {
 namespace {
@@ -70,9 +71,8 @@ Operand RightOf(const GemmGroup& g, int64_t member) {
 // A tile of a wide result lies in several huge pages, whose first faults together would hold off a
 // pause for longer than the arithmetic does. False if the job was cancelled.
 bool FaultIn(const Sink& y, int64_t rows, Worker& worker) {
-  constexpr int64_t kHugePage = 2 << 20;
   const int64_t stride = y.stride * SizeOf(y.dtype);
-  if (rows == 1 || rows * stride <= kHugePage) return true;
+  if (rows == 1 || rows * stride <= int64_t{kHugePage}) return true;
   return ForEachSlice(rows, CeilDiv(kHugePage, stride), y.stride, worker,
                       [&](int64_t row, int64_t) { *static_cast<char*>(y.From(row).data) = 0; });
 }

@@ -28,6 +28,9 @@ constexpr int64_t kFewRows = 6;
 constexpr int64_t kAliasingBytes = 2048;
 constexpr int64_t kColsToRepayACopy = 96;
 
+// Fewer columns would leave most of a panel of bytes empty.
+constexpr int64_t kFewestColsAsBytes = ByteBlock::kPanelWidth / 2;
+
 // How many terms of a sum one element of T holds.
 template <typename T>
 constexpr int64_t kTermsPerStep = std::is_integral_v<T> ? 2 : 1;
@@ -56,6 +59,11 @@ template <typename T>
 Rows<const T> Read(const Operand& from, int64_t outer, int64_t depth, T* buffer) {
   if (from.lines.dtype != kDTypeOf<T>) return Convert<T>(from, outer, depth, {buffer});
   return {static_cast<const T*>(from.lines.data), from.lines.stride};
+}
+
+Source Transposed(Source from, int64_t rows, int64_t cols, void* buffer) {
+  Transpose(from, rows, cols, {buffer, from.dtype, rows});
+  return {buffer, from.dtype, rows};
 }
 
 // Whether the kernels that stream an operand take it as it is.
@@ -92,6 +100,8 @@ struct Block {
 template <typename T>
 class Blocking {
  public:
+  static constexpr int64_t kMostCols = 2048 / sizeof(T);
+
   explicit Blocking(const Tile<T>& tile) {
     const bool small = tile.cols * tile.depth <= kSmallB;
     // With few rows, reading b takes much of the time. It is then read in its own order, in blocks
@@ -102,7 +112,7 @@ class Blocking {
     packs_ = tile.b.along_depth || (small ? tile.rows > kFewRowsForSmallB : !streams_);
     const bool flat = skinny && !tile.b.along_depth;
     const int64_t most_steps = streams_ ? kLinesAtOnce : flat ? 64 : kMaxBlockDepth;
-    cols_ = (flat ? 2048 : depth_first_ ? 256 : 1024) / sizeof(T);
+    cols_ = kMostCols / (flat ? 1 : depth_first_ ? 8 : 2);
     int64_t steps = StepsFor<T>(tile.depth);
     if (steps > most_steps) {
       steps = CeilDiv(CeilDiv(steps, CeilDiv(steps, most_steps)), kLinesAtOnce) * kLinesAtOnce;
@@ -206,8 +216,15 @@ class TileMultiplier {
   }
 
  private:
+  static constexpr int64_t kRows = TileScratch<T>::kBlockRows;
+
   bool MultiplyBlock(const Block<T>& block, const Block<T>& next, const Blocking<T>& blocking) {
-    constexpr int64_t kRows = TileScratch<T>::kBlockRows;
+    if constexpr (std::is_integral_v<T>) {
+      const ByteKernels* bytes = FindByteKernels();
+      if (bytes != nullptr && blocking.packs() && tile_.cols >= kFewestColsAsBytes) {
+        return MultiplyBytes(*bytes, block, next);
+      }
+    }
     BlockProduct<T> product = {.cols = block.cols,
                                .depth = StepsFor<T>(block.depth),
                                .accumulate = tile_.accumulate || block.first_term > 0};
@@ -227,10 +244,30 @@ class TileMultiplier {
     return true;
   }
 
+  bool MultiplyBytes(const ByteKernels& kernels, const Block<T>& block, const Block<T>& next) {
+    static_assert(kMaxBlockDepth * kTermsPerStep<T> <= ByteBlock::kMaxDepth &&
+                  Blocking<T>::kMostCols <= ByteBlock::kMaxCols);
+    const Operand b = block.b();
+    kernels.pack(b.along_depth ? Transposed(b.lines, block.cols, block.depth, scratch_.converted_b)
+                               : b.lines,
+                 b.offset, block.depth, block.cols, scratch_.packed_bytes);
+    for (int64_t row = 0; row < tile_.rows; row += kRows) {
+      const int64_t rows = std::min(kRows, tile_.rows - row);
+      const Operand a = block.a(row);
+      Lookahead ahead;
+      QueueWhatFollows(block, row, row + rows, next, ahead);
+      kernels.multiply(
+          a.along_depth ? a.lines : Transposed(a.lines, block.depth, rows, scratch_.converted_a),
+          a.offset, rows, scratch_.packed_bytes, tile_.sums.From(row, block.col),
+          tile_.accumulate || block.first_term > 0, ahead);
+      if (!worker_.Continue(rows * block.cols * block.depth)) return false;
+    }
+    return true;
+  }
+
   // For the rows from `begin` to `end`: the rows of a after them, and their share of the next b.
   void QueueWhatFollows(const Block<T>& block, int64_t begin, int64_t end, const Block<T>& next,
                         Lookahead& ahead) const {
-    constexpr int64_t kRows = TileScratch<T>::kBlockRows;
     if (end < tile_.rows)
       block.a(end).Prefetch(std::min(kRows, tile_.rows - end), block.depth, ahead);
     if (next.tile == nullptr) return;

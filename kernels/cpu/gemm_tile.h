@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/job.h"
+#include "kernels/cpu/simd/byte_products.h"
 #include "kernels/cpu/simd/gemm_block.h"
 
 namespace matlane::kernels::cpu {
@@ -62,6 +63,7 @@ struct TileScratch {
   T converted_b[kBlockElements];
   T packed_a[kPackedAStride * kBlockRows];
   T converted_a[kMaxBlockDepth * kBlockRows];
+  ByteBlock packed_bytes;
 };
 
 // False if the job was cancelled. `next`, unless it is null, is a tile of the same product or group

@@ -13,7 +13,7 @@ namespace matlane::kernels::cpu {
 
 inline constexpr int64_t kTileElements = kTileSide * kTileSide;
 // Tiles are whole cache lines wide, and whole register tiles in both directions.
-inline constexpr int64_t kRowMultiple = 6;
+inline constexpr int64_t kRowMultiple = kTileRows;
 inline constexpr int64_t kColMultiple = 64;
 // A tile that takes less is not worth splitting for another thread.
 inline constexpr double kShortestTileNanoseconds = 30e3;

@@ -56,7 +56,7 @@ class Pacer {
   Clock::time_point due_;
 };
 
-// All the memory that a kernel may use besides its stack, whatever the size of its input.
+// All the memory that a kernel may use besides its stack and PartialSums, whatever its input.
 struct alignas(64) ScratchMemory {
   std::byte bytes[6 << 20];
 };

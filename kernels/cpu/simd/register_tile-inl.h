@@ -14,7 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 
 // The sums, a row of b and an element of a fill 15 of AVX2's 16 registers, or 29 of AVX-512's 32.
-inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = kHasWideVectors ? 4 : 2;
 template <typename T>
 inline constexpr int64_t kPanelWidth = kTileVectors* kLanes<T>;

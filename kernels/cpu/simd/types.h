@@ -14,10 +14,16 @@
 
 #include "matlane/dtype.h"
 
+// An array of vectors stays in registers only if every loop over it is unrolled.
+#define MATLANE_UNROLL _Pragma("GCC unroll 32")
+
 namespace matlane::kernels::cpu {
 
 // The most elements in a vector on any target: how far a kernel may overrun a "padded" array.
 inline constexpr int64_t kPadding = 16;
+
+// The rows of a dense product whose sums are in registers at once.
+inline constexpr int kTileRows = 6;
 
 template <typename S>
 using Arithmetic = std::conditional_t<std::is_same_v<S, double>, double, float>;

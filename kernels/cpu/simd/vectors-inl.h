@@ -13,9 +13,6 @@
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/types.h"
 
-// An array of vectors stays in registers only if every loop over it is unrolled.
-#define MATLANE_UNROLL _Pragma("GCC unroll 32")
-
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 
