@@ -3,7 +3,7 @@
 # build/. See --help for options.
 #
 # The peers are installed once, into build/pytorch. Set MATLANE_BENCH_PYTHON to use an
-# interpreter that has PyTorch, NumPy and SciPy already.
+# interpreter that has PyTorch, NumPy, SciPy, grpcio and protobuf already.
 set -euo pipefail
 
 python=${MATLANE_BENCH_PYTHON:-}

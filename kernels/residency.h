@@ -81,11 +81,6 @@ class Residency {
   Housing& housing() const { return *parts_.housing; }
   bool canonical_indices() const { return parts_.canonical_indices; }
 
-  bool on_host() const {
-    const std::lock_guard lock(fetch_mutex_);
-    return !parts_.device_only;
-  }
-
   // Makes the host's bytes valid. It may wait for the device.
   absl::Status Fetch() {
     const std::lock_guard lock(fetch_mutex_);
@@ -120,7 +115,7 @@ class Residency {
 
   Parts parts_;  // Its device_only is guarded by fetch_mutex_.
   const Buffer bytes_;
-  mutable std::mutex fetch_mutex_;
+  std::mutex fetch_mutex_;
   mutable std::mutex derived_mutex_;
   std::map<Key, std::shared_ptr<const void>> derived_;  // Guarded by derived_mutex_.
 };

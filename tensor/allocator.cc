@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,7 +14,6 @@ namespace {
 // The most that glibc allows.
 constexpr int kLargestPooledBlock = 32 << 20;
 constexpr int kPooledBytes = 256 << 20;
-constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kCacheLine = 64;
 
 struct Block {
@@ -26,6 +26,11 @@ Block NewBlock(size_t bytes) {
   if (posix_memalign(&data, kCacheLine, bytes) != 0) return {};
   AdviseHugePages(data, bytes);
   return {{data, &std::free}, bytes};
+}
+
+// Applies madvise to the pages of `page` bytes that lie wholly within a range.
+void Advise(void* data, size_t bytes, size_t page, int advice) {
+  if (std::align(page, page, data, bytes) != nullptr) madvise(data, bytes / page * page, advice);
 }
 
 // Freed blocks that malloc would unmap. Unmapping is slow, so none of it happens under the lock.
@@ -96,6 +101,9 @@ std::shared_ptr<void> AllocateBlock(size_t bytes) {
   if (bytes < kLargestPooledBlock) return NewBlock(bytes).data;
   Block block = Large().Take(bytes);
   if (block.data == nullptr) return nullptr;
+  // A reused block may be larger than was asked for, and no budget counts the rest.
+  Advise(static_cast<char*>(block.data.get()) + bytes, block.bytes - bytes, getpagesize(),
+         MADV_DONTNEED);
   return {block.data.release(), [size = block.bytes](void* data) {
             Block freed = {{data, &std::free}, size};
             Large().Keep(freed);
@@ -103,9 +111,7 @@ std::shared_ptr<void> AllocateBlock(size_t bytes) {
 }
 
 void AdviseHugePages(void* data, size_t bytes) {
-  if (bytes >= kLargestPooledBlock && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
-    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
+  if (bytes >= kLargestPooledBlock) Advise(data, bytes, kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace matlane

@@ -26,7 +26,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--data",
         type=Path,
-        default=ROOT.parent / "shared/data",
+        default=os.environ.get("MATLANE_DATA_DIR", ROOT.parent / "shared/data"),
         help="the folder of cora.mtx, pubmed.mtx and bcsstk13.mtx",
     )
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")

@@ -77,6 +77,10 @@ std::shared_ptr<const Pattern> RandomPattern(const PatternSample& s, std::mt1993
         for (int64_t i = 0; i < s.row_length; ++i) {
           chosen.insert(std::clamp<int64_t>(row + i - s.row_length / 2, 0, s.cols - 1));
         }
+      } else if (s.fill == Fill::kStriped) {
+        for (int64_t col = 0; col < s.cols; ++col) {
+          if (col % (s.row_length + 1) != 0) chosen.insert(chosen.end(), col);
+        }
       } else if (s.fill != Fill::kEmpty) {
         const int64_t draws = random() % (2 * s.row_length + 1) + (row == s.rows / 2 ? 1 : 0);
         for (int64_t i = 0; i < draws; ++i) chosen.insert(random() % s.cols);

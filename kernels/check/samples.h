@@ -46,9 +46,10 @@ struct GemmSample {
 
 struct PatternSample {
   enum class Fill {
-    kRagged,  // Rows of 0 to 2 * row_length entries.
-    kSkewed,  // The same, but one row of each member is full.
-    kBanded,  // row_length neighbours of the diagonal.
+    kRagged,   // Rows of 0 to 2 * row_length entries.
+    kSkewed,   // The same, but one row of each member is full.
+    kBanded,   // row_length neighbours of the diagonal.
+    kStriped,  // Runs of row_length columns, one column apart.
     kEmpty,
   };
   int64_t rows = 1;

@@ -101,13 +101,17 @@ absl::Status Trial::CompareWithReference() {
   return absl::OkStatus();
 }
 
-absl::Status RunTrials(Stream& stream, std::span<Trial> trials) {
+void RunBatch(Stream& stream, std::span<Trial> trials) {
   std::vector<Work*> batch;
   for (Trial& trial : trials) {
     trial.Poison();
     batch.push_back(&trial.work());
   }
   stream.Run(batch, [] {});
+}
+
+absl::Status RunTrials(Stream& stream, std::span<Trial> trials) {
+  RunBatch(stream, trials);
   for (Trial& trial : trials) {
     RETURN_IF_ERROR(WithContext(trial.name(), trial.work().status));
     RETURN_IF_ERROR(trial.CompareWithReference());

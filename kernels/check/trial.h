@@ -57,6 +57,9 @@ class Trial {
   Tolerance tolerance_;
 };
 
+// Runs them as one batch, and checks nothing.
+void RunBatch(Stream& stream, std::span<Trial> trials);
+
 // Runs the trials as one batch and compares each with the reference.
 absl::Status RunTrials(Stream& stream, std::span<Trial> trials);
 

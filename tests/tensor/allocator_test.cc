@@ -30,6 +30,16 @@ TEST_F(PoolTest, ReusesALargeBlockForAboutTheSameSize) {
   EXPECT_FALSE(IsReused(128 * kMiB + 1));
 }
 
+TEST_F(PoolTest, GivesBackThePagesOfAReusedBlockThatWereNotAskedFor) {
+  const auto use = [](size_t bytes) {
+    return std::static_pointer_cast<volatile char[]>(AllocateBlock(bytes));
+  };
+  use(128 * kMiB)[127 * kMiB] = 'm';
+  EXPECT_EQ(+use(128 * kMiB)[127 * kMiB], 'm');
+  use(126 * kMiB);
+  EXPECT_EQ(+use(128 * kMiB)[127 * kMiB], 0);
+}
+
 TEST_F(PoolTest, FreesItsBlocksBeforeItAllocatesAnother) {
   EXPECT_FALSE(IsReused(128 * kMiB));
   EXPECT_FALSE(IsReused(96 * kMiB));

@@ -128,6 +128,38 @@ TEST_P(BackendTest, GemmOfFewRowsWithEightBitWeights) {
                          {.m = 2, .n = 301, .k = 70, .a = kBFloat16, .b = kInt8, .offset_b = 5}}));
 }
 
+TEST_P(BackendTest, GemmOfEightBitOperandsWithEverySignAndOffset) {
+  std::vector<GemmSample> samples;
+  for (DType a : {kInt8, kUInt8}) {
+    for (DType b : {kInt8, kUInt8}) {
+      for (int32_t above_lowest : {0, 128, 255}) {
+        const int64_t i = std::ssize(samples);
+        samples.push_back({.m = 33 + i, .n = 59 + i, .k = i % 3 == 0 ? 513 + i : 61 + i});
+        GemmSample& sample = samples.back();
+        sample.a = a;
+        sample.b = b;
+        sample.y = kInt32;
+        sample.offset_a = (a == kInt8 ? -128 : 0) + above_lowest;
+        sample.offset_b = (b == kInt8 ? 127 : 255) - above_lowest / 2;
+      }
+    }
+  }
+  samples.push_back(samples.back());
+  samples.back().k = 1024;  // Two blocks of the greatest depth.
+  Check(backend(), GemmTrial, WithAllTransposes(samples));
+}
+
+TEST_P(BackendTest, StacksDeeperThanOneCopyAccumulate) {
+  GemmSample bytes = {
+      .m = 8, .n = 33, .k = 1100, .count = 12, .a = kUInt8, .b = kInt8, .y = kInt32};
+  bytes.offset_a = 3;
+  bytes.offset_b = -7;
+  std::vector<GemmSample> samples = {bytes, {.m = 2, .n = 5, .k = 25'000, .count = 2}};
+  samples.back().trans_b = true;
+  for (GemmSample& sample : samples) sample.shared_b = true;
+  Check(backend(), GemmTrial, samples);
+}
+
 TEST_P(BackendTest, GemmEpilogueInParts) {
   const GemmSample wide = {.m = 9, .n = 1100, .k = 2, .beta = 2, .bias = true, .scale = true};
   std::vector<GemmSample> samples(3, wide);
@@ -144,9 +176,9 @@ TEST_P(BackendTest, GemmsThatShareOneBAreStacked) {
     // More rows than one stack holds, and more depth than it copies at once.
     std::vector<Trial> trials;
     trials.push_back(
-        GemmTrial({.m = 5, .n = 40, .k = 600, .count = 21, .a = a, .shared_b = true}, 0));
-    trials.push_back(GemmTrial({.m = 1, .n = 40, .k = 600, .a = a, .alpha = 2, .bias = true}, 1));
-    trials.push_back(GemmTrial({.m = 2, .n = 40, .k = 600, .a = a, .y = kFloat32, .beta = 1}, 2));
+        GemmTrial({.m = 5, .n = 40, .k = 1100, .count = 21, .a = a, .shared_b = true}, 0));
+    trials.push_back(GemmTrial({.m = 1, .n = 40, .k = 1100, .a = a, .alpha = 2, .bias = true}, 1));
+    trials.push_back(GemmTrial({.m = 2, .n = 40, .k = 1100, .a = a, .y = kFloat32, .beta = 1}, 2));
     const auto b_of = [](Trial& trial) -> MatrixView& {
       return std::get<Gemm>(trial.work().steps[0]).groups[0].b;
     };
@@ -203,6 +235,7 @@ TEST_P(BackendTest, SparseProductsOverBands) {
       {.pattern = kBand, .width = 19, .repeat = 2, .alpha = 2, .beta = -1},
       {.pattern = kBandAndGlobals, .width = 5, .specials = true},
       {.pattern = {20, 140, 130, Fill::kBanded, 2}, .width = 530, .beta = 1},
+      {.pattern = {48, 130 * 33, 32, Fill::kStriped}, .width = 2},  // More runs than a band holds.
   };
   CheckWideAndHalf(backend(), SddmmTrial, samples);
   CheckWideAndHalf(backend(), SpmmTrial, samples);

@@ -24,15 +24,6 @@ constexpr int64_t kMebibyte = 1 << 20;
 // A copy that needs a little more than `bytes` on the device.
 Trial Needing(int64_t bytes) { return MapTrial({.shape = {bytes / 8}}, bytes); }
 
-void RunBatch(Stream& stream, std::span<Trial> trials) {
-  std::vector<Work*> batch;
-  for (Trial& trial : trials) {
-    trial.Poison();
-    batch.push_back(&trial.work());
-  }
-  stream.Run(batch, [] {});
-}
-
 absl::Status Outcome(Trial& trial) {
   return trial.work().status.ok() ? trial.CompareWithReference() : trial.work().status;
 }
