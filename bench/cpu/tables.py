@@ -39,7 +39,7 @@ def publish(name: str, text: str) -> None:
     """Prints `text`, and puts it between the page's comments "NAME" and "end"."""
     print(f"\n{text}")
     block = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, found = block.subn(lambda _: f"\n{text}\n\n", PAGE.read_text())
+    page, found = block.subn(lambda _: f"\n{text}\n\n", PAGE.read_text(), count=1)
     if not found:
         raise SystemExit(f"{PAGE} has no <!-- {name} --> followed by <!-- end -->")
     PAGE.write_text(page)
