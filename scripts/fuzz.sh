@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the libFuzzer targets of tests/fuzz with ASan and UBSan, and runs each for SECONDS.
-# Corpora and logs stay in build/fuzz. To replay a finding: build/fuzz/fuzzers/TARGET FILE.
+# Builds the libFuzzer targets of tests/fuzz with ASan and UBSan, and runs each for SECONDS, one
+# per core. Corpora and logs stay in build/fuzz.
+# To replay a finding: build/fuzz/fuzzers/TARGET FILE.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/install.sh
@@ -18,19 +19,22 @@ need_packages "${build_packages[@]}" clang-14 libclang-rt-14-dev llvm-14
 [[ -f build/fuzz/build.ninja ]] || cmake --preset fuzz >&2
 cmake --build --preset fuzz --parallel "$(nproc)" --target "${@:-matlane_fuzzers}" >&2
 
-cd build/fuzz
-(($#)) || set -- fuzzers/*
-failed=0
-for target in "${@##*/}"; do
+# fuzz SECONDS TARGET
+fuzz() {
+  local target=$2
   mkdir -p "corpus/$target"
   if MATLANE_FUZZ_SEEDS=corpus/$target UBSAN_OPTIONS=print_stacktrace=1 "fuzzers/$target" \
-    -max_total_time="$seconds" -timeout=20 -malloc_limit_mb=512 -max_len=4096 \
+    -max_total_time="$1" -timeout=20 -malloc_limit_mb=512 -max_len=4096 \
     -artifact_prefix="$PWD/$target-" "corpus/$target" >"$target.log" 2>&1; then
     echo "$target: $(grep '^Done' "$target.log")"
   else
     tail -n 80 "$target.log"
     echo "$target: FAILED"
-    failed=1
+    return 1
   fi
-done
-exit "$failed"
+}
+export -f fuzz
+
+cd build/fuzz
+(($#)) || set -- fuzzers/*
+printf '%s\0' "${@##*/}" | xargs -0 -n 1 -P "$(nproc)" bash -c 'fuzz "$@"' - "$seconds"
