@@ -25,12 +25,14 @@ int Main(const std::vector<std::string>& arguments) {
     std::cerr << "Usage: matlane-soak [SECONDS [RUN...]], with SECONDS from 1 to 86400\n";
     return 2;
   }
+  // The round trip comes last. While a virtual machine hands freed gigabytes back to its host,
+  // every process on it stalls for tens of milliseconds at a time, which a timed run would count.
   const std::pair<std::string, std::function<absl::Status()>> runs[] = {
-      {"round-trip", HugeRoundTrip},
       {"killed-client", KilledClient},
-      {"latency", SmallCallsBehindLargeOnes},
       {"restarts", Restarts},
-      {"overload", [&] { return Overload(duration); }}};
+      {"overload", [&] { return Overload(duration); }},
+      {"latency", SmallCallsBehindLargeOnes},
+      {"round-trip", HugeRoundTrip}};
   int ran = 0;
   int failed = 0;
   for (const auto& [name, run] : runs) {
