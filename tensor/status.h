@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
 namespace matlane {
@@ -21,10 +22,25 @@ template <typename... Pieces>
   return absl::ResourceExhaustedError(absl::StrCat(pieces...));
 }
 
-// Puts "context: " before an error's message, keeping its code.
+inline constexpr char kTemporaryPayload[] = "matlane/temporary";
+
+// Marks a refusal that other calls cause, so that the same request may pass once they are done.
+inline absl::Status Temporary(absl::Status refusal) {
+  refusal.SetPayload(kTemporaryPayload, absl::Cord());
+  return refusal;
+}
+
+inline bool IsTemporary(const absl::Status& status) {
+  return status.GetPayload(kTemporaryPayload).has_value();
+}
+
+// Puts "context: " before an error's message, keeping its code and payloads.
 inline absl::Status WithContext(absl::string_view context, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  absl::Status longer(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](absl::string_view type, const absl::Cord& payload) { longer.SetPayload(type, payload); });
+  return longer;
 }
 
 template <typename T>
