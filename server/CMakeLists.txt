@@ -33,3 +33,6 @@ target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_
                                              absl::synchronization absl::time CLI11::CLI11)
 # This code only reads settings, and optimising CLI11 is slow.
 set_source_files_properties(main.cc token_file.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+add_subdirectory(access)
+add_subdirectory(store)

@@ -18,3 +18,6 @@ matlane_test(batching_test SOURCES batching_test.cc LIBRARIES matlane_test_serve
 set_tests_properties(batching_test PROPERTIES LABELS full)
 
 add_test(NAME process_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/process_test.sh ${PROJECT_BINARY_DIR}/bin)
+
+add_subdirectory(access)
+add_subdirectory(store)
