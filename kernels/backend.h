@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -34,6 +35,18 @@ struct DeviceInfo {
   bool never_waits = false;
 };
 
+// One way in which a device computes, in one dtype: a kernel, or a kind of library call.
+struct RouteStats {
+  // As "cublas_grouped/float16".
+  std::string name;
+  int64_t launches = 0;
+  // Launches that the library or the driver declined, and the reason for the last.
+  int64_t refusals = 0;
+  std::string last_refusal;
+  // False once a refusal has sent its work to other routes for good.
+  bool enabled = true;
+};
+
 // Runs one batch at a time, for one thread at a time.
 class Stream {
  public:
@@ -46,6 +59,11 @@ class Stream {
   // A stream that computes on the calling thread calls `pause` on it every few ms. `pause` may
   // call Run on this stream again, which is how short calls pass a long one.
   virtual void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) = 0;
+
+  // Runs small work on the routes that large work takes, so that they can be checked quickly.
+  virtual void RunAsIfLarge(std::span<Work* const> batch) {
+    Run(batch, [] {});
+  }
 };
 
 // Thread-safe. Its streams may run at the same time.
@@ -68,7 +86,14 @@ class Backend {
   // Bytes of the device's own memory in use.
   virtual int64_t memory_in_use() const { return 0; }
 
+  // A bound on the host memory that running `work` takes, beside the work's own buffers.
+  virtual int64_t HostBytesToRun(const Work& /*work*/) const { return 0; }
+
+  // Every route that work may take, always in the same order. None if the backend has no choices.
+  virtual std::vector<RouteStats> routes() const { return {}; }
+
   // An error once the device has failed for good. All work then fails, and the process must exit.
+  // Ask at least every second: that is how a thread that is stuck in a driver is noticed.
   virtual absl::Status health() const { return absl::OkStatus(); }
 };
 
