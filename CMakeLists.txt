@@ -12,8 +12,12 @@ include(cmake/Toolchain.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
-find_package(Protobuf REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
+# Only protobuf's own package files name the parts of Abseil that it needs, and Debian has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC 1.51 CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 
 add_subdirectory(base)

@@ -3,7 +3,10 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(absl CONFIG)
-find_dependency(Protobuf)
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_dependency(Protobuf MODULE)
+endif()
 find_dependency(gRPC CONFIG)
 
 include(${CMAKE_CURRENT_LIST_DIR}/matlane-targets.cmake)

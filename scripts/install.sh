@@ -1,15 +1,26 @@
 # shellcheck shell=bash
 # Installs what the commands of ./run lack.
 
-# shellcheck disable=SC2034  # Used by the scripts that source this one.
-build_packages=(
-  ca-certificates ccache cmake g++ ninja-build pkg-config
+build_libraries=(
   libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   libgmock-dev libgtest-dev libzip-dev
   # The CMake files of prometheus-cpp ask for these.
   libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
 )
+# shellcheck disable=SC2034  # Used by the scripts that source this one.
+build_packages=(ca-certificates ccache cmake g++ ninja-build pkg-config "${build_libraries[@]}")
+
+# Says so before installing anything, if this system's packages cannot build Matlane.
+need_recent_system() {
+  local grpc
+  grpc=$(apt-cache show --no-all-versions libgrpc++-dev 2>/dev/null | sed -n 's/^Version: //p') || true
+  if [[ $grpc ]] && dpkg --compare-versions "${grpc%%$'\n'*}" lt 1.51; then
+    echo "This system's packages are too old: it has gRPC $grpc, and Matlane needs 1.51." \
+      "Use Debian 12, Ubuntu 24.04 or later, the Dockerfile, or conda-forge (docs/install.md)." >&2
+    return 1
+  fi
+}
 
 # need_packages NAME... installs Debian or Ubuntu packages, and elsewhere lists them.
 need_packages() {
@@ -22,9 +33,10 @@ need_packages() {
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
   done
   ((${#missing[@]})) || return 0
-  echo "Installing ${missing[*]}" >&2
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
+  need_recent_system
+  echo "Installing ${missing[*]}" >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
