@@ -166,7 +166,7 @@ class ProgramDecoder {
           *request->GetReflection()->MutableMessage(request.get(), field));
       if (operand.kind_case() == v1::Operand::KIND_NOT_SET) continue;
       ASSIGN_OR_RETURN(step.operands.emplace_back(),
-                       WithContext(step.label, ValueOf(field->name(), operand)));
+                       WithContext(step.label, ValueOf(std::string(field->name()), operand)));
       operand.set_input(static_cast<int>(step.operands.size()) - 1);
     }
     planned_.preparation = std::max(planned_.preparation, PreparationFor(op.needs(*request)));

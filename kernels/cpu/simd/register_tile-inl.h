@@ -33,7 +33,7 @@ HWY_INLINE Value Opaque(Value value) {
 // the moves and spills that follow cost a tenth of the speed.
 template <typename T>
 HWY_INLINE void AddProduct(Vec<T> a, Vec<T> b, Vec<T>& sum) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   if constexpr (std::is_same_v<T, float>) {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else if constexpr (std::is_same_v<T, double>) {
@@ -67,6 +67,9 @@ HWY_INLINE void PrefetchTile(Rows<S> rows) {
 template <typename T, int kRows, int kVectors>
 class RegisterTile {
  public:
+  // The implicit one is not compiled for the target, and so cannot construct Arm's vectors.
+  HWY_INLINE RegisterTile() {}  // NOLINT(modernize-use-equals-default)
+
   // Becomes a b, and calls each_run() before every kRun steps.
   template <typename EachRun>
   HWY_INLINE void Multiply(Rows<const T> a, Rows<const T> b, uint64_t depth, EachRun each_run) {

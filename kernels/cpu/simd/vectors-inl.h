@@ -26,11 +26,13 @@ template <typename T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 static_assert(kLanes<float> <= kPadding);
 
+// Highway numbers an architecture's targets from the best up, so these take in later ones too.
+inline constexpr bool kHasAvx2 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 // With 32 registers, of a cache line each.
-inline constexpr bool kHasWideVectors = HWY_TARGET == HWY_AVX3;
+inline constexpr bool kHasWideVectors = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 // Elsewhere Highway converts float16 in software, and mishandles infinity and NaN.
-inline constexpr bool kHasFloat16Instructions = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+inline constexpr bool kHasFloat16Instructions = kHasAvx2;
 
 template <typename T>
 HWY_INLINE Vec<T> Splat(T value) {
@@ -111,7 +113,7 @@ HWY_NOINLINE void CopyAndPad(const S* from, int64_t count, S (&to)[kCount]) {
 // Reads only `count` elements, fewer than a vector holds. The other lanes are zero.
 template <typename T, typename S>
 HWY_INLINE Vec<T> LoadFirst(const S* from, int64_t count) {
-  if constexpr (std::is_same_v<S, T> && (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
+  if constexpr (std::is_same_v<S, T> && kHasAvx2) {
     // AVX2 lets a masked lane fault, which it cannot while the vector lies within one page.
     constexpr uintptr_t kPage = 4096;
     if (HWY_LIKELY(reinterpret_cast<uintptr_t>(from) % kPage <= kPage - sizeof(Vec<T>))) {
