@@ -35,6 +35,15 @@ class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
   void unlock() ABSL_UNLOCK_FUNCTION() { unique_lock::unlock(); }
 };
 
+// Runs `task` with a caller's lock released, which the analysis cannot follow through a reference.
+// It does check that a lambda touches nothing guarded.
+template <typename Task>
+void WithoutLock(std::unique_lock<std::mutex>& lock, Task task) {
+  lock.unlock();
+  task();
+  lock.lock();
+}
+
 }  // namespace matlane
 
 #endif  // MATLANE_BASE_MUTEX_H_
