@@ -8,18 +8,18 @@
 
 namespace matlane::server {
 
-// Half of the memory that the machine, or this process's cgroup, has.
-int64_t DefaultMemoryLimit();
+// The least of the machine's memory and the limits on this process's cgroups.
+int64_t AvailableMemory();
 
-// The cores that this process may use, by its affinity and its cgroup's quota.
+// The cores that this process may use, by its affinity and its cgroups' quotas.
 int AvailableCores();
 
 struct Config {
   // HOST:PORT, where port 0 picks a free one, or unix:PATH.
   std::string listen = "127.0.0.1:50051";
-  // HOST:PORT, or "off".
+  // Likewise, or "off".
   std::string metrics_listen = "127.0.0.1:9464";
-  int64_t memory_limit = DefaultMemoryLimit();
+  int64_t memory_limit = AvailableMemory() / 2;
   // Lowered to half of memory_limit if it is more, since a message is held twice while parsed.
   int64_t max_message_size = 16 << 20;
   BatchPolicy batching;
@@ -32,6 +32,10 @@ struct Config {
   Clock::duration stall_timeout = std::chrono::seconds(60);
   // Clients reconnect this often, and so find new replicas. 0 means never.
   Clock::duration max_connection_age = std::chrono::minutes(5);
+  // Lowered to three quarters of the descriptors that the process may have.
+  int max_connections = 10'000;
+  // Health turns NOT_SERVING while a thread that should never wait has been stuck for this long.
+  Clock::duration thread_patience = std::chrono::seconds(10);
   // When stopping: how long to go on serving while not ready, and then to wait for calls under way.
   Clock::duration shutdown_grace = {};
   Clock::duration drain_timeout = std::chrono::seconds(10);

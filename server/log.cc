@@ -1,11 +1,23 @@
 #include "server/log.h"
 
-#include <google/protobuf/stubs/logging.h>
+#include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <nlohmann/json.hpp>
+
+// Protobuf from 22 on and gRPC from 1.65 on log through Abseil. Before, each has a hook of its own.
+#if GOOGLE_PROTOBUF_VERSION < 4'022'000
+#include <google/protobuf/stubs/logging.h>
+#else
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink_registry.h"
+#endif
+#if __has_include(<grpcpp/version_info.h>)
+#include <grpcpp/version_info.h>
+#endif
 
 namespace matlane::server {
 namespace {
@@ -21,6 +33,36 @@ std::string Quoted(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
+// Protobuf's errors are mostly the callers', such as text that is not UTF-8.
+void TakeOverLibraryLogs() {
+#if GRPC_CPP_VERSION_MAJOR <= 1 && GRPC_CPP_VERSION_MINOR < 65
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    Log(entry->severity == GPR_LOG_SEVERITY_ERROR ? Level::kWarning : Level::kDebug, "gRPC",
+        {{"detail", entry->message}});
+  });
+#endif
+#if GOOGLE_PROTOBUF_VERSION < 4'022'000
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
+        Log(level == google::protobuf::LOGLEVEL_FATAL ? Level::kCritical : Level::kDebug,
+            "protobuf", {{"detail", message}});
+      });
+#else
+  struct Sink final : absl::LogSink {
+    void Send(const absl::LogEntry& entry) override {
+      const bool protobuf = entry.source_filename().find("google/protobuf") != std::string::npos;
+      const bool warns = !protobuf && entry.log_severity() == absl::LogSeverity::kError;
+      const Level level = warns ? Level::kWarning : Level::kDebug;
+      Log(entry.log_severity() == absl::LogSeverity::kFatal ? Level::kCritical : level,
+          protobuf ? "protobuf" : "gRPC", {{"detail", std::string(entry.text_message())}});
+    }
+  };
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
+  absl::AddLogSink(new Sink);
+#endif
+}
+
 }  // namespace
 
 void SetUpLog(Level least, LogFormat format) {
@@ -31,16 +73,7 @@ void SetUpLog(Level least, LogFormat format) {
     spdlog::set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%fZ","level":"%l",%v})",
                         spdlog::pattern_time_type::utc);
   }
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    Log(entry->severity == GPR_LOG_SEVERITY_ERROR ? Level::kWarning : Level::kDebug, "gRPC",
-        {{"detail", entry->message}});
-  });
-  // Protobuf complains of text that is not UTF-8, which is the caller's error.
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
-        Log(level == google::protobuf::LOGLEVEL_FATAL ? Level::kCritical : Level::kDebug,
-            "protobuf", {{"detail", message}});
-      });
+  TakeOverLibraryLogs();
 }
 
 bool IsLogged(Level level) { return spdlog::should_log(ToSpdlog(level)); }

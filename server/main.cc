@@ -1,6 +1,7 @@
 // matlane-server: flags, the choice of device, and process-wide settings.
 
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -34,10 +35,13 @@ std::string VariableFor(const std::string& flag) {
   return "MATLANE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
 }
 
-// Adds --NAME, which MATLANE_NAME also sets.
+// A shell leaves an empty value where a variable is unset. Taking that for "off" would open a
+// guard.
+constexpr char kEmptyValue[] = "its value is empty";
+
 template <typename T>
 CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value, const std::string& help) {
-  return app.add_option("--" + name, value, help)->envname(VariableFor(name));
+  return app.add_option("--" + name, value, help);
 }
 
 void AddSizeFlag(CLI::App& app, const std::string& name, int64_t& bytes, int64_t least,
@@ -52,9 +56,7 @@ void AddSizeFlag(CLI::App& app, const std::string& name, int64_t& bytes, int64_t
 CLI::Option* AddParsedFlag(CLI::App& app, const std::string& name, const std::string& shown,
                            const std::string& help,
                            const std::function<void(const std::string&)>& parse) {
-  return app.add_option_function<std::string>("--" + name, parse, help)
-      ->envname(VariableFor(name))
-      ->default_str(shown);
+  return app.add_option_function<std::string>("--" + name, parse, help)->default_str(shown);
 }
 
 void AddTimeFlag(CLI::App& app, const std::string& name, Clock::duration& value,
@@ -94,6 +96,10 @@ void AddOperationFlags(CLI::App& app, Config& config) {
               "How long a client may take to send or read one message");
   AddTimeFlag(app, "max-connection-age", config.max_connection_age, none, day,
               "How often clients reconnect, and so find new replicas; 0 for never");
+  AddFlag(app, "max-connections", config.max_connections,
+          "The most open connections; at most three quarters of the descriptor limit")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
   AddTimeFlag(app, "shutdown-grace", config.shutdown_grace, none, day,
               "How long to serve on after SIGTERM, while not ready");
   AddTimeFlag(app, "drain-timeout", config.drain_timeout, none, day,
@@ -110,10 +116,43 @@ void AddOperationFlags(CLI::App& app, Config& config) {
       ->type_name("FILE");
 }
 
+// Sets each flag that was not given from its variable. CLI11's own way passes over a variable that
+// is empty and, in later versions, one that is invalid.
+void ReadVariables(const std::vector<CLI::Option*>& flags) {
+  for (CLI::Option* flag : flags) {
+    const std::string variable = VariableFor(flag->get_single_name());
+    const char* value = std::getenv(variable.c_str());
+    if (value == nullptr || flag->count() > 0) continue;
+    try {
+      flag->add_result(std::string(value))->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(variable, error.what());
+    }
+  }
+}
+
+void Parse(CLI::App& app, int argc, char** argv) {
+  const std::vector<CLI::Option*> flags =
+      app.get_options([](CLI::Option* option) { return option->get_expected_min() > 0; });
+  for (CLI::Option* flag : flags) {
+    flag->transform([](std::string value) {
+      return value.empty() ? throw CLI::ValidationError(kEmptyValue) : value;
+    });
+    // CLI11 would take the next argument for the value.
+    if (std::find(argv + 1, argv + argc, flag->get_name() + "=") != argv + argc) {
+      throw CLI::ValidationError(flag->get_name(), kEmptyValue);
+    }
+  }
+  app.parse(argc, argv);
+  ReadVariables(flags);
+}
+
 // Returns an exit code if the program should not go on.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   CLI::App app("Serves dense and sparse tensor operators over gRPC.", "matlane-server");
   app.set_version_flag("--version", MATLANE_VERSION);
+  app.footer(
+      "Each flag is also read from a variable, as --memory-limit from MATLANE_MEMORY_LIMIT.");
   Config& config = flags.config;
   AddFlag(app, "listen", config.listen, "HOST:PORT or unix:PATH")->capture_default_str();
   AddFlag(app, "metrics-listen", config.metrics_listen, "HOST:PORT, or off")->capture_default_str();
@@ -125,7 +164,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddSizeFlag(app, "memory-limit", config.memory_limit, kMiB, kTooLarge,
               "Host memory for calls and tensors, as 2GiB; half of what there is by default");
   AddSizeFlag(app, "device-memory-limit", flags.cuda.memory_limit, kMiB, kTooLarge,
-              "GPU memory for calls; 80% of the card by default");
+              "GPU memory for calls and tensors; 80% of what is free by default");
   // Protobuf cannot encode 2 GiB.
   AddSizeFlag(app, "max-message-size", config.max_message_size, 1024, 2000 * kMiB,
               "The largest message; 16MiB by default");
@@ -154,7 +193,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
                 {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
                 "json gives an object per line");
   try {
-    app.parse(argc, argv);
+    Parse(app, argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
@@ -194,7 +233,10 @@ int Main(int argc, char** argv) {
         absl::StrCat("cannot use --device ", flags.device, ": ", backend.status().message()));
     return 1;
   }
-  return RunServer(flags.config, *std::move(backend));
+  const int exit_code = RunServer(flags.config, *std::move(backend));
+  // The exit handlers of a failed GPU's driver may hang.
+  if (exit_code != 0) std::_Exit(exit_code);
+  return 0;
 }
 
 }  // namespace

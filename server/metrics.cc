@@ -1,14 +1,11 @@
 #include "server/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
-
-#include <thread>
+#include <prometheus/text_serializer.h>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 
 namespace matlane::server {
 namespace {
@@ -18,65 +15,93 @@ const prometheus::Histogram::BucketBoundaries kSecondsBuckets = {
 const prometheus::Histogram::BucketBoundaries kBatchBuckets = {1,  2,   4,   8,   16,  32,
                                                                64, 128, 256, 512, 1024};
 
-class LevelMetrics final : public prometheus::Collectable {
- public:
-  explicit LevelMetrics(std::function<Levels()> read) : read_(std::move(read)) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    const Levels levels = read_();
-    std::vector<prometheus::MetricFamily> families;
-    const auto family = [&](const char* name, const char* help) {
-      const bool counts = absl::EndsWith(name, "_total");
-      families.push_back(
-          {name, help, counts ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge});
-    };
-    const auto sample = [&](double value,
-                            std::vector<prometheus::ClientMetric::Label> labels = {}) {
-      prometheus::ClientMetric& metric = families.back().metric.emplace_back();
-      metric.gauge.value = metric.counter.value = value;
-      metric.label = std::move(labels);
-    };
-    family("matlane_queue_depth", "Calls waiting for the device.");
-    sample(levels.queue_depth);
-    family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
-    sample(levels.memory_in_use, {{"memory", "host"}});
-    sample(levels.device_memory_in_use, {{"memory", "device"}});
-    family("matlane_memory_limit_bytes", "The memory that may be reserved.");
-    sample(levels.memory_limit, {{"memory", "host"}});
-    sample(levels.device_memory_limit, {{"memory", "device"}});
-    family("matlane_resident_tensors", "Handles and preloaded tensors.");
-    sample(levels.resident_tensors);
-    family("matlane_resident_bytes", "Host memory that resident tensors are charged.");
-    sample(levels.resident_bytes);
-    family("matlane_resident_limit_bytes", "The host memory that resident tensors may take.");
-    sample(levels.resident_limit);
-    family("matlane_lapsed_leases_total", "Tensors released because nobody renewed them.");
-    sample(levels.lapsed_leases);
-    family("matlane_reload_failures_total",
-           "Changed token or preload files that could not be used.");
-    sample(levels.reload_failures);
-
-    family("matlane_team_memory_in_use_bytes", "Host memory reserved for a team.");
-    for (const TeamLevels& team : levels.teams) sample(team.memory_in_use, {{"team", team.name}});
-    family("matlane_team_memory_quota_bytes", "The host memory that a team may reserve.");
-    for (const TeamLevels& team : levels.teams) sample(team.memory_quota, {{"team", team.name}});
-    family("matlane_team_compute_seconds_total", "A team's share of the time that batches took.");
-    for (const TeamLevels& team : levels.teams) sample(team.compute_seconds, {{"team", team.name}});
-    family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");
-    for (const TeamLevels& team : levels.teams) {
-      for (size_t code = 0; code < team.calls.size(); ++code) {
-        if (code != 0 && team.calls[code] == 0) continue;
-        sample(team.calls[code],
-               {{"status", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))},
-                {"team", team.name}});
-      }
-    }
-    return families;
+struct Families {
+  // A counter if its name says so, and otherwise a gauge.
+  void Family(const char* name, const char* help) {
+    const bool counts = absl::EndsWith(name, "_total");
+    all.push_back(
+        {name, help, counts ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge});
   }
 
- private:
-  std::function<Levels()> read_;
+  // Of the last family.
+  void Sample(double value, std::vector<prometheus::ClientMetric::Label> labels = {}) {
+    prometheus::ClientMetric& metric = all.back().metric.emplace_back();
+    metric.gauge.value = metric.counter.value = value;
+    metric.label = std::move(labels);
+  }
+
+  std::vector<prometheus::MetricFamily> all;
 };
+
+void Add(const Levels& levels, Families& out) {
+  out.Family("matlane_queue_depth", "Calls waiting for the device.");
+  out.Sample(levels.queue_depth);
+  out.Family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
+  out.Sample(levels.memory_in_use, {{"memory", "host"}});
+  out.Sample(levels.device_memory_in_use, {{"memory", "device"}});
+  out.Family("matlane_memory_limit_bytes", "The memory that may be reserved.");
+  out.Sample(levels.memory_limit, {{"memory", "host"}});
+  out.Sample(levels.device_memory_limit, {{"memory", "device"}});
+  out.Family("matlane_resident_tensors", "Handles and preloaded tensors.");
+  out.Sample(levels.resident_tensors);
+  out.Family("matlane_resident_bytes", "Host memory that resident tensors are charged.");
+  out.Sample(levels.resident_bytes);
+  out.Family("matlane_resident_limit_bytes", "The host memory that resident tensors may take.");
+  out.Sample(levels.resident_limit);
+  out.Family("matlane_lapsed_leases_total", "Tensors released because nobody renewed them.");
+  out.Sample(levels.lapsed_leases);
+
+  out.Family("matlane_team_memory_in_use_bytes", "Host memory reserved for a team.");
+  for (const TeamLevels& team : levels.teams) out.Sample(team.memory_in_use, {{"team", team.name}});
+  out.Family("matlane_team_memory_quota_bytes", "The host memory that a team may reserve.");
+  for (const TeamLevels& team : levels.teams) out.Sample(team.memory_quota, {{"team", team.name}});
+  out.Family("matlane_team_compute_seconds_total", "A team's share of the time that batches took.");
+  for (const TeamLevels& team : levels.teams)
+    out.Sample(team.compute_seconds, {{"team", team.name}});
+  out.Family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");
+  for (const TeamLevels& team : levels.teams) {
+    for (size_t code = 0; code < team.calls.size(); ++code) {
+      if (code != 0 && team.calls[code] == 0) continue;
+      out.Sample(team.calls[code],
+                 {{"status", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))},
+                  {"team", team.name}});
+    }
+  }
+}
+
+void Add(const ServerLevels& levels, Families& out) {
+  out.Family("matlane_healthy", "0 while a fault makes health checks answer NOT_SERVING.");
+  out.Sample(levels.healthy);
+
+  out.Family("matlane_connections", "Open connections.");
+  for (const PortLevels& port : levels.ports) out.Sample(port.connections, {{"port", port.name}});
+  out.Family("matlane_connections_limit", "The connections that may be open.");
+  for (const PortLevels& port : levels.ports)
+    out.Sample(port.connection_limit, {{"port", port.name}});
+  out.Family("matlane_connections_dropped_total", "Connections closed as silent, idle or surplus.");
+  for (const PortLevels& port : levels.ports) {
+    out.Sample(port.dropped_silent, {{"port", port.name}, {"reason", "silent"}});
+    out.Sample(port.dropped_idle, {{"port", port.name}, {"reason", "idle"}});
+    out.Sample(port.refused, {{"port", port.name}, {"reason", "full"}});
+  }
+
+  out.Family("matlane_reload_failing", "1 while a token, TLS or preload file cannot be used.");
+  int64_t failures = 0;
+  for (const ReloadLevels& reload : levels.reloads) {
+    out.Sample(reload.failing, {{"source", reload.source}});
+    failures += reload.failures;
+  }
+  out.Family("matlane_reload_failures_total", "Times that such a file could not be used.");
+  out.Sample(failures);
+
+  if (levels.routes.empty()) return;
+  out.Family("matlane_route_launches_total", "Launches by each of the GPU's routes.");
+  for (const auto& route : levels.routes) out.Sample(route.launches, {{"route", route.name}});
+  out.Family("matlane_route_refusals_total", "Launches that a route's library refused.");
+  for (const auto& route : levels.routes) out.Sample(route.refusals, {{"route", route.name}});
+  out.Family("matlane_route_enabled", "0 once a route is switched off.");
+  for (const auto& route : levels.routes) out.Sample(route.enabled, {{"route", route.name}});
+}
 
 struct OperatorMetrics {
   std::string name;
@@ -104,8 +129,7 @@ struct Metrics::State {
   prometheus::Histogram& batch_size =
       Histograms("matlane_batch_size", "Calls in each batch.").Add({}, kBatchBuckets);
   std::vector<OperatorMetrics> operators;
-  std::shared_ptr<LevelMetrics> levels;
-  std::unique_ptr<prometheus::Exposer> exposer;
+  std::function<Levels()> read_levels;
 };
 
 Metrics::Metrics(const std::vector<std::string>& operators, std::function<Levels()> read_levels)
@@ -122,30 +146,16 @@ Metrics::Metrics(const std::vector<std::string>& operators, std::function<Levels
                                  queue.Add({{"operator", op}}, kSecondsBuckets),
                                  compute.Add({{"operator", op}}, kSecondsBuckets)});
   }
-  state_->levels = std::make_shared<LevelMetrics>(std::move(read_levels));
+  state_->read_levels = std::move(read_levels);
 }
 
 Metrics::~Metrics() = default;
 
-absl::StatusOr<int> Metrics::Serve(const std::string& address) {
-  try {
-    state_->exposer = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot serve metrics on ", address,
-        ": the address is in use or is not this machine's (--metrics-listen, which may be 'off')"));
-  }
-  state_->exposer->RegisterCollectable(state_->registry);
-  state_->exposer->RegisterCollectable(state_->levels);
-  return state_->exposer->GetListeningPorts().front();
-}
-
-void Metrics::StopServing() {
-  if (state_->exposer == nullptr) return;
-  // This waits for a scrape that is reading the levels.
-  state_->exposer->RemoveCollectable(state_->levels);
-  // CivetWeb looks for a stop only every two seconds, and nothing needs to wait for that.
-  std::thread([exposer = std::move(state_->exposer)]() mutable { exposer.reset(); }).detach();
+std::string Metrics::Render(const ServerLevels& server) const {
+  Families families = {state_->registry->Collect()};
+  Add(state_->read_levels(), families);
+  Add(server, families);
+  return prometheus::TextSerializer().Serialize(families.all);
 }
 
 void Metrics::CountCall(int op, absl::StatusCode code) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "kernels/backend.h"
 
 namespace matlane::server {
 
@@ -35,16 +35,38 @@ struct Levels {
   std::vector<TeamLevels> teams;
 };
 
+struct PortLevels {
+  std::string name;
+  int64_t connections = 0;
+  int64_t connection_limit = 0;
+  int64_t dropped_silent = 0;
+  int64_t dropped_idle = 0;
+  int64_t refused = 0;
+};
+
+struct ReloadLevels {
+  std::string source;
+  bool failing = false;
+  int64_t failures = 0;
+};
+
+// Likewise, of what lies around the calls.
+struct ServerLevels {
+  bool healthy = true;
+  std::vector<PortLevels> ports;
+  std::vector<ReloadLevels> reloads;
+  std::vector<kernels::RouteStats> routes;
+};
+
 // The server's Prometheus metrics. `op` is an index into the operators' names. Thread-safe.
 class Metrics {
  public:
   Metrics(const std::vector<std::string>& operators, std::function<Levels()> read_levels);
   ~Metrics();
 
-  // Serves /metrics at HOST:PORT, and gives the port.
-  absl::StatusOr<int> Serve(const std::string& address);
-  // After this, read_levels is not called again.
-  void StopServing();
+  // All of them, in Prometheus's text format.
+  std::string Render(const ServerLevels& server) const;
+  void StopServing() {}
 
   void CountCall(int op, absl::StatusCode code);
   void ObserveTimes(int op, double queue_seconds, double compute_seconds);

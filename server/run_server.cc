@@ -1,9 +1,11 @@
 #include "server/run_server.h"
 
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <fstream>
 
 #include "absl/strings/match.h"
@@ -17,6 +19,8 @@
 namespace matlane::server {
 namespace {
 
+constexpr std::chrono::seconds kFailedDeviceExitTimeout(5);
+
 // sem_post is one of the few things that a signal handler may call.
 sem_t stop_requested;
 
@@ -27,6 +31,20 @@ int64_t ResidentBytes() {
   int64_t resident_pages = 0;
   std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
   return resident_pages * getpagesize();
+}
+
+// The usual soft limit of 1,024 is for programs that call select().
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// A worker may be stuck for ever in a failed device's driver.
+void StopOrExit(std::unique_ptr<Server> server) {
+  const std::jthread deadline = RunPeriodically(kFailedDeviceExitTimeout, [] { std::_Exit(1); });
+  server.reset();
 }
 
 void WarnIfExposed(const Config& config) {
@@ -48,12 +66,19 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
   sem_init(&stop_requested, 0, 0);
   std::signal(SIGINT, RequestStop);
   std::signal(SIGTERM, RequestStop);
+  // Losing the log's reader must not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+  RaiseDescriptorLimit();
 
   Log(Level::kInfo,
       absl::StrCat("device: ", backend->info().backend, " (", backend->info().description,
                    "); host memory limit ", FormatBytes(config.memory_limit)));
+  if (const int64_t available = AvailableMemory(); config.memory_limit > available) {
+    Log(Level::kWarning, absl::StrCat("--memory-limit is more than the ", FormatBytes(available),
+                                      " that the machine or the cgroup allows"));
+  }
   WarnIfExposed(config);
-  const auto server = Server::Start(config, std::move(backend), [] { RequestStop(); });
+  auto server = Server::Start(config, std::move(backend), [] { RequestStop(); });
   if (!server.ok()) {
     Log(Level::kCritical, std::string(server.status().message()));
     return 1;
@@ -76,6 +101,7 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
     return 0;
   }
   Log(Level::kCritical, absl::StrCat("stopping, as the device has failed: ", health.message()));
+  StopOrExit(*std::move(server));
   return 1;
 }
 

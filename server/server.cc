@@ -1,8 +1,17 @@
 #include "server/server.h"
 
+#include <sys/resource.h>
+
+#include <map>
+
 #include "base/periodic.h"
 #include "kernels/check/self_check.h"
+#include "server/access/tls_reloader.h"
+#include "server/access/token_reloader.h"
 #include "server/log.h"
+#include "server/observe/metrics_protocol.h"
+#include "server/observe/reload_status.h"
+#include "server/observe/watchdog.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/tensor_service.h"
@@ -12,8 +21,22 @@
 namespace matlane::server {
 namespace {
 
+using namespace std::chrono_literals;
+
 // How soon a changed file or a lapsed lease is noticed.
-constexpr std::chrono::milliseconds kChoreInterval(500);
+constexpr std::chrono::milliseconds kChoreInterval = 500ms;
+constexpr auto kTokenInterval = 250ms;
+
+// The most connections to each of the ports for health checks and metrics.
+constexpr int kSideConnections = 64;
+
+// `wanted`, or this share of the process's descriptors if that is less. Files and the GPU's driver
+// need what the shares leave.
+int WithinDescriptors(int wanted, double share) {
+  rlimit limit = {.rlim_cur = RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<int>(std::clamp<double>(limit.rlim_cur * share, 1, wanted));
+}
 
 }  // namespace
 
@@ -28,35 +51,121 @@ struct Server::State {
                    StopBeingReady();
                    notify();
                  }),
-        service(resources, pipeline) {
-    if (config.preload.empty()) return;
+        service(resources, pipeline) {}
+
+  absl::Status LoadFiles() {
+    const Config& config = resources.config;
+    if (!config.token_file.empty()) {
+      RETURN_IF_ERROR(tokens.emplace(config.token_file, resources.teams).Reload());
+    }
+    if (!config.tls_cert.empty() || !config.tls_key.empty() || !config.tls_client_ca.empty()) {
+      RETURN_IF_ERROR(tls.emplace(config).Reload());
+    }
+    if (config.preload.empty()) return absl::OkStatus();
     preloader.emplace(
         config.preload, resources.store,
         std::make_shared<ResidentMemory>(*backend, resources.budget, resources.all_residents),
         resources.budget);
+    return Preload();
   }
 
-  // Takes in what has changed of the token file and the preload folder.
-  absl::Status Reload() {
-    absl::Status status;
-    const std::string& path = resources.config.token_file;
-    if (const FileVersion version = VersionOf(path);
-        !path.empty() && version != token_file_version) {
-      token_file_version = version;
-      const absl::StatusOr<std::vector<TeamRule>> rules = ReadTokenFile(path);
-      status = WithContext("--token-file", rules.status());
-      if (rules.ok()) {
-        resources.teams.SetRules(*rules);
-        Log(Level::kInfo, absl::StrCat("the token file has ", rules->size(), " teams"));
-      }
-    }
-    const absl::StatusOr<bool> changed = preloader ? preloader->Refresh() : false;
+  absl::Status Preload() {
+    const absl::StatusOr<bool> changed = preloader->Refresh();
     if (changed.value_or(false)) {
       Log(Level::kInfo,
           absl::StrCat(resources.store.PreloadedNames().size(), " tensors are preloaded"));
     }
-    status.Update(WithContext("--preload", changed.status()));
-    return status;
+    return WithContext("--preload", changed.status());
+  }
+
+  // Nothing is served, and so no probe passes, until every address has been had.
+  absl::Status Listen() {
+    const Config& config = resources.config;
+    const int connections = WithinDescriptors(config.max_connections, 3.0 / 4);
+    const int side_connections = WithinDescriptors(kSideConnections, 1.0 / 32);
+    RETURN_IF_ERROR(WithContext("cannot listen on " + config.listen,
+                                listener.Open(config.listen, connections)));
+    Log(Level::kInfo, absl::StrCat("at most ", connections, " connections"));
+    acceptors = {&listener.acceptor()};
+    const bool serves_health = config.health_listen != "off";
+    if (serves_health) {
+      RETURN_IF_ERROR(WithContext("cannot serve health checks on " + config.health_listen,
+                                  health_listener.Open(config.health_listen, side_connections)));
+      acceptors.push_back(&health_listener.acceptor());
+    }
+    if (config.metrics_listen != "off") {
+      RETURN_IF_ERROR(WithContext(absl::StrCat("cannot serve metrics on ", config.metrics_listen,
+                                               " (--metrics-listen, which may be 'off')"),
+                                  metrics_acceptor.Open(config.metrics_listen, side_connections)));
+      acceptors.push_back(&metrics_acceptor);
+      metrics_acceptor.Start(
+          MetricsProtocol([this] { return resources.metrics.Render(levels()); }));
+    }
+    RETURN_IF_ERROR(listener.Serve(resources, service,
+                                   tls ? tls->Credentials() : grpc::InsecureServerCredentials(),
+                                   [this] { pipeline.Start(); }));
+    if (!serves_health) return absl::OkStatus();
+    Log(Level::kInfo, "health checks on " + health_listener.acceptor().address());
+    return health_listener.ServeHealthAlone();
+  }
+
+  // Each has a thread of its own, so that a slow file holds up no other's.
+  void StartChores() {
+    const auto repeat = [this](Clock::duration interval, std::function<void()> chore) {
+      chores.push_back(RunPeriodically(interval, std::move(chore)));
+    };
+    if (tokens) repeat(kTokenInterval, [this] { token_status.Report(tokens->Reload()); });
+    if (tls) repeat(kChoreInterval, [this] { tls_status.Report(tls->Reload()); });
+    if (preloader) repeat(kChoreInterval, [this] { preload_status.Report(Preload()); });
+    repeat(std::min<Clock::duration>(kChoreInterval, resources.config.lease / 4), [this] {
+      resources.store.ReleaseLapsed();
+      pipeline.CheckDevice().IgnoreError();
+      LogRouteRefusals();
+      housekeeping_pulse.Beat();
+    });
+    WatchParts();
+    repeat(Watchdog::kInterval, [this] {
+      if (tokens) tokens_stopped = tokens->Age(Watchdog::kInterval);
+      healthy = watchdog.Check();
+      listener.health().SetHealthy(healthy);
+      health_listener.health().SetHealthy(healthy);
+    });
+  }
+
+  void WatchParts() {
+    const Clock::duration patience = resources.config.thread_patience;
+    watchdog.Watch("accepting connections", patience,
+                   [this] { return listener.acceptor().Advanced(); });
+    watchdog.Watch("network threads", patience, [this] { return listener.PollersAdvanced(); });
+    watchdog.Watch("timers", patience, [this] {
+      timer_probe.Set(Clock::now());
+      return timer_pulse.Take();
+    });
+    watchdog.Watch("leases and device checks", patience,
+                   [this] { return housekeeping_pulse.Take(); });
+    if (!tls) return;
+    watchdog.Watch("the TLS certificate", {},
+                   [this] { return std::time(nullptr) <= tls->expiry(); });
+  }
+
+  void LogRouteRefusals() {
+    for (const kernels::RouteStats& route : backend->routes()) {
+      if (std::exchange(refusals_logged[route.name], route.refusals) == route.refusals) continue;
+      Log(Level::kWarning, absl::StrCat("route ", route.name, " was refused (", route.refusals,
+                                        " times in all): ", route.last_refusal,
+                                        route.enabled ? "" : "; it is switched off"));
+    }
+  }
+
+  ServerLevels levels() const {
+    ServerLevels levels = {
+        .healthy = healthy,
+        .reloads = {token_status.levels(), tls_status.levels(), preload_status.levels()},
+        .routes = backend->routes()};
+    // A read that hangs reports nothing.
+    levels.reloads.front().failing |= tokens_stopped;
+    for (const Acceptor* acceptor : acceptors) levels.ports.push_back(acceptor->levels());
+    return levels;
   }
 
   void StopBeingReady() {
@@ -68,13 +177,28 @@ struct Server::State {
   Resources resources;
   Pipeline pipeline;
   TensorService service;
+
+  std::optional<TokenReloader> tokens;
+  std::optional<TlsReloader> tls;
   std::optional<Preloader> preloader;
-  std::optional<FileVersion> token_file_version;
-  Listener health_listener;
-  Listener listener;
-  int metrics_port = 0;
-  std::jthread reloader;
-  std::jthread watchman;
+  ReloadStatus token_status{"tokens"};
+  ReloadStatus tls_status{"tls"};
+  ReloadStatus preload_status{"preload"};
+  std::atomic<bool> tokens_stopped = false;
+  std::map<std::string, int64_t> refusals_logged;
+
+  Watchdog watchdog;
+  std::atomic<bool> healthy = true;
+  Pulse housekeeping_pulse;
+  Pulse timer_pulse;
+  Timer timer_probe{resources.timers, [this] { timer_pulse.Beat(); }};
+
+  Listener health_listener{"health"};
+  Listener listener{"calls"};
+  // Those that are open.
+  std::vector<const Acceptor*> acceptors;
+  Acceptor metrics_acceptor{"metrics"};
+  std::vector<std::jthread> chores;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
@@ -82,27 +206,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config,
                                                       std::function<void()> on_device_failure) {
   RETURN_IF_ERROR(WithContext("the device failed its self-check", kernels::SelfCheck(*backend)));
   auto state = std::make_unique<State>(config, std::move(backend), std::move(on_device_failure));
-  State& s = *state;
-  RETURN_IF_ERROR(s.Reload());
-  if (config.metrics_listen != "off") {
-    ASSIGN_OR_RETURN(s.metrics_port, s.resources.metrics.Serve(config.metrics_listen));
-  }
-  if (config.health_listen != "off") {
-    RETURN_IF_ERROR(s.health_listener.ServeHealthAlone(config.health_listen));
-    Log(Level::kInfo, "health checks on " + s.health_listener.address());
-  }
-  RETURN_IF_ERROR(s.listener.Serve(s.resources, s.service, [&s] { s.pipeline.Start(); }));
-
-  s.watchman = RunPeriodically(std::min<Clock::duration>(kChoreInterval, config.lease / 4), [&s] {
-    s.resources.store.ReleaseLapsed();
-    s.pipeline.CheckDevice().IgnoreError();
-  });
-  s.reloader = RunPeriodically(kChoreInterval, [&s] {
-    const absl::Status status = s.Reload();
-    if (status.ok()) return;
-    ++s.resources.reload_failures;
-    Log(Level::kError, absl::StrCat("keeping what was loaded before: ", status.message()));
-  });
+  state->LogRouteRefusals();
+  RETURN_IF_ERROR(state->LoadFiles());
+  // The file may have changed during a long preload.
+  if (state->tokens) RETURN_IF_ERROR(state->tokens->Reload());
+  RETURN_IF_ERROR(state->Listen());
+  state->StartChores();
   return std::unique_ptr<Server>(new Server(std::move(state)));
 }
 
@@ -116,9 +225,9 @@ Server::~Server() {
   state_->listener.Stop(config.drain_timeout);
 }
 
-const std::string& Server::address() const { return state_->listener.address(); }
+const std::string& Server::address() const { return state_->listener.acceptor().address(); }
 
-int Server::metrics_port() const { return state_->metrics_port; }
+int Server::metrics_port() const { return state_->metrics_acceptor.port(); }
 
 absl::Status Server::device_health() const { return state_->backend->health(); }
 

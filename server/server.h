@@ -26,7 +26,7 @@ class Server {
 
   // Where clients reach it, with the port that was picked.
   const std::string& address() const;
-  // 0 if metrics are off.
+  // 0 if metrics are off, or on a Unix socket.
   int metrics_port() const;
   absl::Status device_health() const;
 

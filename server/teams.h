@@ -6,13 +6,14 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "server/metrics.h"
 #include "server/queue/turnstile.h"
 #include "server/store/resident_memory.h"
@@ -40,32 +41,66 @@ struct Team {
   std::atomic<double> compute_seconds = 0;
 };
 
-// Who may call. Until there are rules, everyone is in one team. Thread-safe.
+// What a token admits to. A token that moves to another team is withdrawn, and gets a new grant.
+struct Grant {
+  explicit Grant(Team& team) : team(&team) {}
+
+  Team* const team;
+  std::atomic<bool> withdrawn = false;
+};
+
+// An RPC under way, as far as access control knows it. Thread-safe.
+class OpenRpc {
+ public:
+  virtual ~OpenRpc() = default;
+  virtual void Abort(const absl::Status& reason) = 0;
+  // The port of its client, or 0 if that has none.
+  virtual int peer_port() const = 0;
+};
+
+// Who may call, and who is calling. Until there are rules, everyone is in one team. Thread-safe.
 class Teams {
  public:
   Teams(kernels::Backend& backend, MemoryBudget& budget, MemoryBudget& all_residents)
       : backend_(backend), budget_(budget), all_residents_(all_residents) {}
 
-  // From now on, only these teams' tokens are accepted.
-  void SetRules(const std::vector<TeamRule>& rules);
+  // From now on, only these teams' tokens are accepted. The RPCs of all others are aborted.
+  void SetRules(const std::vector<TeamRule>& rules) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Likewise for no token at all, when the rules cannot be read.
+  void StopAllTokens() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // `authorization` is the metadata's value, or empty. No error repeats it.
-  absl::StatusOr<Team*> Authenticate(std::string_view authorization);
+  absl::StatusOr<std::shared_ptr<const Grant>> Authenticate(std::string_view authorization);
+
+  // Until Leave, the RPC is aborted if its grant is withdrawn, or has been already.
+  void Enter(const std::shared_ptr<OpenRpc>& rpc, std::shared_ptr<const Grant> grant);
+  void Leave(const std::shared_ptr<OpenRpc>& rpc);
+  // Of the RPCs under way.
+  std::set<int> PeerPorts() const;
 
   std::vector<TeamLevels> levels() const;
 
  private:
-  Team& Named(const std::string& name);
+  // By each token's SHA-256, so that the time of a lookup tells nothing of a token.
+  using Grants = std::unordered_map<std::string, std::shared_ptr<Grant>>;
+
+  Team& Named(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Withdraws the grants that are not among `next`.
+  void ReplaceGrants(Grants next, const absl::Status& refusal)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AbortWithdrawn() ABSL_LOCKS_EXCLUDED(mutex_);
 
   kernels::Backend& backend_;
   MemoryBudget& budget_;
   MemoryBudget& all_residents_;
-  mutable std::mutex mutex_;
-  // All guarded by mutex_. A team that the rules drop stays, since its tensors and calls may.
-  std::deque<Team> teams_;
-  // By each token's SHA-256, so that the time of a lookup tells nothing of a token.
-  std::unordered_map<std::string, Team*> by_token_;
-  bool open_ = true;
+  mutable Mutex mutex_;
+  // A team that the rules drop stays, since its tensors and calls may.
+  std::deque<Team> teams_ ABSL_GUARDED_BY(mutex_);
+  Grants grants_ ABSL_GUARDED_BY(mutex_);
+  // What other tokens are told. OK while callers need none.
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<std::shared_ptr<OpenRpc>, std::shared_ptr<const Grant>> open_rpcs_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace matlane::server

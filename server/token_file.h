@@ -19,6 +19,8 @@ struct TeamRule {
   std::optional<int64_t> memory_quota;
   // A call that asks for more gets this.
   int max_priority = kMaxPriority;
+
+  bool operator==(const TeamRule&) const = default;
 };
 
 // docs/security.md gives the format. An error starts with the path, and never repeats a token.

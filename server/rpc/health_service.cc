@@ -1,9 +1,8 @@
 #include "server/rpc/health_service.h"
 
-#include <google/protobuf/wrappers.pb.h>
-
 #include <optional>
 
+#include "grpc/health/v1/health.pb.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 #include "server/rpc/rpc.h"
@@ -11,15 +10,13 @@
 namespace matlane::server {
 namespace {
 
-// These have the same encoding as HealthCheckRequest and HealthCheckResponse.
-using Request = google::protobuf::StringValue;
-using Response = google::protobuf::Int32Value;
-
-enum ServingStatus { kServing = 1, kNotServing = 2, kServiceUnknown = 3 };
+using Request = grpc::health::v1::HealthCheckRequest;
+using Response = grpc::health::v1::HealthCheckResponse;
+using ServingStatus = Response::ServingStatus;
 
 grpc::ByteBuffer ResponseWith(ServingStatus status) {
   Response response;
-  response.set_value(status);
+  response.set_status(status);
   return ToBytes(response);
 }
 
@@ -33,12 +30,12 @@ class HealthService::Query final : public ServerStream::Reactor {
     stream_.StartRead(request_);
   }
 
-  // Does what is due. With the service's lock held.
-  void Advance() {
+  // Does what is due.
+  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(health_.mutex_) {
     if (busy_) return;
-    const ServingStatus status = !known_            ? kServiceUnknown
-                                 : health_.serving_ ? kServing
-                                                    : kNotServing;
+    const ServingStatus status = !known_                                 ? Response::SERVICE_UNKNOWN
+                                 : health_.healthy_ && !health_.stopped_ ? Response::SERVING
+                                                                         : Response::NOT_SERVING;
     busy_ = true;
     if (!refusal_.ok()) return stream_.Finish(ToGrpc(refusal_));
     if (!watch_ && !known_) return stream_.Finish({grpc::NOT_FOUND, "there is no such service"});
@@ -49,32 +46,34 @@ class HealthService::Query final : public ServerStream::Reactor {
   }
 
  private:
+  friend class HealthService;
+
   void OnReadDone(bool ok) override {
     Request request;
     const absl::Status parsed = ok ? ParseSmall(request_, request) : CancelledError();
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     refusal_.Update(parsed);
-    known_ = request.value().empty() || request.value() == kServiceName;
+    known_ = request.service().empty() || request.service() == kServiceName;
     busy_ = false;
     health_.queries_.insert(this);
     Advance();
   }
 
   void OnWriteDone(bool ok) override {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     if (!ok) refusal_ = CancelledError();
     busy_ = false;
     Advance();
   }
 
   void OnCancel() override {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     refusal_ = CancelledError();
     Advance();
   }
 
   void OnDone() override {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     health_.queries_.erase(this);
     delete this;
   }
@@ -94,16 +93,28 @@ ServerStream::Reactor* HealthService::Accept(int method, ServerStream& stream) {
   return new Query(*this, stream, /*watch=*/method == 1);
 }
 
+void HealthService::AdvanceAll() {
+  for (Query* query : queries_) {
+    query->health_.mutex_.AssumeHeld();
+    query->Advance();
+  }
+}
+
+void HealthService::SetHealthy(bool healthy) {
+  const MutexLock lock(mutex_);
+  if (std::exchange(healthy_, healthy) != healthy) AdvanceAll();
+}
+
 void HealthService::StopServing() {
-  const std::lock_guard lock(mutex_);
-  serving_ = false;
-  for (Query* query : queries_) query->Advance();
+  const MutexLock lock(mutex_);
+  stopped_ = true;
+  AdvanceAll();
 }
 
 void HealthService::Drain() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   draining_ = true;
-  for (Query* query : queries_) query->Advance();
+  AdvanceAll();
 }
 
 }  // namespace matlane::server

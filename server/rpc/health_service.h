@@ -1,9 +1,9 @@
 #ifndef MATLANE_SERVER_RPC_HEALTH_SERVICE_H_
 #define MATLANE_SERVER_RPC_HEALTH_SERVICE_H_
 
-#include <mutex>
 #include <unordered_set>
 
+#include "base/mutex.h"
 #include "server/rpc/raw_service.h"
 
 namespace matlane::server {
@@ -15,6 +15,8 @@ class HealthService final : public RawService {
  public:
   HealthService() : RawService("grpc.health.v1.Health", {"Check", "Watch"}) {}
 
+  // It is SERVING while it is healthy and has not stopped.
+  void SetHealthy(bool healthy);
   // For good.
   void StopServing();
   // Ends the watches, now and later, which a stopping server would otherwise wait for.
@@ -24,12 +26,14 @@ class HealthService final : public RawService {
   class Query;
 
   ServerStream::Reactor* Accept(int method, ServerStream& stream) override;
+  void AdvanceAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  // All guarded by mutex_, as is each query's state.
-  std::unordered_set<Query*> queries_;
-  bool serving_ = true;
-  bool draining_ = false;
+  // Also guards each query's state.
+  Mutex mutex_;
+  std::unordered_set<Query*> queries_ ABSL_GUARDED_BY(mutex_);
+  bool healthy_ ABSL_GUARDED_BY(mutex_) = true;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace matlane::server

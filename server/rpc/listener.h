@@ -4,16 +4,19 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <deque>
 #include <functional>
 #include <future>
 #include <memory>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
+#include "server/access/acceptor.h"
 #include "server/resources.h"
 #include "server/rpc/health_service.h"
+#include "server/rpc/reflection_service.h"
 
 namespace matlane::server {
 
@@ -21,34 +24,46 @@ namespace matlane::server {
 // standard health and reflection services, which need no token.
 class Listener {
  public:
-  ~Listener() { Stop(Clock::duration::zero()); }
+  // `name` is its acceptor's.
+  explicit Listener(std::string name);
+  ~Listener();
 
-  // One of these two, once. `after_burst` is as for Poll.
+  // Comes first. See Acceptor.
+  absl::Status Open(const std::string& address, int max_connections) {
+    return acceptor_.Open(address, max_connections);
+  }
+  // Then one of these two, once. `after_burst` is as for Poll.
   absl::Status Serve(const Resources& resources, RawService& service,
+                     std::shared_ptr<grpc::ServerCredentials> credentials,
                      const std::function<void()>& after_burst);
   // For probes that cannot speak TLS.
-  absl::Status ServeHealthAlone(const std::string& address);
+  absl::Status ServeHealthAlone();
 
   // Takes no more RPCs, cancels those that are not done in time, and waits until all are.
   void Stop(Clock::duration patience);
 
+  // For the watchdog: whether every polling thread has run an event since the last call.
+  bool PollersAdvanced();
+
   HealthService& health() { return health_; }
-  // With the port that was picked.
-  const std::string& address() const { return address_; }
+  Acceptor& acceptor() { return acceptor_; }
 
  private:
-  absl::Status Start(grpc::ServerBuilder& builder, const std::string& address,
+  struct Poller;
+
+  absl::Status Start(grpc::ServerBuilder& builder,
                      std::shared_ptr<grpc::ServerCredentials> credentials,
                      std::vector<RawService*> services, int threads,
-                     const std::function<void()>& after_burst);
+                     const std::function<void()>& after_burst, Acceptor::Protocol protocol);
 
   HealthService health_;
-  std::string address_;
-  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::deque<ReflectionService> reflection_;
   std::unique_ptr<grpc::Server> server_;
-  std::vector<std::jthread> pollers_;
+  Acceptor acceptor_;
   // Ready once every RPC is gone.
   std::future<void> deserted_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Poller>> pollers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace matlane::server

@@ -18,8 +18,7 @@ namespace matlane::server {
 // stream can reserve memory before it reads, and unary clients cannot tell the difference.
 class RawService : public grpc::Service {
  public:
-  // Registers the methods the way generated code does, which is what makes reflection list them.
-  RawService(const std::string& name, const std::vector<std::string>& methods) {
+  RawService(const std::string& name, const std::vector<std::string>& methods) : name_(name) {
     for (const std::string& method : methods) {
       const std::string& path = paths_.emplace_back(absl::StrCat("/", name, "/", method));
       AddMethod(new grpc::internal::RpcServiceMethod(
@@ -27,6 +26,8 @@ class RawService : public grpc::Service {
       MarkMethodRaw(static_cast<int>(paths_.size()) - 1);
     }
   }
+
+  const std::string& name() const { return name_; }
 
   // Takes RPCs on one of its server's queues, once that server is built.
   void ServeOn(grpc::ServerCompletionQueue& queue, const std::shared_ptr<void>& presence) {
@@ -57,6 +58,7 @@ class RawService : public grpc::Service {
 
   virtual ServerStream::Reactor* Accept(int method, ServerStream& stream) = 0;
 
+  const std::string name_;
   // gRPC keeps pointers to these.
   std::deque<std::string> paths_;
   std::deque<MethodAcceptor> acceptors_;

@@ -1,7 +1,11 @@
 #include "server/rpc/rpc.h"
 
+#include <grpc/grpc.h>
+#include <grpc/support/alloc.h>
+
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "proto/grpc_bytes.h"
@@ -27,6 +31,31 @@ std::string TraceIdOf(std::string_view traceparent) {
   return valid ? parts[1] : "";
 }
 
+// Has a reference of its own, so that it may be used while the RPC ends.
+class GrpcCall final : public OpenRpc {
+ public:
+  explicit GrpcCall(grpc_call* call) : call_(call) { grpc_call_ref(call_); }
+  ~GrpcCall() override { grpc_call_unref(call_); }
+
+  // Unlike a finish, this waits behind no write that the client has left unread.
+  void Abort(const absl::Status& reason) override {
+    grpc_call_cancel_with_status(call_, static_cast<grpc_status_code>(reason.code()),
+                                 std::string(reason.message()).c_str(), nullptr);
+  }
+
+  int peer_port() const override {
+    const std::unique_ptr<char, decltype(&gpr_free)> peer(grpc_call_get_peer(call_), gpr_free);
+    const absl::string_view name = peer.get();
+    int port = 0;
+    const bool has_port =
+        absl::StartsWith(name, "ipv") && absl::SimpleAtoi(name.substr(name.rfind(':') + 1), &port);
+    return has_port ? port : 0;
+  }
+
+ private:
+  grpc_call* const call_;
+};
+
 class Refusal final : public Rpc {
  public:
   Refusal(const RpcStart& start, const absl::Status& reason) : Rpc(start) {
@@ -48,8 +77,9 @@ absl::Status ReadMetadata(RpcStart& start) {
       !header.empty()) {
     start.caller.trace_id = TraceIdOf(header);
   }
-  ASSIGN_OR_RETURN(start.caller.team, start.resources.teams.Authenticate(
-                                          MetadataOf(start.stream.context(), kAuthorizationKey)));
+  ASSIGN_OR_RETURN(start.grant, start.resources.teams.Authenticate(
+                                    MetadataOf(start.stream.context(), kAuthorizationKey)));
+  start.caller.team = start.grant->team;
   if (const std::string_view size = MetadataOf(start.stream.context(), kRequestBytesKey);
       !size.empty()) {
     int64_t bytes = 0;
@@ -81,7 +111,13 @@ absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& mess
 
 Rpc::Rpc(const RpcStart& start)
     : start_(start),
-      stall_(start.resources.timers, [this] { start_.stream.context().TryCancel(); }) {}
+      stall_(start.resources.timers, [this] { start_.stream.context().TryCancel(); }) {
+  if (start.grant == nullptr) return;
+  open_ = std::make_shared<GrpcCall>(start.stream.context().c_call());
+  start.resources.teams.Enter(open_, start.grant);
+}
+
+Rpc::~Rpc() { start_.resources.teams.Leave(open_); }
 
 void Rpc::Reply(const grpc::ByteBuffer& message) {
   AwaitClient();

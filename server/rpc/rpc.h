@@ -5,6 +5,7 @@
 
 #include <google/protobuf/message.h>
 
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -23,6 +24,8 @@ struct RpcStart {
   Caller caller;
   // The size of its request, or of its largest message, if the client says.
   std::optional<int64_t> declared_bytes;
+  // Null if the caller could not be authenticated.
+  std::shared_ptr<const Grant> grant;
 };
 
 // Authenticates the caller, and fills in the rest of `start` from the metadata.
@@ -37,7 +40,11 @@ absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& by
                          google::protobuf::Message& message, int64_t least_bytes = 0);
 
 // A raw stream, which is what lets memory be reserved before a message is read. It deletes itself.
+// If its token is withdrawn, the client is told UNAUTHENTICATED, and the RPC sees a cancellation.
 class Rpc : public ServerStream::Reactor {
+ public:
+  ~Rpc() override;
+
  protected:
   explicit Rpc(const RpcStart& start);
 
@@ -60,6 +67,9 @@ class Rpc : public ServerStream::Reactor {
 
   const RpcStart start_;
   Timer stall_;
+
+ private:
+  std::shared_ptr<OpenRpc> open_;
 };
 
 Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);

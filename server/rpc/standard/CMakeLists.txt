@@ -1,0 +1,15 @@
+# The messages of gRPC's standard services, for which Debian installs no headers.
+set(generated ${PROJECT_BINARY_DIR}/generated)
+foreach(name grpc/health/v1/health grpc/reflection/v1/reflection)
+  list(APPEND protos ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto)
+  list(APPEND sources ${generated}/${name}.pb.cc ${generated}/${name}.pb.h)
+endforeach()
+add_custom_command(
+  OUTPUT ${sources}
+  COMMAND protobuf::protoc --cpp_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR} ${protos}
+  DEPENDS ${protos})
+
+add_library(matlane_standard_proto ${sources})
+target_include_directories(matlane_standard_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(matlane_standard_proto PUBLIC protobuf::libprotobuf)
+target_link_libraries(matlane_server PRIVATE matlane_standard_proto)
