@@ -34,14 +34,14 @@ void CallStream::Start() {
 }
 
 bool CallStream::Add(const AsyncCallPointer& call) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (retired_ || call->work.size() + kCallFramingBytes > most_message_bytes) return false;
   unsent_.emplace_hint(unsent_.end(), call->id, call);
   return true;
 }
 
 bool CallStream::Withdraw(uint64_t id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (unsent_.erase(id) > 0) return true;
   const auto found = sent_.find(id);
   if (found == sent_.end() || found->second == nullptr) return false;
@@ -55,22 +55,22 @@ bool CallStream::Withdraw(uint64_t id) {
 }
 
 void CallStream::Retire() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   retired_ = true;
 }
 
 CallStream::State CallStream::state() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return {!retired_, unsent_.size() + sent_.size()};
 }
 
 Replica CallStream::replica() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return replica_;
 }
 
 void CallStream::Flush() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (writing_) return;
   if (broken_ || (retired_ && unsent_.empty() && sent_.empty())) {
     // For good.
@@ -108,14 +108,14 @@ void CallStream::Flush() {
 }
 
 void CallStream::Break() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   broken_ = retired_ = true;
 }
 
 void CallStream::OnWriteDone(bool ok) {
   if (!ok) Break();
   outgoing_.Clear();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   writing_ = false;
   lending_.clear();
   const std::vector<AsyncCallPointer> withdrawing = std::exchange(withdrawing_, {});
@@ -133,7 +133,7 @@ void CallStream::OnReadDone(bool ok) {
   }
   std::vector<AsyncCallPointer> calls;
   calls.reserve(reply.outcomes_size());
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (replica_.empty()) replica_ = channels_.AnsweredBy(context_);
   const Replica from = replica_;
   for (const v1::CallOutcome& outcome : reply.outcomes()) {
@@ -150,7 +150,7 @@ void CallStream::OnReadDone(bool ok) {
 
 void CallStream::OnDone(const grpc::Status& status) {
   std::vector<AsyncCallPointer> unanswered;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (auto& entry : std::exchange(sent_, {})) {
     if (entry.second != nullptr) unanswered.push_back(std::move(entry.second));
   }

@@ -4,10 +4,10 @@
 #include <grpcpp/support/client_callback.h>
 
 #include <map>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "base/mutex.h"
 #include "client/cpp/async_call.h"
 #include "client/cpp/channels.h"
 #include "matlane/v1/service.pb.h"
@@ -74,20 +74,20 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
 
-  mutable std::mutex mutex_;
-  // All guarded by mutex_. Ids rise, so calls are sent in order.
-  std::map<uint64_t, AsyncCallPointer> unsent_;
+  mutable Mutex mutex_;
+  // Ids rise, so calls are sent in order.
+  std::map<uint64_t, AsyncCallPointer> unsent_ ABSL_GUARDED_BY(mutex_);
   // A withdrawn call stays, as null, until its answer comes.
-  std::unordered_map<uint64_t, AsyncCallPointer> sent_;
-  std::vector<int64_t> cancels_;
+  std::unordered_map<uint64_t, AsyncCallPointer> sent_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int64_t> cancels_ ABSL_GUARDED_BY(mutex_);
   // The calls that lend their operands to the write under way, and those of them to be withdrawn.
-  std::vector<uint64_t> lending_;
-  std::vector<AsyncCallPointer> withdrawing_;
-  Replica replica_;
+  std::vector<uint64_t> lending_ ABSL_GUARDED_BY(mutex_);
+  std::vector<AsyncCallPointer> withdrawing_ ABSL_GUARDED_BY(mutex_);
+  Replica replica_ ABSL_GUARDED_BY(mutex_);
   // Set until Start, so that nothing is written before.
-  bool writing_ = true;
-  bool retired_ = false;
-  bool broken_ = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = true;
+  bool retired_ ABSL_GUARDED_BY(mutex_) = false;
+  bool broken_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace matlane::internal

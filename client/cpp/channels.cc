@@ -1,18 +1,18 @@
 #include "client/cpp/channels.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
-#include <grpcpp/impl/rpc_method.h>
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "client/cpp/blocking_call.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 #include "tensor/status.h"
@@ -34,6 +34,12 @@ std::optional<std::chrono::nanoseconds> RetryAfter(const absl::Status& status) {
 namespace internal {
 namespace {
 
+constexpr char kClientIdKey[] = "matlane-client-id";
+
+constexpr int kPingAfterMs = 5000;
+// With no call under way, gRPC may look for the answer only every 5 s.
+constexpr int kPingTimeoutMs = 6000;
+
 absl::StatusOr<std::string> ReadPem(const char* option, const std::string& path) {
   if (path.empty()) return "";
   std::ostringstream text;
@@ -43,10 +49,7 @@ absl::StatusOr<std::string> ReadPem(const char* option, const std::string& path)
 }
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const ConnectOptions& o) {
-  if (o.tls_cert.empty() != o.tls_key.empty()) return Invalid("tls_cert and tls_key go together");
-  if (!o.tls && o.tls_ca.empty() && o.tls_cert.empty() && o.tls_server_name.empty()) {
-    return grpc::InsecureChannelCredentials();
-  }
+  if (!o.tls) return grpc::InsecureChannelCredentials();
   grpc::SslCredentialsOptions pem;
   ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem("tls_ca", o.tls_ca));
   ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem("tls_cert", o.tls_cert));
@@ -59,6 +62,11 @@ bool IsHeaderText(const std::string& text) {
   return std::all_of(text.begin(), text.end(), absl::ascii_isgraph);
 }
 
+std::string NewClientId() {
+  std::random_device random;
+  return absl::StrCat(std::uniform_int_distribution<uint64_t>(1)(random));
+}
+
 bool IsAddressList(const std::string& address) {
   return absl::StartsWith(address, "ipv4:") || absl::StartsWith(address, "ipv6:");
 }
@@ -67,17 +75,15 @@ bool IsAddressList(const std::string& address) {
 
 absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(const std::string& address,
                                                            const ConnectOptions& options) {
-  if (!IsHeaderText(options.token))
-    return Invalid("the token has a space, or a character that is not printable ASCII");
-  ASSIGN_OR_RETURN(auto credentials, CredentialsFor(options));
-  return std::unique_ptr<Channels>(new Channels(address, options, std::move(credentials)));
+  ASSIGN_OR_RETURN(Settings settings, ResolveSettings(address, options));
+  ASSIGN_OR_RETURN(auto credentials, CredentialsFor(settings.options));
+  return std::unique_ptr<Channels>(new Channels(std::move(settings), std::move(credentials)));
 }
 
-Channels::Channels(std::string address, const ConnectOptions& options,
-                   std::shared_ptr<grpc::ChannelCredentials> credentials)
-    : address_(std::move(address)),
-      authorization_(options.token.empty() ? "" : "Bearer " + options.token),
-      server_name_(options.tls_server_name),
+Channels::Channels(Settings settings, std::shared_ptr<grpc::ChannelCredentials> credentials)
+    : settings_(std::move(settings)),
+      authorization_(settings_.options.token.empty() ? "" : "Bearer " + settings_.options.token),
+      client_id_(NewClientId()),
       credentials_(std::move(credentials)),
       balanced_(NewChannel("")) {}
 
@@ -90,23 +96,34 @@ std::shared_ptr<grpc::Channel> Channels::NewChannel(const Replica& replica) cons
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // Finds a replica whose machine has vanished.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
+  // Despite its name, this is how long an attempt to connect may take.
+  arguments.SetInt(
+      GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+      static_cast<int>(1000 * std::clamp(Seconds(settings_.options.timeout), 1.0, 60.0)));
+  // Pings find a silent replica, between calls too, so that the next calls pass it by.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingAfterMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
+  // Later versions of gRPC time a ping by this instead.
+  arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // No proxy variable may divert a call. gRPC has two sets of them.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetString("grpc.address_http_proxy_enabled_addresses", "");
   // We replay calls ourselves, large ones and streams included.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kFrameBytes);
-  std::string name = server_name_;
+  std::string name = settings_.options.tls_server_name;
   // A replica's certificate has the name that led to it.
-  if (name.empty() && !replica.empty() && !IsAddressList(address_))
-    name = address_.substr(address_.rfind('/') + 1);
+  if (name.empty() && !replica.empty() && !IsAddressList(address()))
+    name = address().substr(address().rfind('/') + 1);
   if (!name.empty()) arguments.SetSslTargetNameOverride(name);
-  return grpc::CreateCustomChannel(replica.empty() ? address_ : replica, credentials_, arguments);
+  return grpc::CreateCustomChannel(replica.empty() ? address() : replica, credentials_, arguments);
 }
 
 std::shared_ptr<grpc::Channel> Channels::To(const Replica& replica) {
   if (replica.empty() || !several_) return balanced_;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<grpc::Channel>& channel = pinned_[replica];
   if (channel == nullptr) channel = NewChannel(replica);
   return channel;
@@ -114,6 +131,7 @@ std::shared_ptr<grpc::Channel> Channels::To(const Replica& replica) {
 
 void Channels::AddMetadata(grpc::ClientContext& context, int64_t request_bytes) const {
   context.AddMetadata(kRequestBytesKey, absl::StrCat(request_bytes));
+  context.AddMetadata(kClientIdKey, client_id_);
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
 }
 
@@ -124,7 +142,7 @@ Replica Channels::AnsweredBy(const grpc::ClientContext& context) {
       !(IsAddressList(replica) || absl::StartsWith(replica, "unix")))
     return "";
   if (several_) return replica;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (first_seen_.empty()) first_seen_ = replica;
   if (replica != first_seen_) several_ = true;
   return replica;
@@ -134,7 +152,7 @@ absl::Status Channels::StatusOf(const grpc::ClientContext& context,
                                 const grpc::Status& status) const {
   absl::Status error = FromGrpc(status);
   if (absl::IsUnavailable(error) || absl::IsCancelled(error) || absl::IsUnknown(error)) {
-    return absl::UnavailableError(absl::StrCat(address_, ": ", error.message()));
+    return absl::UnavailableError(absl::StrCat(address(), ": ", error.message()));
   }
   if (!absl::IsResourceExhausted(error)) return error;
   const auto hint = context.GetServerTrailingMetadata().find(kRetryAfterKey);
@@ -162,11 +180,8 @@ Rpc::Rpc(Channels& channels, Effort& effort, const std::string& method, Replica 
 }
 
 absl::Status Rpc::Unary(const grpc::ByteBuffer& request, google::protobuf::Message& reply) {
-  // As a generated stub does. The calling thread polls, which spares the reply a change of thread.
-  const grpc::internal::RpcMethod method(path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC);
   grpc::ByteBuffer bytes;
-  RETURN_IF_ERROR(Conclude(
-      grpc::internal::BlockingUnaryCall(channel.get(), method, &context, request, &bytes)));
+  RETURN_IF_ERROR(Conclude(BlockingCall(channel, path, context, request, bytes)));
   return ParseReply(bytes, reply);
 }
 

@@ -10,11 +10,12 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "client/cpp/effort.h"
+#include "client/cpp/settings.h"
 #include "matlane/client.h"
 
 namespace matlane::internal {
@@ -31,7 +32,8 @@ class Channels {
   static absl::StatusOr<std::unique_ptr<Channels>> Create(const std::string& address,
                                                           const ConnectOptions& options);
 
-  const std::string& address() const { return address_; }
+  const Settings& settings() const { return settings_; }
+  const std::string& address() const { return settings_.address; }
   bool several_replicas() const { return several_; }
 
   std::shared_ptr<grpc::Channel> To(const Replica& replica);
@@ -46,21 +48,19 @@ class Channels {
   absl::Status StatusOf(const grpc::ClientContext& context, const grpc::Status& status) const;
 
  private:
-  Channels(std::string address, const ConnectOptions& options,
-           std::shared_ptr<grpc::ChannelCredentials> credentials);
+  Channels(Settings settings, std::shared_ptr<grpc::ChannelCredentials> credentials);
 
   std::shared_ptr<grpc::Channel> NewChannel(const Replica& replica) const;
 
-  const std::string address_;
+  const Settings settings_;
   const std::string authorization_;
-  const std::string server_name_;
+  const std::string client_id_;
   const std::shared_ptr<grpc::ChannelCredentials> credentials_;
   const std::shared_ptr<grpc::Channel> balanced_;
   std::atomic<bool> several_ = false;
-  std::mutex mutex_;
-  // Both guarded by mutex_.
-  Replica first_seen_;
-  std::map<Replica, std::shared_ptr<grpc::Channel>> pinned_;
+  Mutex mutex_;
+  Replica first_seen_ ABSL_GUARDED_BY(mutex_);
+  std::map<Replica, std::shared_ptr<grpc::Channel>> pinned_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One blocking RPC of an effort, which can cancel it.

@@ -85,7 +85,8 @@ absl::StatusOr<ServerInfo> Client::GetInfo(const CallOptions& call) const {
                     .lease_seconds = info.lease_seconds(),
                     .resident_limit_bytes = info.resident_limit_bytes(),
                     .resident_bytes = info.resident_bytes(),
-                    .preloaded = {info.preloaded().begin(), info.preloaded().end()}};
+                    .preloaded = {info.preloaded().begin(), info.preloaded().end()},
+                    .max_upload_parts = info.max_upload_parts()};
 }
 
 }  // namespace matlane

@@ -1,6 +1,7 @@
 #include "client/cpp/connection.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <set>
 
@@ -15,6 +16,10 @@ namespace {
 constexpr std::chrono::duration<double> kFirstBackoff(0.005);
 constexpr std::chrono::duration<double> kLongestBackoff(1);
 
+// Between attempts at a full server.
+constexpr Clock::duration kFirstPause = std::chrono::milliseconds(200);
+constexpr Clock::duration kShortestPause = std::chrono::milliseconds(20);
+
 // A long attempt may meet the next replica of a rolling restart. So often, it gets its time to
 // retry anew.
 constexpr int kFreshStarts = 3;
@@ -22,14 +27,34 @@ constexpr int kFreshStarts = 3;
 // What a handle takes in a request, at most.
 constexpr int64_t kHandleBytes = 64;
 
+// Replicas load a preloaded file at different moments, so a version that one lacks is asked for
+// this often more, of each in turn.
+constexpr int kSearches = 7;
+
 // A borrowed handle is given up once a replica has denied it this often.
 constexpr size_t kAsksPerReplica = 4;
 
-// Spread out, so that the clients of a replica that has gone do not all return at once.
-Clock::time_point AfterBackoff(int failures) {
+// Spread out, so that clients that failed together do not all return at once.
+Clock::time_point AfterUpTo(std::chrono::duration<double> most) {
   thread_local std::minstd_rand random(std::random_device{}());
-  const auto most = std::min(kFirstBackoff * std::exp2(failures), kLongestBackoff);
   return After(most * std::uniform_real_distribution(0.5, 1.0)(random));
+}
+
+Clock::time_point AfterBackoff(int failures) {
+  return AfterUpTo(std::min(kFirstBackoff * std::exp2(failures), kLongestBackoff));
+}
+
+// Sleeps before another attempt at a full server, or gives false if the call's time is up. A call
+// asks more often as its time runs out, so that room goes to those that have waited longest.
+bool SleepForRoom(Effort& effort, Clock::duration hint, Clock::duration retry_for) {
+  const Clock::time_point now = Clock::now();
+  if (!effort.refused_since) effort.refused_since = now;
+  const Clock::duration left =
+      std::min(retry_for - (now - *effort.refused_since), effort.deadline - now);
+  if (left <= kShortestPause) return false;
+  const Clock::duration pause = std::min(std::max(2 * hint, kFirstPause), left / 10);
+  effort.SleepUntil(AfterUpTo(std::max(pause, kShortestPause)));
+  return true;
 }
 
 }  // namespace
@@ -37,17 +62,28 @@ Clock::time_point AfterBackoff(int failures) {
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& address,
                                                              const ConnectOptions& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<Channels> channels, Channels::Create(address, options));
-  std::unique_ptr<Connection> connection(new Connection(std::move(channels), options.retry_for));
+  const Settings& settings = channels->settings();
+  RETURN_IF_ERROR(CheckTokenIsProtected(settings));
+  std::unique_ptr<Connection> connection(new Connection(std::move(channels)));
   const CallOptions call = {.timeout = options.timeout};
   Effort effort(call);
-  const absl::StatusOr<v1::GetInfoReply> info = connection->AskInfo(effort, connection->home_);
+  Replica home;
+  const absl::StatusOr<v1::GetInfoReply> info = connection->AskInfo(effort, home);
   const absl::Status& status = info.status();
-  if (absl::IsUnauthenticated(status)) return WithContext(address, status);
+  if (absl::IsUnauthenticated(status)) {
+    return absl::UnauthenticatedError(absl::StrCat(
+        settings.address, ": ", status.message(),
+        settings.token_withheld ? "; the environment's token goes only to MATLANE_SERVER" : ""));
+  }
   if (!status.ok()) {
     // UNAVAILABLE already names the address.
     return absl::UnavailableError(absl::StrCat(
         "cannot reach a Matlane server at ",
-        (absl::IsUnavailable(status) ? status : WithContext(address, status)).message()));
+        (absl::IsUnavailable(status) ? status : WithContext(settings.address, status)).message()));
+  }
+  {
+    const MutexLock lock(connection->mutex_);
+    connection->home_ = home;
   }
   connection->max_message_bytes_ = info->max_message_bytes();
   connection->keeper_ =
@@ -56,14 +92,15 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& 
   return connection;
 }
 
-Connection::Connection(std::unique_ptr<Channels> channels, Clock::duration retry_for)
-    : channels_(std::move(channels)), retry_for_(retry_for) {}
+Connection::Connection(std::unique_ptr<Channels> channels) : channels_(std::move(channels)) {}
 
 Connection::~Connection() {
   // Its last callbacks may still start calls.
   if (multiplexer_ != nullptr) multiplexer_->Close();
   if (keeper_ != nullptr) keeper_->Close();
 }
+
+Clock::duration Connection::retry_for() const { return channels_->settings().options.retry_for; }
 
 absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(Effort& effort, Replica& replica) {
   Rpc rpc(*channels_, effort, "GetInfo", replica, 0);
@@ -74,7 +111,7 @@ absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(Effort& effort, Replica& re
 }
 
 absl::StatusOr<Replica> Connection::Home(Effort& effort, bool doubt) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Replica old = home_;
   lock.unlock();
   Replica home = old;
@@ -89,15 +126,16 @@ absl::StatusOr<Replica> Connection::Home(Effort& effort, bool doubt) {
 
 absl::Status Connection::Restore(Effort& effort, Lease& lease, const Replica& replica, bool doubt) {
   if (!lease.restorable() || (!doubt && lease.place().replica == replica)) return absl::OkStatus();
-  const std::lock_guard lock(lease.restoring);
+  const MutexLock lock(lease.restoring);
   if (const Place place = lease.place(); place.replica == replica) {
     ASSIGN_OR_RETURN(const bool present, Renew(*channels_, effort, place));
     if (present) return absl::OkStatus();
   }
   const std::optional<Tensor> source = lease.source();
   if (!source) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *source,
-                                                   /*unchecked=*/false, max_message_bytes_));
+  ASSIGN_OR_RETURN(const Uploaded uploaded,
+                   Upload(*channels_, effort, replica, *source,
+                          /*call_bytes=*/std::nullopt, max_message_bytes_));
   lease.MoveTo({uploaded.resident.handle(), uploaded.replica}, uploaded.resident.lease_seconds());
   return absl::OkStatus();
 }
@@ -118,18 +156,25 @@ absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_ho
   const auto restorable =
       std::count_if(leases.begin(), leases.end(), std::mem_fn(&Lease::restorable));
   int restores_left = restorable > 0 ? 2 : 0;
+  int searches_left = leases.empty() && !at_home ? kSearches : 0;
   int fresh_starts_left = kFreshStarts;
-  for (int failures = 0;; ++failures) {
+  for (int failures = 0;;) {
     const Clock::time_point started = Clock::now();
     const absl::StatusOr<Replica> replica = Route(effort, leases, at_home, /*doubt=*/failures > 0);
     absl::Status status = replica.ok() ? attempt(*replica) : replica.status();
+    if (const auto hint = RetryAfter(status)) {
+      if (!SleepForRoom(effort, *hint, retry_for())) return status;
+      continue;
+    }
+    if (absl::IsNotFound(status) && channels_->several_replicas() && searches_left-- > 0) continue;
+    ++failures;
     if (absl::IsAborted(status) || (absl::IsNotFound(status) && restores_left-- > 0)) continue;
     if (!absl::IsUnavailable(status)) return status;
 
     const bool lasted = Clock::now() - started > kLongestBackoff && fresh_starts_left-- > 0;
     if (!effort.failing_since || lasted) effort.failing_since = Clock::now();
-    const Clock::time_point next = AfterBackoff(failures);
-    if (next - *effort.failing_since < retry_for_ && next < effort.deadline) {
+    const Clock::time_point next = AfterBackoff(failures - 1);
+    if (next - *effort.failing_since < retry_for() && next < effort.deadline) {
       effort.SleepUntil(next);
     } else if (restorable < std::ssize(leases) && channels_->several_replicas()) {
       return absl::NotFoundError(
@@ -163,7 +208,7 @@ Replica Connection::ReplicaFor(const Request& request) {
   const Leases leases = LeasesOf(request, at_home);
   if (!leases.empty()) return leases.front()->place().replica;
   if (!at_home) return "";
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return home_;
 }
 
@@ -204,10 +249,12 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort
     std::multimap<int64_t, const Tensor*, std::greater<>> by_size;
     ForEachOperand(request,
                    [&](const Tensor& operand) { by_size.emplace(operand.bytes(), &operand); });
+    int64_t call_bytes = 0;
+    for (const auto& entry : by_size) call_bytes += entry.second->local() ? entry.first : 0;
     for (const auto& [bytes, operand] : by_size) {
       if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
       ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *operand,
-                                                       /*unchecked=*/true, max_message_bytes_));
+                                                       call_bytes, max_message_bytes_));
       replica = uploaded.replica;
       ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
       size -= bytes - kHandleBytes;
@@ -249,7 +296,8 @@ absl::StatusOr<Reply> Connection::Call(const Request& request, Effort& effort) {
 
 absl::StatusOr<Reply> Connection::Collect(const Request& request, Reply reply, Effort& effort) {
   const absl::Status status = DownloadLarge(request, reply, effort);
-  if (absl::IsUnavailable(status) || absl::IsAborted(status)) return Call(request, effort);
+  if (absl::IsUnavailable(status) || absl::IsAborted(status) || RetryAfter(status))
+    return Call(request, effort);
   RETURN_IF_ERROR(status);
   return reply;
 }
@@ -270,8 +318,8 @@ absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, Effor
   }
   Uploaded uploaded;
   RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](const Replica& replica) {
-    ASSIGN_OR_RETURN(uploaded, Upload(*channels_, effort, replica, tensor, /*unchecked=*/false,
-                                      max_message_bytes_));
+    ASSIGN_OR_RETURN(uploaded, Upload(*channels_, effort, replica, tensor,
+                                      /*call_bytes=*/std::nullopt, max_message_bytes_));
     return absl::OkStatus();
   }));
   return Adopt(uploaded.resident, uploaded.replica, std::move(source));

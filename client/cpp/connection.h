@@ -2,11 +2,11 @@
 #define MATLANE_CLIENT_CPP_CONNECTION_H_
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "client/cpp/effort.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/messages.h"
@@ -35,6 +35,7 @@ class Connection {
 
   Multiplexer& multiplexer() { return *multiplexer_; }
   Channels& channels() { return *channels_; }
+  Clock::duration retry_for() const;
   int64_t most_inline_bytes() const { return std::min(max_message_bytes_, kMostInlineBytes); }
 
   // Where a request goes if all is well. Empty for any replica.
@@ -48,10 +49,11 @@ class Connection {
  private:
   using Leases = std::vector<Lease*>;
 
-  Connection(std::unique_ptr<Channels> channels, Clock::duration retry_for);
+  explicit Connection(std::unique_ptr<Channels> channels);
 
-  // Repeats `attempt` while it gets no answer. It is told the replica to use, at which `leases`
-  // have been restored if need be: any, unless there are leases or `at_home` is set.
+  // Repeats `attempt` while it gets no answer or the server is full. It is told the replica to use,
+  // at which `leases` have been restored if need be: any, unless there are leases or `at_home` is
+  // set.
   absl::Status Replay(Effort& effort, const Leases& leases, bool at_home,
                       absl::FunctionRef<absl::Status(const std::string& replica)> attempt);
   absl::StatusOr<std::string> Route(Effort& effort, const Leases& leases, bool at_home, bool doubt);
@@ -67,11 +69,10 @@ class Connection {
   absl::Status DownloadLarge(const Request& request, Reply& reply, Effort& effort);
 
   const std::unique_ptr<Channels> channels_;
-  const Clock::duration retry_for_;
   int64_t max_message_bytes_ = 0;
-  std::mutex mutex_;
-  // The replica on which new handles are made. Guarded by mutex_.
-  std::string home_;
+  Mutex mutex_;
+  // The replica on which new handles are made.
+  std::string home_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<LeaseKeeper> keeper_;
   std::unique_ptr<Multiplexer> multiplexer_;
 };

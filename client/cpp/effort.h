@@ -3,11 +3,11 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "matlane/operators.h"
 
 namespace matlane::internal {
@@ -21,7 +21,7 @@ class Effort {
       : options(options), deadline(options.timeout ? After(*options.timeout) : kNever) {}
 
   void Cancel() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     cancelled_ = true;
     if (interrupt_) interrupt_();
     woken_.notify_all();
@@ -29,39 +29,43 @@ class Effort {
 
   // Repeats an interruption that came at a bad moment.
   void InterruptAgain() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (interrupt_) interrupt_();
   }
 
   bool cancelled() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return cancelled_;
   }
 
   // Says how to stop the RPC under way, and does so if it is cancelled already. Null ends that.
   void SetInterrupt(std::function<void()> interrupt) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     interrupt_ = std::move(interrupt);
     if (cancelled_ && interrupt_) interrupt_();
   }
 
   // Returns early on cancellation.
   void SleepUntil(Clock::time_point time) {
-    std::unique_lock lock(mutex_);
-    woken_.wait_until(lock, time, [this] { return cancelled_; });
+    MutexLock lock(mutex_);
+    woken_.wait_until(lock, time, [this] {
+      mutex_.AssumeHeld();
+      return cancelled_;
+    });
   }
 
   const CallOptions& options;
   const Clock::time_point deadline;
   // When it first got no answer.
   std::optional<Clock::time_point> failing_since;
+  // When a full server first refused it.
+  std::optional<Clock::time_point> refused_since;
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable woken_;
-  // Both guarded by mutex_.
-  std::function<void()> interrupt_;
-  bool cancelled_ = false;
+  std::function<void()> interrupt_ ABSL_GUARDED_BY(mutex_);
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace matlane::internal

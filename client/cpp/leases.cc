@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/cpp/channels.h"
+#include "client/cpp/open_hold.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/grpc_bytes.h"
 #include "tensor/status.h"
@@ -46,22 +47,22 @@ Lease::~Lease() {
 }
 
 Place Lease::place() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return place_;
 }
 
 std::optional<Tensor> Lease::source() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return source_;
 }
 
 bool Lease::restorable() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return source_.has_value();
 }
 
 void Lease::MoveTo(Place place, double seconds) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto keeper = keeper_.lock()) {
     keeper->Drop(place_);
     keeper->Hold(place, seconds);
@@ -70,7 +71,7 @@ void Lease::MoveTo(Place place, double seconds) {
 }
 
 void Lease::End() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   source_.reset();
   if (const auto keeper = keeper_.lock()) keeper->Drop(place_, /*release=*/false);
 }
@@ -79,8 +80,10 @@ LeaseKeeper::LeaseKeeper(Channels& channels, int64_t max_message_bytes)
     : channels_(channels),
       tokens_per_message_(std::min(kMostTokenBytes, max_message_bytes) / kBytesPerToken) {}
 
+LeaseKeeper::~LeaseKeeper() = default;
+
 void LeaseKeeper::Close() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   closed_ = true;
   for (auto& [replica, tokens] : std::exchange(held_, {})) dropped_[replica].merge(tokens);
   const std::jthread thread = std::move(thread_);
@@ -89,9 +92,11 @@ void LeaseKeeper::Close() {
 }
 
 void LeaseKeeper::Hold(const Place& place, double lease_seconds) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_) return;
   held_[place.replica].insert(place.token);
+  if (std::unique_ptr<OpenHold>& hold = holds_[place.replica]; hold == nullptr || hold->ended())
+    hold = std::make_unique<OpenHold>(channels_, place.replica);
   const auto interval = std::chrono::round<Clock::duration>(
       std::chrono::duration<double>(lease_seconds / kRenewalsPerLease));
   if (renew_at_ == kNever || interval < interval_) {
@@ -103,7 +108,7 @@ void LeaseKeeper::Hold(const Place& place, double lease_seconds) {
 }
 
 void LeaseKeeper::Drop(const Place& place, bool release) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto tokens = held_.find(place.replica);
   if (tokens == held_.end() || tokens->second.erase(place.token) == 0) return;
   if (tokens->second.empty()) held_.erase(tokens);
@@ -146,9 +151,21 @@ bool LeaseKeeper::SendAll(const char* method, const Tokens& tokens, Clock::durat
   return all_answered;
 }
 
+void LeaseKeeper::ReviewHolds() {
+  // Ending a hold waits for gRPC's threads, which may want the lock.
+  decltype(holds_) unwanted;
+  const MutexLock lock(mutex_);
+  unwanted.swap(holds_);
+  for (const auto& [replica, tokens] : held_) {
+    std::unique_ptr<OpenHold>& old = unwanted[replica];
+    const bool stands = old != nullptr && !old->ended() && old->channel == channels_.To(replica);
+    holds_[replica] = stands ? std::move(old) : std::make_unique<OpenHold>(channels_, replica);
+  }
+}
+
 // A release that fails is left to the lease.
 void LeaseKeeper::Work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!closed_ || !dropped_.empty()) {
     const Clock::time_point now = Clock::now();
     const Clock::duration interval = interval_;
@@ -157,6 +174,7 @@ void LeaseKeeper::Work() {
       const Tokens held = held_;
       renew_at_ = held.empty() ? kNever : now + interval;
       lock.unlock();
+      ReviewHolds();
       const bool renewed =
           SendAll<v1::RenewLeasesRequest, v1::RenewLeasesReply>("RenewLeases", held, timeout);
       lock.lock();
@@ -170,6 +188,8 @@ void LeaseKeeper::Work() {
     SendAll<v1::ReleaseRequest, v1::ReleaseReply>("Release", dropped, timeout);
     lock.lock();
   }
+  lock.unlock();
+  ReviewHolds();
 }
 
 }  // namespace matlane::internal

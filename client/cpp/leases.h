@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -13,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "matlane/tensor.h"
 
 namespace matlane::internal {
@@ -20,6 +20,7 @@ namespace matlane::internal {
 class Channels;
 class Effort;
 class LeaseKeeper;
+class OpenHold;
 
 // Where a handle's tensor is.
 struct Place {
@@ -47,15 +48,14 @@ class Lease {
   void End();
 
   // Held while restoring, so that calls that miss the tensor together upload it once.
-  std::mutex restoring;
+  Mutex restoring;
 
  private:
   const std::string address_;
   const std::weak_ptr<LeaseKeeper> keeper_;
-  mutable std::mutex mutex_;
-  // Both guarded by mutex_.
-  Place place_;
-  std::optional<Tensor> source_;
+  mutable Mutex mutex_;
+  Place place_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Tensor> source_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Both wait for the server. Renew gives whether the tensor is still there.
@@ -67,6 +67,7 @@ absl::Status Release(Channels& channels, Effort& effort, const Place& place);
 class LeaseKeeper {
  public:
   LeaseKeeper(Channels& channels, int64_t max_message_bytes);
+  ~LeaseKeeper();
 
   // Releases everything. Nothing reaches the channels afterwards.
   void Close();
@@ -79,21 +80,24 @@ class LeaseKeeper {
   using Tokens = std::map<std::string, std::set<std::string>>;
 
   void Work();
+  // Leaves an open hold at each replica that has leases, and at no other.
+  void ReviewHolds() ABSL_LOCKS_EXCLUDED(mutex_);
   // False if some replica did not answer.
   template <typename Request, typename Reply>
   bool SendAll(const char* method, const Tokens& tokens, Clock::duration timeout);
 
   Channels& channels_;
   const size_t tokens_per_message_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  // All guarded by mutex_. Tokens are by replica.
-  Tokens held_;
-  Tokens dropped_;
-  Clock::duration interval_ = {};
-  Clock::time_point renew_at_ = kNever;
-  bool closed_ = false;
-  std::jthread thread_;
+  // Tokens are by replica.
+  Tokens held_ ABSL_GUARDED_BY(mutex_);
+  Tokens dropped_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::unique_ptr<OpenHold>> holds_ ABSL_GUARDED_BY(mutex_);
+  Clock::duration interval_ ABSL_GUARDED_BY(mutex_) = {};
+  Clock::time_point renew_at_ ABSL_GUARDED_BY(mutex_) = kNever;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread thread_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace matlane::internal

@@ -97,6 +97,7 @@ v1::ResidentTensor IdOf(const Handle& handle) {
   v1::ResidentTensor id;
   if (handle.token.empty()) {
     id.set_preloaded(handle.name);
+    id.set_version(handle.version);
   } else {
     id.set_handle(handle.lease != nullptr ? handle.lease->place().token : handle.token);
   }
@@ -107,13 +108,14 @@ absl::StatusOr<Handle> DecodeHandle(const v1::ResidentTensor& message) {
   ASSIGN_OR_RETURN(const std::optional<Layout> layout, FromProto("layout", message.layout()));
   ASSIGN_OR_RETURN(const std::optional<DType> dtype, FromProto("dtype", message.dtype()));
   if (!layout || !dtype) return absl::InternalError("the server did not describe the tensor");
-  return Handle{message.handle(),
-                message.preloaded(),
-                *layout,
-                *dtype,
-                Shape(message.shape().begin(), message.shape().end()),
-                message.nnz(),
-                message.bytes()};
+  return Handle{.token = message.handle(),
+                .name = message.preloaded(),
+                .layout = *layout,
+                .dtype = *dtype,
+                .shape = Shape(message.shape().begin(), message.shape().end()),
+                .nnz = message.nnz(),
+                .bytes = message.bytes(),
+                .version = message.version()};
 }
 
 absl::StatusOr<Reply> DecodeReply(

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "client/cpp/connection.h"
-#include "tensor/arrays.h"
 
 namespace matlane::internal {
 namespace {
@@ -20,16 +19,6 @@ constexpr int64_t kBusyStreamWidth = 512 << 10;
 // So many calls under way get two streams, so that one's message travels while the other's is run.
 constexpr size_t kBusyCalls = 32;
 
-// So that the caller may change its operands once the call has started.
-void CopyOperands(Request& request) {
-  ForEachOperand(request, [&](Tensor& operand) {
-    if (!operand.local()) return;
-    absl::StatusOr<Tensor> copy = DeepCopy(operand);
-    request.refusal.Update(copy.status());
-    if (copy.ok()) operand = *std::move(copy);
-  });
-}
-
 void Finish(AsyncCall& call, absl::StatusOr<Reply> outcome) {
   // The call may outlive the client, and must keep nothing of it.
   call.effort.SetInterrupt(nullptr);
@@ -45,7 +34,7 @@ Multiplexer::Multiplexer(Connection& connection)
       rotation_(timers_, [this] { RetireOldStreams(); }) {}
 
 PendingReply Multiplexer::Start(Request request) {
-  if (!request.call.lend_operands) CopyOperands(request);
+  CopyOperandsUnlessLent(request);
   const auto call = std::make_shared<AsyncCall>(std::move(request));
   PendingReply pending(call->outcome);
   if (!call->request.refusal.ok()) {
@@ -82,7 +71,7 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   call->replica = connection_.ReplicaFor(call->request);
   Channels& channels = connection_.channels();
   std::shared_ptr<grpc::Channel> channel = channels.To(call->replica);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
     lock.unlock();
     return Finish(*call, std::move(stop));
@@ -120,7 +109,7 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
 }
 
 void Multiplexer::HandOver(const AsyncCallPointer& call, std::optional<Reply> reply) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
     lock.unlock();
     return Finish(*call, std::move(stop));
@@ -129,8 +118,14 @@ void Multiplexer::HandOver(const AsyncCallPointer& call, std::optional<Reply> re
   helpers_.Post([this, call, reply = std::move(reply)]() mutable { Help(call, std::move(reply)); });
 }
 
+void Multiplexer::AwaitRoom(const AsyncCallPointer& call, absl::Status refusal) {
+  if (connection_.retry_for() <= Clock::duration::zero()) return Finish(*call, std::move(refusal));
+  call->effort.refused_since = Clock::now();
+  HandOver(call);
+}
+
 void Multiplexer::Help(const AsyncCallPointer& call, std::optional<Reply> reply) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (handed_over_.erase(call) == 0) return;
   const absl::Status stop = ReasonToStop(*call);
   blocking_.insert(call);
@@ -145,7 +140,7 @@ void Multiplexer::Help(const AsyncCallPointer& call, std::optional<Reply> reply)
 // A call that is on its way between two places is stopped at the next, by ReasonToStop.
 void Multiplexer::GiveUp(const AsyncCallPointer& call) {
   if (call == nullptr) return;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found =
       std::find_if(streams_.begin(), streams_.end(),
                    [&](const StreamPointer& stream) { return stream->Withdraw(call->id); });
@@ -170,9 +165,10 @@ void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outco
     return;
   }
   if (outcome.code() != 0) {
-    const absl::Status error(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
+    absl::Status error(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
     if (absl::IsUnavailable(error) || absl::IsNotFound(error)) return HandOver(call);
-    return Finish(*call, WithRetryAfter(error, outcome.retry_after_seconds()));
+    error = WithRetryAfter(std::move(error), outcome.retry_after_seconds());
+    return RetryAfter(error) ? AwaitRoom(call, std::move(error)) : Finish(*call, std::move(error));
   }
   absl::StatusOr<Reply> reply = connection_.Decode(call->request, message, from);
   if (reply.ok() && kept && !call->request.call.keep) return HandOver(call, *std::move(reply));
@@ -183,7 +179,7 @@ void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outco
 
 void Multiplexer::OnEnd(CallStream& stream, const absl::Status& status,
                         std::vector<AsyncCallPointer> unanswered) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = std::find_if(streams_.begin(), streams_.end(),
                                   [&](const StreamPointer& each) { return each.get() == &stream; });
   StreamPointer last = std::move(*found);
@@ -193,9 +189,9 @@ void Multiplexer::OnEnd(CallStream& stream, const absl::Status& status,
   last = nullptr;
   const Clock::time_point now = Clock::now();
   for (const AsyncCallPointer& call : std::exchange(unanswered, {})) {
-    call->effort.failing_since = now;
+    if (!RetryAfter(status)) call->effort.failing_since = now;
     // Alone, each call gets another attempt, or an error of its own.
-    RetryAfter(status) ? Finish(*call, status) : HandOver(call);
+    RetryAfter(status) ? AwaitRoom(call, status) : HandOver(call);
   }
   lock.lock();
   if (--busy_ == 0) idle_.notify_all();
@@ -203,7 +199,7 @@ void Multiplexer::OnEnd(CallStream& stream, const absl::Status& status,
 
 void Multiplexer::RetireOldStreams() {
   std::vector<StreamPointer> retired;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   int open_less_draining = 0;
   for (const StreamPointer& stream : streams_) open_less_draining += stream->state().open ? 1 : -1;
@@ -223,7 +219,7 @@ void Multiplexer::RetireOldStreams() {
 }
 
 void Multiplexer::Close() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   closed_ = true;
   std::vector<StreamPointer> streams = streams_;
   const auto blocking = blocking_;
@@ -232,7 +228,7 @@ void Multiplexer::Close() {
   for (const StreamPointer& stream : std::exchange(streams, {})) stream->Cancel();
   helpers_.Finish();
   lock.lock();
-  idle_.wait(lock, [this] { return streams_.empty() && busy_ == 0; });
+  while (!streams_.empty() || busy_ > 0) idle_.wait(lock);
   lock.unlock();
   rotation_.Stop();
 }

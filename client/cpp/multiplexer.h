@@ -4,11 +4,11 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <unordered_set>
 #include <vector>
 
 #include "base/executor.h"
+#include "base/mutex.h"
 #include "client/cpp/call_stream.h"
 
 namespace matlane::internal {
@@ -41,10 +41,11 @@ class Multiplexer final : CallStream::Owner {
   // Has a helper make the call, or download the results that `reply` left on the server.
   void HandOver(const AsyncCallPointer& call, std::optional<Reply> reply = {});
   void Help(const AsyncCallPointer& call, std::optional<Reply> reply);
+  // After a full server's refusal: has a helper try again, unless the client never waits.
+  void AwaitRoom(const AsyncCallPointer& call, absl::Status refusal);
   // When it is cancelled or expires.
   void GiveUp(const AsyncCallPointer& call);
-  // With mutex_ held.
-  absl::Status ReasonToStop(const AsyncCall& call) const;
+  absl::Status ReasonToStop(const AsyncCall& call) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RetireOldStreams();
 
   Connection& connection_;
@@ -53,18 +54,17 @@ class Multiplexer final : CallStream::Owner {
   Timers timers_;
   Executor helpers_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable idle_;
-  // All guarded by mutex_.
-  std::vector<StreamPointer> streams_;
+  std::vector<StreamPointer> streams_ ABSL_GUARDED_BY(mutex_);
   // Threads that are completing calls which are no longer listed here.
-  int busy_ = 0;
+  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
   // The calls that wait for a helper, and those that have one.
-  std::unordered_set<AsyncCallPointer> handed_over_;
-  std::unordered_set<AsyncCallPointer> blocking_;
+  std::unordered_set<AsyncCallPointer> handed_over_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_set<AsyncCallPointer> blocking_ ABSL_GUARDED_BY(mutex_);
   // When each was last heard from. The balanced channel gets a stream for each.
-  std::map<Replica, Clock::time_point> replicas_;
-  bool closed_ = false;
+  std::map<Replica, Clock::time_point> replicas_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 
   Timer rotation_;
 };

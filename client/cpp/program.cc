@@ -27,6 +27,7 @@ Program::~Program() = default;
 Tensor Program::Input() { return ProgramValue{.program = state_->id, .index = state_->inputs++}; }
 
 StepResults Program::Send(internal::Request request) const {
+  CopyOperandsUnlessLent(request);
   request.call = {.name = std::move(request.call.name)};
   state_->steps.push_back(std::move(request));
   return StepResults({state_->id, static_cast<int>(state_->steps.size()) - 1});
@@ -41,6 +42,7 @@ internal::Request Program::ToRequest(const std::vector<Tensor>& inputs,
     request.operands.push_back({Message::kInputsFieldNumber, input});
   for (const Tensor& output : outputs)
     request.operands.push_back({Message::kOutputsFieldNumber, output});
+  for (const internal::Request& step : request.steps) request.refusal.Update(step.refusal);
   if (std::ssize(inputs) != state_->inputs) {
     request.refusal =
         Invalid("the program takes ", state_->inputs, " inputs, but was given ", inputs.size());

@@ -7,30 +7,31 @@
 namespace matlane {
 
 void PendingReply::State::Complete(absl::StatusOr<Reply> outcome) {
-  std::unique_lock lock(mutex_);
-  outcome_ = std::move(outcome);
+  MutexLock lock(mutex_);
+  const absl::StatusOr<Reply>& known = outcome_.emplace(std::move(outcome));
   const auto callbacks = std::exchange(callbacks_, {});
   lock.unlock();
   completed_.notify_all();
-  for (const auto& callback : callbacks) callback(*outcome_);
+  for (const auto& callback : callbacks) callback(known);
 }
 
 bool PendingReply::ready() const {
-  const std::lock_guard lock(state_->mutex_);
+  const MutexLock lock(state_->mutex_);
   return state_->outcome_.has_value();
 }
 
 absl::StatusOr<Reply> PendingReply::Wait() const {
-  std::unique_lock lock(state_->mutex_);
-  state_->completed_.wait(lock, [this] { return state_->outcome_.has_value(); });
+  MutexLock lock(state_->mutex_);
+  while (!state_->outcome_) state_->completed_.wait(lock);
   return *state_->outcome_;
 }
 
 void PendingReply::Then(std::function<void(const absl::StatusOr<Reply>&)> callback) const {
-  std::unique_lock lock(state_->mutex_);
+  MutexLock lock(state_->mutex_);
   if (!state_->outcome_) return state_->callbacks_.push_back(std::move(callback));
+  const absl::StatusOr<Reply>& known = *state_->outcome_;
   lock.unlock();
-  callback(*state_->outcome_);
+  callback(known);
 }
 
 void PendingReply::Cancel() const { state_->cancel(); }

@@ -3,10 +3,10 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/mutex.h"
 #include "matlane/reply.h"
 
 namespace matlane {
@@ -22,11 +22,11 @@ class PendingReply::State {
  private:
   friend class PendingReply;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable completed_;
-  // Both are guarded by mutex_, and the outcome never changes once it is set.
-  std::optional<absl::StatusOr<Reply>> outcome_;
-  std::vector<std::function<void(const absl::StatusOr<Reply>&)>> callbacks_;
+  // It never changes once it is set, so a reference to it may outlast the lock.
+  std::optional<absl::StatusOr<Reply>> outcome_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::function<void(const absl::StatusOr<Reply>&)>> callbacks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace matlane

@@ -4,10 +4,12 @@
 #include <google/protobuf/descriptor.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "matlane/operators.h"
+#include "tensor/arrays.h"
 
 namespace matlane::internal {
 
@@ -36,6 +38,17 @@ template <typename AnyRequest, typename Visit>
 void ForEachOperand(AnyRequest& request, const Visit& visit) {
   for (auto& operand : request.operands) visit(operand.tensor);
   for (auto& step : request.steps) ForEachOperand(step, visit);
+}
+
+// So that the caller may change its operands from here on. A program's steps have had their turn.
+inline void CopyOperandsUnlessLent(Request& request) {
+  if (request.call.lend_operands) return;
+  for (Request::Operand& operand : request.operands) {
+    if (!operand.tensor.local()) continue;
+    absl::StatusOr<Tensor> copy = DeepCopy(operand.tensor);
+    request.refusal.Update(copy.status());
+    if (copy.ok()) operand.tensor = *std::move(copy);
+  }
 }
 
 }  // namespace matlane::internal

@@ -1,8 +1,6 @@
 #include "client/cpp/transfers.h"
 
-#include <grpcpp/impl/rpc_method.h>
-#include <grpcpp/support/sync_stream.h>
-
+#include "client/cpp/blocking_call.h"
 #include "client/cpp/leases.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
@@ -12,8 +10,6 @@
 
 namespace matlane::internal {
 namespace {
-
-using grpc::internal::RpcMethod;
 
 void Report(const Effort& effort, bool uploading, const Tensor& tensor, const ByteCursor& rest) {
   if (!effort.options.on_progress) return;
@@ -43,24 +39,26 @@ absl::Status Accept(const Rpc& rpc, grpc::ByteBuffer& bytes, std::optional<Tenso
 }  // namespace
 
 absl::StatusOr<Uploaded> Upload(Channels& channels, Effort& effort, const Replica& replica,
-                                const Tensor& tensor, bool unchecked, int64_t max_message_bytes) {
+                                const Tensor& tensor, std::optional<int64_t> call_bytes,
+                                int64_t max_message_bytes) {
   WireWriter first = OutlineMessage(tensor);
-  first.Varint(v1::UploadRequest::kUncheckedFieldNumber, unchecked ? 1 : 0);
+  if (call_bytes) {
+    first.Varint(v1::UploadRequest::kUncheckedFieldNumber, 1);
+    first.Varint(v1::UploadRequest::kCallBytesFieldNumber, *call_bytes);
+  }
   const int64_t most =
       std::min({kChunkBytes, max_message_bytes, first.size() + tensor.bytes() + 1024});
   Rpc rpc(channels, effort, "Upload", replica, most);
-  grpc::ByteBuffer reply;
-  const std::unique_ptr<grpc::ClientWriter<grpc::ByteBuffer>> stream(
-      grpc::internal::ClientWriterFactory<grpc::ByteBuffer>::Create(
-          rpc.channel.get(), RpcMethod(rpc.path.c_str(), RpcMethod::CLIENT_STREAMING), &rpc.context,
-          &reply));
-  bool open = stream->Write(ToBytes(first));
+  BlockingStream stream(rpc.channel, rpc.path, rpc.context);
+  bool open = stream.Write(ToBytes(first));
   for (ByteCursor unsent(tensor); open && unsent.remaining() > 0;) {
-    open = stream->Write(ToBytes(ChunkMessage(unsent, most)));
+    open = stream.Write(ToBytes(ChunkMessage(unsent, most)));
     if (open) Report(effort, /*uploading=*/true, tensor, unsent);
   }
-  if (open) stream->WritesDone();
-  const grpc::Status ending = stream->Finish();
+  if (open) stream.WritesDone();
+  grpc::ByteBuffer reply;
+  stream.Read(reply);
+  const grpc::Status ending = stream.Finish();
   const absl::Status status = rpc.Conclude(ending);
   Uploaded uploaded = {.replica = rpc.answered_by};
   if (ending.ok()) RETURN_IF_ERROR(rpc.ParseReply(reply, uploaded.resident));
@@ -75,19 +73,17 @@ absl::StatusOr<Tensor> Download(Channels& channels, Effort& effort, const Replic
                                 const v1::DownloadRequest& request) {
   grpc::ByteBuffer bytes = ToBytes(request);
   Rpc rpc(channels, effort, "Download", replica, static_cast<int64_t>(bytes.Length()));
-  const std::unique_ptr<grpc::ClientReader<grpc::ByteBuffer>> stream(
-      grpc::internal::ClientReaderFactory<grpc::ByteBuffer>::Create(
-          rpc.channel.get(), RpcMethod(rpc.path.c_str(), RpcMethod::SERVER_STREAMING), &rpc.context,
-          bytes));
+  BlockingStream stream(rpc.channel, rpc.path, rpc.context);
+  if (stream.Write(bytes)) stream.WritesDone();
   std::optional<Tensor> tensor;
   ByteCursor unfilled;
   absl::Status accepted;
-  while (accepted.ok() && stream->Read(&bytes)) {
+  while (accepted.ok() && stream.Read(bytes)) {
     accepted = Accept(rpc, bytes, tensor, unfilled);
     if (accepted.ok()) Report(effort, /*uploading=*/false, *tensor, unfilled);
   }
   if (!accepted.ok()) rpc.context.TryCancel();
-  const absl::Status status = rpc.Conclude(stream->Finish());
+  const absl::Status status = rpc.Conclude(stream.Finish());
   RETURN_IF_ERROR(accepted);
   RETURN_IF_ERROR(status);
   if (!tensor || unfilled.remaining() > 0) return absl::InternalError("the download ended early");

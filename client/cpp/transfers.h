@@ -3,6 +3,8 @@
 #ifndef MATLANE_CLIENT_CPP_TRANSFERS_H_
 #define MATLANE_CLIENT_CPP_TRANSFERS_H_
 
+#include <optional>
+
 #include "client/cpp/channels.h"
 #include "matlane/v1/service.pb.h"
 
@@ -13,8 +15,11 @@ struct Uploaded {
   Replica replica;
 };
 
+// With `call_bytes`, the size of all a call's operands, the tensor is one of them and goes
+// unchecked.
 absl::StatusOr<Uploaded> Upload(Channels& channels, Effort& effort, const Replica& replica,
-                                const Tensor& tensor, bool unchecked, int64_t max_message_bytes);
+                                const Tensor& tensor, std::optional<int64_t> call_bytes,
+                                int64_t max_message_bytes);
 
 absl::StatusOr<Tensor> Download(Channels& channels, Effort& effort, const Replica& replica,
                                 const v1::DownloadRequest& request);

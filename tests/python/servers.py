@@ -22,18 +22,20 @@ def eventually(condition, seconds=60):
 
 
 class Server:
-    def __init__(self, *flags, listen="127.0.0.1:0"):
+    def __init__(self, *flags, listen="127.0.0.1:0", metrics="off", launcher=()):
         self.flags = flags
         self.address = listen
+        self._metrics = metrics
+        self._launcher = launcher
         self.start()
 
     def start(self):
         """Starts it, at the same address if it has run before."""
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
-        fixed = ["--listen", self.address, "--metrics-listen", "off", "--device", "cpu"]
+        fixed = ["--listen", self.address, "--metrics-listen", self._metrics, "--device", "cpu"]
         with open(self._log.name, "a") as log:
             self.process = subprocess.Popen(
-                [BIN / "matlane-server", *fixed, *self.flags], stderr=log
+                [*self._launcher, BIN / "matlane-server", *fixed, *self.flags], stderr=log
             )
 
         def listening():

@@ -79,6 +79,8 @@ struct Handle {
   int64_t nnz = 0;
   int64_t bytes = 0;
   std::shared_ptr<internal::Lease> lease;
+  // A preloaded tensor's: the contents that this handle goes on meaning. Empty means the newest.
+  std::string version;
 };
 
 // An input or an intermediate of a Program. Its shape is not known until the program runs.

@@ -27,11 +27,15 @@ namespace internal {
 class Connection;
 }
 
+// What is left unset comes from the environment's variables, which docs/clients.md lists.
 struct ConnectOptions {
+  static constexpr std::chrono::nanoseconds kUnset = std::chrono::nanoseconds::min();
+
   // How long a silent server is waited for. A refused connection fails at once.
   std::chrono::nanoseconds timeout = std::chrono::seconds(5);
-  // Once connected: for how long a call that gets no answer is sent again, to any replica.
-  std::chrono::nanoseconds retry_for = std::chrono::seconds(10);
+  // Once connected: for how long a call is sent again if it gets no answer, or if the server is
+  // full. By default MATLANE_RETRY_FOR, or 10 s.
+  std::chrono::nanoseconds retry_for = kUnset;
   // Sent as a bearer token.
   std::string token;
   // Use TLS, trusting the system's certificates. Any of the next four implies it.
@@ -42,6 +46,12 @@ struct ConnectOptions {
   std::string tls_key;
   // The name that the server's certificate must have, if that is not the address's host.
   std::string tls_server_name;
+  // Holds the token, if `token` is empty.
+  std::string token_file;
+  // Send the token without TLS even to an address that is not this machine's.
+  bool allow_plaintext_token = false;
+  // Without this, no variable is read.
+  bool use_environment = true;
 };
 
 struct PutOptions {
@@ -68,6 +78,7 @@ struct ServerInfo {
   int64_t resident_limit_bytes = 0;
   int64_t resident_bytes = 0;
   std::vector<std::string> preloaded;
+  int max_upload_parts = 0;
 };
 
 // The operators, returning without waiting. Calls share a stream, on which whatever is waiting
@@ -89,8 +100,9 @@ class AsyncClient final : public Operators<PendingReply> {
 class Client final : public Operators<absl::StatusOr<Reply>> {
  public:
   // `address` is HOST:PORT or unix:PATH. Calls are spread over all of a host's addresses, or over a
-  // list, as ipv4:10.0.0.1:50051,10.0.0.2:50051. Fails, naming it, unless a server answers.
-  static absl::StatusOr<Client> Connect(const std::string& address,
+  // list, as ipv4:10.0.0.1:50051,10.0.0.2:50051. Empty means MATLANE_SERVER, or else
+  // 127.0.0.1:50051. Fails, naming it, unless a server answers.
+  static absl::StatusOr<Client> Connect(const std::string& address = "",
                                         const ConnectOptions& options = {});
 
   Client(Client&& other) noexcept;
@@ -113,7 +125,7 @@ class Client final : public Operators<absl::StatusOr<Reply>> {
   absl::StatusOr<Tensor> Get(const Handle& handle, const CallOptions& call = {}) const;
   // Releases it now, for all copies. Calls that the server already has are not disturbed.
   absl::Status Release(const Handle& handle, const CallOptions& call = {}) const;
-  // A tensor from the server's --preload folder.
+  // A tensor from the server's --preload folder, as it is now: the handle keeps that version.
   absl::StatusOr<Handle> Preloaded(const std::string& name, const CallOptions& call = {}) const;
   // Another client's tensor, by its Handle::token. It lives as long as its owner keeps it.
   absl::StatusOr<Handle> Borrow(const std::string& token, const CallOptions& call = {}) const;

@@ -30,8 +30,9 @@ class StepResults {
   ProgramValue first_;
 };
 
-// Each operator method adds a step, and of its CallOptions only the name counts. A step shares its
-// other operands with the caller and sends them with every run, so pass large ones as handles.
+// Each operator method adds a step, and of its CallOptions only `name` and `lend_operands` count.
+// A step copies its operands as it is added, and sends them with every run, so pass large ones as
+// handles. A step that is lent its operands reads them at each run instead, until its outcome.
 // A finished program may be run any number of times, by many threads at once.
 class Program final : public Operators<StepResults> {
  public:

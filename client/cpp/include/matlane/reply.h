@@ -27,7 +27,8 @@ struct Reply {
   const Tensor& result() const { return results.front(); }
 };
 
-// If a call was refused only because the server was full: how long to wait before trying again.
+// If a call failed only because the server stayed full for ConnectOptions::retry_for: how long the
+// server suggests waiting before another try.
 std::optional<std::chrono::nanoseconds> RetryAfter(const absl::Status& status);
 
 // A call under way. Copies refer to the same call, and dropping them does not cancel it.
