@@ -30,6 +30,9 @@ inline constexpr char kTraceParentKey[] = "traceparent";
 // Trailing metadata of a call that a full server refused: milliseconds to wait before trying again.
 inline constexpr char kRetryAfterKey[] = "matlane-retry-after-ms";
 
+// The metadata that names a client, as a random 64-bit number in decimal. See HoldLeases.
+inline constexpr char kClientIdKey[] = "matlane-client-id";
+
 // Trailing metadata of a failed call: its id in the server's log.
 inline constexpr char kRequestIdKey[] = "matlane-request-id";
 
