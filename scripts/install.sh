@@ -4,7 +4,7 @@
 build_libraries=(
   libabsl-dev libcli11-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
-  libgmock-dev libgtest-dev libzip-dev
+  libarchive-dev libgmock-dev libgtest-dev libzip-dev
   # The CMake files of prometheus-cpp ask for these.
   libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
 )
