@@ -5,39 +5,43 @@
 
 namespace matlane::io {
 
-absl::StatusOr<Tensor> Archive::Pick(const std::string& key) const {
-  if (!key.empty()) return Array(key);
-  ASSIGN_OR_RETURN(std::optional<Tensor> whole, Assembled());
-  if (whole) return *std::move(whole);
-  if (keys_.size() == 1) return Array(*keys_.begin());
-  return Invalid("pick a tensor as FILE/KEY; ", Contents());
+std::optional<std::string> Archive::default_key() const {
+  return keys_.size() == 1 ? keys_[0] : main_key_;
 }
 
-absl::StatusOr<std::map<std::string, Tensor>> Archive::All(const std::string& name) const {
-  std::map<std::string, Tensor> tensors;
-  ASSIGN_OR_RETURN(std::optional<Tensor> whole, Assembled());
-  if (whole) {
-    tensors[name] = *std::move(whole);
-    return tensors;
+absl::StatusOr<Tensor> Archive::Read(const std::string& key, const Reserve& reserve) {
+  const std::string meant = key.empty() ? default_key().value_or("") : key;
+  if (!Has(meant)) {
+    return key.empty() ? Invalid("pick a tensor as FILE/KEY; ", Contents())
+                       : Invalid("there is no tensor ", Quoted(key), "; ", Contents());
   }
-  for (const std::string& key : keys_) {
-    ASSIGN_OR_RETURN(const DenseTensor array, Array(key));
-    tensors[absl::StrCat(name, "/", key)] = array;
-    if (keys_.size() == 1) tensors[name] = array;
-  }
-  return tensors;
+  if (meant.empty()) return ReadKey(meant, reserve);
+  return WithContext(Quoted(meant), ReadKey(meant, reserve));
 }
 
-absl::StatusOr<DenseTensor> Archive::Array(const std::string& key) const {
-  if (!keys_.contains(key)) return Invalid("there is no tensor ", Quoted(key), "; ", Contents());
-  return WithContext(Quoted(key), Read(key));
+bool Archive::AddKey(const std::string& key) {
+  const bool is_new = readable_.insert(key).second;
+  if (is_new) keys_.push_back(key);
+  return is_new;
+}
+
+void Archive::SetOneTensor() {
+  readable_.insert("");
+  keys_ = {""};
+}
+
+absl::StatusOr<DenseTensor> Archive::ReadPart(const std::string& key, const Reserve& reserve) {
+  ASSIGN_OR_RETURN(const Tensor part, Read(key, reserve));
+  return *part.dense();
 }
 
 std::string Archive::Contents() const {
   constexpr int kListed = 8;
-  std::string text = absl::StrCat("the file holds ", keys_.size(), " tensors");
+  std::string text =
+      absl::StrCat("the file holds ", readable_.size() - readable_.count(""), " tensors");
   int listed = 0;
-  for (const std::string& key : keys_) {
+  for (const std::string& key : readable_) {
+    if (key.empty()) continue;
     if (listed == kListed) return text + ", ...";
     absl::StrAppend(&text, listed++ == 0 ? ": " : ", ", Quoted(key));
   }

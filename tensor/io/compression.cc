@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
-#include "tensor/sizes.h"
 #include "tensor/status.h"
 
 namespace matlane::io {
@@ -40,8 +39,6 @@ class Gunzip {
   ~Gunzip() { inflateEnd(&stream_); }
 
   absl::Status Append(std::string& text) {
-    // Text is parsed as it comes, and this much takes about a second.
-    constexpr int64_t kAllowance = 16 << 20;
     const size_t before = text.size();
     while (text.size() == before) {
       if (stream_.avail_in == 0) {
@@ -60,8 +57,7 @@ class Gunzip {
         return Invalid("the gzip data is damaged: ", stream_.msg ? stream_.msg : zError(code_));
       }
     }
-    expanded_ += static_cast<int64_t>(text.size() - before);
-    return CheckExpansion(offset_ - stream_.avail_in, expanded_, kAllowance);
+    return absl::OkStatus();
   }
 
  private:
@@ -70,17 +66,9 @@ class Gunzip {
   z_stream stream_ = {};
   int code_ = Z_OK;
   int64_t offset_ = 0;
-  int64_t expanded_ = 0;
 };
 
 }  // namespace
-
-absl::Status CheckExpansion(int64_t compressed, int64_t expanded, int64_t allowance) {
-  if (expanded <= std::max(allowance, SatMul(compressed, kMaxExpansion))) return absl::OkStatus();
-  return Exhausted(FormatBytes(compressed), " would expand to ", FormatBytes(expanded),
-                   ", but past ", FormatBytes(allowance), " the limit is ", kMaxExpansion,
-                   " to 1; if you trust the file, store it uncompressed");
-}
 
 TextSource TextOf(const Input& input) {
   if (input.Text(0, 2).value_or("") == "\x1f\x8b") {

@@ -1,9 +1,8 @@
-// gzip, and the limit on what any compressed file may expand to.
+// gzip.
 
 #ifndef MATLANE_TENSOR_IO_COMPRESSION_H_
 #define MATLANE_TENSOR_IO_COMPRESSION_H_
 
-#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -13,15 +12,10 @@
 
 namespace matlane::io {
 
-// Deflate reaches 1,032 to 1, but at most 229 to 1 at the level that we write with. So what we
-// write always reads back.
+// The quickest. Tensors gain little from more.
 inline constexpr int kDeflateLevel = 1;
-inline constexpr int64_t kMaxExpansion = 250;
 
-// Refuses a decompression bomb: more than `allowance` bytes, at more than kMaxExpansion to 1.
-absl::Status CheckExpansion(int64_t compressed, int64_t expanded, int64_t allowance);
-
-// Appends the next piece of a text, or nothing at its end.
+// Appends the next piece of a text, of at most 64 KiB, or nothing at its end.
 using TextSource = std::function<absl::Status(std::string& text)>;
 
 // The input's bytes, decompressed if they are gzip's.

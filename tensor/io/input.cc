@@ -1,5 +1,9 @@
 #include "tensor/io/input.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -20,22 +24,32 @@ Input::Input(std::string bytes) : size_(std::ssize(bytes)) {
   };
 }
 
-absl::StatusOr<Input> Input::Open(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::is_directory(path, error)) return Invalid("this is a folder");
-  auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
-  if (!*file) return absl::NotFoundError(std::strerror(errno));
-  if (std::filesystem::is_fifo(path, error)) {
+absl::StatusOr<Input> Input::Open(const std::string& path, bool allow_pipe) {
+  if (std::error_code ignored; allow_pipe && std::filesystem::is_fifo(path, ignored)) {
+    const std::ifstream pipe(path, std::ios::binary);
+    if (!pipe) return absl::NotFoundError(std::strerror(errno));
     std::ostringstream contents;
-    contents << file->rdbuf();
+    contents << pipe.rdbuf();
     return Input(std::move(contents).str());
   }
-  const int64_t size = file->seekg(0, std::ios::end).tellg();
-  if (size < 0) return absl::UnknownError(std::strerror(errno));
-  return Input(size, [file](int64_t offset, std::span<char> into) {
-    if (file->seekg(offset).read(into.data(), std::ssize(into))) return absl::OkStatus();
-    return absl::DataLossError(file->eof() ? "the file shrank while it was being read"
-                                           : std::strerror(errno));
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  if (descriptor < 0) return absl::NotFoundError(std::strerror(errno));
+  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
+  struct stat file = {};
+  if (fstat(descriptor, &file) != 0) return absl::UnknownError(std::strerror(errno));
+  if (S_ISDIR(file.st_mode)) return Invalid("this is a folder");
+  if (!S_ISREG(file.st_mode)) return Invalid("this is not a regular file");
+  return Input(file.st_size, [descriptor, closer](int64_t offset, std::span<char> into) {
+    while (!into.empty()) {
+      const ssize_t count = pread(descriptor, into.data(), into.size(), offset);
+      if (count == 0) return absl::DataLossError("the file shrank while it was being read");
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return absl::DataLossError(std::strerror(errno));
+      into = into.subspan(count);
+      offset += count;
+    }
+    return absl::OkStatus();
   });
 }
 
@@ -54,14 +68,6 @@ absl::StatusOr<std::string> Input::Text(int64_t offset, int64_t length) const {
   std::string text(length, '\0');
   RETURN_IF_ERROR(Read(offset, text));
   return text;
-}
-
-absl::StatusOr<DenseTensor> Input::Array(DType dtype, Shape shape, int64_t offset,
-                                         int64_t length) const {
-  RETURN_IF_ERROR(CheckRange(offset, length));
-  ASSIGN_OR_RETURN(Buffer data, Buffer::Allocate(length));
-  RETURN_IF_ERROR(Read(offset, data.as<char>()));
-  return DenseTensor::Create(dtype, std::move(shape), std::move(data));
 }
 
 }  // namespace matlane::io

@@ -8,8 +8,6 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
-#include "matlane/dense_tensor.h"
 
 namespace matlane::io {
 
@@ -24,14 +22,14 @@ class Input {
   // Takes over the bytes.
   Input(std::string bytes);
 
-  static absl::StatusOr<Input> Open(const std::string& path);
+  // A regular file or, if it is allowed, all that a named pipe gives.
+  static absl::StatusOr<Input> Open(const std::string& path, bool allow_pipe = false);
 
   int64_t size() const { return size_; }
 
   // These refuse a range past the end before they allocate anything.
   absl::Status Read(int64_t offset, std::span<char> into) const;
   absl::StatusOr<std::string> Text(int64_t offset, int64_t length) const;
-  absl::StatusOr<DenseTensor> Array(DType dtype, Shape shape, int64_t offset, int64_t length) const;
 
  private:
   absl::Status CheckRange(int64_t offset, int64_t length) const;

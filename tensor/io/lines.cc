@@ -7,16 +7,33 @@
 
 namespace matlane::io {
 
-bool Lines::Refill() {
+absl::Status Lines::AppendPiece() {
   constexpr int64_t kLongestLine = 16 << 20;
+  constexpr int64_t kLongestPiece = 64 << 10;
+  constexpr int64_t kBytesWithoutData = 32 << 20;
+  constexpr int64_t kBytesPerDataLine = 4 << 10;
+  const int64_t held = std::ssize(text_);
+  if (held > kLongestLine) return Invalid("the line is longer than ", FormatBytes(kLongestLine));
+  if (bytes_read_ > kBytesWithoutData + data_lines_ * kBytesPerDataLine) {
+    return Invalid(FormatBytes(bytes_read_), " of text hold only ", data_lines_,
+                   " lines of data, but past ", FormatBytes(kBytesWithoutData), " the limit is ",
+                   FormatBytes(kBytesPerDataLine), " for each");
+  }
+  const bool grows = held + kLongestPiece > static_cast<int64_t>(text_.capacity());
+  const int64_t capacity = 2 * (held + kLongestPiece);
+  RETURN_IF_ERROR(reserve_(grows ? capacity : 0));
+  if (grows) text_.reserve(capacity);
+  RETURN_IF_ERROR(source_(text_));
+  bytes_read_ += std::ssize(text_) - held;
+  return absl::OkStatus();
+}
+
+bool Lines::Refill() {
   if (!status_.ok()) return false;
   text_.erase(0, std::exchange(next_, 0));
-  const int64_t held = std::ssize(text_);
-  status_ = WithContext(absl::StrCat("line ", number_ + 1),
-                        held > kLongestLine
-                            ? Invalid("the line is longer than ", FormatBytes(kLongestLine))
-                            : source_(text_));
-  return status_.ok() && std::ssize(text_) > held;
+  const size_t held = text_.size();
+  status_ = WithContext(absl::StrCat("line ", number_ + 1), AppendPiece());
+  return status_.ok() && text_.size() > held;
 }
 
 bool Lines::NextLine() {
@@ -34,8 +51,9 @@ bool Lines::NextLine() {
 }
 
 bool Lines::Next() {
+  constexpr size_t kMostWords = 8;
   for (words_.clear(); words_.empty() && NextLine();) {
-    for (const char* end = line_.begin(); end != line_.end();) {
+    for (const char* end = line_.begin(); end != line_.end() && words_.size() < kMostWords;) {
       const char* start = std::find_if_not(end, line_.end(), absl::ascii_isspace);
       end = std::find_if(start, line_.end(), absl::ascii_isspace);
       if (start != end) words_.emplace_back(start, end - start);
@@ -49,7 +67,9 @@ bool Lines::NextData() {
     words_.erase(
         std::find_if(words_.begin(), words_.end(), [](auto word) { return word[0] == '%'; }),
         words_.end());
-    if (!words_.empty()) return true;
+    if (words_.empty()) continue;
+    CountAsData();
+    return true;
   }
   return false;
 }

@@ -9,6 +9,7 @@
 
 #include "absl/strings/string_view.h"
 #include "tensor/io/compression.h"
+#include "tensor/reserve.h"
 #include "tensor/status.h"
 
 namespace matlane::io {
@@ -16,14 +17,24 @@ namespace matlane::io {
 // Steps through a text's lines that are not blank, as lists of words. Holds only a piece of it.
 class Lines {
  public:
-  explicit Lines(TextSource source) : source_(std::move(source)) {}
+  // `reserve` must outlive it.
+  Lines(TextSource source, const Reserve& reserve)
+      : source_(std::move(source)), reserve_(reserve) {}
 
   // False at the end, and if the text cannot be read.
   bool Next();
   // Skips % comments too, and drops one that ends the line.
   bool NextData();
 
-  // Valid until the next line is read.
+  // Text without data costs time but no memory, so a small gzip file could hold hours of it. Only
+  // so much is read for each line that is counted here, as NextData's are.
+  void CountAsData() { ++data_lines_; }
+
+  // From 1.
+  int64_t number() const { return number_; }
+
+  // These two are valid until the next line is read. Only the first few words are given.
+  absl::string_view line() const { return line_; }
   const std::vector<absl::string_view>& words() const { return words_; }
 
   // Why the text could not be read to its end.
@@ -40,8 +51,10 @@ class Lines {
  private:
   bool NextLine();
   bool Refill();
+  absl::Status AppendPiece();
 
   TextSource source_;
+  const Reserve& reserve_;
   absl::Status status_;
   std::string text_;
   // Where the next line starts in text_.
@@ -50,6 +63,8 @@ class Lines {
   absl::string_view line_;
   std::vector<absl::string_view> words_;
   int64_t number_ = 0;
+  int64_t data_lines_ = 0;
+  int64_t bytes_read_ = 0;
 };
 
 }  // namespace matlane::io

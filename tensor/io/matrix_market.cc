@@ -1,15 +1,19 @@
 #include <algorithm>
+#include <deque>
 #include <limits>
+#include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
 #include "tensor/coordinates.h"
 #include "tensor/io/element_text.h"
+#include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/lines.h"
+#include "tensor/io/numbers.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
 #include "tensor/status.h"
@@ -41,9 +45,10 @@ absl::StatusOr<Header> ParseBanner(Lines& lines) {
   const std::string& symmetry = words[4];
   Header header = {words[2] == "coordinate", field == "integer" || field == "unsigned-integer",
                    field == "pattern",
-                   symmetry == "symmetric"        ? 1
-                   : symmetry == "skew-symmetric" ? -1
-                                                  : 0};
+                   // With real entries, hermitian is symmetric.
+                   symmetry == "symmetric" || symmetry == "hermitian" ? 1
+                   : symmetry == "skew-symmetric"                     ? -1
+                                                                      : 0};
   if (!header.coordinate && words[2] != "array") {
     return lines.Error("the format is ", Quoted(words[2]), ", but must be coordinate or array");
   }
@@ -52,7 +57,7 @@ absl::StatusOr<Header> ParseBanner(Lines& lines) {
   }
   if (header.mirror == 0 && symmetry != "general") {
     return lines.Error("the symmetry is ", Quoted(symmetry),
-                       ", but must be general, symmetric or skew-symmetric");
+                       ", but must be general, symmetric, skew-symmetric or hermitian");
   }
   if (header.pattern && !header.coordinate) return lines.Error("an array cannot be a pattern");
   return header;
@@ -62,7 +67,7 @@ absl::StatusOr<Header> ParseHeader(Lines& lines) {
   ASSIGN_OR_RETURN(Header h, ParseBanner(lines));
   if (!lines.NextData()) return lines.Error("the file ends before the matrix's size");
   const auto read = [&](size_t i, int64_t& size) {
-    return absl::SimpleAtoi(lines.words()[i], &size) && size >= 0;
+    return ParseNumber(lines.words()[i], size) && size >= 0;
   };
   if (lines.words().size() != (h.coordinate ? 3 : 2) || !read(0, h.rows) || !read(1, h.cols) ||
       (h.coordinate && !read(2, h.entries))) {
@@ -79,15 +84,14 @@ absl::StatusOr<Header> ParseHeader(Lines& lines) {
   return h;
 }
 
-bool ParseValue(absl::string_view word, int64_t& value) {
-  // The lowest int64 could not be mirrored.
-  return absl::SimpleAtoi(word, &value) && value != std::numeric_limits<int64_t>::min();
+bool ParseValue(absl::string_view word, const Header& h, int64_t& value) {
+  // The lowest int64 cannot be negated.
+  return ParseNumber(word, value) &&
+         (h.mirror >= 0 || value != std::numeric_limits<int64_t>::min());
 }
 
-bool ParseValue(absl::string_view word, double& value) {
-  // Fortran writes its exponents with a D.
-  return absl::SimpleAtod(word, &value) ||
-         absl::SimpleAtod(absl::StrReplaceAll(word, {{"d", "e"}, {"D", "e"}}), &value);
+bool ParseValue(absl::string_view word, const Header& /*h*/, double& value) {
+  return ParseNumber(word, value);
 }
 
 // Calls parse() at each of the header's data lines.
@@ -107,16 +111,21 @@ absl::Status ForEachEntry(Lines& lines, const Header& h, Parse parse) {
 // twice. Costs nothing while the file keeps to one side of the diagonal.
 class MirrorCheck {
  public:
-  // `rows` and `cols` hold each earlier entry off the diagonal and its image.
-  bool ImageIsListed(int64_t row, int64_t col, const std::vector<int64_t>& rows,
-                     const std::vector<int64_t>& cols) {
+  // `entries` holds each earlier entry and its image.
+  template <typename T>
+  absl::StatusOr<bool> ImageIsListed(int64_t row, int64_t col, const Entries<T>& entries,
+                                     Allowance& allowance) {
+    constexpr int64_t kBytesPerHashedEntry = 64;
     if (!starts_below_) starts_below_ = row > col;
     if (listed_.empty()) {
       if ((row > col) == *starts_below_) return false;
-      for (size_t i = 0; i < rows.size(); ++i) {
-        if ((rows[i] > cols[i]) == *starts_below_) listed_.insert({rows[i], cols[i]});
+      for (const Entry<T>& entry : entries) {
+        if ((entry.row > entry.col) != *starts_below_) continue;
+        RETURN_IF_ERROR(allowance.Spend(kBytesPerHashedEntry));
+        listed_.insert({entry.row, entry.col});
       }
     }
+    RETURN_IF_ERROR(allowance.Spend(kBytesPerHashedEntry));
     listed_.insert({row, col});
     return listed_.contains({col, row});
   }
@@ -127,25 +136,19 @@ class MirrorCheck {
 };
 
 template <typename T>
-absl::StatusOr<Tensor> ParseCoordinates(Lines& lines, const Header& h) {
-  std::vector<int64_t> rows;
-  std::vector<int64_t> cols;
-  std::vector<T> values;
+absl::StatusOr<Tensor> ParseCoordinates(Lines& lines, const Header& h, const Reserve& reserve) {
+  Entries<T> entries;
+  Allowance allowance(reserve);
   MirrorCheck mirror_check;
-  const auto add = [&](int64_t row, int64_t col, T value) {
-    rows.push_back(row - 1);
-    cols.push_back(col - 1);
-    values.push_back(value);
-  };
   RETURN_IF_ERROR(ForEachEntry(lines, h, [&] {
     const auto& words = lines.words();
     int64_t row = 0;
     int64_t col = 0;
     T value = 1;
-    if (words.size() != (h.pattern ? 2 : 3) || !absl::SimpleAtoi(words[0], &row) ||
-        !absl::SimpleAtoi(words[1], &col) || (!h.pattern && !ParseValue(words[2], value))) {
+    if (words.size() != (h.pattern ? 2 : 3) || !ParseNumber(words[0], row) ||
+        !ParseNumber(words[1], col) || (!h.pattern && !ParseValue(words[2], h, value))) {
       return lines.Expected(h.pattern   ? "a row and a column"
-                            : h.integer ? "a row, a column and an integer"
+                            : h.integer ? "a row, a column and a whole number that fits int64"
                                         : "a row, a column and a number such as 1.5");
     }
     if (row < 1 || row > h.rows || col < 1 || col > h.cols) {
@@ -155,33 +158,34 @@ absl::StatusOr<Tensor> ParseCoordinates(Lines& lines, const Header& h) {
     if (h.mirror < 0 && row == col && value != 0) {
       return lines.Error("a skew-symmetric matrix has zeros on its diagonal");
     }
-    const bool mirrored = h.mirror != 0 && row != col;
-    if (mirrored && mirror_check.ImageIsListed(row - 1, col - 1, rows, cols)) {
+    if (h.mirror == 0 || row == col) return allowance.Append(entries, {row - 1, col - 1, value});
+    ASSIGN_OR_RETURN(const bool both,
+                     mirror_check.ImageIsListed(row - 1, col - 1, entries, allowance));
+    if (both) {
       return lines.Error("entries (", col, ", ", row, ") and (", row, ", ", col,
                          ") are both listed, but a symmetric file lists one of the two; if it ",
                          "lists every entry, call it general");
     }
-    add(row, col, value);
-    if (mirrored) add(col, row, h.mirror * value);
-    return absl::OkStatus();
+    RETURN_IF_ERROR(allowance.Append(entries, {row - 1, col - 1, value}));
+    return allowance.Append(entries, {col - 1, row - 1, h.mirror * value});
   }));
-
-  SparseTensor matrix = {.layout = Layout::kCoo, .shape = {h.rows, h.cols}};
-  ASSIGN_OR_RETURN(matrix.indices, CooIndices(matrix.shape, std::move(rows), cols));
-  matrix.values = DenseTensor::FromVector(std::move(values));
-  return matrix;
+  return CooMatrix({h.rows, h.cols}, entries, reserve);
 }
 
 template <typename T>
-absl::StatusOr<Tensor> ParseArray(Lines& lines, const Header& h) {
+absl::StatusOr<Tensor> ParseArray(Lines& lines, const Header& h, const Reserve& reserve) {
   // Read before anything is allocated, so that the declared size alone costs nothing.
-  std::vector<T> listed;
+  std::deque<T> listed;
+  Allowance allowance(reserve);
   RETURN_IF_ERROR(ForEachEntry(lines, h, [&] {
-    if (lines.words().size() == 1 && ParseValue(lines.words()[0], listed.emplace_back())) {
-      return absl::OkStatus();
+    T value = 0;
+    if (lines.words().size() == 1 && ParseValue(lines.words()[0], h, value)) {
+      return allowance.Append(listed, value);
     }
-    return lines.Expected(h.integer ? "one integer" : "one number such as 1.5");
+    return lines.Expected(h.integer ? "one whole number that fits int64"
+                                    : "one number such as 1.5");
   }));
+  RETURN_IF_ERROR(reserve(SatMul(h.rows, h.cols, sizeof(T))));
   ASSIGN_OR_RETURN(DenseTensor matrix, DenseTensor::Zeros(kDTypeOf<T>, {h.rows, h.cols}));
   const auto elements = matrix.mutable_elements<T>();
   auto value = listed.begin();
@@ -197,13 +201,22 @@ absl::StatusOr<Tensor> ParseArray(Lines& lines, const Header& h) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseMatrixMarket(const Input& input) {
-  Lines lines(TextOf(input));
+absl::StatusOr<Description> DescribeMatrixMarket(TextSource text, const Reserve& reserve) {
+  Lines lines(std::move(text), reserve);
+  ASSIGN_OR_RETURN(const Header h, ParseHeader(lines));
+  const DType dtype = h.integer ? DType::kInt64 : DType::kFloat64;
+  return Description{
+      h.coordinate ? Layout::kCoo : Layout::kDense, DTypeName(dtype), {h.rows, h.cols}, dtype};
+}
+
+absl::StatusOr<Tensor> ParseMatrixMarket(TextSource text, const Reserve& reserve) {
+  Lines lines(std::move(text), reserve);
   ASSIGN_OR_RETURN(const Header h, ParseHeader(lines));
   if (h.coordinate) {
-    return h.integer ? ParseCoordinates<int64_t>(lines, h) : ParseCoordinates<double>(lines, h);
+    return h.integer ? ParseCoordinates<int64_t>(lines, h, reserve)
+                     : ParseCoordinates<double>(lines, h, reserve);
   }
-  return h.integer ? ParseArray<int64_t>(lines, h) : ParseArray<double>(lines, h);
+  return h.integer ? ParseArray<int64_t>(lines, h, reserve) : ParseArray<double>(lines, h, reserve);
 }
 
 absl::StatusOr<std::string> EncodeMatrixMarket(const Tensor& tensor) {
@@ -212,7 +225,10 @@ absl::StatusOr<std::string> EncodeMatrixMarket(const Tensor& tensor) {
       Invalid(".mtx holds one plain matrix, not this ", LayoutName(tensor.layout()), " ",
               FormatShape(shape), "; use .safetensors");
   if (shape.size() != 2 || IsTiled(tensor.layout())) return unfit;
-  const DenseTensor& values = tensor.stored_values();
+  // The shortest text of a narrower float would be read as another float64.
+  ASSIGN_OR_RETURN(
+      const DenseTensor values,
+      tensor.stored_values().CastTo(IsFloat(tensor.dtype()) ? DType::kFloat64 : tensor.dtype()));
   std::string text = absl::StrCat("%%MatrixMarket matrix ", tensor.dense() ? "array" : "coordinate",
                                   IsFloat(tensor.dtype()) ? " real" : " integer", " general\n",
                                   shape[0], " ", shape[1]);

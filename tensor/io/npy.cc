@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "tensor/io/formats.h"
+#include "tensor/io/stored_array.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
 
@@ -17,58 +18,58 @@ namespace {
 
 constexpr absl::string_view kMagic = "\x93NUMPY";
 
-constexpr std::pair<DType, const char*> kTypeCodes[] = {
-    {DType::kFloat64, "f8"}, {DType::kFloat32, "f4"}, {DType::kFloat16, "f2"},
-    {DType::kInt8, "i1"},    {DType::kUInt8, "u1"},   {DType::kInt32, "i4"},
-    {DType::kInt64, "i8"},   {DType::kBool, "b1"}};
-
-// What follows a key of the header, which is a Python dict. Empty if the key is absent.
-absl::string_view After(absl::string_view header, absl::string_view key) {
-  const size_t colon = header.find(':', header.find(key));
+// What follows the key at `key_at` in the header, which is a Python dict. Empty if it is absent.
+absl::string_view After(absl::string_view header, size_t key_at) {
+  const size_t colon = header.find(':', key_at);
   if (colon == absl::string_view::npos) return {};
   return absl::StripLeadingAsciiWhitespace(header.substr(colon + 1));
 }
 
-// The header's dtype, as "<f4". Empty if there is none.
+// The header's dtype, as "<f4", or "[" for records. Empty if there is none.
 absl::string_view TypeCode(absl::string_view header) {
-  const absl::string_view type = After(header, "descr");
+  const absl::string_view type = After(header, header.find("descr"));
+  if (absl::StartsWith(type, "[")) return "[";
   return type.size() < 2 ? "" : type.substr(1, type.find(type[0], 1) - 1);
 }
 
-struct Header {
-  DType dtype;
-  bool big_endian;
-  bool fortran_order;
-  Shape shape;
-};
-
-absl::StatusOr<Header> ParseHeader(absl::string_view text) {
-  const absl::Status damaged = Invalid("the header is damaged: ", Quoted(text));
-  if (absl::StartsWith(After(text, "descr"), "["))
-    return Invalid("arrays of records are not supported");
-  const absl::string_view type = TypeCode(text);
-  if (type.empty()) return damaged;
-  const auto* known = std::find_if(std::begin(kTypeCodes), std::end(kTypeCodes), [&](auto entry) {
-    return type.size() == 3 && absl::EndsWith(type, entry.second);
-  });
-  if (known == std::end(kTypeCodes)) {
-    return Invalid("dtype ", Quoted(type),
-                   " is not supported; save the array as float64, float32, ",
-                   "float16, int8, uint8, int32, int64 or bool");
+// A name for a type code that cannot be read.
+std::string ForeignType(absl::string_view code) {
+  constexpr std::pair<char, const char*> kKinds[] = {
+      {'c', "complex"}, {'f', "longdouble"}, {'S', "string"},   {'U', "string"},
+      {'O', "object"},  {'V', "void"},       {'M', "datetime"}, {'m', "timedelta"}};
+  if (code == "[") return "record";
+  for (const auto& [kind, name] : kKinds) {
+    if (code.size() > 1 && code[1] == kind) return absl::StrCat(name, " (", Quoted(code), ")");
   }
+  return Quoted(code);
+}
 
-  const absl::string_view order = After(text, "fortran_order");
-  Header header = {known->first, type[0] == '>', absl::StartsWith(order, "True")};
-  absl::string_view dims = After(text, "shape");
-  if (!header.fortran_order && !absl::StartsWith(order, "False")) return damaged;
+absl::StatusOr<StoredArray> ParseHeader(absl::string_view text) {
+  const absl::Status damaged = Invalid("the header is damaged: ", Quoted(text));
+  const absl::string_view code = TypeCode(text);
+  if (code.empty()) return damaged;
+  StoredArray array = {.big_endian = code[0] == '>'};
+  for (const StoredType& type : kStoredTypes) {
+    if (code.size() == 3 && code.substr(1) == type.npy_code) array.type = &type;
+  }
+  if (array.type == nullptr) array.foreign_type = ForeignType(code);
+
+  // From the end, since a record's fields come first and may have these names.
+  const absl::string_view order = After(text, text.rfind("fortran_order"));
+  absl::string_view dims = After(text, text.rfind("shape"));
+  array.fortran_order = absl::StartsWith(order, "True");
+  if (!array.fortran_order && !absl::StartsWith(order, "False")) return damaged;
   if (!absl::ConsumePrefix(&dims, "(") || !absl::StrContains(dims, ')')) return damaged;
   for (absl::string_view dim :
        absl::StrSplit(dims.substr(0, dims.find(')')), ',', absl::SkipWhitespace())) {
+    // NumPy's own limit.
+    constexpr size_t kMostAxes = 64;
+    if (array.shape.size() == kMostAxes) return damaged;
     // Python 2 wrote long integers with an L.
-    int64_t& length = header.shape.emplace_back();
+    int64_t& length = array.shape.emplace_back();
     if (!absl::SimpleAtoi(absl::StripSuffix(dim, "L"), &length) || length < 0) return damaged;
   }
-  return header;
+  return array;
 }
 
 // The header's text, and where the data starts.
@@ -92,58 +93,12 @@ absl::StatusOr<std::pair<std::string, int64_t>> ReadHeader(const Input& input) {
   return std::pair(std::move(text), text_at + length);
 }
 
-// Reads a piece at a time and puts each element in its row-major place, so that the array is never
-// held twice.
-template <typename T>
-absl::Status ReadFortranOrder(const Input& input, int64_t offset, const DenseTensor& array) {
-  constexpr int64_t kPiece = 1 << 20;
-  std::vector<T> piece(std::min(array.size(), kPiece));
-  // Axes of length 1 are left out: they would only be stepped over.
-  struct Axis {
-    int64_t length;
-    int64_t stride;
-    int64_t index = 0;
-  };
-  std::vector<Axis> axes;
-  int64_t stride = array.size();
-  for (int64_t length : array.shape()) {
-    if (length > 1) axes.push_back({length, stride /= length});
-  }
-  const std::span<T> elements = array.buffer().as<T>();
-  int64_t place = 0;
-  for (int64_t left = array.size(); left > 0; left -= std::ssize(piece)) {
-    piece.resize(std::min(left, kPiece));
-    const std::span bytes(reinterpret_cast<char*>(piece.data()), piece.size() * sizeof(T));
-    RETURN_IF_ERROR(input.Read(offset, bytes));
-    offset += std::ssize(bytes);
-    for (T element : piece) {
-      elements[place] = element;
-      for (Axis& axis : axes) {
-        place += axis.stride;
-        if (++axis.index < axis.length) break;
-        place -= axis.stride * std::exchange(axis.index, 0);
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<DenseTensor> ReadElements(const Input& input, int64_t offset, const Header& h) {
-  const int64_t length = input.size() - offset;
-  const int64_t needed = SatMul(SatProduct(h.shape), SizeOf(h.dtype));
-  if (needed != length) {
-    return Invalid(DTypeName(h.dtype), " ", FormatShape(h.shape), " needs ", needed,
-                   " bytes, but the data has ", length);
-  }
-  if (!h.fortran_order) return input.Array(h.dtype, h.shape, offset, length);
-  ASSIGN_OR_RETURN(const DenseTensor array, DenseTensor::Allocate(h.dtype, h.shape));
-  const int64_t size = SizeOf(h.dtype);
-  RETURN_IF_ERROR((size == 1   ? ReadFortranOrder<uint8_t>
-                   : size == 2 ? ReadFortranOrder<uint16_t>
-                   : size == 4 ? ReadFortranOrder<uint32_t>
-                               : ReadFortranOrder<uint64_t>)(input, offset, array));
-  // Create checks the bools.
-  return DenseTensor::Create(h.dtype, h.shape, array.buffer());
+absl::StatusOr<StoredArray> Locate(const Input& input) {
+  ASSIGN_OR_RETURN(const auto text_and_end, ReadHeader(input));
+  ASSIGN_OR_RETURN(StoredArray array, ParseHeader(text_and_end.first));
+  array.offset = text_and_end.second;
+  array.length = input.size() - array.offset;
+  return array;
 }
 
 std::string Encode(absl::string_view type, const Shape& shape, absl::string_view data) {
@@ -159,16 +114,14 @@ std::string Encode(absl::string_view type, const Shape& shape, absl::string_view
 
 }  // namespace
 
-absl::StatusOr<DenseTensor> ParseNpy(const Input& input) {
-  ASSIGN_OR_RETURN(const auto text_and_end, ReadHeader(input));
-  ASSIGN_OR_RETURN(const Header header, ParseHeader(text_and_end.first));
-  ASSIGN_OR_RETURN(DenseTensor array, ReadElements(input, text_and_end.second, header));
-  if (header.big_endian) {
-    const int64_t size = SizeOf(header.dtype);
-    std::byte* data = array.buffer().data();
-    for (int64_t i = 0; i < array.size(); ++i) std::reverse(data + i * size, data + (i + 1) * size);
-  }
-  return array;
+absl::StatusOr<DenseTensor> ParseNpy(const Input& input, const Reserve& reserve) {
+  ASSIGN_OR_RETURN(const StoredArray array, Locate(input));
+  return array.Read(input, reserve);
+}
+
+absl::StatusOr<Description> DescribeNpy(const Input& input) {
+  ASSIGN_OR_RETURN(const StoredArray array, Locate(input));
+  return array.Describe();
 }
 
 absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
@@ -176,13 +129,12 @@ absl::StatusOr<std::string> EncodeNpy(const Tensor& tensor) {
     return Invalid(".npy holds dense tensors, not ", LayoutName(tensor.layout()), "; use ",
                    IsSparse(tensor.layout()) ? ".npz, .mtx or " : "", ".safetensors");
   }
-  const auto* known = std::find_if(std::begin(kTypeCodes), std::end(kTypeCodes),
-                                   [&](auto entry) { return entry.first == tensor.dtype(); });
-  if (known == std::end(kTypeCodes)) {
+  const absl::string_view code = StoredTypeOf(tensor.dtype()).npy_code;
+  if (code.empty()) {
     return Invalid(".npy cannot hold ", DTypeName(tensor.dtype()), "; use .safetensors");
   }
-  return Encode(absl::StrCat(SizeOf(tensor.dtype()) == 1 ? "|" : "<", known->second),
-                tensor.shape(), BytesOf(*tensor.dense()));
+  return Encode(absl::StrCat(SizeOf(tensor.dtype()) == 1 ? "|" : "<", code), tensor.shape(),
+                BytesOf(*tensor.dense()));
 }
 
 absl::StatusOr<std::optional<std::string>> ParseNpyWord(const Input& input) {

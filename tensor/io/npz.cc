@@ -14,37 +14,48 @@ class NpzFile : public Archive {
     for (const auto& [name, member] : members) {
       // Zipping by hand adds folders, and on macOS a shadow of each file.
       absl::string_view key = name;
-      if (!absl::ConsumeSuffix(&key, ".npy") || absl::StartsWith(key, "__MACOSX/")) continue;
-      keys_.emplace(key);
+      if (!absl::ConsumeSuffix(&key, ".npy") || key.empty() || absl::StartsWith(key, "__MACOSX/")) {
+        continue;
+      }
+      AddKey(std::string(key));
       members_.emplace(key, member);
     }
+    if (!Has("format") || !Has("shape") || !Has("data")) return;
+    format_ = WithContext("\"format\"", ReadFormat());
+    if (!format_.ok() || format_->has_value()) SetOneTensor();
+  }
+
+  absl::StatusOr<Description> Describe(const std::string& key,
+                                       const Reserve& /*reserve*/) override {
+    ASSIGN_OR_RETURN(const Input member, members_.at(key)());
+    return DescribeNpy(member);
   }
 
  private:
-  absl::StatusOr<DenseTensor> Read(const std::string& key) const override {
-    ASSIGN_OR_RETURN(const Input member, members_.at(key)());
-    return ParseNpy(member);
+  absl::StatusOr<Tensor> ReadKey(const std::string& key, const Reserve& reserve) override {
+    if (!key.empty()) {
+      ASSIGN_OR_RETURN(const Input member, members_.at(key)());
+      return ParseNpy(member, reserve);
+    }
+    RETURN_IF_ERROR(format_.status());
+    const auto part = [&](const std::string& name) { return ReadPart(name, reserve); };
+    return FromSciPy(**format_, Has("coords"), part, reserve);
   }
 
-  absl::StatusOr<std::optional<Tensor>> Assembled() const override {
-    if (!keys_.contains("format") || !keys_.contains("shape") || !keys_.contains("data")) {
-      return std::optional<Tensor>();
-    }
+  absl::StatusOr<std::optional<std::string>> ReadFormat() const {
     ASSIGN_OR_RETURN(const Input member, members_.at("format")());
-    ASSIGN_OR_RETURN(const auto format, WithContext("\"format\"", ParseNpyWord(member)));
-    if (!format) return std::optional<Tensor>();
-    ASSIGN_OR_RETURN(SparseTensor tensor, FromSciPy(*format, keys_.contains("coords"),
-                                                    [&](const auto& key) { return Array(key); }));
-    return std::optional<Tensor>(std::move(tensor));
+    return ParseNpyWord(member);
   }
 
   std::map<std::string, ZipMember> members_;
+  // SciPy's name for the layout. Absent if the arrays are unrelated.
+  absl::StatusOr<std::optional<std::string>> format_ = std::optional<std::string>();
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Archive>> OpenNpz(const Input& input) {
-  ASSIGN_OR_RETURN(const auto members, ListZip(input));
+absl::StatusOr<std::unique_ptr<Archive>> OpenNpz(const Input& input, const Reserve& reserve) {
+  ASSIGN_OR_RETURN(const auto members, ListZip(input, reserve));
   return std::make_unique<NpzFile>(members);
 }
 

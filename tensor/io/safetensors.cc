@@ -1,18 +1,21 @@
 // docs/files.md specifies what Matlane puts in these files.
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <array>
+#include <string>
+#include <vector>
 
 #include "tensor/arrays.h"
 #include "tensor/io/formats.h"
+#include "tensor/io/json.h"
+#include "tensor/io/stored_array.h"
 #include "tensor/sizes.h"
 #include "tensor/status.h"
 
 namespace matlane::io {
 namespace {
 
-using Json = nlohmann::json;
-
+constexpr char kHeader[] = "the header";
 constexpr char kMetadataKey[] = "__metadata__";
 constexpr char kVersionKey[] = "matlane.version";
 constexpr char kLayoutKey[] = "matlane.layout";
@@ -20,28 +23,12 @@ constexpr char kShapeKey[] = "matlane.shape";
 constexpr char kVersion[] = "1";
 constexpr char kCompressed[] = "compressed";
 
-// In the order of DType.
-constexpr const char* kTypeNames[] = {"F64", "F32", "F16", "BF16", "I8",
-                                      "U8",  "I32", "I64", "BOOL"};
-
 // In the order of ArraysOf.
 std::vector<const char*> KeysOf(const Tensor& tensor) {
   if (tensor.compressed_weights() != nullptr) return {"tiles", "compress_index"};
   if (tensor.sparse() == nullptr) return {"data"};
   if (tensor.layout() == Layout::kCoo) return {"indices", "values"};
   return {"compressed_indices", "plain_indices", "values"};
-}
-
-// Calls `read`, which throws where the header has the wrong structure.
-template <typename Read>
-auto Guarded(Read read) -> decltype(read()) {
-  try {
-    return read();
-  } catch (const Json::exception& error) {
-    constexpr size_t kLongest = 200;
-    return Invalid("the header is damaged: ",
-                   absl::CHexEscape(absl::string_view(error.what()).substr(0, kLongest)));
-  }
 }
 
 // Json::get would round a fraction and wrap a large number.
@@ -70,77 +57,91 @@ class SafetensorsFile : public Archive {
                        ", but the file's data ends at ", data_size);
       }
       total = SatAdd(total, range[1] - range[0]);
-      keys_.insert(item.key());
+      AddKey(item.key());
     }
+    const auto metadata = header_.find(kMetadataKey);
+    own_tensor_ = metadata != header_.end() && metadata->contains(kVersionKey);
+    if (own_tensor_) SetOneTensor();
     if (total <= data_size) return absl::OkStatus();
     return Invalid("the tensors overlap: they take ", total, " bytes of the file's ", data_size);
   }
 
+  absl::StatusOr<Description> Describe(const std::string& key,
+                                       const Reserve& /*reserve*/) override {
+    if (!header_.contains(key)) return Invalid("there is no tensor ", Quoted(key));
+    ASSIGN_OR_RETURN(const StoredArray array, Guarded(kHeader, [&] { return Locate(key); }));
+    return array.Describe();
+  }
+
  private:
-  absl::StatusOr<DenseTensor> Read(const std::string& key) const override {
-    return Guarded([&]() -> absl::StatusOr<DenseTensor> {
-      const Json& entry = header_.at(key);
-      const auto type = entry.at("dtype").get<std::string>();
-      const auto* known = std::find(std::begin(kTypeNames), std::end(kTypeNames), type);
-      if (known == std::end(kTypeNames))
-        return Invalid("dtype ", Quoted(type), " is not supported");
-      ASSIGN_OR_RETURN(Shape shape, Sizes(entry.at("shape"), "shape"));
-      const auto range = entry.at("data_offsets").get<std::array<int64_t, 2>>();
-      return input_.Array(kAllDTypes[known - kTypeNames], std::move(shape), data_at_ + range[0],
-                          range[1] - range[0]);
-    });
+  absl::StatusOr<Tensor> ReadKey(const std::string& key, const Reserve& reserve) override {
+    if (own_tensor_ && key.empty()) {
+      return Guarded(kHeader, [&] { return OwnTensor(header_.at(kMetadataKey), reserve); });
+    }
+    ASSIGN_OR_RETURN(const StoredArray array, Guarded(kHeader, [&] { return Locate(key); }));
+    return array.Read(input_, reserve);
   }
 
-  absl::StatusOr<std::optional<Tensor>> Assembled() const override {
-    const auto metadata = header_.find(kMetadataKey);
-    if (metadata == header_.end() || !metadata->contains(kVersionKey))
-      return std::optional<Tensor>();
-    ASSIGN_OR_RETURN(Tensor tensor, Guarded([&] { return OwnTensor(*metadata); }));
-    return std::optional(std::move(tensor));
+  absl::StatusOr<StoredArray> Locate(const std::string& key) const {
+    const Json& entry = header_.at(key);
+    const auto range = entry.at("data_offsets").get<std::array<int64_t, 2>>();
+    StoredArray array = {.offset = data_at_ + range[0], .length = range[1] - range[0]};
+    ASSIGN_OR_RETURN(array.shape, Sizes(entry.at("shape"), "shape"));
+    const auto code = entry.at("dtype").get<std::string>();
+    for (const StoredType& type : kStoredTypes) {
+      if (code == type.safetensors_code) array.type = &type;
+    }
+    if (array.type == nullptr) array.foreign_type = Quoted(code);
+    return array;
   }
 
-  absl::StatusOr<Tensor> OwnTensor(const Json& metadata) const {
+  absl::StatusOr<Tensor> OwnTensor(const Json& metadata, const Reserve& reserve) {
     if (const auto version = metadata.at(kVersionKey).get<std::string>(); version != kVersion) {
       return Invalid("format version ", Quoted(version), " needs a newer Matlane");
     }
-    ASSIGN_OR_RETURN(const Shape shape,
-                     Sizes(Json::parse(metadata.at(kShapeKey).get<std::string>()), kShapeKey));
+    ASSIGN_OR_RETURN(const Json list,
+                     ParseJson(metadata.at(kShapeKey).get<std::string>(), reserve));
+    ASSIGN_OR_RETURN(const Shape shape, Sizes(list, kShapeKey));
     const auto name = metadata.at(kLayoutKey).get<std::string>();
-    if (name == kCompressed) return Filled(CompressedWeights{.shape = shape});
+    if (name == kCompressed) return Filled(CompressedWeights{.shape = shape}, reserve);
     const std::optional<Layout> layout = ParseLayout(name);
     if (!layout) return Invalid("layout ", Quoted(name), " is unknown");
-    if (IsSparse(*layout)) return Filled(SparseTensor{.layout = *layout, .shape = shape});
-    if (IsTiled(*layout)) return Filled(TiledTensor{.format = *layout, .shape = shape});
-    return Filled(DenseTensor());
+    if (IsSparse(*layout)) return Filled(SparseTensor{.layout = *layout, .shape = shape}, reserve);
+    if (IsTiled(*layout)) return Filled(TiledTensor{.format = *layout, .shape = shape}, reserve);
+    return Filled(DenseTensor(), reserve);
   }
 
-  absl::StatusOr<Tensor> Filled(const Tensor& empty) const {
+  absl::StatusOr<Tensor> Filled(const Tensor& empty, const Reserve& reserve) {
     const std::vector<const char*> keys = KeysOf(empty);
     auto key = keys.begin();
-    return WithArrays(empty, [&](const DenseTensor& /*array*/) { return Array(*key++); });
+    return WithArrays(empty,
+                      [&](const DenseTensor& /*array*/) { return ReadPart(*key++, reserve); });
   }
 
   Input input_;
   Json header_;
   int64_t data_at_;
+  // The arrays are the parts of one tensor that Matlane wrote.
+  bool own_tensor_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input) {
-  // The format's own limit.
-  constexpr int64_t kLongestHeader = 100'000'000;
+absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input,
+                                                         const Reserve& reserve) {
   const absl::Status foreign =
       Invalid("this is not a .safetensors file, or it ends within its header");
   int64_t length = 0;
   constexpr int64_t kHeaderAt = sizeof(length);
   if (input.size() <= kHeaderAt) return foreign;
   RETURN_IF_ERROR(input.Read(0, {reinterpret_cast<char*>(&length), sizeof(length)}));
-  if (length <= 0 || length > std::min(input.size() - kHeaderAt, kLongestHeader)) return foreign;
+  if (length <= 0 || length > std::min(input.size() - kHeaderAt, kLongestJson)) return foreign;
+  RETURN_IF_ERROR(reserve(length));
   ASSIGN_OR_RETURN(const std::string header, input.Text(kHeaderAt, length));
   if (header[0] != '{') return foreign;
-  return Guarded([&]() -> absl::StatusOr<std::unique_ptr<Archive>> {
-    auto file = std::make_unique<SafetensorsFile>(input, Json::parse(header), kHeaderAt + length);
+  return Guarded(kHeader, [&]() -> absl::StatusOr<std::unique_ptr<Archive>> {
+    ASSIGN_OR_RETURN(Json json, ParseJson(header, reserve));
+    auto file = std::make_unique<SafetensorsFile>(input, std::move(json), kHeaderAt + length);
     RETURN_IF_ERROR(file->ListArrays());
     return file;
   });
@@ -162,7 +163,7 @@ absl::StatusOr<std::string> EncodeSafetensors(const Tensor& tensor) {
       {kVersionKey, kVersion}, {kLayoutKey, layout}, {kShapeKey, FormatShape(tensor.shape())}};
   int64_t offset = 0;
   for (const auto& [key, array] : arrays) {
-    header[key] = {{"dtype", kTypeNames[static_cast<int>(array->dtype())]},
+    header[key] = {{"dtype", StoredTypeOf(array->dtype()).safetensors_code},
                    {"shape", array->shape()},
                    {"data_offsets", {offset, offset + array->buffer().size()}}};
     offset += array->buffer().size();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
@@ -29,9 +30,10 @@ std::vector<int64_t> Numbers(const DenseTensor& indices) {
                       [](auto all) { return std::vector<int64_t>(all.begin(), all.end()); });
 }
 
-absl::Status MatchWidths(DenseTensor& a, DenseTensor& b) {
+absl::Status MatchWidths(DenseTensor& a, DenseTensor& b, const Reserve& reserve) {
   if (a.dtype() == b.dtype()) return absl::OkStatus();
   DenseTensor& narrow = a.dtype() == DType::kInt32 ? a : b;
+  RETURN_IF_ERROR(reserve(narrow.size() * SizeOf(DType::kInt64)));
   ASSIGN_OR_RETURN(narrow, narrow.CastTo(DType::kInt64));
   return absl::OkStatus();
 }
@@ -47,11 +49,12 @@ absl::StatusOr<DenseTensor> Slice(const DenseTensor& array, int64_t first, int64
                              Buffer(all.owner(), all.data() + first * step, count * step));
 }
 
-absl::StatusOr<DenseTensor> Stacked(DenseTensor rows, DenseTensor cols) {
+absl::StatusOr<DenseTensor> Stacked(DenseTensor rows, DenseTensor cols, const Reserve& reserve) {
   if (rows.size() != cols.size()) {
     return Invalid("row has ", rows.size(), " entries, but col has ", cols.size());
   }
-  RETURN_IF_ERROR(MatchWidths(rows, cols));
+  RETURN_IF_ERROR(MatchWidths(rows, cols, reserve));
+  RETURN_IF_ERROR(reserve(2 * rows.buffer().size()));
   ASSIGN_OR_RETURN(DenseTensor both, DenseTensor::Allocate(rows.dtype(), {2, rows.size()}));
   const int64_t bytes = rows.buffer().size();
   std::copy_n(cols.buffer().data(), bytes,
@@ -64,21 +67,22 @@ absl::Status Check(const SparseTensor& tensor) {
   return CheckIndices("", tensor, form).status();
 }
 
-absl::Status FillCoo(bool has_coords, const ArrayByKey& array, SparseTensor& t) {
+absl::Status FillCoo(bool has_coords, const ArrayByKey& array, const Reserve& reserve,
+                     SparseTensor& t) {
   if (has_coords) {
     ASSIGN_OR_RETURN(t.indices, Indices(array, "coords", 2));
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(DenseTensor rows, Indices(array, "row"));
   ASSIGN_OR_RETURN(DenseTensor cols, Indices(array, "col"));
-  ASSIGN_OR_RETURN(t.indices, Stacked(std::move(rows), std::move(cols)));
+  ASSIGN_OR_RETURN(t.indices, Stacked(std::move(rows), std::move(cols), reserve));
   return absl::OkStatus();
 }
 
-absl::Status FillCompressed(const ArrayByKey& array, SparseTensor& t) {
+absl::Status FillCompressed(const ArrayByKey& array, const Reserve& reserve, SparseTensor& t) {
   ASSIGN_OR_RETURN(t.compressed_indices, Indices(array, "indptr"));
   ASSIGN_OR_RETURN(t.plain_indices, Indices(array, "indices"));
-  RETURN_IF_ERROR(MatchWidths(t.compressed_indices, t.plain_indices));
+  RETURN_IF_ERROR(MatchWidths(t.compressed_indices, t.plain_indices, reserve));
   // SciPy allows unused room after the last entry.
   const int64_t room = t.plain_indices.size();
   const int64_t nnz = VisitIndices(
@@ -98,38 +102,41 @@ absl::Status FillCompressed(const ArrayByKey& array, SparseTensor& t) {
 }
 
 // data[d, col] belongs at row col - offsets[d]. As in SciPy's tocoo, zeros are not entries.
-absl::Status FillFromDiagonals(const ArrayByKey& array, SparseTensor& t) {
-  ASSIGN_OR_RETURN(const DenseTensor offset_array, Indices(array, "offsets"));
-  const std::vector<int64_t> offsets = Numbers(offset_array);
+absl::Status FillFromDiagonals(const ArrayByKey& array, const Reserve& reserve, SparseTensor& t) {
+  ASSIGN_OR_RETURN(const DenseTensor offsets, Indices(array, "offsets"));
   const DenseTensor data = t.values;
-  if (std::ssize(offsets) != data.dim(0)) {
+  if (offsets.size() != data.dim(0)) {
     return Invalid("offsets has ", offsets.size(), " entries, but data has ", data.dim(0), " rows");
   }
-  const int64_t size = SizeOf(data.dtype());
-  std::vector<int64_t> rows;
-  std::vector<int64_t> cols;
-  std::vector<std::byte> values;
+  // Each entry's value is its place in `data`.
+  Entries<int64_t> entries;
+  Allowance allowance(reserve);
+  Pacer pacer(reserve);
   for (int64_t d = 0; d < data.dim(0); ++d) {
+    const auto offset = LoadScalar<int64_t>(offsets.buffer().data(), offsets.dtype(), d);
     for (int64_t col = 0; col < std::min(data.dim(1), t.shape[1]); ++col) {
-      if (offsets[d] > col || offsets[d] <= col - t.shape[0]) continue;
+      RETURN_IF_ERROR(pacer.Count(1));
+      if (offset > col || offset <= col - t.shape[0]) continue;
       const int64_t at = d * data.dim(1) + col;
       if (LoadScalar<double>(data.buffer().data(), data.dtype(), at) == 0) continue;
-      rows.push_back(col - offsets[d]);
-      cols.push_back(col);
-      const std::byte* value = data.buffer().data() + at * size;
-      values.insert(values.end(), value, value + size);
+      RETURN_IF_ERROR(allowance.Append(entries, {col - offset, col, at}));
     }
   }
-  ASSIGN_OR_RETURN(t.values, DenseTensor::Create(data.dtype(), {std::ssize(rows)},
-                                                 Buffer::Adopt(std::move(values))));
-  ASSIGN_OR_RETURN(t.indices, CooIndices(t.shape, std::move(rows), cols));
+  ASSIGN_OR_RETURN(t, CooMatrix(t.shape, entries, reserve));
+  const int64_t size = SizeOf(data.dtype());
+  RETURN_IF_ERROR(reserve(t.nnz() * size));
+  ASSIGN_OR_RETURN(t.values, DenseTensor::Allocate(data.dtype(), {t.nnz()}));
+  std::byte* value = t.values.buffer().data();
+  for (const auto& entry : entries) {
+    value = std::copy_n(data.buffer().data() + entry.value * size, size, value);
+  }
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<SparseTensor> FromSciPy(const std::string& format, bool has_coords,
-                                       const ArrayByKey& array) {
+                                       const ArrayByKey& array, const Reserve& reserve) {
   const bool diagonal = format == "dia";
   const std::optional<Layout> layout = diagonal ? Layout::kCoo : ParseLayout(format);
   if (!layout || !IsSparse(*layout) || layout == Layout::kBsc) {
@@ -146,9 +153,9 @@ absl::StatusOr<SparseTensor> FromSciPy(const std::string& format, bool has_coord
   }
   ASSIGN_OR_RETURN(t.values, array("data"));
   RETURN_IF_ERROR(CheckRank("data", t.values, diagonal ? 2 : format == "bsr" ? 3 : 1));
-  RETURN_IF_ERROR(diagonal          ? FillFromDiagonals(array, t)
-                  : format == "coo" ? FillCoo(has_coords, array, t)
-                                    : FillCompressed(array, t));
+  RETURN_IF_ERROR(diagonal          ? FillFromDiagonals(array, reserve, t)
+                  : format == "coo" ? FillCoo(has_coords, array, reserve, t)
+                                    : FillCompressed(array, reserve, t));
   RETURN_IF_ERROR(Check(t));
   return t;
 }

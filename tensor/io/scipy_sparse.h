@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "matlane/tensor.h"
+#include "tensor/reserve.h"
 
 namespace matlane::io {
 
@@ -17,7 +18,7 @@ using ArrayByKey = std::function<absl::StatusOr<DenseTensor>(const std::string& 
 // Checks the indices. `format` is csr, csc, bsr, coo or dia; dia and a csr vector become COO.
 // `has_coords` tells COO of any rank from the older form, with row and col.
 absl::StatusOr<SparseTensor> FromSciPy(const std::string& format, bool has_coords,
-                                       const ArrayByKey& array);
+                                       const ArrayByKey& array, const Reserve& reserve);
 
 // All the arrays but `format`, which is the layout's name.
 absl::StatusOr<std::map<std::string, DenseTensor>> ToSciPy(const SparseTensor& tensor);

@@ -35,7 +35,8 @@ struct OpenZip {
         return sizeof(zip_stat_t);
       case ZIP_SOURCE_READ:
         length = std::min<zip_uint64_t>(length, z.input.size() - z.offset);
-        if (z.input.Read(z.offset, {static_cast<char*>(data), length}).ok()) {
+        if (z.ReserveDirectory(static_cast<int64_t>(length)) &&
+            z.input.Read(z.offset, {static_cast<char*>(data), length}).ok()) {
           z.offset += static_cast<int64_t>(length);
           return static_cast<int64_t>(length);
         }
@@ -59,6 +60,16 @@ struct OpenZip {
 
   explicit OpenZip(Input input) : input(std::move(input)) {}
 
+  // While it opens the archive, libzip reads the directory and little else.
+  bool ReserveDirectory(int64_t bytes) {
+    // Its tables and ours take about this much for each byte of the directory.
+    constexpr int64_t kGrowth = 16;
+    if (while_opening != nullptr) refusal.Update((*while_opening)(bytes * kGrowth));
+    return refusal.ok();
+  }
+
+  const Reserve* while_opening = nullptr;
+  absl::Status refusal;
   Input input;
   int64_t offset = 0;
   ZipError error;
@@ -67,8 +78,15 @@ struct OpenZip {
 
 absl::Status Damaged(const char* cause) { return Invalid("the zip archive is damaged: ", cause); }
 
-absl::StatusOr<Input> OpenMember(const std::shared_ptr<OpenZip>& zip, int64_t index, int64_t size) {
-  zip_file_t* opened = zip_fopen_index(zip->archive.get(), index, 0);
+absl::StatusOr<Input> OpenMember(const std::shared_ptr<OpenZip>& zip, const zip_stat_t& stat) {
+  constexpr uint64_t kDeflatesBestRatio = 1032;
+  if ((stat.comp_method == ZIP_CM_STORE && stat.size != stat.comp_size) ||
+      (stat.comp_method == ZIP_CM_DEFLATE && stat.size / kDeflatesBestRatio > stat.comp_size)) {
+    return Invalid("the member declares ", stat.size, " bytes, which its ", stat.comp_size,
+                   " cannot hold");
+  }
+  const int64_t size = static_cast<int64_t>(std::min<uint64_t>(stat.size, kTooLarge));
+  zip_file_t* opened = zip_fopen_index(zip->archive.get(), stat.index, 0);
   if (opened == nullptr) return Invalid("cannot be unzipped: ", zip_strerror(zip->archive.get()));
   // The deleter keeps the archive open for as long as the member is.
   const std::shared_ptr<zip_file_t> file(opened, [zip](zip_file_t* f) { zip_fclose(f); });
@@ -92,14 +110,16 @@ absl::StatusOr<Input> OpenMember(const std::shared_ptr<OpenZip>& zip, int64_t in
 
 }  // namespace
 
-absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input) {
-  // Arrays of mostly zeros do compress beyond the limit, and this much does no harm.
-  constexpr int64_t kAllowance = 256 << 20;
+absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input,
+                                                         const Reserve& reserve) {
   const auto zip = std::make_shared<OpenZip>(input);
   ZipError error;
   zip_source_t* source = zip_source_function_create(OpenZip::Serve, zip.get(), &error);
+  zip->while_opening = &reserve;
   if (source != nullptr) zip->archive.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
   if (zip->archive == nullptr) zip_source_free(source);
+  zip->while_opening = nullptr;
+  RETURN_IF_ERROR(zip->refusal);
   if (zip->archive == nullptr || input.size() == 0) {
     return Invalid("this is not a zip archive, or its end is missing (", zip_error_strerror(&error),
                    ")");
@@ -107,27 +127,19 @@ absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input) {
 
   std::map<std::string, ZipMember> members;
   int64_t compressed = 0;
-  int64_t expanded = 0;
   for (int64_t i = 0; i < zip_get_num_entries(zip->archive.get(), 0); ++i) {
     zip_stat_t stat;
     if (zip_stat_index(zip->archive.get(), i, 0, &stat) != 0) {
       return Damaged(zip_strerror(zip->archive.get()));
     }
-    const int64_t size = static_cast<int64_t>(std::min<uint64_t>(stat.size, kTooLarge));
     compressed = SatAdd(compressed, std::min<uint64_t>(stat.comp_size, kTooLarge));
-    expanded = SatAdd(expanded, size);
-    if (stat.comp_method == ZIP_CM_STORE && stat.size != stat.comp_size) {
-      return Invalid(Quoted(stat.name), " declares ", stat.size, " bytes, but has ",
-                     stat.comp_size);
-    }
-    if (!members.emplace(stat.name, [zip, i, size] { return OpenMember(zip, i, size); }).second) {
+    if (!members.emplace(stat.name, [zip, stat] { return OpenMember(zip, stat); }).second) {
       return Invalid("the archive has two members named ", Quoted(stat.name));
     }
   }
   if (compressed > input.size()) {
     return Invalid("the members declare ", compressed, " bytes, but the file has ", input.size());
   }
-  RETURN_IF_ERROR(CheckExpansion(compressed, expanded, kAllowance));
   return members;
 }
 

@@ -11,15 +11,17 @@
 
 #include "absl/status/statusor.h"
 #include "tensor/io/input.h"
+#include "tensor/reserve.h"
 
 namespace matlane::io {
 
 // Opens a member, which must be read in order from its start. Reading its last byte checks its CRC.
 using ZipMember = std::function<absl::StatusOr<Input>()>;
 
-// The members by name. Refuses declared sizes that the file cannot hold, and decompression bombs,
-// before it decompresses anything.
-absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input);
+// The members by name. Refuses compressed sizes that the file cannot hold, and decompresses
+// nothing.
+absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input,
+                                                         const Reserve& reserve);
 
 // A compressed archive of (name, contents).
 absl::StatusOr<std::string> Zip(const std::vector<std::pair<std::string, std::string>>& members);

@@ -21,8 +21,12 @@ target_include_directories(matlane_fuzz_driver PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_library(matlane_fuzz_files EXCLUDE_FROM_ALL files.cc)
 target_link_libraries(matlane_fuzz_files PUBLIC matlane_io)
-foreach(format matrix_market npy npz safetensors)
+foreach(format edge_list matrix_market npy npz safetensors shard_index)
   matlane_fuzzer(${format}_fuzzer SOURCES ${format}_fuzzer.cc LIBRARIES matlane_fuzz_files)
 endforeach()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libarchive REQUIRED IMPORTED_TARGET libarchive)
+matlane_fuzzer(tar_fuzzer SOURCES tar_fuzzer.cc LIBRARIES matlane_fuzz_files PkgConfig::libarchive)
 
 matlane_fuzzer(request_fuzzer SOURCES request_fuzzer.cc LIBRARIES matlane_decoding matlane_reference)

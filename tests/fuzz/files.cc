@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "tensor/io/formats.h"
 #include "tensor/sizes.h"
+#include "tensor/status.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace matlane::fuzz {
@@ -48,6 +50,34 @@ void RequireRoundTrip(const Tensor& tensor, Encoder encode, const Parser& parse)
   Require(again->shape() == tensor.shape() && again->dtype() == tensor.dtype() &&
               encode(*again) == file,
           "it reads back the same");
+}
+
+void RequireMatrixMarketRoundTrip(const Tensor& matrix) {
+  RequireRoundTrip(matrix, io::EncodeMatrixMarket, [](const std::string& file) {
+    return io::ParseMatrixMarket(io::TextOf(file), NoLimit);
+  });
+}
+
+Reserve SmallMemory() {
+  return [left = int64_t{16} << 20](int64_t bytes) mutable {
+    Require(bytes >= 0, "no reservation is negative");
+    if (bytes > left) return Exhausted("no room");
+    left -= bytes;
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<Tensor> ReadAll(io::Archive& archive) {
+  for (const std::string& key : archive.keys()) {
+    if (key.empty()) continue;
+    const auto description = archive.Describe(key, SmallMemory());
+    const auto tensor = archive.Read(key, SmallMemory());
+    if (!tensor.ok()) continue;
+    Require(description.ok() && description->shape == tensor->shape() &&
+                description->read_as == tensor->dtype() && description->layout == tensor->layout(),
+            "a tensor is as it is described");
+  }
+  return archive.Read("", SmallMemory());
 }
 
 void Use(const Tensor& tensor) {

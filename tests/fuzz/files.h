@@ -9,6 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "matlane/tensor.h"
+#include "tensor/io/archive.h"
+#include "tensor/reserve.h"
 
 namespace matlane::fuzz {
 
@@ -20,6 +22,13 @@ std::vector<std::string> SampleFiles(Encoder encode);
 
 // Requires that a tensor which was read can be written, and then reads back the same.
 void RequireRoundTrip(const Tensor& tensor, Encoder encode, const Parser& parse);
+void RequireMatrixMarketRoundTrip(const Tensor& matrix);
+
+// Grants far less than the fuzzer's limit on an allocation, so one that is not reserved is found.
+Reserve SmallMemory();
+
+// Reads every tensor, and requires that each is as it is described. Gives the default one.
+absl::StatusOr<Tensor> ReadAll(io::Archive& archive);
 
 // Has a small tensor validated and all its elements touched. It need not be valid.
 void Use(const Tensor& tensor);

@@ -10,6 +10,7 @@ std::vector<std::string> Seeds() {
   for (const std::string& file : SampleFiles(io::EncodeNpy)) {
     seeds.push_back(file);
     seeds.push_back(absl::StrReplaceAll(file, {{"False", "True "}, {"'<", "'>"}}));
+    seeds.push_back(absl::StrReplaceAll(file, {{"<i", "<u"}, {"<f2", ">i2"}}));
   }
   seeds.push_back(io::EncodeNpyWord("csr"));
   return seeds;
@@ -17,8 +18,10 @@ std::vector<std::string> Seeds() {
 
 void Try(const std::string& bytes) {
   io::ParseNpyWord(bytes).IgnoreError();
-  if (const auto array = io::ParseNpy(bytes); array.ok()) {
-    RequireRoundTrip(*array, io::EncodeNpy, io::ParseNpy);
+  io::DescribeNpy(bytes).IgnoreError();
+  if (const auto array = io::ParseNpy(bytes, SmallMemory()); array.ok()) {
+    RequireRoundTrip(*array, io::EncodeNpy,
+                     [](const std::string& file) { return io::ParseNpy(file, NoLimit); });
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 std::string Listed(const std::string& archive) {
   std::string list;
-  const auto members = io::ListZip(archive).value();
+  const auto members = io::ListZip(archive, NoLimit).value();
   for (const auto& [name, open] : members) {
     const io::Input member = open().value();
     absl::StrAppend(&list, "#", name, "=", member.Text(0, member.size()).value());
@@ -52,16 +52,18 @@ std::vector<std::string> Seeds() {
 }
 
 void Try(const std::string& bytes) {
-  const auto archive = io::OpenNpz(absl::StartsWith(bytes, "#") ? Zipped(bytes) : bytes);
+  const auto archive =
+      io::OpenNpz(absl::StartsWith(bytes, "#") ? Zipped(bytes) : bytes, SmallMemory());
   if (!archive.ok()) return;
-  const auto tensors = (*archive)->All("file");
-  if (!tensors.ok() || !tensors->contains("file")) return;
-  const Tensor& tensor = tensors->at("file");
+  const auto read = ReadAll(**archive);
+  if (!read.ok()) return;
+  const Tensor& tensor = *read;
   Use(tensor);
   // SciPy has no sparse float16, so we read it but do not write it.
   if (tensor.sparse() != nullptr && IsHalf(tensor.dtype())) return;
-  RequireRoundTrip(tensor, io::EncodeNpz,
-                   [](const std::string& file) { return io::OpenNpz(file).value()->Pick(""); });
+  RequireRoundTrip(tensor, io::EncodeNpz, [](const std::string& file) {
+    return io::OpenNpz(file, NoLimit).value()->Read("", NoLimit);
+  });
 }
 
 }  // namespace matlane::fuzz

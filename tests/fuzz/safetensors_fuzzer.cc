@@ -9,19 +9,19 @@ std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
   for (const std::string& file : SampleFiles(io::EncodeSafetensors)) {
     seeds.push_back(file);
-    seeds.push_back(absl::StrReplaceAll(file, {{"matlane.", "another."}}));
+    seeds.push_back(
+        absl::StrReplaceAll(file, {{"matlane.", "another."}, {"F16", "U16"}, {"I32", "U32"}}));
   }
   return seeds;
 }
 
 void Try(const std::string& bytes) {
-  const auto archive = io::OpenSafetensors(bytes);
+  const auto archive = io::OpenSafetensors(bytes, SmallMemory());
   if (!archive.ok()) return;
-  (*archive)->All("file").IgnoreError();
-  const auto tensor = (*archive)->Pick("");
+  const auto tensor = ReadAll(**archive);
   if (!tensor.ok()) return;
   RequireRoundTrip(*tensor, io::EncodeSafetensors, [](const std::string& file) {
-    return io::OpenSafetensors(file).value()->Pick("");
+    return io::OpenSafetensors(file, NoLimit).value()->Read("", NoLimit);
   });
   Use(*tensor);
 }

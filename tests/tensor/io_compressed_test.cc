@@ -14,7 +14,6 @@ namespace matlane::io {
 namespace {
 
 using testing::ElementsAre;
-using testing::Key;
 using Arrays = std::map<std::string, DenseTensor>;
 
 DenseTensor Ints(const std::vector<double>& values) { return Vector(values, DType::kInt32); }
@@ -28,9 +27,13 @@ std::string Npz(const std::string& format, const Arrays& arrays) {
   return Zip(members).value();
 }
 
+absl::StatusOr<Tensor> ParseMtx(const std::string& bytes) {
+  return ParseMatrixMarket(TextOf(bytes), NoLimit);
+}
+
 absl::StatusOr<Tensor> ParseNpz(const std::string& bytes, const std::string& key = "") {
-  const auto archive = OpenNpz(bytes);
-  return archive.ok() ? (*archive)->Pick(key) : archive.status();
+  const auto archive = OpenNpz(bytes, NoLimit);
+  return archive.ok() ? (*archive)->Read(key, NoLimit) : archive.status();
 }
 
 // [[0, 0, 5], [6, 0, 0]], after `changes`.
@@ -90,8 +93,7 @@ TEST(NpzTest, HoldsUnrelatedArraysByKey) {
       Npz("", {{"data", Vector({1})}, {"format", Vector({2})}, {"shape", Vector({3})}});
   EXPECT_THAT(ValuesOf(ParseNpz(bytes, "shape").value()), ElementsAre(3));
   EXPECT_THAT(ParseNpz(bytes), IsInvalid("pick a tensor as FILE/KEY; the file holds 3 tensors"));
-  EXPECT_THAT(OpenNpz(bytes).value()->All("f").value(),
-              ElementsAre(Key("f/data"), Key("f/format"), Key("f/shape")));
+  EXPECT_THAT(OpenNpz(bytes, NoLimit).value()->keys(), ElementsAre("data", "format", "shape"));
 }
 
 TEST(NpzTest, ADamagedFileIsNeverMisread) {
@@ -115,29 +117,27 @@ TEST(NpzTest, RefusesSizesThatTheDataCannotBear) {
   // Offsets in the central directory's entry.
   constexpr size_t kCompressedSize = 20;
   constexpr size_t kSize = 24;
-  EXPECT_THAT(declaring(kSize, 1 << 30),
-              HasError(absl::StatusCode::kResourceExhausted, "would expand to 1"));
+  EXPECT_THAT(declaring(kSize, 1 << 30), IsInvalid("declares 1073741824 bytes, which its"));
   EXPECT_THAT(declaring(kCompressedSize, 1 << 30), IsInvalid("declare 1073741824 bytes"));
-  EXPECT_THAT(declaring(kSize, 1 << 20), IsInvalid("needs 4 bytes"));
+  EXPECT_THAT(declaring(kSize, 1 << 10), IsInvalid("needs 4 bytes"));
 }
 
 TEST(GzipTest, ReadsOneMemberOrSeveralAndNamesDamage) {
   const std::string head = "%%MatrixMarket matrix array real general\n2 1\n1";
   const std::string good = Gzip(head + "5\n2\n").value();
-  EXPECT_THAT(ElementsOf(ParseMatrixMarket(good).value()), ElementsAre(15, 2));
+  EXPECT_THAT(ElementsOf(ParseMtx(good).value()), ElementsAre(15, 2));
   EXPECT_THAT(
-      ElementsOf(
-          ParseMatrixMarket(Gzip(head).value() + Gzip("").value() + Gzip("5\n2").value()).value()),
+      ElementsOf(ParseMtx(Gzip(head).value() + Gzip("").value() + Gzip("5\n2").value()).value()),
       ElementsAre(15, 2));
   for (size_t size = 2; size < good.size(); ++size) {
-    EXPECT_THAT(ParseMatrixMarket(good.substr(0, size)), IsInvalid(": the gzip data ends early"));
+    EXPECT_THAT(ParseMtx(good.substr(0, size)), IsInvalid(": the gzip data ends early"));
   }
   std::string wrong_checksum = good;
   wrong_checksum[good.size() - 8] ^= 1;
-  EXPECT_THAT(ParseMatrixMarket(wrong_checksum), IsInvalid("the gzip data is damaged"));
+  EXPECT_THAT(ParseMtx(wrong_checksum), IsInvalid("the gzip data is damaged"));
 }
 
-TEST(GzipTest, RefusesABomb) {
+TEST(GzipTest, RefusesGigabytesOfComments) {
   std::string comment = "%" + std::string(1 << 20, 'x') + "\n";
   std::string member(comment.size(), '\0');
   z_stream stream = {.next_in = reinterpret_cast<Bytef*>(comment.data()),
@@ -150,15 +150,7 @@ TEST(GzipTest, RefusesABomb) {
   deflateEnd(&stream);
   std::string bomb = Gzip("%%MatrixMarket matrix array real general\n").value();
   for (int i = 0; i < 4096; ++i) bomb += member;
-  EXPECT_THAT(ParseMatrixMarket(bomb),
-              HasError(absl::StatusCode::kResourceExhausted, "would expand to 16"));
-}
-
-TEST(GzipTest, WhatWeWriteIsWithinTheExpansionLimit) {
-  constexpr int64_t kBytes = 8 << 20;
-  const std::string zeros(kBytes, '\0');
-  EXPECT_OK(CheckExpansion(std::ssize(Gzip(zeros).value()), kBytes, 0));
-  EXPECT_OK(CheckExpansion(std::ssize(Zip({{"zeros", zeros}}).value()), kBytes, 0));
+  EXPECT_THAT(ParseMtx(bomb), IsInvalid("hold only 0 lines of data"));
 }
 
 }  // namespace

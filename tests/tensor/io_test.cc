@@ -13,7 +13,6 @@ namespace {
 
 using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
 using testing::ElementsAre;
-using testing::Key;
 
 // The header's length, little-endian, then the header and the data.
 std::string Framed(size_t length_bytes, const std::string& header, const std::string& data) {
@@ -25,20 +24,29 @@ std::string Npy(const std::string& header, const std::string& data, char version
   return "\x93NUMPY"s + version + '\0' + Framed(version == 1 ? 2 : 4, header, data);
 }
 
+absl::StatusOr<Tensor> ParseMtx(const std::string& bytes) {
+  return ParseMatrixMarket(TextOf(bytes), NoLimit);
+}
+
+absl::StatusOr<DenseTensor> ParseArray(const std::string& bytes) {
+  return ParseNpy(bytes, NoLimit);
+}
+
 absl::StatusOr<Tensor> ParseSafetensors(const std::string& bytes, const std::string& key) {
-  const auto archive = OpenSafetensors(bytes);
-  return archive.ok() ? (*archive)->Pick(key) : archive.status();
+  const auto archive = OpenSafetensors(bytes, NoLimit);
+  return archive.ok() ? (*archive)->Read(key, NoLimit) : archive.status();
 }
 
 TEST(NpyTest, ReadsEveryVersionOrderAndEndianness) {
   for (char version : {1, 2, 3}) {
-    const Tensor t = ParseNpy(Npy("{'descr': '|i1', 'fortran_order': True, 'shape': (2L, 3L), }",
-                                  "\1\4\2\5\3\6", version))
+    const Tensor t = ParseArray(Npy("{'descr': '|i1', 'fortran_order': True, 'shape': (2L, 3L), }",
+                                    "\1\4\2\5\3\6", version))
                          .value();
     EXPECT_TRUE(Identical(t, Dense({2, 3}, {1, 2, 3, 4, 5, 6}, DType::kInt8)));
   }
   EXPECT_TRUE(Identical(
-      ParseNpy(Npy(R"({"shape":(),"fortran_order":False,"descr":">f4"})", "\x3f\xc0\0\0"s)).value(),
+      ParseArray(Npy(R"({"shape":(),"fortran_order":False,"descr":">f4"})", "\x3f\xc0\0\0"s))
+          .value(),
       Dense({}, {1.5})));
 }
 
@@ -51,8 +59,8 @@ TEST(NpyTest, ReadsFortranOrderLongerThanOnePiece) {
     }
   }
   const DenseTensor array =
-      ParseNpy(Npy("{'descr': '<i4', 'fortran_order': True, 'shape': (7, 1, 501, 303)}",
-                   std::string(BytesOf(DenseTensor::FromVector(stored)))))
+      ParseArray(Npy("{'descr': '<i4', 'fortran_order': True, 'shape': (7, 1, 501, 303)}",
+                     std::string(BytesOf(DenseTensor::FromVector(stored)))))
           .value();
   std::iota(stored.begin(), stored.end(), 0);
   EXPECT_TRUE(Identical(array, DenseTensor::FromVector(shape, stored).value()));
@@ -67,11 +75,12 @@ TEST(NpyTest, WritesWhatNumPyWrites) {
 TEST(NpyTest, NamesWhatIsWrong) {
   const std::string good = Npy("{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }", "1234");
   for (size_t size = 0; size < good.size(); ++size)
-    EXPECT_THAT(ParseNpy(good.substr(0, size)), IsInvalid(""));
-  EXPECT_THAT(ParseNpy(good + "5"), IsInvalid("needs 4 bytes, but the data has 5"));
-  EXPECT_THAT(ParseNpy(absl::StrReplaceAll(good, {{"f4", "c8"}})),
-              IsInvalid("dtype \"<c8\" is not supported"));
-  EXPECT_THAT(ParseNpy(absl::StrReplaceAll(good, {{"(1", "(x"}})),
+    EXPECT_THAT(ParseArray(good.substr(0, size)), IsInvalid(""));
+  EXPECT_THAT(ParseArray(good + "5"), IsInvalid("needs 4 bytes, but the data has 5"));
+  EXPECT_THAT(
+      ParseArray(absl::StrReplaceAll(good, {{"f4", "c8"}})),
+      HasError(absl::StatusCode::kUnimplemented, "dtype complex (\"<c8\") is not supported"));
+  EXPECT_THAT(ParseArray(absl::StrReplaceAll(good, {{"(1", "(x"}})),
               IsInvalid("the header is damaged"));
   EXPECT_THAT(EncodeNpy(Vector({1}, DType::kBFloat16)), IsInvalid("use .safetensors"));
 }
@@ -90,7 +99,7 @@ TEST(MatrixMarketTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
                                                {{"1.5e1", "+0.15D+02"}},
                                                {{"-2\n", "-2."}},
                                                {{"-2", "-2 % last"}}}) {
-    const auto matrix = ParseMatrixMarket(absl::StrReplaceAll(clean, edits));
+    const auto matrix = ParseMtx(absl::StrReplaceAll(clean, edits));
     ASSERT_OK(matrix);
     EXPECT_THAT(ElementsOf(*matrix), ElementsAre(0, 0, 15, -2, 0, 0));
   }
@@ -98,7 +107,7 @@ TEST(MatrixMarketTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
 
 TEST(MatrixMarketTest, ReadsEveryFieldAndSymmetry) {
   const auto read = [](const std::string& rest) {
-    return ElementsOf(ParseMatrixMarket("%%MatrixMarket matrix " + rest).value());
+    return ElementsOf(ParseMtx("%%MatrixMarket matrix " + rest).value());
   };
   EXPECT_THAT(read("coordinate pattern symmetric\n2 2 2\n1 1\n2 1"), ElementsAre(1, 1, 1, 0));
   EXPECT_THAT(read("coordinate integer skew-symmetric\n2 2 1\n2 1 4"), ElementsAre(0, -4, 4, 0));
@@ -110,6 +119,37 @@ TEST(MatrixMarketTest, ReadsEveryFieldAndSymmetry) {
               ElementsAre(0, -1, -2, 1, 0, -3, 2, 3, 0));
 }
 
+TEST(MatrixMarketTest, ReadsARealHermitianMatrixAsSymmetric) {
+  EXPECT_THAT(
+      ElementsOf(ParseMtx("%%MatrixMarket matrix coordinate real hermitian\n2 2 1\n2 1 4").value()),
+      ElementsAre(0, 4, 4, 0));
+}
+
+TEST(MatrixMarketTest, ReadsIntegersExactlyHoweverTheyAreSpelt) {
+  const std::string head = "%%MatrixMarket matrix coordinate integer general\n1e0 2.0 1\n1.0 2e0 ";
+  for (const auto& [text, value] :
+       std::vector<std::pair<std::string, int64_t>>{{"3.0", 3},
+                                                    {"3.", 3},
+                                                    {"1e+05", 100'000},
+                                                    {"-1.5E1", -15},
+                                                    {"+.5e1", 5},
+                                                    {"2500e-2", 25},
+                                                    {"-0.0", 0},
+                                                    {"0e999", 0},
+                                                    {"1.0D+02", 100},
+                                                    {"9007199254740993.0", 9'007'199'254'740'993},
+                                                    {"9.223372036854775807e18", INT64_MAX},
+                                                    {"-9223372036854775808.0", INT64_MIN}}) {
+    const auto matrix = ParseMtx(head + text);
+    ASSERT_OK(matrix);
+    EXPECT_THAT(matrix->stored_values().elements<int64_t>(), ElementsAre(value)) << text;
+  }
+  for (const std::string text : {"3.5", "1e-1", "1.0000000000000000001", "9223372036854775808",
+                                 "1e19", "1e2000000000", "nan", ".", "e5", "1e", "--1", "1.0.0"}) {
+    EXPECT_THAT(ParseMtx(head + text), IsInvalid("fits int64, but found \"1.0 2e0 " + text));
+  }
+}
+
 TEST(MatrixMarketTest, NamesTheLineThatIsWrong) {
   for (const auto& [rest, message] : std::vector<std::pair<std::string, std::string>>{
            {"coordinate complex general\n1 1 0", "line 1: the field is \"complex\""},
@@ -118,6 +158,8 @@ TEST(MatrixMarketTest, NamesTheLineThatIsWrong) {
            {"coordinate real general\r\n2 2 1\r\n0 1 1", "line 3: entry (0, 1) is outside"},
            {"coordinate real general\n2 2 1\n1 1 1,5",
             "line 3: expected a row, a column and a number"},
+           {"array real general\n1 1\n1e999", "line 3: expected one number"},
+           {"array real general\n1 1\n1e-999", "line 3: expected one number"},
            {"coordinate real symmetric\n2 3 0", "line 2: a symmetric matrix is square"},
            {"coordinate pattern symmetric\n3 3 3\n2 1\n1 3\n1 2",
             "line 5: entries (2, 1) and (1, 2) are both listed"},
@@ -125,17 +167,17 @@ TEST(MatrixMarketTest, NamesTheLineThatIsWrong) {
             "line 5: entries (1, 3) and (3, 1) are both listed"},
            {"coordinate real skew-symmetric\n2 2 1\n1 1 1", "zeros on its diagonal"},
            {"array real general\n4000000000 4000000000\n1", "the file ends after 1 of"}}) {
-    EXPECT_THAT(ParseMatrixMarket("%%MatrixMarket matrix " + rest), IsInvalid(message));
+    EXPECT_THAT(ParseMtx("%%MatrixMarket matrix " + rest), IsInvalid(message));
   }
-  EXPECT_THAT(ParseMatrixMarket(""s), IsInvalid("line 1: expected \"%%MatrixMarket"));
+  EXPECT_THAT(ParseMtx(""s), IsInvalid("line 1: expected \"%%MatrixMarket"));
 }
 
 TEST(MatrixMarketTest, WritesValuesThatReadBackExactly) {
   for (const Tensor& matrix :
        {Tensor(Dense({2, 3}, {0.1, 1e-300, 3, 4, 5, 1.0 / 3}, DType::kFloat64)),
-        Tensor(Csr({2, 3}, {0, 0, 2}, {0, 2}, {0x1p60, -7}, DType::kInt64))}) {
-    EXPECT_EQ(ElementsOf(ParseMatrixMarket(EncodeMatrixMarket(matrix).value()).value()),
-              ElementsOf(matrix));
+        Tensor(Dense({1, 2}, {0.1, 1e30})), Tensor(Dense({1, 1}, {0.1}, DType::kFloat16)),
+        Tensor(Csr({2, 3}, {0, 0, 2}, {0, 2}, {0x1p60, -0x1p63}, DType::kInt64))}) {
+    EXPECT_EQ(ElementsOf(ParseMtx(EncodeMatrixMarket(matrix).value()).value()), ElementsOf(matrix));
   }
   EXPECT_THAT(EncodeMatrixMarket(Filled({1, 1, 1}, 1)), IsInvalid("use .safetensors"));
 }
@@ -165,10 +207,10 @@ TEST(MatrixMarketTest, CountsLinesAcrossPieces) {
   for (int shift = 0; shift < 5; ++shift) {
     const std::string text =
         std::string(shift, ' ') + "%%MatrixMarket matrix array real general\n20000 1\n" + entries;
-    EXPECT_TRUE(ElementsOf(ParseMatrixMarket(text).value()) == std::vector<double>(20'000, 125));
-    EXPECT_THAT(ParseMatrixMarket(text + "1"), IsInvalid("line 20003: there are more"));
+    EXPECT_TRUE(ElementsOf(ParseMtx(text).value()) == std::vector<double>(20'000, 125));
+    EXPECT_THAT(ParseMtx(text + "1"), IsInvalid("line 20003: there are more"));
   }
-  EXPECT_THAT(ParseMatrixMarket(std::string(17 << 20, 'x')),
+  EXPECT_THAT(ParseMtx(std::string(17 << 20, 'x')),
               IsInvalid("line 1: the line is longer than 16"));
 }
 
@@ -216,7 +258,8 @@ TEST(SafetensorsTest, NamesWhatIsWrong) {
   EXPECT_THAT(edited("\"1\"", "\"2\""), IsInvalid("version \"2\" needs a newer Matlane"));
   EXPECT_THAT(edited("matlane.version", "another.version"),
               IsInvalid("pick a tensor as FILE/KEY; the file holds 2 tensors"));
-  EXPECT_THAT(edited("I32", "U32"), IsInvalid("dtype \"U32\" is not supported"));
+  EXPECT_THAT(edited("I32", "C64"),
+              HasError(absl::StatusCode::kUnimplemented, "dtype \"C64\" is not supported"));
   EXPECT_THAT(edited("[4,6]", "[4,8]"), IsInvalid("the file's data ends at 6"));
   EXPECT_THAT(edited("[4,6]", "[0,6]"), IsInvalid("the tensors overlap"));
   EXPECT_THAT(edited("[1,1]", "[1.5]"), IsInvalid("shape is not a list of sizes"));
@@ -235,7 +278,7 @@ TEST(TensorFileTest, AFailedWriteLeavesOldFilesAndNoNewOnes) {
   EXPECT_THAT(ValuesOf(ReadTensor(paths[0] + "/data").value()), ElementsAre(1));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / ""), {}), 1);
   EXPECT_THAT(ReadTensor(paths[1]), HasError(absl::StatusCode::kNotFound, "new.npy: No such file"));
-  EXPECT_THAT(ReadTensor(folder / "table.csv"), IsInvalid("must end in"));
+  EXPECT_THAT(ReadTensor(folder / "table.xlsx"), IsInvalid("must end in"));
 }
 
 TEST(TensorFileTest, RefusesATensorThatIsNotLocal) {
@@ -261,11 +304,13 @@ TEST(TensorFileTest, NamesAFilesOneTensorAfterItAndOutlivesTheFile) {
     const std::string path = folder / ("w.v2" + extension);
     EXPECT_TRUE(IsTensorFile(path));
     ASSERT_OK(WriteTensors({&path, 1}, {&tensor, 1}));
-    const auto tensors = ReadNamedTensors(path).value();
+    TensorFile file = TensorFile::Open(path).value();
+    EXPECT_EQ(file.name(), "w.v2");
+    EXPECT_THAT(file.keys(), ElementsAre(""));
+    const Tensor read = file.Read("").value();
     std::ofstream(path) << "rewritten";
-    ASSERT_THAT(tensors, ElementsAre(Key("w.v2")));
-    EXPECT_THAT(ElementsOf(tensors.at("w.v2")), ElementsAre(1, 2));
-    EXPECT_THAT(ReadNamedTensors(path), IsInvalid(path));
+    EXPECT_THAT(ElementsOf(read), ElementsAre(1, 2));
+    EXPECT_THAT(ReadTensor(path), IsInvalid(path));
   }
   for (const char* other : {"notes.txt", "w.gz", "w.npy.1.0.part", "dir/.npy"})
     EXPECT_FALSE(IsTensorFile(other));
@@ -275,13 +320,13 @@ TEST(TensorFileTest, NamesUnrelatedArraysByKey) {
   const ScratchFolder folder;
   const std::string path = folder / "m.safetensors";
   std::ofstream(path) << absl::StrReplaceAll(kVersion1, {{"matlane.", "another."}});
-  EXPECT_THAT(ReadNamedTensors(path).value(), ElementsAre(Key("m/indices"), Key("m/values")));
+  EXPECT_THAT(TensorFile::Open(path)->keys(), ElementsAre("indices", "values"));
+  EXPECT_EQ(TensorFile::Open(path)->default_key(), std::nullopt);
   // Its data starts at an odd offset.
   std::ofstream(path) << Framed(8, R"({"a/b":{"data_offsets":[0,4],"dtype":"I32","shape":[1]}} )",
                                 "\7\0\0\0"s);
-  const auto tensors = ReadNamedTensors(path).value();
-  ASSERT_THAT(tensors, ElementsAre(Key("m"), Key("m/a/b")));
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(tensors.at("m").dense()->buffer().data()) % 64, 0);
+  EXPECT_EQ(TensorFile::Open(path)->default_key(), "a/b");
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(ReadTensor(path)->dense()->buffer().data()) % 64, 0);
   EXPECT_THAT(ValuesOf(ReadTensor(path + "/a/b").value()), ElementsAre(7));
 }
 

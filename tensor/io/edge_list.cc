@@ -1,0 +1,317 @@
+// docs/files.md says which edge lists are read, and which are ambiguous.
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "tensor/io/entries.h"
+#include "tensor/io/formats.h"
+#include "tensor/io/lines.h"
+#include "tensor/io/numbers.h"
+#include "tensor/status.h"
+
+namespace matlane::io {
+namespace {
+
+using Fields = std::vector<absl::string_view>;
+
+constexpr char kPickColumns[] =
+    "name the columns of the source, the target and any weight, as in --edge-columns 1,2 or "
+    "--edge-columns 1,2,3";
+
+bool IsComment(absl::string_view text) {
+  absl::ConsumePrefix(&text, "\"");
+  return absl::StartsWith(text, "#") || absl::StartsWith(text, "%") || absl::StartsWith(text, "//");
+}
+
+// As SNAP and KONECT write it.
+bool SaysUndirected(absl::string_view comment) {
+  const std::string text = absl::AsciiStrToLower(comment);
+  return absl::StrContains(text, "undirected") || absl::StartsWith(text, "% sym ");
+}
+
+// A space stands for any run of spaces and tabs.
+char DelimiterOf(absl::string_view line) {
+  line = line.substr(0, line.find_first_of("#%{", 1));
+  for (const char delimiter : {'\t', ';', ','}) {
+    // "1, 2" has a comma between its ids even if a tab follows it.
+    if (delimiter == '\t' && (absl::StrContains(line, ",\t") || absl::StrContains(line, ";\t"))) {
+      continue;
+    }
+    if (absl::StrContains(absl::StripAsciiWhitespace(line), delimiter)) return delimiter;
+  }
+  return ' ';
+}
+
+// Splits a line at the delimiters outside quotes. Drops a final comment and final empty fields.
+void Split(absl::string_view line, char delimiter, Fields& fields) {
+  constexpr size_t kMostFields = 4096;
+  fields.clear();
+  for (size_t end = 0; end < line.size() && fields.size() < kMostFields; ++end) {
+    const size_t start = end;
+    for (bool quoted = false; end < line.size(); ++end) {
+      const char c = line[end];
+      quoted ^= c == '"';
+      if (quoted) continue;
+      if (c == delimiter || (delimiter == ' ' && c == '\t')) break;
+      if ((c == '#' || c == '%') && end > 0 && absl::ascii_isspace(line[end - 1])) {
+        line = line.substr(0, end);
+        break;
+      }
+    }
+    absl::string_view field = absl::StripAsciiWhitespace(line.substr(start, end - start));
+    if (field.size() >= 2 && field.front() == '"' && field.back() == '"') {
+      field = absl::StripAsciiWhitespace(field.substr(1, field.size() - 2));
+    }
+    if (delimiter != ' ' || !field.empty()) fields.push_back(field);
+  }
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+}
+
+// A header has a word, and no number but pandas' names for columns after an unnamed index.
+bool IsHeader(const Fields& fields) {
+  const auto numeric = [](absl::string_view field) {
+    return !field.empty() && (absl::ascii_isdigit(field[0]) || absl::StrContains("+-.", field[0]));
+  };
+  return std::none_of(fields.begin(), fields.end(), numeric);
+}
+
+// The columns, from 0, that a header's names make plain. Empty if they do not.
+std::vector<int64_t> ColumnsByName(const Fields& header) {
+  const auto find = [&](std::initializer_list<absl::string_view> names) {
+    return std::find_if(header.begin(), header.end(),
+                        [&](absl::string_view field) {
+                          std::string name = absl::AsciiStrToLower(field);
+                          std::erase_if(name, [](char c) { return c == '_' || c == ' '; });
+                          const absl::string_view stem =
+                              absl::StripSuffix(absl::StripSuffix(name, "id"), "node");
+                          return std::find(names.begin(), names.end(), stem) != names.end();
+                        }) -
+           header.begin();
+  };
+  const int64_t count = std::ssize(header);
+  const int64_t source = find({"source", "src", "from", "row"});
+  const int64_t target = find({"target", "dst", "dest", "destination", "to", "col", "column"});
+  const int64_t weight = find({"weight", "weights", "w", "value", "val", "data", "rating"});
+  // pandas leaves its index unnamed.
+  const int64_t first = header[0].empty() ? 1 : 0;
+  const bool both_named = source < count && target < count;
+  if (both_named && weight < count) return {source, target, weight};
+  if (both_named && count - first == 2) return {source, target};
+  if (source == first + 1 || target == first) return {};
+  if (count - first == 2 && weight == count) return {first, first + 1};
+  if (count - first == 3 && weight == first + 2) return {first, first + 1, weight};
+  return {};
+}
+
+class EdgeListParser {
+ public:
+  EdgeListParser(Lines& lines, const EdgeListOptions& options, const Reserve& reserve)
+      : lines_(lines), options_(options), reserve_(reserve), allowance_(reserve) {
+    for (const int64_t column : options.columns) columns_.push_back(column - 1);
+  }
+
+  // The first line that is not blank has been read, if there is one.
+  absl::StatusOr<Tensor> Parse() {
+    for (bool more = !lines_.words().empty(); more; more = lines_.Next()) {
+      if (lines_.number() > options_.skip_lines.value_or(0)) RETURN_IF_ERROR(ParseLine());
+    }
+    RETURN_IF_ERROR(lines_.status());
+    RETURN_IF_ERROR(CheckFirstLineIsAnEdge());
+    ASSIGN_OR_RETURN(const Shape shape, NumberNodes());
+    if (says_undirected_ || options_.undirected.value_or(false)) RETURN_IF_ERROR(Mirror(shape));
+    ASSIGN_OR_RETURN(SparseTensor matrix, CooMatrix(shape, edges_, reserve_));
+    return Tensor(std::move(matrix));
+  }
+
+ private:
+  absl::Status ParseLine() {
+    if (IsComment(lines_.words()[0])) {
+      says_undirected_ |= !options_.undirected && edges_.empty() && SaysUndirected(lines_.line());
+      return absl::OkStatus();
+    }
+    if (absl::StrContains(lines_.line(), '\0')) return lines_.Expected("text in ASCII or UTF-8");
+    // The header and the edges may differ in their delimiter.
+    if (edges_.empty()) {
+      delimiter_ = DelimiterOf(lines_.line());
+      // Columns that tabs align have no empty ones, unless they are named or picked.
+      if (delimiter_ == '\t' && !header_width_ && columns_.empty() && !StartsWithWord()) {
+        delimiter_ = ' ';
+      }
+    }
+    Split(lines_.line(), delimiter_, fields_);
+    if (fields_.empty()) return absl::OkStatus();
+    if (edges_.empty() && !header_width_ && IsHeader(fields_)) return ParseHeader();
+    lines_.CountAsData();
+    return ParseEdge();
+  }
+
+  bool StartsWithWord() const { return IsHeader({lines_.words()[0]}); }
+
+  absl::Status ParseHeader() {
+    header_width_ = fields_.size();
+    if (columns_.empty()) columns_ = ColumnsByName(fields_);
+    if (!columns_.empty()) return absl::OkStatus();
+    return lines_.Error("it is not plain from ", Quoted(lines_.line()), " what the columns hold; ",
+                        "if that is no header, pass --skip-lines ", lines_.number(),
+                        ", and otherwise ", kPickColumns);
+  }
+
+  // NetworkX ends each line with the edge's attributes, as {} or {'weight': 2}.
+  void UnwrapAttributes() {
+    if (fields_.size() == 3 && fields_[2] == "{}") fields_[2] = "1";
+    if (fields_.size() == 4 && fields_[2] == "{'weight':" && absl::EndsWith(fields_[3], "}")) {
+      fields_ = {fields_[0], fields_[1], absl::StripSuffix(fields_[3], "}")};
+    }
+  }
+
+  absl::Status ParseEdge() {
+    UnwrapAttributes();
+    if (columns_.empty()) {
+      if (fields_.size() > 3)
+        return lines_.Error("there are ", fields_.size(), " columns; ", kPickColumns);
+      columns_ = {0, 1};
+      if (fields_.size() == 3) columns_.push_back(2);
+    }
+    if (edges_.empty()) first_line_ = lines_.number();
+    // A column that nothing accounts for may be a weight, or half of a decimal such as 0,5.
+    const bool wide =
+        options_.columns.empty() && fields_.size() > header_width_.value_or(columns_.size());
+    const int64_t last = *std::max_element(columns_.begin(), columns_.end());
+    if (wide || last >= std::ssize(fields_)) {
+      return lines_.Error("expected ", wide ? header_width_.value_or(last + 1) : last + 1,
+                          " columns, but found ", Quoted(lines_.line()), "; see --edge-columns",
+                          " and --skip-lines");
+    }
+    Entry<double> edge = {.value = 1};
+    if (!ParseId(fields_[columns_[0]], edge.row) || !ParseId(fields_[columns_[1]], edge.col)) {
+      return lines_.Error("expected node ids that are whole numbers from 0, but found ",
+                          Quoted(lines_.line()),
+                          edges_.empty() ? "; --skip-lines passes over a title" : "");
+    }
+    if (columns_.size() == 3 && !ParseNumber(fields_[columns_[2]], edge.value)) {
+      return lines_.Error(
+          "the weight is ", Quoted(fields_[columns_[2]]),
+          ", but must be a number such as 1.5; or leave it out with --edge-columns");
+    }
+    return allowance_.Append(edges_, edge);
+  }
+
+  static bool ParseId(absl::string_view text, int64_t& id) {
+    return ParseNumber(text, id) && id >= 0 && id < kTooLarge;
+  }
+
+  // Some lists start with "NODES EDGES" or "ROWS COLUMNS EDGES", which reads like an edge.
+  absl::Status CheckFirstLineIsAnEdge() const {
+    if (options_.skip_lines || header_width_ || edges_.size() < 3) return absl::OkStatus();
+    const Entry<double>& first = edges_.front();
+    const bool weighted = columns_.size() == 3;
+    const int64_t cols = weighted ? first.col : first.row;
+    const auto within = [&](const auto& edge) { return edge.row <= first.row && edge.col <= cols; };
+    if ((weighted ? first.value : static_cast<double>(first.col)) !=
+            static_cast<double>(edges_.size() - 1) ||
+        !std::all_of(edges_.begin() + 1, edges_.end(), within)) {
+      return absl::OkStatus();
+    }
+    return Invalid("line ", first_line_, " may give the numbers of nodes and edges; pass ",
+                   "--skip-lines ", first_line_, " if it does, or --skip-lines 0 if it is an edge");
+  }
+
+  // Turns the ids into indices, and gives the matrix's shape.
+  absl::StatusOr<Shape> NumberNodes() {
+    if (edges_.empty() && options_.nodes.empty()) {
+      return Invalid("there are no edges; for an empty graph, give its size with --nodes");
+    }
+    int64_t lowest = edges_.empty() ? 0 : kTooLarge;
+    for (const auto& edge : edges_) lowest = std::min({lowest, edge.row, edge.col});
+    if (!options_.first_id && lowest > 0) {
+      return Invalid("the lowest node id is ", lowest, ", so the ids may start at 0 or at 1; ",
+                     "pass --first-id 0 or --first-id 1");
+    }
+    const int64_t first = options_.first_id.value_or(0);
+    if (!edges_.empty() && lowest < first) {
+      return Invalid("there is a node ", lowest, ", but --first-id is ", first);
+    }
+    int64_t rows = 0;
+    int64_t cols = 0;
+    for (auto& edge : edges_) {
+      rows = std::max(rows, (edge.row -= first) + 1);
+      cols = std::max(cols, (edge.col -= first) + 1);
+    }
+    if (options_.nodes.empty()) return Shape(2, std::max(rows, cols));
+    const Shape shape = {options_.nodes.front(), options_.nodes.back()};
+    if (rows <= shape[0] && cols <= shape[1]) return shape;
+    return Invalid("the edges need a matrix of ", rows, " x ", cols, ", but --nodes gives ",
+                   shape[0], " x ", shape[1]);
+  }
+
+  // Adds the reverse of each edge, unless the file lists it.
+  absl::Status Mirror(const Shape& shape) {
+    constexpr int64_t kBytesPerHashedEdge = 64;
+    if (shape[0] != shape[1]) return Invalid("an undirected graph takes one number as --nodes");
+    const int64_t listed = std::ssize(edges_);
+    RETURN_IF_ERROR(reserve_(listed * kBytesPerHashedEdge));
+    absl::flat_hash_map<std::pair<int64_t, int64_t>, double> weights;
+    weights.reserve(listed);
+    Pacer pacer(reserve_);
+    RETURN_IF_ERROR(pacer.For(listed, [&](int64_t i) {
+      weights[{edges_[i].row, edges_[i].col}] += edges_[i].value;
+    }));
+    for (int64_t i = 0; i < listed; ++i) {
+      RETURN_IF_ERROR(pacer.Count(1));
+      const Entry<double> edge = edges_[i];
+      if (edge.row == edge.col) continue;
+      const auto reverse = weights.find({edge.col, edge.row});
+      const double weight = weights.at({edge.row, edge.col});
+      if (reverse != weights.end() && reverse->second == weight) continue;
+      if (says_undirected_) {
+        return Invalid("a comment calls the graph undirected; pass --edges undirected to add ",
+                       "each edge's reverse, or --edges directed to take them as they are listed");
+      }
+      if (reverse != weights.end()) {
+        const int64_t first = options_.first_id.value_or(0);
+        return Invalid("the edge between ", edge.row + first, " and ", edge.col + first, " weighs ",
+                       weight, " one way and ", reverse->second,
+                       " the other, so it is not undirected");
+      }
+      RETURN_IF_ERROR(allowance_.Append(edges_, {edge.col, edge.row, edge.value}));
+    }
+    return absl::OkStatus();
+  }
+
+  Lines& lines_;
+  const EdgeListOptions& options_;
+  const Reserve& reserve_;
+  Allowance allowance_;
+  char delimiter_ = ' ';
+  Fields fields_;
+  std::optional<size_t> header_width_;
+  // Of the source, the target and any weight. Empty until they are known.
+  std::vector<int64_t> columns_;
+  // A comment does, and the options leave it open.
+  bool says_undirected_ = false;
+  int64_t first_line_ = 0;
+  Entries<double> edges_;
+};
+
+}  // namespace
+
+absl::StatusOr<Tensor> ParseEdgeList(const Input& input, const EdgeListOptions& options,
+                                     const Reserve& reserve) {
+  Lines lines(TextOf(input), reserve);
+  // Its banner would pass for a comment, and its size for an edge.
+  if (lines.Next() && absl::EndsWithIgnoreCase(lines.words()[0], "%MatrixMarket")) {
+    return ParseMatrixMarket(TextOf(input), reserve);
+  }
+  return EdgeListParser(lines, options, reserve).Parse();
+}
+
+}  // namespace matlane::io
