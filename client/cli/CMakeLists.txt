@@ -1,9 +1,10 @@
 add_subdirectory(load)
 
 add_library(matlane_cli_output STATIC picture.cc print.cc progress.cc show.cc)
-target_link_libraries(matlane_cli_output PUBLIC matlane_client)
+target_link_libraries(matlane_cli_output PUBLIC matlane_client matlane_io)
 
-add_executable(matlane arguments.cc commands.cc health.cc load_test.cc main.cc session.cc)
+add_executable(matlane arguments.cc commands.cc files.cc health.cc load_test.cc main.cc
+                       session.cc)
 target_compile_definitions(matlane PRIVATE MATLANE_VERSION="${PROJECT_VERSION}")
 # Nothing here needs speed, and optimising CLI11 and gRPC's headers is slow.
 set_source_files_properties(commands.cc health.cc load_test.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)

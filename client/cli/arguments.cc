@@ -4,6 +4,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "client/cli/files.h"
+#include "tensor/io/numbers.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/scalar.h"
 #include "tensor/status.h"
@@ -11,9 +13,11 @@
 namespace matlane::cli {
 namespace {
 
+constexpr char kPreloaded[] = "preloaded:";
+
 std::optional<double> ParseNumber(const std::string& text) {
   double number = 0;
-  return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
+  return io::ParseNumber(text, number) ? std::optional(number) : std::nullopt;
 }
 
 std::optional<int64_t> ParseInteger(absl::string_view text) {
@@ -68,18 +72,22 @@ void Arguments::Reject(const std::string& name, const std::string& expected) {
 }
 
 bool Arguments::IsNumber(const std::string& name) const {
-  return ParseNumber(Text(name)).has_value();
+  double rounded = 0;
+  return absl::SimpleAtod(Text(name), &rounded);
+}
+
+bool Arguments::IsPath(const std::string& name) const {
+  return !IsNumber(name) && !Text(name).starts_with(kPreloaded);
 }
 
 Tensor Arguments::File(const std::string& name) {
-  if (const std::optional<double> number = ParseNumber(Text(name))) {
-    return Check(DenseTensor::FromVector<double>({}, {*number}));
-  }
-  if (absl::string_view text = Text(name); absl::ConsumePrefix(&text, "preloaded:")) {
+  if (IsNumber(name)) return Check(DenseTensor::FromVector<double>({}, {Number(name).value_or(0)}));
+  if (absl::string_view text = Text(name); absl::ConsumePrefix(&text, kPreloaded)) {
     return FromServer(
         [&](const Client& client) { return client.Preloaded(std::string(text), session_.call); });
   }
-  return Check(io::ReadTensor(Text(name)));
+  const io::ReadOptions options = ReadOptionsOf(*this);
+  return status().ok() ? Check(io::ReadTensor(Text(name), MachineMemory(), options)) : Tensor();
 }
 
 Tensor Arguments::LocalFile(const std::string& name) {
@@ -125,7 +133,7 @@ Tensor Arguments::Cast(const Tensor& tensor, DType dtype) {
 }
 
 std::optional<double> Arguments::Number(const std::string& name) {
-  return Parsed(name, "a number", ParseNumber);
+  return Parsed(name, "a number that float64 holds", ParseNumber);
 }
 
 std::optional<int64_t> Arguments::Integer(const std::string& name) {

@@ -28,6 +28,8 @@ class Arguments : public FirstError {
   bool Has(const std::string& name) const { return given_.contains(name); }
   const std::string& Text(const std::string& name) const { return given_.at(name); }
   bool IsNumber(const std::string& name) const;
+  // It is neither a number nor preloaded:NAME.
+  bool IsPath(const std::string& name) const;
 
   // The tensor in the file named, a handle for preloaded:NAME, or a float64 scalar for a number.
   Tensor File(const std::string& name);

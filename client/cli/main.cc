@@ -8,12 +8,14 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "client/cli/commands.h"
+#include "client/cli/files.h"
 #include "client/cli/health.h"
 #include "client/cli/load_test.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/show.h"
 #include "tensor/allocator.h"
+#include "tensor/io/output_file.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/status.h"
 
@@ -24,14 +26,18 @@ constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 
 constexpr char kOperandHelp[] =
-    "An operand is a .npy, .npz, .mtx, .mtx.gz or .safetensors file, FILE/KEY for one array of\n"
-    "several, or preloaded:NAME for a tensor that the server has.";
+    "An operand is a .npy, .npz, .mtx, .mtx.gz, .safetensors or SuiteSparse .tar.gz file, an edge\n"
+    "list (.txt, .tsv, .csv or .gz), FILE/KEY for one tensor of several, or preloaded:NAME for a\n"
+    "tensor that the server has.";
 
 // What every command takes.
 struct Common {
   Session session;
   std::vector<std::string> outputs;
+  std::string output_format;
 };
+
+using Given = std::map<std::string, std::string>;
 
 template <typename Time>
 CLI::Option* AddTimeFlag(CLI::App& app, const std::string& name, Time& time, bool zero_allowed,
@@ -80,6 +86,9 @@ void AddCommonFlags(CLI::App& app, Common& common) {
                  "by default")
       ->allow_extra_args(false)
       ->type_name("FILE");
+  app.add_option("--output-format", common.output_format,
+                 "npy, npz, mtx, mtx.gz or safetensors, whatever the name, as for -o /dev/stdout")
+      ->type_name("FORMAT");
   CallOptions& call = common.session.call;
   AddTimeFlag(
       app, "--timeout", call.timeout, /*zero_allowed=*/false,
@@ -90,21 +99,22 @@ void AddCommonFlags(CLI::App& app, Common& common) {
   AddConnectionFlags(app, common.session);
 }
 
-void AddCommand(CLI::App& app, const Command& command, std::map<std::string, std::string>& given) {
+CLI::Option* AddValue(CLI::App& app, const std::string& name, const char* help, Given& given) {
+  return app.add_option_function<std::string>(
+      name, [&given, name](const std::string& text) { given[name] = text; }, help);
+}
+
+void AddCommand(CLI::App& app, const Command& command, Given& given) {
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   sub.footer((command.operands.empty() ? "" : std::string(kOperandHelp) + "\n") +
              "matlane --help lists the flags that every command takes, such as --server.");
-  const auto add_value = [&](const std::string& name, const char* help) {
-    return sub.add_option_function<std::string>(
-        name, [&given, name](const std::string& text) { given[name] = text; }, help);
-  };
   for (absl::string_view operand : command.operands) {
     const bool optional = absl::ConsumeSuffix(&operand, "?");
-    add_value(std::string(operand), "")->type_name("FILE")->required(!optional);
+    AddValue(sub, std::string(operand), "", given)->type_name("FILE")->required(!optional);
   }
   for (const Flag& flag : command.flags) {
     if (flag.value != nullptr) {
-      add_value(flag.name, flag.help)->type_name(flag.value);
+      AddValue(sub, flag.name, flag.help, given)->type_name(flag.value);
     } else {
       sub.add_flag_callback(
           flag.name, [&given, name = flag.name] { given[name]; }, flag.help);
@@ -112,7 +122,8 @@ void AddCommand(CLI::App& app, const Command& command, std::map<std::string, std
   }
 }
 
-absl::Status Deliver(const std::vector<Tensor>& results, const std::vector<std::string>& outputs) {
+absl::Status Deliver(const std::vector<Tensor>& results, const Common& common) {
+  const std::vector<std::string>& outputs = common.outputs;
   if (outputs.empty()) {
     for (const Tensor& result : results) RETURN_IF_ERROR(Print(result, std::cout));
     return absl::OkStatus();
@@ -121,7 +132,12 @@ absl::Status Deliver(const std::vector<Tensor>& results, const std::vector<std::
     return Invalid("-o is given ", outputs.size(), " times, but the number of results is ",
                    results.size());
   }
-  RETURN_IF_ERROR(io::WriteTensors(outputs, results));
+  RETURN_IF_ERROR(io::WriteTensors(outputs, results, common.output_format));
+  // A summary must not land among a result's bytes, and any stream may be stdout or stderr.
+  for (const std::string& output : outputs) {
+    ASSIGN_OR_RETURN(const io::Destination destination, io::Destination::Of(output));
+    if (destination.is_stream) return absl::OkStatus();
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::cout << outputs[i] << ": " << Summary(results[i]) << "\n";
   }
@@ -133,7 +149,7 @@ absl::Status RunOperator(const Command& command, Arguments& arguments, Common& c
   RETURN_IF_ERROR(arguments.status());
   ASSIGN_OR_RETURN(const Client* client, common.session.client());
   ASSIGN_OR_RETURN(const Reply reply, invoke(*client, common.session.call));
-  return Deliver(reply.results, common.outputs);
+  return Deliver(reply.results, common);
 }
 
 absl::Status RunCompress(Arguments& arguments, Common& common) {
@@ -141,10 +157,18 @@ absl::Status RunCompress(Arguments& arguments, Common& common) {
   RETURN_IF_ERROR(arguments.status());
   ASSIGN_OR_RETURN(const DenseTensor matrix, b.ToDense());
   ASSIGN_OR_RETURN(const CompressedWeights weights, Compress(matrix));
-  return Deliver({weights}, common.outputs);
+  return Deliver({weights}, common);
 }
 
 absl::Status RunShow(Arguments& arguments, Common& /*common*/) {
+  if (const auto [path, key] = io::FileAndKey(arguments.Text("x"));
+      arguments.IsPath("x") && key.empty()) {
+    const io::ReadOptions options = ReadOptionsOf(arguments);
+    RETURN_IF_ERROR(arguments.status());
+    const Reserve reserve = MachineMemory();
+    ASSIGN_OR_RETURN(io::TensorFile file, io::TensorFile::Open(path, reserve, options));
+    return Show(file, reserve, std::cout);
+  }
   const Tensor x = arguments.LocalFile("x");
   RETURN_IF_ERROR(arguments.status());
   return WithContext(arguments.Text("x"), Show(x, std::cout));
@@ -177,7 +201,8 @@ std::vector<Tool> Tools() {
   return {
       {{"compress", "Compresses a matrix for use as gemm's b; needs no server", {"b"}},
        RunCompress},
-      {{"show", "A tensor's shape, statistics and pattern; needs no server", {"x"}}, RunShow},
+      {{"show", "A tensor's statistics and pattern, or a file's tensors; needs no server", {"x"}},
+       RunShow},
       {{"info", "The server's device, limits and preloaded tensors"}, RunInfo},
       {{"health", "Succeeds only if the server is ready for calls; needs no token"}, RunHealth},
       {{"load-test", "Measures the server under a load of checked products", {}, LoadTestFlags()},
@@ -185,7 +210,9 @@ std::vector<Tool> Tools() {
 }
 
 absl::Status Run(const std::string& name, Arguments arguments, Common& common) {
-  for (const std::string& output : common.outputs) RETURN_IF_ERROR(io::CheckWritable(output));
+  for (const std::string& output : common.outputs) {
+    RETURN_IF_ERROR(io::CheckWritable(output, common.output_format));
+  }
   for (const Tool& tool : Tools()) {
     if (name == tool.command.name) return tool.run(arguments, common);
   }
@@ -199,8 +226,11 @@ int Main(int argc, char** argv) {
   app.footer(kOperandHelp);
   app.require_subcommand(0, 1)->fallthrough();
   Common common;
-  std::map<std::string, std::string> given;
+  Given given;
   AddCommonFlags(app, common);
+  for (const Flag& flag : EdgeListFlags()) {
+    AddValue(app, flag.name, flag.help, given)->type_name(flag.value)->group("Edge lists");
+  }
   for (const Command& command : Commands()) AddCommand(app, command, given);
   for (const Tool& tool : Tools()) AddCommand(app, tool.command, given);
   try {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/picture.h"
 #include "client/cli/print.h"
@@ -64,7 +66,11 @@ void PrintRowLengths(const Coordinates& coordinates, long double rows, std::ostr
                          occupied < rows ? 0 : shortest, longest, count / rows, rows - occupied);
 }
 
-absl::Status ShowSparse(const SparseTensor& given, std::ostream& out) {
+absl::Status ShowSparse(SparseTensor given, std::ostream& out) {
+  if (const DType dtype = given.values.dtype(); !IsFloat(dtype) && dtype != DType::kBool) {
+    // The sum of duplicates may not fit a narrower type.
+    ASSIGN_OR_RETURN(given.values, given.values.CastTo(DType::kInt64));
+  }
   ASSIGN_OR_RETURN(const SparseForm given_form, DescribeSparse("", given));
   ASSIGN_OR_RETURN(const SparseTensor tensor, Canonical("", given, given_form, NoLimit));
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("", tensor));
@@ -103,6 +109,31 @@ void ShowDense(const DenseTensor& tensor, std::ostream& out) {
   picture.Print("non-zero elements", out);
 }
 
+std::string ListEntry(const io::Description& tensor) {
+  std::string text =
+      absl::StrCat(LayoutName(tensor.layout), " ", tensor.dtype, " ", FormatShape(tensor.shape));
+  if (!tensor.read_as) return text + ", cannot be read";
+  if (tensor.dtype == DTypeName(*tensor.read_as)) return text;
+  return absl::StrCat(text, ", read as ", DTypeName(*tensor.read_as));
+}
+
+absl::Status List(io::TensorFile& file, const Reserve& reserve, std::ostream& out) {
+  constexpr size_t kWidestColumn = 80;
+  size_t width = 0;
+  for (const std::string& key : file.keys()) width = std::max(width, key.size());
+  const size_t count = file.keys().size();
+  out << count << (count == 1 ? " tensor" : " tensors") << "; FILE/KEY picks one\n";
+  absl::Status status;
+  for (const std::string& key : file.keys()) {
+    const absl::StatusOr<io::Description> tensor = file.Describe(key, reserve);
+    status.Update(tensor.status());
+    out << absl::StrFormat(
+        "%-*s  %s\n", std::min(width, kWidestColumn), absl::Utf8SafeCHexEscape(key),
+        tensor.ok() ? ListEntry(*tensor) : std::string(tensor.status().message()));
+  }
+  return status;
+}
+
 }  // namespace
 
 absl::Status Show(const Tensor& tensor, std::ostream& out) {
@@ -111,6 +142,19 @@ absl::Status Show(const Tensor& tensor, std::ostream& out) {
   ASSIGN_OR_RETURN(const DenseTensor dense, tensor.ToDense());
   ShowDense(dense, out);
   return absl::OkStatus();
+}
+
+absl::Status Show(io::TensorFile& file, const Reserve& reserve, std::ostream& out) {
+  const bool has_keys = file.default_key() != "";
+  if (file.default_key()) {
+    const absl::StatusOr<Tensor> tensor = file.Read("", reserve);
+    if (tensor.ok()) {
+      RETURN_IF_ERROR(WithContext(file.path(), Show(*tensor, out)));
+    } else if (!has_keys || !absl::IsUnimplemented(tensor.status())) {
+      return tensor.status();
+    }
+  }
+  return has_keys ? List(file, reserve, out) : absl::OkStatus();
 }
 
 }  // namespace matlane::cli
