@@ -5,7 +5,7 @@
 namespace matlane {
 
 void Executor::Post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   tasks_.push_back(std::move(task));
   if (std::ssize(tasks_) > idle_ && std::ssize(threads_) < most_threads_ && !finishing_) {
     threads_.emplace_back([this] { Work(); });
@@ -14,7 +14,7 @@ void Executor::Post(std::function<void()> task) {
 }
 
 void Executor::Finish() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   finishing_ = true;
   const std::vector<std::jthread> threads = std::exchange(threads_, {});
   lock.unlock();
@@ -22,10 +22,10 @@ void Executor::Finish() {
 }
 
 void Executor::Work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
     ++idle_;
-    posted_.wait(lock, [this] { return finishing_ || !tasks_.empty(); });
+    while (!finishing_ && tasks_.empty()) posted_.wait(lock);
     --idle_;
     if (tasks_.empty()) return;
     std::function<void()> task = std::move(tasks_.front());

@@ -4,9 +4,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace matlane {
 
@@ -25,13 +26,12 @@ class Executor {
   void Work();
 
   const int most_threads_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable posted_;
-  // All guarded by mutex_.
-  std::deque<std::function<void()>> tasks_;
-  std::vector<std::jthread> threads_;
-  int idle_ = 0;
-  bool finishing_ = false;
+  std::deque<std::function<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
+  int idle_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool finishing_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace matlane

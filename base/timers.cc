@@ -3,13 +3,13 @@
 namespace matlane {
 
 Timers::~Timers() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stopping_ = true;
   sooner_.notify_one();
 }
 
 void Timers::Work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopping_) {
     wake_at_ = schedule_.empty() ? kNever : schedule_.begin()->first;
     if (const Clock::time_point wake_at = wake_at_; wake_at > Clock::now()) {
@@ -17,6 +17,7 @@ void Timers::Work() {
       continue;
     }
     Timer& timer = *schedule_.begin()->second;
+    timer.timers_.mutex_.AssumeHeld();
     timer.Unschedule();
     firing_ = &timer;
     // A copy, as the function may destroy the timer.
@@ -35,7 +36,7 @@ void Timer::Unschedule() {
 }
 
 void Timer::Set(Clock::time_point when) {
-  const std::lock_guard lock(timers_.mutex_);
+  const MutexLock lock(timers_.mutex_);
   Unschedule();
   if (when == kNever) return;
   entry_ = timers_.schedule_.emplace(when, this);
@@ -47,9 +48,9 @@ void Timer::Set(Clock::time_point when) {
 }
 
 void Timer::Stop() {
-  std::unique_lock lock(timers_.mutex_);
+  MutexLock lock(timers_.mutex_);
   if (std::this_thread::get_id() != timers_.thread_.get_id()) {
-    timers_.fired_.wait(lock, [this] { return timers_.firing_ != this; });
+    while (timers_.firing_ == this) timers_.fired_.wait(lock);
   }
   Unschedule();
 }

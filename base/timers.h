@@ -4,11 +4,11 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace matlane {
 
@@ -26,14 +26,13 @@ class Timers {
 
   void Work();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable sooner_;
   std::condition_variable fired_;
-  // All guarded by mutex_.
-  Schedule schedule_;
-  Clock::time_point wake_at_ = kNever;
-  const Timer* firing_ = nullptr;
-  bool stopping_ = false;
+  Schedule schedule_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point wake_at_ ABSL_GUARDED_BY(mutex_) = kNever;
+  const Timer* firing_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 
@@ -55,11 +54,11 @@ class Timer {
  private:
   friend class Timers;
 
-  void Unschedule();
+  void Unschedule() ABSL_EXCLUSIVE_LOCKS_REQUIRED(timers_.mutex_);
 
   Timers& timers_;
   const std::function<void()> fire_;
-  std::optional<Timers::Schedule::iterator> entry_;  // Guarded by timers_.mutex_.
+  std::optional<Timers::Schedule::iterator> entry_ ABSL_GUARDED_BY(timers_.mutex_);
 };
 
 }  // namespace matlane

@@ -4,9 +4,9 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 # Knows neither gRPC nor any operator.
-add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/memory_budget.cc
-                          queue/turnstile.cc)
-target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense)
+add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_shares.cc
+                          queue/host_work.cc queue/memory_budget.cc queue/turnstile.cc)
+target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
 add_library(matlane_store store/resident_memory.cc store/store.cc)
 target_link_libraries(matlane_store PUBLIC matlane_queue matlane_ops)

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -31,6 +32,8 @@ struct PlannedCall {
   int64_t operand_bytes = 0;
   // The size of the resident ones, which are paid for.
   int64_t resident_bytes = 0;
+  // The sizes of those that were uploaded for this call alone, by their values' address.
+  std::map<const void*, int64_t> staged;
   // What the metadata shows it to need. `lower` reserves whatever more it does.
   int64_t result_bytes = 0;
   int64_t scratch_bytes = 0;
@@ -92,6 +95,9 @@ class Call : public Job {
   friend class Pipeline;
 
   bool reading_unsized_ = false;
+  HostWork::Slot host_slot_;
+  // The sum of PlannedCall::staged.
+  int64_t staged_bytes_ = 0;
   // Held while there are parts left to lower.
   std::optional<PlannedCall> planned_;
   // What the reservation goes back to between parts.

@@ -15,12 +15,6 @@ constexpr int64_t kLeastSharedBytes = 256 << 10;
 // What a step costs however small it is.
 constexpr double kSecondsPerStep = 1e-6;
 
-Clock::duration Duration(double seconds) {
-  constexpr double kLongest = 3600;
-  return std::chrono::duration_cast<Clock::duration>(
-      std::chrono::duration<double>(std::min(seconds, kLongest)));
-}
-
 // Backends run Gemms with one B as a single taller Gemm.
 bool IsSharedFactor(const kernels::Work& work, const Buffer& input) {
   if (input.size() < kLeastSharedBytes || Residency::Of(input) == nullptr) return false;
@@ -50,9 +44,9 @@ absl::Status EstimateJob(const kernels::DeviceInfo& device, const kernels::Work&
       }
     }
   }
-  job.cost = Duration(flops / device.flops_per_second + job.bytes / device.bytes_per_second +
-                      kSecondsPerStep * work.steps.size());
-  job.shared_cost = Duration(shared_bytes / device.bytes_per_second);
+  job.cost = CostOf(flops / device.flops_per_second + job.bytes / device.bytes_per_second +
+                    kSecondsPerStep * work.steps.size());
+  job.shared_cost = CostOf(shared_bytes / device.bytes_per_second);
   if (device.memory_limit > 0 && to_device > device.memory_limit) {
     return Exhausted("the call needs ", FormatBytes(to_device),
                      " of device memory, but the limit is ", FormatBytes(device.memory_limit),

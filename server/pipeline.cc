@@ -23,6 +23,9 @@ constexpr int64_t kInlineResidentBytes = 1 << 20;
 // A sparse call that needs this much more than its plan shows is sorting or transposing.
 constexpr int64_t kSlowPreparationBytes = 2 << 20;
 
+// Freeing memory and lending it to a reply is this many times quicker than copying it.
+constexpr int64_t kFinishingSpeedup = 8;
+
 constexpr char kResultWouldBe[] = "the result would be ";
 
 BatchPolicy PolicyFor(const Resources& resources) {
@@ -60,12 +63,19 @@ Pipeline::Pipeline(Resources& resources, std::function<void()> on_device_failure
 
 Pipeline::~Pipeline() {
   resources_.metrics.StopServing();
+  dispatcher_.Stop();
+  resources_.host.Stop();
   resources_.host_threads.Finish();
   resources_.slow_threads.Finish();
 }
 
+bool Pipeline::Advanced() {
+  const bool on_device = dispatcher_.Advanced();
+  return resources_.host.Advanced() && on_device;
+}
+
 std::optional<Clock::duration> Pipeline::RetryAfter(const absl::Status& status) const {
-  if (!IsMerelyFull(status)) return std::nullopt;
+  if (!absl::IsResourceExhausted(status) || !IsTemporary(status)) return std::nullopt;
   return std::clamp<Clock::duration>(dispatcher_.backlog() / 2, 10ms, 5s);
 }
 
@@ -83,7 +93,9 @@ void Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
 }
 
 bool Pipeline::StartReading(Call& call, int64_t bytes) {
-  const absl::Status status = call.memory.Resize(kCallOverheadBytes + bytes);
+  // Requests must not fill the memory so that none of them can be parsed.
+  const int64_t to_parse = call.reading_unsized_ ? 0 : (kParsingCopies - 1) * bytes;
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes + bytes, to_parse);
   status.ok() ? call.StartReading() : Finish(call, status);
   return status.ok();
 }
@@ -106,11 +118,12 @@ void Pipeline::Submit(Call& call, int64_t request_bytes) {
   const absl::Status status = call.memory.Resize(kCallOverheadBytes + request_bytes);
   if (!status.ok()) return Refuse(call, status);
   EndReading(call);
-  if (request_bytes <= kInlineBytes) return Plan(call, Thread::kCallers);
-  resources_.host_threads.Post([this, &call] {
-    Plan(call, Thread::kHost);
-    Start();
-  });
+  if (request_bytes <= kInlineBytes) return Plan(call, Task::kInline, [] {});
+  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team), CopyTime(request_bytes),
+                       [this, &call](Pause pause) {
+                         Plan(call, Task::kPass, pause);
+                         Start();
+                       });
 }
 
 void Pipeline::Refuse(Call& call, const absl::Status& reason) {
@@ -120,11 +133,12 @@ void Pipeline::Refuse(Call& call, const absl::Status& reason) {
 }
 
 void Pipeline::Cancel(Call& call) {
-  call.caller.team->unsized_reads.GiveUp(call) ? Finish(call, CancelledError())
-                                               : dispatcher_.Cancel(call);
+  if (call.caller.team->unsized_reads.GiveUp(call)) return Finish(call, CancelledError());
+  dispatcher_.Cancel(call);
+  resources_.host.Cancel(call.host_slot_);
 }
 
-void Pipeline::Plan(Call& call, Thread thread) {
+void Pipeline::Plan(Call& call, Task task, Pause pause) {
   const auto plan = [&] {
     if (call.cancelled) return CancelledError();
     ASSIGN_OR_RETURN(call.planned_, call.Decode());
@@ -137,8 +151,8 @@ void Pipeline::Plan(Call& call, Thread thread) {
                          ? resident_bytes > kInlineResidentBytes
                          : resident_bytes > 0 || call.delivery.keep;
   const bool heavy = call.planned_->preparation == Preparation::kHeavy;
-  const bool move_on = thread == Thread::kCallers ? waits : heavy;
-  move_on ? PrepareAfter(call, thread) : PrepareAndQueue(call, thread);
+  const bool move_on = task == Task::kInline ? waits : heavy;
+  move_on ? PrepareAfter(call, task) : PrepareAndQueue(call, task, pause);
 }
 
 absl::Status Pipeline::Admit(Call& call) const {
@@ -146,46 +160,58 @@ absl::Status Pipeline::Admit(Call& call) const {
   if (!call.delivery.keep && !call.delivery.keep_above_bytes) {
     RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, planned.result_bytes));
   }
+  for (const auto& [values, bytes] : planned.staged) call.staged_bytes_ += bytes;
+  call.memory.AlsoHolds(call.staged_bytes_);
   return call.memory.Resize(SatAdd(kCallOverheadBytes, planned.operand_bytes, planned.scratch_bytes,
                                    planned.result_bytes));
 }
 
-void Pipeline::PrepareAfter(Call& call, Thread thread) {
-  const bool slow = thread == Thread::kHost || call.planned_->preparation == Preparation::kHeavy;
-  (slow ? resources_.slow_threads : resources_.host_threads).Post([this, &call, slow] {
-    PrepareAndQueue(call, slow ? Thread::kSlow : Thread::kHost);
-    Start();
-  });
+void Pipeline::PrepareAfter(Call& call, Task task) {
+  const PlannedCall& planned = *call.planned_;
+  const Task next =
+      task == Task::kPass || planned.preparation == Preparation::kHeavy ? Task::kSort : Task::kPass;
+  const Clock::duration cost = next == Task::kSort
+                                   ? SortTime(call.memory.bytes() + planned.resident_bytes)
+                                   : CopyTime(planned.operand_bytes + call.staged_bytes_);
+  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team, call.priority), cost,
+                       [this, &call, next](Pause pause) {
+                         PrepareAndQueue(call, next, pause);
+                         Start();
+                       });
 }
 
-// Only the data tells how much work preparing is, so it starts on this thread, and starts again on
-// a slower one if it comes to need much memory.
-void Pipeline::PrepareAndQueue(Call& call, Thread thread) {
+// Only the data tells how much work preparing is, so it starts in this task, and starts again in a
+// longer one if it comes to need much memory.
+void Pipeline::PrepareAndQueue(Call& call, Task task, Pause pause) {
   const int64_t admitted = call.memory.bytes();
   int64_t most_bytes = kTooLarge;
-  if (thread == Thread::kCallers) {
+  if (task == Task::kInline) {
     most_bytes = kCallOverheadBytes + kInlineBytes;
-  } else if (thread == Thread::kHost && call.planned_->preparation != Preparation::kLight) {
+  } else if (task == Task::kPass && call.planned_->preparation != Preparation::kLight) {
     most_bytes = admitted + kSlowPreparationBytes;
   }
-  const absl::Status status = Prepare(call, most_bytes);
+  const absl::Status status = Prepare(call, most_bytes, pause);
   if (absl::IsAborted(status)) {
     call.results_.clear();
     ClearSteps(call.work);
     call.memory.ShrinkTo(admitted);
-    return PrepareAfter(call, thread);
+    return PrepareAfter(call, task);
   }
   status.ok() ? dispatcher_.Enqueue(call) : Finish(call, status);
 }
 
-absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes) {
-  const Reserve reserve = [&call, most_bytes](int64_t more) {
+absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
+  const Reserve reserve = [&call, most_bytes, pause](int64_t more) {
+    pause();
     if (call.cancelled) return CancelledError();
     const int64_t bytes = SatAdd(call.memory.bytes(), more);
     return bytes > most_bytes ? absl::AbortedError("") : call.memory.Resize(bytes);
   };
   RETURN_IF_ERROR(reserve(0));
   ASSIGN_OR_RETURN(kernels::Lowered lowered, call.planned_->lower(reserve, call.work));
+  // Once a part is lowered it cannot start again, so this is not held to `most_bytes`.
+  RETURN_IF_ERROR(call.memory.Resize(
+      SatAdd(call.memory.bytes(), resources_.backend.HostBytesToRun(call.work))));
   if (lowered.last) {
     RETURN_IF_ERROR(PrepareDelivery(call, std::move(lowered.results), reserve));
     call.planned_.reset();
@@ -251,19 +277,20 @@ absl::Status Pipeline::CheckDevice() {
   return failure;
 }
 
-void Pipeline::Run(int stream, std::span<Job* const> batch, absl::FunctionRef<void()> pause) {
+void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
   std::vector<kernels::Work*> works;
   works.reserve(batch.size());
   for (Job* job : batch) works.push_back(&static_cast<Call*>(job)->work);
-  const Clock::time_point start = Clock::now();
-  resources_.backend.stream(stream).Run(works, pause);
-  const double compute_seconds = Seconds(Clock::now() - start);
+  const Clock::duration computing = TimeOutsidePauses(
+      [&](Pause timed) { resources_.backend.stream(stream).Run(works, timed); }, pause);
+  const double compute_seconds = Seconds(computing);
+  const Clock::time_point end = Clock::now();
   resources_.metrics.ObserveBatch(std::ssize(batch));
 
   const absl::Status failure = CheckDevice();
   for (Job* job : batch) {
     Call& call = static_cast<Call&>(*job);
-    call.stats.queue_seconds += Seconds(start - call.queued_at);
+    call.stats.queue_seconds += Seconds(end - call.queued_at - computing);
     call.stats.compute_seconds += compute_seconds;
     call.stats.batch_size = static_cast<int>(batch.size());
     call.caller.team->compute_seconds += compute_seconds / batch.size();
@@ -271,13 +298,19 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, absl::FunctionRef<vo
     if (status.ok() && call.planned_) {
       ClearSteps(call.work);
       call.memory.ShrinkTo(call.carried_bytes_);
-      PrepareAfter(call, Thread::kCallers);
+      PrepareAfter(call, Task::kInline);
       continue;
     }
     resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,
                                     call.stats.compute_seconds);
+    if (call.bytes <= kInlineBytes) {
+      Finish(call, status);
+      continue;
+    }
     // Freeing and sending much would keep the device waiting.
-    resources_.OnHost(call.bytes, [this, &call, status] { Finish(call, status); });
+    resources_.host.Post(AccountOf(*call.caller.team, call.priority),
+                         CopyTime(call.bytes / kFinishingSpeedup),
+                         [this, &call, status](Pause) { Finish(call, status); });
   }
 }
 

@@ -40,16 +40,20 @@ class Pipeline final : Dispatcher::Runner {
   // If the device has failed, fails every call from now on. It can fail outside a batch too.
   absl::Status CheckDevice();
 
-  int64_t queue_depth() const { return dispatcher_.depth(); }
+  // What waits for the device, or for a host thread.
+  int64_t queue_depth() const { return dispatcher_.depth() + resources_.host.depth(); }
+  // Whether the device and the host threads are each idle, or have got on since the last call.
+  bool Advanced();
   // How long a caller that got this status should wait before trying again, if that may help.
   std::optional<Clock::duration> RetryAfter(const absl::Status& status) const;
 
  private:
-  void Run(int stream, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override;
+  void Run(int stream, std::span<Job* const> batch, Pause pause) override;
   void Drop(Job& job, const absl::Status& reason) override;
 
-  // The thread that brought the call, a host thread, or a slow one.
-  enum class Thread { kCallers, kHost, kSlow };
+  // Where a call is prepared: on the thread that brought it, in a host task that only passes over
+  // its operands, or in one that may sort them.
+  enum class Task { kInline, kPass, kSort };
 
   // False if the call was refused instead.
   bool StartReading(Call& call, int64_t bytes);
@@ -57,13 +61,13 @@ class Pipeline final : Dispatcher::Runner {
   void UseTurn(Job* next);
   void EndReading(Call& call);
 
-  // Each moves on to a slower thread when the work turns out to be too much for the one it is on.
-  void Plan(Call& call, Thread thread);
-  void PrepareAndQueue(Call& call, Thread thread);
-  void PrepareAfter(Call& call, Thread thread);
+  // Each moves on to a longer task when the work turns out to be too much for the one it is in.
+  void Plan(Call& call, Task task, Pause pause);
+  void PrepareAndQueue(Call& call, Task task, Pause pause);
+  void PrepareAfter(Call& call, Task task);
 
   absl::Status Admit(Call& call) const;
-  absl::Status Prepare(Call& call, int64_t most_bytes);
+  absl::Status Prepare(Call& call, int64_t most_bytes, Pause pause);
   absl::Status PrepareDelivery(Call& call, std::vector<Tensor> results,
                                const Reserve& reserve) const;
   void Finish(Call& call, absl::Status status);

@@ -13,6 +13,7 @@
 #include "kernels/backend.h"
 #include "server/config.h"
 #include "server/metrics.h"
+#include "server/queue/host_work.h"
 #include "server/store/store.h"
 #include "server/teams.h"
 
@@ -37,7 +38,14 @@ struct Caller {
   Team* team = nullptr;
   // From W3C's traceparent, or empty.
   std::string trace_id;
+  // From the metadata matlane-client-id, or 0.
+  uint64_t client_id = 0;
 };
+
+// Work for which no priority is given, or known yet, has the default one.
+inline HostWork::Account AccountOf(Team& team, int priority = 0) {
+  return {team.id, std::min<int>(priority, team.max_priority), &team.compute_seconds};
+}
 
 // What all kinds of call share. Thread-safe.
 class Resources {
@@ -64,14 +72,16 @@ class Resources {
   // `subject` is the start of a sentence, such as "the request is ".
   absl::Status CheckMessageSize(const char* subject, int64_t bytes) const;
 
-  // Runs `task` here if `bytes` are few, and on the host threads if not.
+  // Runs `task` on a host thread, in the team's turn. `cost` is an estimate of its time.
+  void PostToHost(Team& team, Clock::duration cost, HostWork::Function task) {
+    host.Post(AccountOf(team), cost, std::move(task));
+  }
+
+  // For a task that takes about as long as copying `bytes`. It runs here if they are few.
   template <typename Task>
-  void OnHost(int64_t bytes, Task task) {
-    if (bytes <= kInlineBytes) {
-      task();
-    } else {
-      host_threads.Post(std::move(task));
-    }
+  void OnHost(Team& team, int64_t bytes, Task task) {
+    if (bytes <= kInlineBytes) return task();
+    PostToHost(team, CopyTime(bytes), [task = std::move(task)](Pause) { task(); });
   }
 
   const Config config;
@@ -86,6 +96,7 @@ class Resources {
   std::atomic<int64_t> reload_failures = 0;
   Timers timers;
   Metrics metrics;
+  HostWork host;
   // For work that takes about as long as copying its bytes.
   Executor host_threads;
   // For sorting and the like, which the rest must not wait behind.

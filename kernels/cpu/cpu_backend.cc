@@ -41,7 +41,11 @@ class CpuBackend final : public Backend, Stream {
  private:
   void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) override {
     for (Work* work : batch) work->status = absl::OkStatus();
-    cpu::Pacer pacer(pause, pause_interval_);
+    const auto pause_and_resume = [&] {
+      pause();
+      launcher_.Resume();
+    };
+    cpu::Pacer pacer(pause_and_resume, pause_interval_);
     ForEachStage(batch, [&]<typename Primitive>(std::span<const Task<Primitive>> tasks) {
       launcher_.Run(JobsFor(tasks), pacer);
       for (const Task<Primitive>& task : tasks) {

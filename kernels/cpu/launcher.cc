@@ -18,6 +18,12 @@ constexpr double kLongestPieceNanoseconds = 500e3;
 constexpr int kPiecesPerThread = 16;
 constexpr int kTaperedPiecesPerThread = 4;
 
+// A piece is at least one unit, which may be long. This often, a helper within one looks whether
+// its batch has been paused.
+constexpr std::chrono::microseconds kHelperLookInterval(500);
+
+constexpr size_t kMostSpareScratch = 4;
+
 // One job in several pieces, or several short jobs in one piece.
 struct Share {
   std::span<const Job> jobs;
@@ -58,8 +64,8 @@ int64_t FirstUnit(const Job& job, int64_t piece, int64_t pieces) {
 
 }  // namespace
 
-Launcher::Launcher(int threads) : helper_scratch_(threads - 1), pool_(threads) {
-  for (auto& scratch : helper_scratch_) scratch = std::make_unique_for_overwrite<ScratchMemory>();
+Launcher::Launcher(int threads) : helpers_(threads - 1), pool_(threads) {
+  for (auto& helper : helpers_) helper = std::make_unique_for_overwrite<Helper>();
 }
 
 void Launcher::Run(std::span<const Job> jobs, Pacer& pacer) {
@@ -71,24 +77,40 @@ void Launcher::Run(std::span<const Job> jobs, Pacer& pacer) {
   const auto useful_threads = static_cast<int>(std::clamp<double>(
       nanoseconds / kNanosecondsPerThread, 1, std::min<int64_t>(pieces, threads())));
 
-  if (depth_ == caller_scratch_.size()) {
-    caller_scratch_.push_back(std::make_unique_for_overwrite<ScratchMemory>());
-  }
-  ScratchMemory& own_scratch = *caller_scratch_[depth_++];
-  const auto run_piece = [&](int64_t piece, int thread) {
+  const double piece_length = nanoseconds / pieces;
+
+  const auto run_piece = [&](int64_t piece, ScratchMemory& scratch, Pacer* piece_pacer) {
     const Share& share = *std::prev(std::partition_point(
         shares.begin(), shares.end(), [piece](const Share& s) { return s.first_piece <= piece; }));
     const int64_t index = piece - share.first_piece;
     for (const Job& job : share.jobs) {
       if (job.cancelled()) continue;
-      Worker worker = thread == 0 ? Worker(job, own_scratch, &pacer)
-                                  : Worker(job, *helper_scratch_[thread - 1], nullptr);
+      Worker worker(job, scratch, piece_pacer);
       job.run(FirstUnit(job, index, share.pieces), FirstUnit(job, index + 1, share.pieces), worker);
     }
-    if (thread == 0) pacer.PauseIfDue();
   };
-  pool_.Run(pieces, useful_threads - 1, run_piece, [&pacer] { pacer.PauseIfDue(); });
-  --depth_;
+  const auto run_on_helper = [&](int64_t piece, int thread) {
+    Helper& helper = *helpers_[thread - 1];
+    const auto look = [&] { pool_.HelpWithShorterPieces(thread, piece_length); };
+    Pacer looks(look, kHelperLookInterval);
+    const int depth = helper.pieces_begun++;
+    run_piece(piece, helper.scratch[depth], depth == 0 ? &looks : nullptr);
+    --helper.pieces_begun;
+  };
+
+  if (spare_scratch_.empty()) {
+    spare_scratch_.push_back(std::make_unique_for_overwrite<ScratchMemory>());
+  }
+  std::unique_ptr<ScratchMemory> own_scratch = std::move(spare_scratch_.back());
+  spare_scratch_.pop_back();
+  const auto body = [&](int64_t piece, int thread) {
+    if (thread != 0) return run_on_helper(piece, thread);
+    run_piece(piece, *own_scratch, &pacer);
+    pacer.PauseIfDue();
+  };
+  pool_.Run(
+      pieces, useful_threads - 1, body, [&pacer] { pacer.PauseIfDue(); }, piece_length);
+  if (spare_scratch_.size() < kMostSpareScratch) spare_scratch_.push_back(std::move(own_scratch));
 }
 
 }  // namespace matlane::kernels::cpu

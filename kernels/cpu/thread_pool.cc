@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
 
 namespace matlane::kernels::cpu {
@@ -28,7 +29,8 @@ bool SpinUntil(Condition condition) {
 struct ThreadPool::Loop {
   const int64_t pieces;
   const Body body;
-  Loop* outer = nullptr;
+  const double piece_length;
+  const std::thread::id owner = std::this_thread::get_id();
   std::atomic<int64_t> next_piece = 0;
   // Changes only under the pool's mutex.
   std::atomic<int> helpers_inside = 0;
@@ -41,6 +43,29 @@ struct ThreadPool::Loop {
   }
 };
 
+// The mutex is held for a few instructions, so sleeping on it would cost far more than waiting.
+class ABSL_SCOPED_LOCKABLE ThreadPool::Lock : public std::unique_lock<std::mutex> {
+ public:
+  explicit Lock(LoopMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : unique_lock(mutex, std::defer_lock) {
+    Acquire();
+  }
+  // A defaulted destructor would lose its annotation.
+  ~Lock() ABSL_UNLOCK_FUNCTION() {}
+
+  template <typename Task>
+  void Without(Task task) {
+    unlock();
+    task();
+    Acquire();
+  }
+
+ private:
+  void Acquire() {
+    if (!SpinUntil([this] { return try_lock(); })) lock();
+  }
+};
+
 ThreadPool::ThreadPool(int threads) {
   for (int thread = 1; thread < threads; ++thread) {
     helpers_.emplace_back([this, thread] { Help(thread); });
@@ -50,7 +75,7 @@ ThreadPool::ThreadPool(int threads) {
 
 ThreadPool::~ThreadPool() {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     stopping_ = true;
   }
   loop_opened_.notify_all();
@@ -58,16 +83,15 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::Run(int64_t pieces, int helpers, Body body,
-                     absl::FunctionRef<void()> while_waiting) {
+                     absl::FunctionRef<void()> while_waiting, double piece_length) {
   if (helpers == 0 || helpers_.empty()) {
     for (int64_t piece = 0; piece < pieces; ++piece) body(piece, 0);
     return;
   }
-  Loop loop = {pieces, body};
+  Loop loop = {pieces, body, piece_length};
   {
-    const auto lock = Lock();
-    loop.outer = innermost_;
-    innermost_ = &loop;
+    const Lock lock(mutex_);
+    current_ = loops_.emplace_back(&loop);
   }
   ++loops_opened_;
   if (helpers >= threads() - 1) {
@@ -81,48 +105,58 @@ void ThreadPool::Run(int64_t pieces, int helpers, Body body,
 
   const auto finished = [&loop] { return loop.helpers_inside == 0; };
   SpinUntil(finished);
-  auto lock = Lock();
-  innermost_ = loop.outer;
-  while (!helper_left_.wait_for(lock, kWaitSlice, finished)) {
-    lock.unlock();
-    while_waiting();
-    lock.lock();
+  Lock lock(mutex_);
+  std::erase(loops_, &loop);
+  if (current_ == &loop) current_ = nullptr;
+  while (!helper_left_.wait_for(lock, kWaitSlice, finished)) lock.Without(while_waiting);
+}
+
+void ThreadPool::Resume() {
+  {
+    const Lock lock(mutex_);
+    const auto own = std::find_if(loops_.rbegin(), loops_.rend(), [](const Loop* loop) {
+      return loop->owner == std::this_thread::get_id();
+    });
+    Loop* const loop = own != loops_.rend() ? *own : nullptr;
+    if (loop == current_) return;
+    current_ = loop;
   }
+  ++loops_opened_;
+  loop_opened_.notify_all();
+}
+
+void ThreadPool::HelpWithShorterPieces(int thread, double piece_length) {
+  Lock lock(mutex_);
+  if (HasPiecesLeft() && current_->piece_length < piece_length) Join(thread, lock);
 }
 
 void ThreadPool::Help(int thread) {
-  auto lock = Lock();
+  Lock lock(mutex_);
   while (!stopping_) {
-    const uint64_t seen = loops_opened_;
-    const auto newer_loop = [this, seen] { return loops_opened_ != seen; };
-    Loop* loop = OpenLoop();
-    if (loop == nullptr) {
-      lock.unlock();
-      const bool in_demand = SpinUntil(newer_loop);
-      lock = Lock();
-      if (!in_demand && !stopping_ && OpenLoop() == nullptr) loop_opened_.wait(lock);
+    if (HasPiecesLeft()) {
+      Join(thread, lock);
       continue;
     }
-    ++loop->helpers_inside;
-    lock.unlock();
-    while (loop->RunOnePiece(thread) && !newer_loop()) {
-    }
-    lock = Lock();
-    if (--loop->helpers_inside == 0) helper_left_.notify_one();
+    const uint64_t seen = loops_opened_;
+    bool in_demand = false;
+    lock.Without([&] { in_demand = SpinUntil([&] { return loops_opened_ != seen; }); });
+    if (!in_demand && !stopping_ && !HasPiecesLeft()) loop_opened_.wait(lock);
   }
 }
 
-ThreadPool::Loop* ThreadPool::OpenLoop() const {
-  Loop* loop = innermost_;
-  while (loop != nullptr && loop->next_piece >= loop->pieces) loop = loop->outer;
-  return loop;
+void ThreadPool::Join(int thread, Lock& lock) {
+  Loop& loop = *current_;
+  const uint64_t seen = loops_opened_;
+  ++loop.helpers_inside;
+  lock.Without([&] {
+    while (loop.RunOnePiece(thread) && loops_opened_ == seen) {
+    }
+  });
+  if (--loop.helpers_inside == 0) helper_left_.notify_one();
 }
 
-// The mutex is held for a few instructions, so sleeping on it would cost far more than waiting.
-std::unique_lock<std::mutex> ThreadPool::Lock() {
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (!SpinUntil([&lock] { return lock.try_lock(); })) lock.lock();
-  return lock;
+bool ThreadPool::HasPiecesLeft() const {
+  return current_ != nullptr && current_->next_piece < current_->pieces;
 }
 
 }  // namespace matlane::kernels::cpu

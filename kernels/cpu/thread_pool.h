@@ -8,11 +8,15 @@
 #include <thread>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 
 namespace matlane::kernels::cpu {
 
-// Parallel loops for one owning thread, which takes part in them as thread 0.
+// Parallel loops. The thread that runs one, its owner, takes part in it as thread 0.
+//
+// An owner may pause within `body` or `while_waiting`, and meanwhile it or another thread may run
+// another loop. Only one owner is ever not paused.
 class ThreadPool {
  public:
   using Body = absl::FunctionRef<void(int64_t piece, int thread)>;
@@ -25,26 +29,37 @@ class ThreadPool {
 
   // Calls `body` once for each piece, and returns when all calls have. Wakes up to `helpers`
   // helpers, and never waits for one that has taken no piece. Calls `while_waiting` about every
-  // millisecond while only helpers have pieces left.
-  //
-  // On thread 0, `body` and `while_waiting` may call Run again. Helpers turn to the inner loop as
-  // soon as they finish a piece.
-  void Run(int64_t pieces, int helpers, Body body, absl::FunctionRef<void()> while_waiting);
+  // millisecond while only helpers have pieces left. Helpers leave any other loop for this one as
+  // they finish their pieces. `piece_length` is an estimate, in any one unit.
+  void Run(int64_t pieces, int helpers, Body body, absl::FunctionRef<void()> while_waiting,
+           double piece_length = 0);
+
+  // Brings the helpers back to the calling thread's loop, if it has one, after a pause.
+  void Resume();
+
+  // For a helper in the middle of a piece: joins the loop that has taken over from its own, if that
+  // one's pieces are shorter. `body` is then called within `body`.
+  void HelpWithShorterPieces(int thread, double piece_length);
 
  private:
   struct Loop;
+  class Lock;
+  struct ABSL_LOCKABLE LoopMutex : std::mutex {};
 
   void Help(int thread);
-  // The innermost loop with a piece left to take, or null. Needs mutex_.
-  Loop* OpenLoop() const;
-  std::unique_lock<std::mutex> Lock();
+  // Runs pieces of the current loop for as long as it is that.
+  void Join(int thread, Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasPiecesLeft() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
+  LoopMutex mutex_;
   std::condition_variable loop_opened_;
   std::condition_variable helper_left_;
-  Loop* innermost_ = nullptr;  // Guarded by mutex_.
-  bool stopping_ = false;      // Guarded by mutex_.
-  // Lets helpers notice a new loop without the mutex.
+  // Those that helpers may yet join, oldest first.
+  std::vector<Loop*> loops_ ABSL_GUARDED_BY(mutex_);
+  // The one that they should, or null.
+  Loop* current_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // Lets helpers notice a new current loop without the mutex.
   std::atomic<uint64_t> loops_opened_ = 0;
   std::vector<std::thread> helpers_;
 };

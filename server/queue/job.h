@@ -1,6 +1,7 @@
 #ifndef MATLANE_SERVER_QUEUE_JOB_H_
 #define MATLANE_SERVER_QUEUE_JOB_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -20,7 +21,7 @@ struct Job {
   // and `cost` leave out. Only jobs with the same one share a batch.
   const void* shared = nullptr;
   Clock::duration shared_cost = {};
-  // Teams take turns. A small number.
+  // Teams take turns, and so do priorities within a team.
   int team = 0;
   int priority = 0;
   Clock::time_point deadline = kNever;
@@ -30,6 +31,13 @@ struct Job {
   Clock::time_point queued_at;
   uint64_t sequence = 0;
 };
+
+// An estimate as a job's cost. It is capped, so that sums of costs cannot overflow.
+inline Clock::duration CostOf(double seconds) {
+  constexpr double kLongest = 3600;
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double>(std::min(seconds, kLongest)));
+}
 
 inline absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }
 

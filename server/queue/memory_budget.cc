@@ -1,54 +1,81 @@
 #include "server/queue/memory_budget.h"
 
-#include "absl/strings/match.h"
+#include <algorithm>
+
 #include "tensor/sizes.h"
 #include "tensor/status.h"
 
 namespace matlane::server {
 
-absl::Status MemoryBudget::Grow(int64_t from, int64_t to) {
-  const int64_t limit = limit_;
+MemoryBudget* MemoryBudget::TryToTake(int64_t more, int64_t needed) {
   int64_t in_use = in_use_;
   do {
-    if (const int64_t others = in_use - from; to > limit - others) {
-      return Exhausted("the call needs ", FormatBytes(to), " of memory, but other calls hold ",
-                       FormatBytes(others), " of ", whose_, " ", FormatBytes(limit), kTryAgain);
-    }
-  } while (!in_use_.compare_exchange_weak(in_use, in_use - from + to));
-  absl::Status status = parent_ != nullptr ? parent_->Grow(from, to) : absl::OkStatus();
-  if (!status.ok()) in_use_ -= to - from;
-  return status;
+    if (needed > limit_ - in_use) return this;
+  } while (!in_use_.compare_exchange_weak(in_use, in_use + more));
+  MemoryBudget* full = parent_ != nullptr ? parent_->TryToTake(more, needed) : nullptr;
+  if (full != nullptr) in_use_ -= more;
+  return full;
 }
 
-absl::Status MemoryBudget::Reservation::Resize(int64_t bytes) {
+bool MemoryBudget::Reclaim() {
+  for (const MemoryBudget* budget = this; budget != nullptr; budget = budget->parent_) {
+    if (budget->reclaimer_ && budget->reclaimer_(*this)) return true;
+  }
+  return false;
+}
+
+absl::Status MemoryBudget::Reservation::Resize(int64_t bytes, int64_t headroom) {
   if (bytes <= bytes_) {
     ShrinkTo(bytes);
     return absl::OkStatus();
   }
-  // The outermost limit that it can never fit is the one to name.
-  const MemoryBudget* exceeded = nullptr;
+  const int64_t wanted = SatAdd(bytes, headroom);
   for (const MemoryBudget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
-    if (bytes > budget->limit_) exceeded = budget;
+    if (wanted > budget->limit_) return Refusal(*budget, wanted);
   }
-  if (exceeded != nullptr) {
-    return Exhausted("the call needs ", FormatBytes(bytes), " of memory, but ", exceeded->whose_,
-                     " limit is ", FormatBytes(exceeded->limit_), " (", exceeded->setting_, ")");
+  while (MemoryBudget* full = budget_.TryToTake(bytes - bytes_, wanted - bytes_)) {
+    if (!full->Reclaim()) return Refusal(*full, wanted);
   }
-  RETURN_IF_ERROR(budget_.Grow(bytes_, bytes));
+  if (term_ == Term::kLasting) {
+    for (MemoryBudget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+      budget->lasting_ += bytes - bytes_;
+    }
+  }
   bytes_ = bytes;
   return absl::OkStatus();
+}
+
+absl::Status MemoryBudget::Reservation::Refusal(const MemoryBudget& full, int64_t bytes) const {
+  const int64_t needed = SatAdd(bytes, held_elsewhere_);
+  const std::string needs =
+      absl::StrCat("the call needs ", FormatBytes(needed), " of memory, but ");
+  // Of the limits that it exceeds by itself, the outermost is the one to name.
+  absl::Status lasting_refusal;
+  for (const MemoryBudget* level = &budget_; level != nullptr; level = level->parent_) {
+    const int64_t limit = level->limit_;
+    const int64_t lasting = level->lasting_ - (term_ == Term::kLasting ? bytes_ : 0);
+    if (needed > limit) {
+      lasting_refusal = Exhausted(needs, level->whose_, " limit is ", FormatBytes(limit), " (",
+                                  level->setting_, ")");
+    } else if (needed > limit - lasting && lasting_refusal.ok()) {
+      lasting_refusal =
+          Exhausted(needs, "resident tensors hold ", FormatBytes(lasting), " of ", level->whose_,
+                    " ", FormatBytes(limit), " (", level->setting_, ")");
+    }
+  }
+  RETURN_IF_ERROR(lasting_refusal);
+  const int64_t others = std::max<int64_t>(full.in_use_ - bytes_ - held_elsewhere_, 0);
+  return Temporary(Exhausted(needs, "other calls hold ", FormatBytes(others), " of ", full.whose_,
+                             " ", FormatBytes(full.limit_)));
 }
 
 void MemoryBudget::Reservation::ShrinkTo(int64_t bytes) {
   if (bytes >= bytes_) return;
   for (MemoryBudget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    if (term_ == Term::kLasting) budget->lasting_ -= bytes_ - bytes;
     budget->in_use_ -= bytes_ - bytes;
   }
   bytes_ = bytes;
-}
-
-bool IsMerelyFull(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) && absl::EndsWith(status.message(), kTryAgain);
 }
 
 }  // namespace matlane::server

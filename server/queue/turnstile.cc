@@ -3,7 +3,7 @@
 namespace matlane::server {
 
 bool Turnstile::Enter(Job& job, int64_t turns) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (in_turn_ >= turns) {
     waiting_.push_back(&job);
     return false;
@@ -13,7 +13,7 @@ bool Turnstile::Enter(Job& job, int64_t turns) {
 }
 
 Job* Turnstile::Leave() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (waiting_.empty()) {
     --in_turn_;
     return nullptr;
@@ -24,7 +24,7 @@ Job* Turnstile::Leave() {
 }
 
 bool Turnstile::GiveUp(Job& job) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::erase(waiting_, &job) > 0;
 }
 

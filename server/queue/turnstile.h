@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <deque>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "server/queue/job.h"
 
 namespace matlane::server {
@@ -23,9 +23,9 @@ class Turnstile {
   bool GiveUp(Job& job);
 
  private:
-  std::mutex mutex_;
-  int64_t in_turn_ = 0;       // Guarded by mutex_.
-  std::deque<Job*> waiting_;  // Guarded by mutex_.
+  Mutex mutex_;
+  int64_t in_turn_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<Job*> waiting_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace matlane::server

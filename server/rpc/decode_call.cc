@@ -57,6 +57,11 @@ absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, co
                                       ? WithContext(name, FindResident(message.resident(), store))
                                       : Decode(name, message));
   (resident ? planned.resident_bytes : planned.operand_bytes) += tensor.bytes();
+  const Buffer& values = tensor.stored_values().buffer();
+  if (const auto* residency = kernels::Residency::Of(values);
+      residency != nullptr && !residency->housed()) {
+    planned.staged[values.data()] = tensor.bytes();
+  }
   if (tensor.sparse() != nullptr)
     planned.preparation = std::max(planned.preparation, Preparation::kUnknown);
   return tensor;

@@ -144,7 +144,8 @@ class ExecuteStreams::Stream final : public Rpc, public std::enable_shared_from_
 
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
-    start_.resources.OnHost(static_cast<int64_t>(incoming_.Length()) / kInlineParsing,
+    start_.resources.OnHost(*start_.caller.team,
+                            static_cast<int64_t>(incoming_.Length()) / kInlineParsing,
                             [self = shared_from_this()] { self->Accept(); });
   }
 

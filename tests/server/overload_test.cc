@@ -31,7 +31,7 @@ TEST(OverloadTest, AFullServerSaysWhenToTryAgain) {
 
   RawStream stock(busy.server, "Gemm", {{kRequestBytesKey, "9000"}});
   stock.Write(OuterProduct());
-  EXPECT_THAT(stock.Finish(), IsExhausted("try again later"));
+  EXPECT_THAT(stock.Finish(), IsExhausted("but other calls hold"));
   EXPECT_GE(std::stoi(stock.Trailer(kRetryAfterKey)), 10);
   EXPECT_EQ(stock.Trailer(kRequestIdKey).size(), 16);
   EXPECT_GE(RetryAfter(client.Gemm(column, column, {.trans_b = true}).status()), 10ms);

@@ -1,12 +1,16 @@
-// The queue under a fake clock, then its workers, the budget and the executor.
+// The queue under a fake clock, then its workers, the host threads, the budget and the executor.
 
 #include <deque>
+#include <future>
 #include <latch>
+#include <thread>
 
 #include "base/executor.h"
 #include "server/queue/dispatcher.h"
+#include "server/queue/host_work.h"
 #include "server/queue/memory_budget.h"
 #include "server/queue/turnstile.h"
+#include "tensor/status.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::server {
@@ -28,7 +32,12 @@ class BatchQueueTest : public testing::Test {
     return &job;
   }
 
-  std::vector<Job*> Take() { return queue_.Take(now_).batch; }
+  // Runs the next batch in no time.
+  std::vector<Job*> Take() {
+    BatchQueue::Taken taken = queue_.Take(now_);
+    queue_.Finish(taken.batch, now_);
+    return taken.batch.jobs;
+  }
 
   std::deque<Job> jobs_;
   Clock::time_point now_ = Clock::time_point() + std::chrono::hours(1);
@@ -56,21 +65,21 @@ TEST_F(BatchQueueTest, BatchesStopAtEachLimit) {
   for (size_t size : {3, 1, 2, 1, 2, 1}) EXPECT_EQ(Take().size(), size);
 }
 
-TEST_F(BatchQueueTest, PriorityGoesFirstButCannotStarve) {
+TEST_F(BatchQueueTest, AHigherPriorityGoesFirstHoweverLongTheOthersHaveWaited) {
   Job* low = Push(1);
-  now_ += BatchQueue::kPriorityStep;
-  Job* urgent = Push(2, 0, /*priority=*/2);
-  now_ += 2 * BatchQueue::kPriorityStep;
-  Job* late = Push(3, 0, /*priority=*/2);
-  for (Job* next : {urgent, low, late}) EXPECT_THAT(Take(), ElementsAre(next));
+  now_ += std::chrono::minutes(1);
+  Job* high = Push(2, 0, /*priority=*/1);
+  Job* highest = Push(3, 0, /*priority=*/2);
+  for (Job* next : {highest, high, low}) EXPECT_THAT(Take(), ElementsAre(next));
 }
 
-TEST_F(BatchQueueTest, ShortJobsCanBeTakenPastALongOne) {
+TEST_F(BatchQueueTest, AStreamThatIsKeptForShortJobsStartsNoOther) {
+  queue_ = BatchQueue({.max_cost = milliseconds(10), .short_streams = 1});
   Job* slow = Push(1, /*cost_ms=*/11);
   Job* quick = Push(1);
-  EXPECT_THAT(queue_.Take(now_, BatchQueue::Eligible::kShort).batch, ElementsAre(quick));
-  EXPECT_THAT(queue_.Take(now_, BatchQueue::Eligible::kShort).batch, IsEmpty());
-  EXPECT_THAT(Take(), ElementsAre(slow));
+  EXPECT_THAT(Take(), ElementsAre(quick));
+  EXPECT_THAT(Take(), IsEmpty());
+  EXPECT_THAT(queue_.Take(now_, /*stream=*/1).batch.jobs, ElementsAre(slow));
 }
 
 TEST_F(BatchQueueTest, ExpiredAndRemovedJobsNeverRun) {
@@ -82,7 +91,7 @@ TEST_F(BatchQueueTest, ExpiredAndRemovedJobsNeverRun) {
   EXPECT_FALSE(queue_.Remove(*removed));
   const BatchQueue::Taken taken = queue_.Take(now_);
   EXPECT_THAT(taken.expired, ElementsAre(expired));
-  EXPECT_THAT(taken.batch, ElementsAre(live));
+  EXPECT_THAT(taken.batch.jobs, ElementsAre(live));
   EXPECT_FALSE(queue_.Remove(*live));
 }
 
@@ -92,7 +101,7 @@ TEST_F(BatchQueueTest, AJobThatIsNearlyOutOfTimeGivesWayOnlyToABacklog) {
   jobs[0]->deadline = jobs[2]->deadline = now_ + milliseconds(10);
   const BatchQueue::Taken taken = queue_.Take(now_);
   EXPECT_THAT(taken.expired, ElementsAre(jobs[0]));
-  EXPECT_THAT(taken.batch, ElementsAre(jobs[1]));
+  EXPECT_THAT(taken.batch.jobs, ElementsAre(jobs[1]));
   EXPECT_THAT(Take(), ElementsAre(jobs[2]));
 }
 
@@ -126,23 +135,12 @@ TEST_F(BatchQueueTest, ASharedOperandIsPaidForOnceInABatch) {
   EXPECT_EQ(queue_.cost(), milliseconds(0));
 }
 
-TEST_F(BatchQueueTest, ATeamsBacklogEarnsItNoMoreTurns) {
-  const auto push = [&](int team, int cost_ms) {
+TEST_F(BatchQueueTest, TeamsAndPrioritiesShareBatches) {
+  for (const int i : {1, 0, 2}) {
     Job& job = jobs_.emplace_back();
-    job.team = team;
-    job.cost = milliseconds(cost_ms);
+    job.team = job.priority = i;
     queue_.Push(job, now_);
-  };
-  for (int i = 0; i < 100; ++i) push(0, 20);
-  now_ += std::chrono::seconds(10);
-  for (int i = 0; i < 2; ++i) push(1, 20);
-  for (const int team : {0, 1, 0, 1, 0, 0}) {
-    now_ += milliseconds(20);
-    EXPECT_EQ(Take().at(0)->team, team);
   }
-  // Teams still share batches.
-  queue_.TakeAll();
-  for (const int team : {1, 0, 1}) push(team, 0);
   EXPECT_EQ(Take().size(), 3);
 }
 
@@ -150,7 +148,7 @@ TEST_F(BatchQueueTest, ATeamsBacklogEarnsItNoMoreTurns) {
 class CountingRunner : public Dispatcher::Runner {
  public:
   explicit CountingRunner(int jobs) : outcomes(jobs), all_done(jobs) {}
-  void Run(int /*stream*/, std::span<Job* const> batch, absl::FunctionRef<void()> pause) override {
+  void Run(int /*stream*/, std::span<Job* const> batch, Pause pause) override {
     for (Job* job : batch) {
       // A long job ends only once a short one has passed it.
       while (job->cost > std::chrono::seconds(1) && !passed) pause();
@@ -189,7 +187,7 @@ TEST(DispatcherTest, EveryJobHasOneOutcomeUnderRacingCancellationAndClosing) {
   EXPECT_EQ(dispatcher.depth(), 0);
 }
 
-TEST(DispatcherTest, AShortJobPassesALongOneOnTheSameWorker) {
+TEST(DispatcherTest, AShortJobPassesALongOneOnTheSameStream) {
   std::vector<Job> jobs(2);
   jobs[0].cost = std::chrono::minutes(1);
   jobs[1].bytes = 1;
@@ -198,6 +196,92 @@ TEST(DispatcherTest, AShortJobPassesALongOneOnTheSameWorker) {
   for (Job& job : jobs) dispatcher.Submit(job);
   runner.all_done.wait();
   for (const auto& count : runner.outcomes) EXPECT_EQ(count, 1);
+}
+
+TEST(DispatcherTest, ItHasAdvancedUnlessABatchIsStuck) {
+  struct Stuck : Dispatcher::Runner {
+    void Run(int /*stream*/, std::span<Job* const> /*batch*/, Pause /*pause*/) override {
+      running.count_down();
+      released.wait();
+    }
+    void Drop(Job& /*job*/, const absl::Status& /*reason*/) override {}
+
+    std::latch running{1};
+    std::latch released{1};
+  } runner;
+  Job job;
+  Dispatcher dispatcher({}, 1, runner);
+  EXPECT_TRUE(dispatcher.Advanced());
+  dispatcher.Submit(job);
+  runner.running.wait();
+  EXPECT_TRUE(dispatcher.Advanced());
+  EXPECT_FALSE(dispatcher.Advanced());
+  runner.released.count_down();
+  dispatcher.Stop();
+  EXPECT_TRUE(dispatcher.Advanced());
+}
+
+class HostWorkTest : public testing::Test {
+ protected:
+  ~HostWorkTest() override { released_ = true; }
+
+  // Occupies the thread for long tasks until the test ends, with `backlog` more tasks behind.
+  void Occupy(int backlog, bool pauses) {
+    for (int i = 0; i <= backlog; ++i) {
+      host_.Post({.team = 0, .seconds = &seconds_[0]}, std::chrono::seconds(1),
+                 [=, this](Pause pause) {
+                   for (++begun_; !released_; std::this_thread::yield()) {
+                     if (pauses) pause();
+                   }
+                 });
+    }
+    while (begun_ == 0) std::this_thread::yield();
+  }
+
+  // Gives the queue's depth as the task saw it.
+  int64_t RunTask(int team, int priority, Clock::duration cost) {
+    std::packaged_task<int64_t(Pause)> task([this](Pause) { return host_.depth(); });
+    std::future<int64_t> depth = task.get_future();
+    const auto shared = std::make_shared<decltype(task)>(std::move(task));
+    host_.Post({team, priority, &seconds_[team]}, cost,
+               [shared](Pause pause) { (*shared)(pause); });
+    return depth.get();
+  }
+
+  std::atomic<double> seconds_[2] = {};
+  std::atomic<int> begun_ = 0;
+  std::atomic<bool> released_ = false;
+  HostWork host_{1};
+};
+
+TEST_F(HostWorkTest, LongTasksPauseForAnotherTeamOrPriorityAndCountInTheDepth) {
+  Occupy(31, /*pauses=*/true);
+  EXPECT_EQ(RunTask(1, 0, std::chrono::seconds(1)), 32);
+  EXPECT_EQ(RunTask(0, 1, std::chrono::seconds(1)), 32);
+  released_ = true;
+  host_.Stop();
+  EXPECT_EQ(begun_, 32);
+  EXPECT_GT(seconds_[1], 0);
+}
+
+TEST_F(HostWorkTest, AShortTaskPassesLongOnesThatNeverPause) {
+  Occupy(31, /*pauses=*/false);
+  for (const int team : {0, 1}) EXPECT_EQ(RunTask(team, 0, milliseconds(1)), 31);
+}
+
+TEST_F(HostWorkTest, ACancelledTaskRunsAtOnce) {
+  Occupy(0, /*pauses=*/false);
+  HostWork::Slot slot;
+  int runs = 0;
+  const auto post = [&] {
+    host_.Post(slot, {.seconds = &seconds_[0]}, std::chrono::seconds(1), [&](Pause) { ++runs; });
+  };
+  post();
+  EXPECT_EQ(runs, 0);
+  host_.Cancel(slot);
+  EXPECT_EQ(runs, 1);
+  post();
+  EXPECT_EQ(runs, 2);
 }
 
 TEST(MemoryBudgetTest, ReservationsGrowShrinkAndReturn) {
@@ -224,12 +308,64 @@ TEST(MemoryBudgetTest, AQuotaIsPartOfTheBudget) {
   MemoryBudget::Reservation outside(budget);
   MemoryBudget::Reservation inside(quota);
   EXPECT_THAT(inside.Resize(51), IsExhausted("the team's limit is 50 B (quota)"));
-  EXPECT_FALSE(IsMerelyFull(inside.Resize(51)));
+  EXPECT_FALSE(IsTemporary(inside.Resize(51)));
   EXPECT_OK(outside.Resize(70));
-  EXPECT_TRUE(IsMerelyFull(inside.Resize(40)));
+  EXPECT_TRUE(IsTemporary(inside.Resize(40)));
   EXPECT_EQ(quota.in_use(), 0);
   EXPECT_OK(inside.Resize(30));
   EXPECT_EQ(budget.in_use(), 100);
+}
+
+TEST(MemoryBudgetTest, ARefusalIsTemporaryOnlyIfOtherCallsCauseIt) {
+  MemoryBudget budget(100);
+  MemoryBudget quota(90, &budget, "the team's", "quota");
+  MemoryBudget::Reservation kept(budget, MemoryBudget::Term::kLasting);
+  MemoryBudget::Reservation operand(quota);
+  MemoryBudget::Reservation other(budget);
+  MemoryBudget::Reservation call(quota);
+  ASSERT_OK(kept.Resize(30));
+  ASSERT_OK(operand.Resize(20));
+  ASSERT_OK(other.Resize(10));
+  call.AlsoHolds(20);
+  EXPECT_THAT(call.Resize(50), IsExhausted("needs 70 B of memory, but other calls hold 40 B"));
+  EXPECT_TRUE(IsTemporary(call.Resize(50)));
+  for (const auto& [bytes, message] :
+       {std::pair(51, "resident tensors hold 30 B of the server's 100 B (--memory-limit)"),
+        std::pair(81, "needs 101 B of memory, but the server's limit is 100 B (--memory-limit)")}) {
+    EXPECT_THAT(call.Resize(bytes), IsExhausted(message));
+    EXPECT_FALSE(IsTemporary(call.Resize(bytes)));
+  }
+  kept.ShrinkTo(29);
+  EXPECT_TRUE(IsTemporary(call.Resize(51)));
+  other.ShrinkTo(0);
+  EXPECT_OK(call.Resize(51));
+}
+
+TEST(MemoryBudgetTest, HeadroomMustBeFreeButIsNotTaken) {
+  MemoryBudget budget(100);
+  MemoryBudget::Reservation first(budget);
+  MemoryBudget::Reservation second(budget);
+  EXPECT_OK(first.Resize(40, /*headroom=*/40));
+  EXPECT_EQ(budget.in_use(), 40);
+  EXPECT_TRUE(IsTemporary(second.Resize(40, 40)));
+  EXPECT_OK(first.Resize(80));
+}
+
+TEST(MemoryBudgetTest, WhatCanBeSparedGoesBeforeAnyoneIsRefused) {
+  MemoryBudget budget(100);
+  MemoryBudget quota(100, &budget);
+  MemoryBudget::Reservation spare(budget, MemoryBudget::Term::kLasting);
+  budget.set_reclaimer([&](const MemoryBudget& full) {
+    EXPECT_EQ(&full, &budget);
+    spare.ShrinkTo(spare.bytes() - 10);
+    return true;
+  });
+  ASSERT_OK(spare.Resize(80));
+  MemoryBudget::Reservation call(quota);
+  EXPECT_THAT(call.Resize(101), IsExhausted("limit is 100 B"));
+  EXPECT_EQ(spare.bytes(), 80);
+  EXPECT_OK(call.Resize(45));
+  EXPECT_EQ(spare.bytes(), 50);
 }
 
 TEST(TurnstileTest, TurnsPassInOrderToJobsThatStillWait) {

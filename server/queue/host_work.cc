@@ -1,0 +1,51 @@
+#include "server/queue/host_work.h"
+
+#include <memory>
+#include <utility>
+
+namespace matlane::server {
+namespace {
+
+constexpr double kCopiedBytesPerSecond = 2e9;
+constexpr double kSortedBytesPerSecond = 1e8;
+
+// Enough to parse a message of the default limit.
+constexpr std::chrono::milliseconds kLongestShortTask(10);
+
+}  // namespace
+
+Clock::duration CopyTime(int64_t bytes) { return CostOf(bytes / kCopiedBytesPerSecond); }
+Clock::duration SortTime(int64_t bytes) { return CostOf(bytes / kSortedBytesPerSecond); }
+
+HostWork::HostWork(int threads)
+    : dispatcher_({.max_jobs = 1, .max_cost = kLongestShortTask, .short_streams = threads},
+                  2 * threads, *this) {}
+
+void HostWork::Post(const Account& account, Clock::duration cost, Function function) {
+  const auto slot = std::make_shared<Slot>();
+  Post(*slot, account, cost,
+       [slot, function = std::move(function)](Pause pause) { function(pause); });
+}
+
+void HostWork::Post(Slot& slot, const Account& account, Clock::duration cost, Function function) {
+  slot.team = account.team;
+  slot.priority = account.priority;
+  slot.cost = cost;
+  slot.seconds_ = account.seconds;
+  slot.function_ = std::move(function);
+  dispatcher_.Submit(slot);
+}
+
+void HostWork::Run(int /*stream*/, std::span<Job* const> batch, Pause pause) {
+  Slot& slot = static_cast<Slot&>(*batch.front());
+  std::atomic<double>& seconds = *slot.seconds_;
+  const Function function = std::exchange(slot.function_, nullptr);
+  seconds += Seconds(TimeOutsidePauses(function, pause));
+}
+
+void HostWork::Drop(Job& job, const absl::Status& /*reason*/) {
+  Job* const alone[] = {&job};
+  Run(0, alone, [] {});
+}
+
+}  // namespace matlane::server
