@@ -1,8 +1,10 @@
 #include "tensor/sparse_convert.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <optional>
 
 #include "tensor/allocator.h"
 #include "tensor/scalar.h"
@@ -32,14 +34,26 @@ absl::Status ToStorageKeys(const SparseForm& form, Coordinates& keys, const Rese
   return absl::OkStatus();
 }
 
-// The sum of one column of some rows of `values`. Floats round once, integers wrap, bools are ORed.
+// The sum of one column of some rows of `values`, unless it is past the range of T. Floats round
+// once, and bools are ORed.
 template <typename T>
-T SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width, int64_t column) {
+std::optional<T> SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width,
+                       int64_t column) {
   if (rows.size() == 1) return values[rows[0] * width + column];
-  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
-  Total total = 0;
-  for (int64_t row : rows) total += static_cast<Total>(values[row * width + column]);
-  return static_cast<T>(total);
+  if constexpr (std::is_integral_v<T>) {
+    int64_t total = 0;
+    for (int64_t row : rows) {
+      if (__builtin_add_overflow(total, int64_t{values[row * width + column]}, &total)) return {};
+    }
+    const T sum = CastScalar<T>(total);
+    return std::is_same_v<T, bool> || int64_t{sum} == total ? std::optional(sum) : std::nullopt;
+  } else {
+    double total = 0;
+    for (int64_t row : rows) total += CastScalar<double>(values[row * width + column]);
+    const T sum = CastScalar<T>(total);
+    return std::isinf(CastScalar<double>(sum)) == std::isinf(total) ? std::optional(sum)
+                                                                    : std::nullopt;
+  }
 }
 
 // Fills `out`, which is zeroed. The keys are sorted, and `order` gives each one's row of `values`.
@@ -60,7 +74,13 @@ absl::Status PlaceValues(const SparseForm& form, const Coordinates& keys,
     if (!RepeatsPrevious(keys, form.sparse_rank, begin)) ++entry;
     const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[begin] : 0);
     for (int64_t column = 0; column < width; ++column) {
-      out[slot * width + column] = SumOf(values, order.subspan(begin, end - begin), width, column);
+      const std::optional<T> sum = SumOf(values, order.subspan(begin, end - begin), width, column);
+      if (!sum) {
+        return Invalid("stored value ", order[begin] * width + column,
+                       " and its duplicates have a sum that ", DTypeName(kDTypeOf<T>),
+                       " cannot hold; cast the values to a wider dtype");
+      }
+      out[slot * width + column] = *sum;
     }
   }
   return absl::OkStatus();
@@ -168,7 +188,11 @@ absl::StatusOr<SparseTensor> Canonical(const std::string& name, const SparseTens
                                        const SparseForm& form, const Reserve& reserve) {
   ASSIGN_OR_RETURN(const bool canonical, CheckIndices(name, tensor, form));
   if (canonical) return tensor;
-  ASSIGN_OR_RETURN(SparseTensor sorted, Reform(tensor, form, form, reserve));
+  absl::StatusOr<SparseTensor> reformed = Reform(tensor, form, form, reserve);
+  if (absl::IsInvalidArgument(reformed.status()) && !name.empty()) {
+    return WithContext(name, reformed.status());
+  }
+  ASSIGN_OR_RETURN(SparseTensor sorted, std::move(reformed));
   // Offsets that came as one flat list go back as one.
   ASSIGN_OR_RETURN(sorted.compressed_indices,
                    sorted.compressed_indices.Reshaped(tensor.layout == Layout::kCoo

@@ -13,9 +13,9 @@
 namespace matlane {
 
 // The canonical tensor of `form` whose elements are at `coordinates`, in any order. `values` holds
-// a dense slice for each. Duplicates are summed, and blocks are filled up with zeros. The result is
-// flat if members differ in nnz, and has int64 indices if int32 cannot hold them.
-// The caller reserves SortingBytes.
+// a dense slice for each. Duplicates are summed, or refused if the dtype cannot hold their sum.
+// Blocks are filled up with zeros. The result is flat if members differ in nnz, and has int64
+// indices if int32 cannot hold them. The caller reserves SortingBytes.
 absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordinates,
                                       const DenseTensor& values, const Reserve& reserve);
 

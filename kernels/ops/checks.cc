@@ -54,15 +54,14 @@ absl::StatusOr<SparseForm> RequireSparseMatrices(const char* name, const Tensor&
   return form;
 }
 
-absl::StatusOr<std::optional<SparseForm>> RequireFloatTensor(const char* name,
-                                                             const Tensor& tensor) {
+absl::StatusOr<std::optional<SparseForm>> RequireDenseOrSparse(const char* name,
+                                                               const Tensor& tensor) {
   std::optional<SparseForm> form;
   if (tensor.sparse() != nullptr) {
     ASSIGN_OR_RETURN(form, DescribeSparse(name, *tensor.sparse()));
   } else {
     RETURN_IF_ERROR(RequireDense(name, tensor).status());
   }
-  RETURN_IF_ERROR(RequireFloat(name, tensor.dtype()));
   return form;
 }
 
@@ -88,6 +87,7 @@ absl::Status CheckGradient(const Tensor& grad, const Shape& shape, DType dtype) 
   if (grad.shape() != shape) {
     return Invalid(HasShape("grad", grad.shape()), ", but ", HasShape("the result", shape));
   }
+  if (grad.sparse() != nullptr || !IsFloat(grad.dtype())) return absl::OkStatus();
   return RequireSameDType("grad", grad.dtype(), "the result", dtype);
 }
 
@@ -114,6 +114,11 @@ Shape WithMatrix(Shape batch, int64_t rows, int64_t cols) {
 
 int64_t BytesOf(DType dtype, const Shape& shape) {
   return SatMul(SatProduct(shape), SizeOf(dtype));
+}
+
+int64_t BytesAs(DType dtype, const Tensor& tensor) {
+  const DenseTensor& values = tensor.stored_values();
+  return tensor.bytes() - values.buffer().size() + BytesOf(dtype, values.shape());
 }
 
 }  // namespace matlane::kernels

@@ -27,15 +27,16 @@ absl::StatusOr<SparseForm> RequireSparse(const char* name, const Tensor& tensor)
 // A batch of sparse matrices with no dense dimensions.
 absl::StatusOr<SparseForm> RequireSparseMatrices(const char* name, const Tensor& tensor);
 
-// Dense or sparse, and of a float dtype. Gives the form of one that is sparse.
-absl::StatusOr<std::optional<SparseForm>> RequireFloatTensor(const char* name,
-                                                             const Tensor& tensor);
+// Gives the form of one that is sparse.
+absl::StatusOr<std::optional<SparseForm>> RequireDenseOrSparse(const char* name,
+                                                               const Tensor& tensor);
 
 absl::Status RequireFloat(const char* name, DType dtype);
 absl::Status RequireSameDType(const char* name, DType dtype, const char* other_name, DType other);
 absl::Status RequireBroadcastsTo(const char* name, const Shape& shape, const Shape& target);
 
-// The gradient of a result of `shape` and `dtype`, in any layout.
+// The gradient of a result of `shape` and `dtype`, in any layout. A dense one of floats must have
+// that dtype.
 absl::Status CheckGradient(const Tensor& grad, const Shape& shape, DType dtype);
 
 // NumPy's rule. Empty if the shapes do not broadcast.
@@ -47,6 +48,8 @@ Shape WithMatrix(Shape batch, int64_t rows, int64_t cols);
 
 // Saturates.
 int64_t BytesOf(DType dtype, const Shape& shape);
+// The size of a dense or sparse tensor, if its values had `dtype`.
+int64_t BytesAs(DType dtype, const Tensor& tensor);
 
 }  // namespace matlane::kernels
 

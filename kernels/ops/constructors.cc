@@ -40,7 +40,7 @@ absl::StatusOr<Plan> PlanConstruction(SparseTensor given, const std::optional<Sh
   const DType dtype = wanted.value_or(given.values.dtype());
   const int64_t value_bytes = BytesOf(dtype, given.values.shape());
   return Plan{.batch_key = BatchKey<Map>(dtype),
-              .result_bytes = Tensor(given).bytes() - given.values.buffer().size() + value_bytes,
+              .result_bytes = BytesAs(dtype, given),
               .lower = [=, infer = !size](Lowering& lowering) -> Results {
                 SparseTensor tensor = given;
                 for (const DenseTensor* indices :

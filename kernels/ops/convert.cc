@@ -46,22 +46,33 @@ absl::StatusOr<SparseForm> TargetForm(const Tensor& x, const std::optional<Spars
 
 absl::StatusOr<SparseTensor> Restructured(Lowering& lowering, const Tensor& x,
                                           const std::optional<SparseForm>& source,
-                                          const SparseForm& target) {
+                                          const SparseForm& target, DType dtype) {
   if (source && target.layout == source->layout && target.block_rows == source->block_rows &&
       target.block_cols == source->block_cols) {
-    return Sorted(lowering, "x", *x.sparse(), *source);
+    return Sorted(lowering, "x", *x.sparse(), *source, dtype);
   }
   const Reserve& reserve = lowering.reserve();
-  RETURN_IF_ERROR(lowering.Read(x.stored_values()));
   if (!source) {
-    // The host has to see the elements, so it undoes any tiling itself.
-    if (x.dense() == nullptr) RETURN_IF_ERROR(reserve(SatMul(BytesOf(x.dtype(), x.shape()), 2)));
-    ASSIGN_OR_RETURN(const DenseTensor dense, x.ToDense());
+    ASSIGN_OR_RETURN(const DenseTensor dense, UnpackedOnHost(lowering, x));
     return DenseToSparse(dense, target, reserve);
   }
 
-  RETURN_IF_ERROR(CheckIndices("x", *x.sparse(), *source).status());
-  return Reform(*x.sparse(), *source, target, reserve);
+  SparseTensor sparse = *x.sparse();
+  RETURN_IF_ERROR(lowering.Read(sparse.values));
+  ASSIGN_OR_RETURN(const bool canonical, CheckIndices("x", sparse, *source));
+  if (!canonical) {
+    ASSIGN_OR_RETURN(sparse.values, WidenedToSum(lowering, sparse.values, dtype));
+  }
+  return Reform(sparse, *source, target, reserve);
+}
+
+absl::StatusOr<DenseTensor> DenseAs(Lowering& lowering, Tensor x, DType dtype) {
+  if (x.sparse() != nullptr && x.dtype() != dtype) {
+    ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("x", *x.sparse()));
+    ASSIGN_OR_RETURN(x, Sorted(lowering, "x", *x.sparse(), form, dtype));
+  }
+  ASSIGN_OR_RETURN(const DenseTensor dense, Materialize(lowering, "x", x));
+  return Casted(lowering, dense, dtype);
 }
 
 // What the result takes however its entries fall: the offsets, and one entry if there is any.
@@ -83,7 +94,7 @@ absl::StatusOr<Plan> PlanToSparse(const Tensor& x, Layout layout, DType dtype,
   return Plan{.batch_key = BatchKey<Map>(dtype),
               .result_bytes = LeastResultBytes(x, target, dtype),
               .lower = [=](Lowering& lowering) -> Results {
-                ASSIGN_OR_RETURN(SparseTensor y, Restructured(lowering, x, source, target));
+                ASSIGN_OR_RETURN(SparseTensor y, Restructured(lowering, x, source, target, dtype));
                 ASSIGN_OR_RETURN(y.values, Casted(lowering, y.values, dtype));
                 return ResultsOf(y);
               }};
@@ -107,8 +118,7 @@ absl::StatusOr<Plan> PlanConvert(const Tensor& x, const ConvertOptions& options)
       .result_bytes = BytesOf(
           dtype, IsTiled(layout) ? Tiling(layout, dtype, x.shape()).stored_shape : x.shape()),
       .lower = [=](Lowering& lowering) -> Results {
-        ASSIGN_OR_RETURN(DenseTensor y, Materialize(lowering, "x", x));
-        ASSIGN_OR_RETURN(y, Casted(lowering, y, dtype));
+        ASSIGN_OR_RETURN(const DenseTensor y, DenseAs(lowering, x, dtype));
         if (!IsTiled(layout)) return ResultsOf(y);
         ASSIGN_OR_RETURN(const TiledTensor tiled, Tiled(lowering, y, layout));
         return ResultsOf(tiled);

@@ -209,6 +209,13 @@ absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name,
   return dense;
 }
 
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x) {
+  RETURN_IF_ERROR(lowering.Read(x.stored_values()));
+  if (x.dense() != nullptr) return *x.dense();
+  RETURN_IF_ERROR(lowering.reserve()(SatMul(SatProduct(x.shape()), SizeOf(x.dtype()), 2)));
+  return x.ToDense();
+}
+
 absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format) {
   const Shape stored = Tiling(format, x.dtype(), x.shape()).stored_shape;
   const bool padded = SatProduct(stored) != x.size();

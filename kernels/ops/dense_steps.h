@@ -12,6 +12,9 @@
 
 namespace matlane::kernels {
 
+// The host memory to reserve for each group of a Gemm: its own, and what a backend makes of it.
+inline constexpr int64_t kBytesPerGemmGroup = 1024;
+
 // The strides that read a contiguous tensor of `shape` as one of `rank` dimensions, broadcasting.
 Extents BroadcastStrides(const Shape& shape, size_t rank);
 
@@ -43,6 +46,9 @@ absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
 
 // Any checked tensor, as a dense one.
 absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name, const Tensor& tensor);
+
+// A dense, tiled or compressed tensor, as a dense one that the host may read.
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x);
 
 absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format);
 

@@ -4,6 +4,7 @@
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/derived.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "tensor/scalar.h"
 #include "tensor/status.h"
 #include "tensor/tiles.h"
@@ -16,24 +17,23 @@ using enum DType;
 bool IsEightBit(DType dtype) { return dtype == kInt8 || dtype == kUInt8; }
 bool IsGemmInteger(DType dtype) { return IsEightBit(dtype) || dtype == kInt32; }
 
-absl::StatusOr<DType> ResultDType(DType a, DType b, std::optional<DType> wanted) {
+absl::StatusOr<DType> ProductDType(const Tensor& a, const Tensor& b, std::optional<DType> wanted) {
   const auto refuse = [&](const char* choices) {
-    return Invalid("dst_dtype is ", wanted ? DTypeName(*wanted) : "missing", ", but ", DTypeName(a),
-                   " times ", DTypeName(b), " gives ", choices);
+    return Invalid("dst_dtype is ", wanted ? DTypeName(*wanted) : "missing", ", but ",
+                   DTypeName(a.dtype()), " times ", DTypeName(b.dtype()), " gives ", choices);
   };
-  if (IsFloat(a) && (IsFloat(b) || b == kInt8)) {
-    if (b != kInt8) RETURN_IF_ERROR(RequireSameDType("b", b, "a", a));
-    const DType y = wanted.value_or(a);
-    if (y == a || (IsHalf(a) && y == kFloat32) || (a == kFloat32 && IsHalf(y))) return y;
-    if (a == kFloat64) return refuse("float64");
-    return refuse(a == kFloat32 ? "float32, float16 or bfloat16" : "a's dtype or float32");
+  if (IsFloat(a.dtype()) || IsFloat(b.dtype())) {
+    ASSIGN_OR_RETURN(const DType own, ResultDType({{"a", a}, {"b", b}}));
+    const DType y = wanted.value_or(own);
+    if (y == own || (IsHalf(own) && y == kFloat32) || (own == kFloat32 && IsHalf(y))) return y;
+    if (own == kFloat64) return refuse("float64");
+    return refuse(own == kFloat32 ? "float32, float16 or bfloat16" : "that half type or float32");
   }
-  if (!IsGemmInteger(a) || !IsGemmInteger(b)) {
-    return Invalid("a is ", DTypeName(a), " and b is ", DTypeName(b),
-                   ", but Gemm takes two of one float type, a float a with an int8 b, or any two "
-                   "of int8, uint8 and int32");
+  if (!IsGemmInteger(a.dtype()) || !IsGemmInteger(b.dtype())) {
+    return Invalid("a is ", DTypeName(a.dtype()), " and b is ", DTypeName(b.dtype()),
+                   ", but Gemm needs a float operand, or any two of int8, uint8 and int32");
   }
-  const bool exact = IsEightBit(a) && IsEightBit(b);
+  const bool exact = IsEightBit(a.dtype()) && IsEightBit(b.dtype());
   if (wanted == kFloat16 || wanted == kFloat32 || (exact && wanted == kInt32)) return *wanted;
   return refuse(exact ? "int32, float32 or float16" : "float32 or float16");
 }
@@ -48,28 +48,22 @@ absl::Status CheckOffset(const char* name, int32_t offset, DType dtype) {
   return Invalid(name, " is ", offset, ", which is outside the range of ", DTypeName(dtype));
 }
 
-absl::Status CheckAddendDType(const char* name, DType dtype, DType result) {
-  if (IsHalf(result) && dtype == kFloat32) return absl::OkStatus();
-  return RequireSameDType(name, dtype, "the result", result);
-}
-
 absl::Status CheckEpilogue(const GemmOptions& o, DType dtype, const Shape& shape) {
   const Shape columns = {shape.back()};
+  RETURN_IF_ERROR(CheckParameter("alpha", o.alpha, dtype));
   if (o.c) {
     RETURN_IF_ERROR(CheckNotSparse("c", *o.c));
-    RETURN_IF_ERROR(CheckAddendDType("c", o.c->dtype(), dtype));
+    RETURN_IF_ERROR(CheckParameter("beta", o.beta, dtype));
     RETURN_IF_ERROR(RequireBroadcastsTo("c", o.c->shape(), shape));
   }
   if (o.bias) {
     ASSIGN_OR_RETURN(const DenseTensor bias, RequireDense("bias", *o.bias));
-    RETURN_IF_ERROR(CheckAddendDType("bias", bias.dtype(), dtype));
     if (bias.shape() != columns) {
       return Invalid(HasShape("bias", bias.shape()), ", but must be ", FormatShape(columns));
     }
   }
   if (o.scale) {
     ASSIGN_OR_RETURN(const DenseTensor scale, RequireDense("scale", *o.scale));
-    RETURN_IF_ERROR(RequireFloat("scale", scale.dtype()));
     RETURN_IF_ERROR(RequireBroadcastsTo("scale", scale.shape(), columns));
   }
   if (dtype == kInt32 && (o.alpha != 1 || (o.c && o.beta != 0 && o.beta != 1) || o.scale ||
@@ -132,7 +126,7 @@ absl::Status AddGroups(Lowering& lowering, GemmGroup group, std::vector<BatchAxi
   group.y.batch_stride = inner.strides[3];
   int64_t repeats = 1;
   for (const BatchAxis& axis : axes) repeats *= axis.length;
-  RETURN_IF_ERROR(lowering.reserve()((repeats - 1) * sizeof(GemmGroup)));
+  RETURN_IF_ERROR(lowering.reserve()(SatMul(repeats - 1, kBytesPerGemmGroup)));
   Gemm gemm = {std::vector<GemmGroup>(repeats, group)};
   for (int64_t i = 0; i < repeats; ++i) {
     int64_t rest = i;
@@ -149,32 +143,49 @@ absl::Status AddGroups(Lowering& lowering, GemmGroup group, std::vector<BatchAxi
   return absl::OkStatus();
 }
 
-DType FactorDType(DType dtype) { return dtype == kInt32 ? kFloat16 : dtype; }
+// Kernels read floats and 8-bit integers. Other integers take the arithmetic's dtype.
+bool NeedsCast(DType factor) { return !IsFloat(factor) && !IsEightBit(factor); }
 
-// Resident weights that kernels cannot read as they are keep a plain copy, so that they are not
-// converted for every call, and calls that share them stack. Compressed weights stay small instead.
+// Resident tiles keep a plain copy, so that they are not unpacked for every call, and calls that
+// share them stack. Compressed weights stay small instead.
 Residency* KeeperOfPlainCopy(const Tensor& operand) {
   Residency* residency = Residency::Of(operand.stored_values().buffer());
-  const bool converted =
-      operand.tiled() != nullptr || (operand.dense() != nullptr && operand.dtype() == kInt32);
-  return converted && residency != nullptr && residency->housed() ? residency : nullptr;
+  return operand.tiled() != nullptr && residency != nullptr && residency->housed() ? residency
+                                                                                   : nullptr;
 }
 
-absl::StatusOr<DenseTensor> Factor(Lowering& lowering, const char* name, const Tensor& operand) {
-  const DType dtype = FactorDType(operand.dtype());
-  if (Residency* keeper = KeeperOfPlainCopy(operand)) {
-    const auto convert = [&]() -> absl::StatusOr<Buffer> {
-      RETURN_IF_ERROR(lowering.reserve()(SatMul(operand.bytes(), 2)));
-      RETURN_IF_ERROR(lowering.Read(operand.stored_values()));
-      ASSIGN_OR_RETURN(DenseTensor dense, operand.ToDense());
-      ASSIGN_OR_RETURN(dense, dense.CastTo(dtype));
-      return dense.buffer();
-    };
-    ASSIGN_OR_RETURN(Buffer plain, Derived<Buffer>(keeper, {"plain", {}}, convert));
-    return DenseTensor::Create(dtype, operand.shape(), std::move(plain));
+absl::StatusOr<DenseTensor> Unpacked(Lowering& lowering, const char* name, const Tensor& operand) {
+  Residency* keeper = KeeperOfPlainCopy(operand);
+  if (keeper == nullptr) return Materialize(lowering, name, operand);
+  const auto unpack = [&]() -> absl::StatusOr<Buffer> {
+    ASSIGN_OR_RETURN(const DenseTensor dense, UnpackedOnHost(lowering, operand));
+    return dense.buffer();
+  };
+  ASSIGN_OR_RETURN(Buffer plain, Derived<Buffer>(keeper, {"plain", {}}, unpack));
+  return DenseTensor::CreateUnfilled(operand.dtype(), operand.shape(), std::move(plain));
+}
+
+// `other` is the dtype of the other factor, which a half type must follow into float32.
+absl::StatusOr<DenseTensor> Factor(Lowering& lowering, const char* name, const Tensor& operand,
+                                   DType other, DType result) {
+  ASSIGN_OR_RETURN(const DenseTensor x, Unpacked(lowering, name, operand));
+  if (NeedsCast(x.dtype())) return ImplicitlyCasted(lowering, name, x, ArithmeticDType(result));
+  return NeedsCast(other) ? Widened(lowering, x) : x;
+}
+
+// Puts `scale` into `group`, as part of alpha if it is one number.
+absl::Status SetScale(Lowering& lowering, const DenseTensor& scale, GemmGroup& group) {
+  const DType dtype = ArithmeticDType(group.y.dtype);
+  if (scale.size() != 1) {
+    ASSIGN_OR_RETURN(const DenseTensor cast, ImplicitlyCasted(lowering, "scale", scale, dtype));
+    group.scale = {lowering.Address(cast), dtype};
+    return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const DenseTensor dense, Materialize(lowering, name, operand));
-  return Casted(lowering, dense, dtype);
+  RETURN_IF_ERROR(lowering.Read(scale));
+  const double number = LoadScalar(scale.buffer().data(), scale.dtype(), 0);
+  RETURN_IF_ERROR(CheckParameter("scale", number, dtype));
+  group.alpha *= number;
+  return CheckParameter("alpha times scale", group.alpha, dtype);
 }
 
 MatrixView FactorView(Lowering& lowering, const DenseTensor& x, bool transposed) {
@@ -185,35 +196,34 @@ MatrixView FactorView(Lowering& lowering, const DenseTensor& x, bool transposed)
 
 absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor& b_operand,
                       const GemmOptions& o, const DenseTensor& y) {
-  ASSIGN_OR_RETURN(const DenseTensor a, Factor(lowering, "a", a_operand));
-  ASSIGN_OR_RETURN(const DenseTensor b, Factor(lowering, "b", b_operand));
-  GemmGroup group = {.m = y.dim(-2),
-                     .n = y.dim(-1),
-                     .k = a.dim(o.trans_a ? -2 : -1),
-                     .a = FactorView(lowering, a, o.trans_a),
-                     .b = FactorView(lowering, b, o.trans_b),
-                     .y = {lowering.Address(y), y.dtype(), y.dim(-1)},
-                     .alpha = o.alpha,
-                     .offset_a = o.offset_a,
-                     .offset_b = o.offset_b,
-                     .activation = o.activation,
-                     .allow_tf32 = o.allow_tf32};
+  ASSIGN_OR_RETURN(const DenseTensor a,
+                   Factor(lowering, "a", a_operand, b_operand.dtype(), y.dtype()));
+  ASSIGN_OR_RETURN(const DenseTensor b,
+                   Factor(lowering, "b", b_operand, a_operand.dtype(), y.dtype()));
+  GemmGroup group = {
+      .m = y.dim(-2),
+      .n = y.dim(-1),
+      .k = a.dim(o.trans_a ? -2 : -1),
+      .a = FactorView(lowering, a, o.trans_a),
+      .b = FactorView(lowering, b, o.trans_b),
+      .y = {lowering.Address(y), y.dtype(), y.dim(-1)},
+      .alpha = o.alpha,
+      .offset_a = o.offset_a,
+      .offset_b = o.offset_b,
+      .activation = o.activation,
+      .allow_tf32 = o.allow_tf32 && IsFloat(a_operand.dtype()) && IsFloat(b_operand.dtype())};
   DenseTensor c;
   if (o.c && o.beta != 0) {
-    ASSIGN_OR_RETURN(c, Materialize(lowering, "c", *o.c));
+    ASSIGN_OR_RETURN(c, PromotedNumbers(lowering, "c", *o.c, y.dtype()));
     const Extents strides = BroadcastStrides(c.shape(), y.rank());
     group.c = {lowering.Address(c), c.dtype(), strides[y.rank() - 2], strides[y.rank() - 1]};
     group.beta = o.beta;
   }
-  if (o.bias) group.bias = {lowering.Address(*o.bias->dense()), o.bias->dtype()};
-  if (o.scale && o.scale->dense()->size() == 1) {
-    RETURN_IF_ERROR(lowering.Read(*o.scale->dense()));
-    group.alpha *= LoadScalar(o.scale->dense()->buffer().data(), o.scale->dtype(), 0);
-  } else if (o.scale) {
-    const DType dtype = y.dtype() == kFloat64 ? kFloat64 : kFloat32;
-    ASSIGN_OR_RETURN(const DenseTensor scale, Casted(lowering, *o.scale->dense(), dtype));
-    group.scale = {lowering.Address(scale), dtype};
+  if (o.bias) {
+    ASSIGN_OR_RETURN(const DenseTensor bias, PromotedNumbers(lowering, "bias", *o.bias, y.dtype()));
+    group.bias = {lowering.Address(bias), bias.dtype()};
   }
+  if (o.scale) RETURN_IF_ERROR(SetScale(lowering, *o.scale->dense(), group));
   return AddGroups(lowering, group, BatchAxes({&a, &b, &c, &y}));
 }
 
@@ -226,12 +236,12 @@ absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
   return absl::OkStatus();
 }
 
-// What Factor allocates.
-int64_t FactorBytes(const Tensor& operand) {
+// What Unpacked allocates.
+int64_t UnpackingBytes(const Tensor& operand) {
   if (KeeperOfPlainCopy(operand) != nullptr) return 0;
   const int64_t bytes = BytesOf(operand.dtype(), operand.shape());
   const int copies = operand.dense() != nullptr ? 0 : operand.tiled() != nullptr ? 1 : 2;
-  return SatAdd(SatMul(bytes, copies), operand.dtype() == kInt32 ? bytes / 2 : 0);
+  return SatMul(bytes, copies);
 }
 
 }  // namespace
@@ -239,7 +249,7 @@ int64_t FactorBytes(const Tensor& operand) {
 absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOptions& options) {
   RETURN_IF_ERROR(CheckNotSparse("a", a, 2));
   RETURN_IF_ERROR(CheckNotSparse("b", b, 2));
-  ASSIGN_OR_RETURN(const DType dtype, ResultDType(a.dtype(), b.dtype(), options.dst_dtype));
+  ASSIGN_OR_RETURN(const DType dtype, ProductDType(a, b, options.dst_dtype));
   RETURN_IF_ERROR(CheckOffset("offset_a", options.offset_a, a.dtype()));
   RETURN_IF_ERROR(CheckOffset("offset_b", options.offset_b, b.dtype()));
 
@@ -260,7 +270,7 @@ absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOption
   Plan plan = {.batch_key = BatchKey<Gemm>(a.dtype()),
                .flops = 2.0 * SatProduct(shape) * k,
                .result_bytes = BytesOf(dtype, shape),
-               .scratch_bytes = SatAdd(FactorBytes(a), FactorBytes(b))};
+               .scratch_bytes = SatAdd(UnpackingBytes(a), UnpackingBytes(b))};
   if (IsTiled(options.format_out)) {
     plan.scratch_bytes = SatAdd(plan.scratch_bytes, plan.result_bytes);
     plan.result_bytes = BytesOf(dtype, Tiling(options.format_out, dtype, shape).stored_shape);

@@ -1,6 +1,7 @@
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/status.h"
 
@@ -13,6 +14,8 @@ struct Operands {
   SparseTensor mask;
   SparseForm form;
   MaskedMatmulOptions options;
+  // The result's.
+  DType dtype;
 
   Shape batch() const { return BatchShape(x.shape()); }
   bool shares_mask() const { return form.sparse_rank < x.rank(); }
@@ -27,9 +30,10 @@ absl::StatusOr<Operands> Check(const Tensor& x, const Tensor& y, const Tensor& m
   ASSIGN_OR_RETURN(in.y, RequireDense("y", y, 2));
   ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("mask", mask));
   in.mask = *mask.sparse();
-  RETURN_IF_ERROR(RequireFloat("x", x.dtype()));
-  RETURN_IF_ERROR(RequireSameDType("y", y.dtype(), "x", x.dtype()));
-  if (options.beta != 0) RETURN_IF_ERROR(RequireSameDType("mask", mask.dtype(), "x", x.dtype()));
+  ASSIGN_OR_RETURN(in.dtype, options.beta != 0 ? ResultDType({{"x", x}, {"y", y}, {"mask", mask}})
+                                               : ResultDType({{"x", x}, {"y", y}}));
+  RETURN_IF_ERROR(CheckParameter("alpha", options.alpha, in.dtype));
+  RETURN_IF_ERROR(CheckParameter("beta", options.beta, in.dtype));
 
   const int64_t k = in.x.dim(-1);
   const int64_t n = in.y.dim(options.trans_y ? -2 : -1);
@@ -82,13 +86,31 @@ absl::StatusOr<DenseTensor> RowsOfY(Lowering& lowering, const Operands& in) {
   return in.options.trans_y ? in.y : Swapped(lowering, in.y);
 }
 
-Results Lower(Lowering& lowering, const Operands& in) {
-  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
+absl::Status PromoteFactors(Lowering& lowering, Operands& in) {
+  ASSIGN_OR_RETURN(in.x, Promoted(lowering, "x", in.x, in.dtype));
+  ASSIGN_OR_RETURN(in.y, Promoted(lowering, "y", in.y, in.dtype));
+  return absl::OkStatus();
+}
+
+// For when only the positions count, so that no sum of duplicates is refused.
+absl::StatusOr<SparseTensor> SortedPositions(Lowering& lowering, const Operands& in) {
+  return Sorted(lowering, "mask", in.mask, in.form, DType::kFloat64);
+}
+
+Results Lower(Lowering& lowering, Operands in) {
+  const bool adds_mask = in.options.beta != 0;
+  ASSIGN_OR_RETURN(const SparseTensor mask,
+                   adds_mask ? Promoted(lowering, "mask", in.mask, in.form, in.dtype)
+                             : SortedPositions(lowering, in));
+  DenseTensor addend = adds_mask ? mask.values : DenseTensor();
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  RETURN_IF_ERROR(Unify(lowering, in.dtype, {&in.x, &in.y, &addend}));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
   if (in.x.size() == 0 || mask.nnz() == 0) {
-    ASSIGN_OR_RETURN(result.values, EmptySums(lowering, in, mask.values, shape));
-    return ResultsOf(result);
+    ASSIGN_OR_RETURN(result.values,
+                     EmptySums(lowering, in, adds_mask ? addend : mask.values, shape));
+    return Rounded(lowering, in.dtype, {result});
   }
   // A mask stored by columns is the transposed product's, stored by rows.
   const bool transposed = CompressesColumns(mask.layout);
@@ -97,24 +119,28 @@ Results Lower(Lowering& lowering, const Operands& in) {
   ASSIGN_OR_RETURN(const DenseTensor y, RowsOfY(lowering, in));
   ASSIGN_OR_RETURN(result.values,
                    SampledProduct(lowering, pattern, transposed ? y : in.x, transposed ? in.x : y,
-                                  {in.options.alpha, in.options.beta, mask.values}, shape));
-  return ResultsOf(result);
+                                  {in.options.alpha, in.options.beta, addend}, shape));
+  return Rounded(lowering, in.dtype, {result});
 }
 
-Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
+Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
+  ASSIGN_OR_RETURN(const SparseTensor mask, SortedPositions(lowering, in));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
   // Only the shape of these values is used.
   RETURN_IF_ERROR(reserve(BytesOf(DType::kInt8, shape)));
   ASSIGN_OR_RETURN(result.values, DenseTensor::Allocate(DType::kInt8, shape));
-  ASSIGN_OR_RETURN(const DenseTensor g, ValuesAt(lowering, "grad", grad, result));
+  ASSIGN_OR_RETURN(DenseTensor g, PromotedGradientAt(lowering, grad, result, in.dtype));
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  RETURN_IF_ERROR(Unify(lowering, in.dtype, {&in.x, &in.y, &g}));
 
   ASSIGN_OR_RETURN(DenseTensor dmask, g.Reshaped({in.repeats(), mask.values.size()}));
   ASSIGN_OR_RETURN(dmask, ScaledSum(lowering, dmask, in.options.beta, {mask.values.size()}));
   ASSIGN_OR_RETURN(dmask, dmask.Reshaped(mask.values.shape()));
-  if (in.x.size() == 0 && in.y.size() == 0) return ResultsOf(in.x, in.y, WithValues(mask, dmask));
+  if (in.x.size() == 0 && in.y.size() == 0) {
+    return Rounded(lowering, in.dtype, {in.x, in.y, WithValues(mask, dmask)});
+  }
 
   const Scaling scaling = {in.options.alpha};
   ASSIGN_OR_RETURN(const OrderedPattern by_rows, PatternOf("mask", mask, in.form, false, reserve));
@@ -126,7 +152,7 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   if (!in.options.trans_y) {
     ASSIGN_OR_RETURN(dy, Swapped(lowering, dy));
   }
-  return ResultsOf(dx, dy, WithValues(mask, dmask));
+  return Rounded(lowering, in.dtype, {dx, dy, WithValues(mask, dmask)});
 }
 
 int64_t IndexBytes(const SparseTensor& tensor) {
@@ -139,11 +165,11 @@ absl::StatusOr<Plan> PlanMaskedMatmul(const Tensor& x, const Tensor& y, const Te
                                       const MaskedMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(x, y, mask, options));
   const int64_t pattern_bytes = in.x.size() == 0 ? 0 : PatternBytes(in.mask, in.form);
-  return Plan{.batch_key = BatchKey<Sddmm>(x.dtype()),
+  return Plan{.batch_key = BatchKey<Sddmm>(in.dtype),
               .flops = 2.0 * in.result_values() * in.x.dim(-1),
-              .result_bytes = SatAdd(SatMul(in.result_values(), SizeOf(x.dtype())),
+              .result_bytes = SatAdd(SatMul(in.result_values(), SizeOf(in.dtype)),
                                      SatMul(IndexBytes(in.mask), in.repeats())),
-              .scratch_bytes = SatAdd(pattern_bytes, options.trans_y ? 0 : y.bytes()),
+              .scratch_bytes = SatAdd(pattern_bytes, options.trans_y ? 0 : BytesAs(in.dtype, y)),
               .lower = [in](Lowering& lowering) { return Lower(lowering, in); }};
 }
 
@@ -151,12 +177,11 @@ absl::StatusOr<Plan> PlanMaskedMatmulGrad(const Tensor& x, const Tensor& y, cons
                                           const Tensor& grad, const MaskedMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(x, y, mask, options));
   RETURN_IF_ERROR(
-      CheckGradient(grad, WithMatrix(in.batch(), in.form.rows(), in.form.cols()), x.dtype()));
-  return Plan{.batch_key = BatchKey<Spmm>(x.dtype()),
+      CheckGradient(grad, WithMatrix(in.batch(), in.form.rows(), in.form.cols()), in.dtype));
+  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
               .flops = 4.0 * in.result_values() * in.x.dim(-1),
-              .result_bytes = x.bytes() + y.bytes() + IndexBytes(in.mask) +
-                              BytesOf(x.dtype(), in.mask.values.shape()),
-              .scratch_bytes = SatMul(in.result_values(), SizeOf(x.dtype())),
+              .result_bytes = BytesAs(in.dtype, x) + BytesAs(in.dtype, y) + BytesAs(in.dtype, mask),
+              .scratch_bytes = SatMul(in.result_values(), SizeOf(in.dtype)),
               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 

@@ -5,6 +5,7 @@
 #define MATLANE_KERNELS_OPS_OPERATORS_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/plan.h"
@@ -46,8 +47,10 @@ absl::StatusOr<Plan> PlanSparseCooTensor(const Tensor& indices, const Tensor& va
                                          const SparseCooTensorOptions& options);
 absl::StatusOr<Plan> PlanConvert(const Tensor& x, const ConvertOptions& options);
 
-absl::StatusOr<Plan> PlanAdd(const Tensor& a, const Tensor& b);
-absl::StatusOr<Plan> PlanMultiply(const Tensor& a, const Tensor& b);
+// With a dst_dtype, both operands count as plain numbers.
+absl::StatusOr<Plan> PlanAdd(const Tensor& a, const Tensor& b, std::optional<DType> dst_dtype = {});
+absl::StatusOr<Plan> PlanMultiply(const Tensor& a, const Tensor& b,
+                                  std::optional<DType> dst_dtype = {});
 absl::StatusOr<Plan> PlanRelu(const Tensor& a, double negative_slope);
 absl::StatusOr<Plan> PlanGelu(const Tensor& a);
 absl::StatusOr<Plan> PlanLayerNorm(const Tensor& x, const LayerNormOptions& options);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <numeric>
 
@@ -157,7 +158,7 @@ absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern
 
 absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
     const Pattern& source, int64_t members, absl::FunctionRef<int64_t(int64_t)> source_member,
-    absl::FunctionRef<bool(int64_t, int64_t, int64_t)> keep, const Reserve& reserve) {
+    KeepElement keep, const Reserve& reserve) {
   const int64_t rows = source.rows * source.block_rows;
   const int64_t most = SatMul(source.value_count(), members / source.members);
   RETURN_IF_ERROR(reserve(SatAdd(OffsetBytes(members, rows), SatMul(most, 4))));
@@ -172,9 +173,10 @@ absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
       const int64_t line = row / source.block_rows;
       RETURN_IF_ERROR(pacer.Count((lines[line + 1] - lines[line]) * source.block_cols + 1));
       for (int64_t e = lines[line]; e < lines[line + 1]; ++e) {
+        const int64_t first = e * source.block_size() + row % source.block_rows * source.block_cols;
         for (int64_t j = 0; j < source.block_cols; ++j) {
           const int64_t col = source.columns()[e] * source.block_cols + j;
-          if (keep(member, row, col)) columns.push_back(static_cast<int32_t>(col));
+          if (keep({member, row, col, first + j})) columns.push_back(static_cast<int32_t>(col));
         }
       }
       offsets.push_back(std::ssize(columns));
@@ -183,6 +185,11 @@ absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
   return std::make_shared<const Pattern>(Pattern{members, rows, source.cols * source.block_cols, 1,
                                                  1, Buffer::Adopt(std::move(offsets)),
                                                  Buffer::Adopt(std::move(columns))});
+}
+
+absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(const Pattern& source, KeepElement keep,
+                                                        const Reserve& reserve) {
+  return Filtered(source, source.members, std::identity(), keep, reserve);
 }
 
 absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& batch,

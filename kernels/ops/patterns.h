@@ -36,11 +36,23 @@ int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
 absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
                                           const Reserve& reserve);
 
-// A pattern without blocks, of `members` members. Each has those elements (row, col) of the
-// source's member source_member(member) for which keep(member, row, col) holds.
+// An element of a pattern: `value` is the index of its value in the source.
+struct PatternElement {
+  int64_t member;
+  int64_t row;
+  int64_t col;
+  int64_t value;
+};
+using KeepElement = absl::FunctionRef<bool(const PatternElement&)>;
+
+// A pattern without blocks, of `members` members. Each has those elements of the source's member
+// source_member(member) that `keep` accepts.
 absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(
     const Pattern& source, int64_t members, absl::FunctionRef<int64_t(int64_t)> source_member,
-    absl::FunctionRef<bool(int64_t, int64_t, int64_t)> keep, const Reserve& reserve);
+    KeepElement keep, const Reserve& reserve);
+// The same, with the source's own members.
+absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(const Pattern& source, KeepElement keep,
+                                                        const Reserve& reserve);
 
 // The indices of a canonical matrix, repeated for every member of `batch`. The values are not set.
 absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& batch,

@@ -4,6 +4,7 @@
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/derived.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/allocator.h"
 #include "tensor/sparse_check.h"
@@ -19,11 +20,13 @@ struct Operand {
   std::optional<SparseForm> form;
   // Counted from the front.
   int axis;
+  // The result's.
+  DType dtype;
 };
 
 // A tensor's values as the segments that a softmax runs over.
 struct Groups {
-  // Canonical.
+  // Promoted.
   Tensor tensor;
   Segments segments;
   // How to rearrange the values to make each group contiguous. Empty if they are.
@@ -94,9 +97,13 @@ absl::StatusOr<Runs> RunsAlong(const SparseTensor& x, const SparseForm& form, in
 
 absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const Operand& x) {
   const int axis = x.axis;
-  if (!x.form) return Groups{x.tensor, DenseSegments(x.tensor.shape(), axis)};
+  if (!x.form) {
+    ASSIGN_OR_RETURN(const DenseTensor dense, Promoted(lowering, x.name, x.tensor, x.dtype));
+    return Groups{dense, DenseSegments(dense.shape(), axis)};
+  }
   const SparseForm& form = *x.form;
-  ASSIGN_OR_RETURN(const SparseTensor sorted, Sorted(lowering, x.name, *x.tensor.sparse(), form));
+  ASSIGN_OR_RETURN(const SparseTensor sorted,
+                   Promoted(lowering, x.name, *x.tensor.sparse(), form, x.dtype));
   Groups groups = {sorted};
   if (sorted.values.size() == 0) return groups;
   if (axis >= form.sparse_rank) {
@@ -114,64 +121,67 @@ absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const Operand& x) {
   return groups;
 }
 
-absl::StatusOr<Operand> Check(const char* name, const Tensor& x, int64_t axis) {
-  ASSIGN_OR_RETURN(std::optional<SparseForm> form, RequireFloatTensor(name, x));
+absl::StatusOr<Operand> Check(const char* name, const Tensor& x, int64_t axis, DType dtype) {
+  ASSIGN_OR_RETURN(std::optional<SparseForm> form, RequireDenseOrSparse(name, x));
   const int64_t rank = std::ssize(x.shape());
   if (axis < -rank || axis >= rank)
     return Invalid("axis is ", axis, ", but ", name, " has rank ", rank);
-  return Operand{name, x, std::move(form), static_cast<int>(axis < 0 ? axis + rank : axis)};
+  return Operand{name, x, std::move(form), static_cast<int>(axis < 0 ? axis + rank : axis), dtype};
 }
 
-Plan PlanLike(const Tensor& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
+Plan PlanLike(const Operand& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
   constexpr double kFlopsPerElement = 32;
   return {.batch_key = batch_key,
-          .flops = kFlopsPerElement * x.stored_values().size(),
-          .result_bytes = x.bytes(),
+          .flops = kFlopsPerElement * x.tensor.stored_values().size(),
+          .result_bytes = BytesAs(x.dtype, x.tensor),
           .lower = std::move(lower)};
 }
 
 Results Lower(Lowering& lowering, const Operand& x) {
   ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, x));
   const DenseTensor& values = groups.tensor.stored_values();
-  if (values.size() == 0) return ResultsOf(groups.tensor);
+  if (values.size() == 0) return Rounded(lowering, x.dtype, {groups.tensor});
   const int64_t width = groups.segments.width;
   ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
   ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
   lowering.Add(Softmax{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(out)});
   ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
-  return ResultsOf(groups.With(out));
+  return Rounded(lowering, x.dtype, {groups.With(out)});
 }
 
 Results LowerGrad(Lowering& lowering, const Operand& y, const Tensor& grad) {
   ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, y));
-  ASSIGN_OR_RETURN(DenseTensor g, y.form ? ValuesAt(lowering, "grad", grad, *groups.tensor.sparse())
-                                         : Materialize(lowering, "grad", grad));
-  if (g.size() == 0) return ResultsOf(groups.tensor);
+  ASSIGN_OR_RETURN(DenseTensor g,
+                   y.form ? PromotedGradientAt(lowering, grad, *groups.tensor.sparse(), y.dtype)
+                          : Promoted(lowering, "grad", grad, y.dtype));
+  if (g.size() == 0) return Rounded(lowering, y.dtype, {groups.tensor});
   const int64_t width = groups.segments.width;
   ASSIGN_OR_RETURN(g, Reordered(lowering, g, groups.order, width));
-  ASSIGN_OR_RETURN(const DenseTensor in,
+  ASSIGN_OR_RETURN(DenseTensor in,
                    Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
+  RETURN_IF_ERROR(Unify(lowering, y.dtype, {&in, &g}));
   ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
   lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(g),
                            lowering.Address(dx)});
   ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
-  return ResultsOf(groups.With(dx));
+  return Rounded(lowering, y.dtype, {groups.With(dx)});
 }
 
 }  // namespace
 
 absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
-  ASSIGN_OR_RETURN(Operand in, Check("x", x, axis));
-  return PlanLike(x, BatchKey<Softmax>(x.dtype()),
-                  [in = std::move(in)](Lowering& lowering) { return Lower(lowering, in); });
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"x", x}}));
+  ASSIGN_OR_RETURN(const Operand in, Check("x", x, axis, dtype));
+  return PlanLike(in, BatchKey<Softmax>(dtype),
+                  [in](Lowering& lowering) { return Lower(lowering, in); });
 }
 
 absl::StatusOr<Plan> PlanSoftmaxGrad(const Tensor& y, const Tensor& grad, int64_t axis) {
-  ASSIGN_OR_RETURN(Operand in, Check("y", y, axis));
-  RETURN_IF_ERROR(CheckGradient(grad, y.shape(), y.dtype()));
-  return PlanLike(
-      y, BatchKey<SoftmaxGrad>(y.dtype()),
-      [in = std::move(in), grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); });
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"y", y}, {"grad", grad}}));
+  ASSIGN_OR_RETURN(const Operand in, Check("y", y, axis, dtype));
+  RETURN_IF_ERROR(CheckGradient(grad, y.shape(), dtype));
+  return PlanLike(in, BatchKey<SoftmaxGrad>(dtype),
+                  [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); });
 }
 
 }  // namespace matlane::kernels

@@ -1,8 +1,10 @@
 #include <cmath>
 
+#include "kernels/ops/attention_mask.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/scalar.h"
 #include "tensor/status.h"
@@ -18,7 +20,7 @@ struct Operands {
   SparseForm form;
   std::optional<DenseTensor> key_keep;
   std::optional<DenseTensor> attn_keep;
-  // The sizes and the scale. It points at nothing yet.
+  // The sizes, the dtype and the scale. It points at nothing yet.
   Attention step;
 
   int64_t keys() const { return k.dim(-2); }
@@ -66,9 +68,7 @@ absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v
   ASSIGN_OR_RETURN(in.v, RequireDense("v", v, 2));
   ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("mask", mask));
   in.mask = *mask.sparse();
-  RETURN_IF_ERROR(RequireFloat("q", q.dtype()));
-  RETURN_IF_ERROR(RequireSameDType("k", k.dtype(), "q", q.dtype()));
-  RETURN_IF_ERROR(RequireSameDType("v", v.dtype(), "q", q.dtype()));
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"q", q}, {"k", k}, {"v", v}}));
 
   const Shape batch = BatchShape(q.shape());
   if (k.shape() != WithMatrix(batch, in.keys(), in.q.dim(-1))) {
@@ -90,10 +90,18 @@ absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v
              .heads = heads,
              .depth = depth,
              .value_depth = in.v.dim(-1) / heads,
-             .dtype = q.dtype(),
+             .dtype = dtype,
              .scale = options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)))};
+  RETURN_IF_ERROR(CheckParameter("scale", in.step.scale, dtype));
   RETURN_IF_ERROR(CheckMasks(options, in));
   return in;
+}
+
+absl::Status PromoteFactors(Lowering& lowering, Operands& in) {
+  ASSIGN_OR_RETURN(in.q, Promoted(lowering, "q", in.q, in.step.dtype));
+  ASSIGN_OR_RETURN(in.k, Promoted(lowering, "k", in.k, in.step.dtype));
+  ASSIGN_OR_RETURN(in.v, Promoted(lowering, "v", in.v, in.step.dtype));
+  return absl::OkStatus();
 }
 
 // A keep mask as bytes, with each row `copies` times over. Empty if there is no mask.
@@ -134,28 +142,25 @@ absl::StatusOr<Masks> PrepareMasks(Lowering& lowering, const Operands& in) {
   const int64_t copies = empty || !in.key_keep ? 0 : in.step.batch / in.key_keep->dim(0);
   ASSIGN_OR_RETURN(masks.key_keep, KeepFlags(lowering, "key_keep", in.key_keep, copies));
   ASSIGN_OR_RETURN(masks.attn_keep, KeepFlags(lowering, "attn_keep", in.attn_keep, 1));
-  ASSIGN_OR_RETURN(const SparseTensor mask, Sorted(lowering, "mask", in.mask, in.form));
+  ASSIGN_OR_RETURN(const SparseTensor mask,
+                   Sorted(lowering, "mask", in.mask, in.form, DType::kFloat64));
   if (empty) return masks;
-  ASSIGN_OR_RETURN(const OrderedPattern ordered,
-                   PatternOf("mask", mask, in.form, false, lowering.reserve()));
-  masks.pattern = ordered.pattern;
+  ASSIGN_OR_RETURN(masks.pattern, AttendedPattern(lowering, mask, in.form));
   return masks;
 }
 
-Results Lower(Lowering& lowering, const Operands& in) {
+Results Lower(Lowering& lowering, Operands in) {
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
   ASSIGN_OR_RETURN(Masks masks, PrepareMasks(lowering, in));
   ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(in.q.dtype(), in.result()));
   if (y.size() == 0) return ResultsOf(y);
   Attention step = in.step;
   step.pattern = masks.pattern;
   if (!masks.attn_keep.empty()) {
-    const auto keep = [&](int64_t, int64_t row, int64_t col) {
-      return masks.attn_keep[row * in.keys() + col] != 0;
+    const auto keep = [&](const PatternElement& e) {
+      return masks.attn_keep[e.row * in.keys() + e.col] != 0;
     };
-    ASSIGN_OR_RETURN(step.pattern,
-                     Filtered(
-                         *masks.pattern, masks.pattern->members,
-                         [](int64_t member) { return member; }, keep, lowering.reserve()));
+    ASSIGN_OR_RETURN(step.pattern, Filtered(*masks.pattern, keep, lowering.reserve()));
   }
   step.q = lowering.Address(in.q);
   step.k = lowering.Address(in.k);
@@ -177,14 +182,15 @@ absl::StatusOr<DenseTensor> SplitHeads(Lowering& lowering, const Attention& size
 }
 
 // The backward pass is not fused: it stores the weights of every head.
-Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
+Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
   const Reserve& reserve = lowering.reserve();
   ASSIGN_OR_RETURN(const Masks masks, PrepareMasks(lowering, in));
-  ASSIGN_OR_RETURN(DenseTensor g, Materialize(lowering, "grad", grad));
+  ASSIGN_OR_RETURN(DenseTensor g, Promoted(lowering, "grad", grad, in.step.dtype));
   std::vector<Tensor> gradients;
   if (g.size() == 0) {
     for (const DenseTensor* operand : {&in.q, &in.k, &in.v}) {
-      ASSIGN_OR_RETURN(gradients.emplace_back(), Zeros(lowering, g.dtype(), operand->shape()));
+      ASSIGN_OR_RETURN(gradients.emplace_back(), Zeros(lowering, in.step.dtype, operand->shape()));
     }
     return gradients;
   }
@@ -194,9 +200,10 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
   const auto source_member = [&](int64_t p) {
     return sizes.MemberOf(p / sizes.heads, p % sizes.heads);
   };
-  const auto keep = [&](int64_t p, int64_t row, int64_t col) {
-    return (masks.key_keep.empty() || masks.key_keep[p / sizes.heads * in.keys() + col] != 0) &&
-           (masks.attn_keep.empty() || masks.attn_keep[row * in.keys() + col] != 0);
+  const auto keep = [&](const PatternElement& e) {
+    return (masks.key_keep.empty() ||
+            masks.key_keep[e.member / sizes.heads * in.keys() + e.col] != 0) &&
+           (masks.attn_keep.empty() || masks.attn_keep[e.row * in.keys() + e.col] != 0);
   };
   OrderedPattern by_query;
   ASSIGN_OR_RETURN(by_query.pattern, Filtered(*masks.pattern, sizes.batch * sizes.heads,
@@ -244,8 +251,8 @@ absl::StatusOr<Plan> PlanSparseAttention(const Tensor& q, const Tensor& k, const
                                          const Tensor& mask,
                                          const SparseAttentionOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
-  const int64_t result_bytes = BytesOf(q.dtype(), in.result());
-  return Plan{.batch_key = BatchKey<Attention>(q.dtype()),
+  const int64_t result_bytes = BytesOf(in.step.dtype, in.result());
+  return Plan{.batch_key = BatchKey<Attention>(in.step.dtype),
               .flops = in.flops(),
               .result_bytes = result_bytes,
               .scratch_bytes = result_bytes == 0 ? 0 : PatternBytes(in.mask, in.form),
@@ -256,13 +263,14 @@ absl::StatusOr<Plan> PlanSparseAttentionGrad(const Tensor& q, const Tensor& k, c
                                              const Tensor& mask, const Tensor& grad,
                                              const SparseAttentionOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
-  RETURN_IF_ERROR(CheckGradient(grad, in.result(), q.dtype()));
+  const DType dtype = in.step.dtype;
+  RETURN_IF_ERROR(CheckGradient(grad, in.result(), dtype));
   // Per score: six arrays of floats, two patterns and the order between them.
   constexpr int64_t kBytesPerScore = 6 * 4 + 2 * 4 + 3 * 8;
   return Plan{
-      .batch_key = BatchKey<Sddmm>(q.dtype()),
+      .batch_key = BatchKey<Sddmm>(dtype),
       .flops = 2.5 * in.flops(),
-      .result_bytes = q.bytes() + k.bytes() + v.bytes(),
+      .result_bytes = BytesAs(dtype, q) + BytesAs(dtype, k) + BytesAs(dtype, v),
       .scratch_bytes = SatProduct(in.result()) == 0 ? 0 : SatMul(in.scores(), kBytesPerScore),
       .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }

@@ -3,6 +3,7 @@
 #include "kernels/ops/checks.h"
 #include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "kernels/ops/sparse_steps.h"
 #include "tensor/status.h"
 
@@ -18,6 +19,8 @@ struct Operands {
   Shape product;
   Shape result;
   SparseMatmulOptions options;
+  // The result's.
+  DType dtype;
 
   int64_t repeats() const { return form.sparse_rank == 2 ? SatProduct(BatchShape(product)) : 1; }
   double flops() const { return 2.0 * a.values.size() * repeats() * product.back(); }
@@ -29,8 +32,8 @@ absl::StatusOr<Operands> Check(const Tensor& a, const Tensor& b,
   ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("a", a));
   in.a = *a.sparse();
   ASSIGN_OR_RETURN(in.b, RequireDense("b", b, 1));
-  RETURN_IF_ERROR(RequireFloat("b", b.dtype()));
-  RETURN_IF_ERROR(RequireSameDType("a", a.dtype(), "b", b.dtype()));
+  ASSIGN_OR_RETURN(in.dtype, ResultDType({{"b", b}, {"a", a}}));
+  RETURN_IF_ERROR(CheckParameter("alpha", options.alpha, in.dtype));
   if (in.b.rank() == 1) {
     ASSIGN_OR_RETURN(in.b, in.b.Reshaped({in.b.size(), 1}));
   }
@@ -53,31 +56,43 @@ absl::StatusOr<Operands> Check(const Tensor& a, const Tensor& b,
 
   if (options.c) {
     ASSIGN_OR_RETURN(const DenseTensor c, RequireDense("c", *options.c));
-    RETURN_IF_ERROR(RequireSameDType("c", c.dtype(), "b", b.dtype()));
+    RETURN_IF_ERROR(CheckParameter("beta", options.beta, in.dtype));
     RETURN_IF_ERROR(RequireBroadcastsTo("c", c.shape(), in.result));
   }
   return in;
 }
 
-Results Lower(Lowering& lowering, const Operands& in) {
+absl::Status PromoteFactors(Lowering& lowering, Operands& in) {
+  ASSIGN_OR_RETURN(in.a, Promoted(lowering, "a", in.a, in.form, in.dtype));
+  // A refusal names the position in b as the caller shaped it.
+  ASSIGN_OR_RETURN(DenseTensor b, in.b.Reshaped(in.b_shape));
+  ASSIGN_OR_RETURN(b, Promoted(lowering, "b", b, in.dtype));
+  ASSIGN_OR_RETURN(in.b, b.Reshaped(in.b.shape()));
+  return absl::OkStatus();
+}
+
+Results Lower(Lowering& lowering, Operands in) {
   const SparseMatmulOptions& o = in.options;
-  ASSIGN_OR_RETURN(const SparseTensor a, Sorted(lowering, "a", in.a, in.form));
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  SparseTensor& a = in.a;
   // An empty result needs no pattern, and its declared rows may be far more than the data.
   OrderedPattern pattern;
   if (SatProduct(in.product) > 0) {
     ASSIGN_OR_RETURN(pattern, PatternOf("a", a, in.form, o.trans_a, lowering.reserve()));
   }
   Scaling scaling = {o.alpha};
-  if (o.c) {
+  if (o.c && o.beta != 0) {
     Shape shape = o.c->shape();
     if (in.result != in.product) shape.push_back(1);
     scaling.beta = o.beta;
-    ASSIGN_OR_RETURN(scaling.c, o.c->dense()->Reshaped(shape));
+    ASSIGN_OR_RETURN(scaling.c, PromotedNumbers(lowering, "c", *o.c, in.dtype));
+    ASSIGN_OR_RETURN(scaling.c, scaling.c.Reshaped(shape));
   }
+  RETURN_IF_ERROR(Unify(lowering, in.dtype, {&a.values, &in.b, &scaling.c}));
   ASSIGN_OR_RETURN(DenseTensor y,
                    SparseProduct(lowering, pattern, a.values, in.b, scaling, in.product));
   ASSIGN_OR_RETURN(y, y.Reshaped(in.result));
-  return ResultsOf(y);
+  return Rounded(lowering, in.dtype, {y});
 }
 
 // [*, rows, width] as [rows, members * width].
@@ -117,11 +132,13 @@ absl::StatusOr<DenseTensor> GradientOfB(Lowering& lowering, const Operands& in, 
   return db.Reshaped(in.b_shape);
 }
 
-Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
+Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   const SparseMatmulOptions& o = in.options;
-  const DType dtype = in.b.dtype();
-  ASSIGN_OR_RETURN(const SparseTensor a, Sorted(lowering, "a", in.a, in.form));
-  ASSIGN_OR_RETURN(const DenseTensor result_grad, Materialize(lowering, "grad", grad));
+  const DType dtype = in.dtype;
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  SparseTensor& a = in.a;
+  ASSIGN_OR_RETURN(DenseTensor result_grad, Promoted(lowering, "grad", grad, dtype));
+  RETURN_IF_ERROR(Unify(lowering, dtype, {&a.values, &in.b, &result_grad}));
 
   DenseTensor da;
   DenseTensor db;
@@ -135,9 +152,9 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
     ASSIGN_OR_RETURN(da, GradientOfA(lowering, in, used, g, a.values.shape()));
     ASSIGN_OR_RETURN(db, GradientOfB(lowering, in, std::move(used), a.values, g));
   }
-  if (!o.c) return ResultsOf(WithValues(a, da), db);
+  if (!o.c) return Rounded(lowering, dtype, {WithValues(a, da), db});
   ASSIGN_OR_RETURN(const DenseTensor dc, ScaledSum(lowering, result_grad, o.beta, o.c->shape()));
-  return ResultsOf(WithValues(a, da), db, dc);
+  return Rounded(lowering, dtype, {WithValues(a, da), db, dc});
 }
 
 }  // namespace
@@ -145,8 +162,8 @@ Results LowerGrad(Lowering& lowering, const Operands& in, const Tensor& grad) {
 absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
                                       const SparseMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
-  const int64_t result_bytes = BytesOf(b.dtype(), in.result);
-  return Plan{.batch_key = BatchKey<Spmm>(b.dtype()),
+  const int64_t result_bytes = BytesOf(in.dtype, in.result);
+  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
               .flops = in.flops(),
               .result_bytes = result_bytes,
               .scratch_bytes = result_bytes == 0 ? 0 : PatternBytes(in.a, in.form),
@@ -156,10 +173,11 @@ absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
 absl::StatusOr<Plan> PlanSparseMatmulGrad(const Tensor& a, const Tensor& b, const Tensor& grad,
                                           const SparseMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
-  RETURN_IF_ERROR(CheckGradient(grad, in.result, b.dtype()));
-  return Plan{.batch_key = BatchKey<Spmm>(b.dtype()),
+  RETURN_IF_ERROR(CheckGradient(grad, in.result, in.dtype));
+  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
               .flops = 2 * in.flops(),
-              .result_bytes = a.bytes() + b.bytes() + (options.c ? options.c->bytes() : 0),
+              .result_bytes = BytesAs(in.dtype, a) + BytesAs(in.dtype, b) +
+                              (options.c ? BytesAs(in.dtype, *options.c) : 0),
               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 

@@ -66,12 +66,24 @@ absl::StatusOr<Buffer> Match(Coordinates source, const Coordinates& target,
 }  // namespace
 
 absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
-                                    const SparseTensor& tensor, const SparseForm& form) {
+                                    const SparseTensor& tensor, const SparseForm& form,
+                                    std::optional<DType> target) {
   if (AnalysisOf(tensor) != nullptr) return tensor;
   ASSIGN_OR_RETURN(const bool canonical, CheckIndices(name, tensor, form));
   if (canonical) return tensor;
-  RETURN_IF_ERROR(lowering.Read(tensor.values));
-  return Canonical(name, tensor, form, lowering.reserve());
+  ASSIGN_OR_RETURN(DenseTensor values,
+                   WidenedToSum(lowering, tensor.values, target.value_or(tensor.values.dtype())));
+  return Canonical(name, WithValues(tensor, std::move(values)), form, lowering.reserve());
+}
+
+absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& values,
+                                         DType target) {
+  RETURN_IF_ERROR(lowering.Read(values));
+  const DType own = values.dtype();
+  const DType wide = IsFloat(own) || IsFloat(target) ? DType::kFloat64 : DType::kInt64;
+  if (own == target || own == wide || own == DType::kBool) return values;
+  RETURN_IF_ERROR(lowering.reserve()(BytesOf(wide, values.shape())));
+  return values.CastTo(wide);
 }
 
 absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x, const Buffer& order,
@@ -134,24 +146,21 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const
   const Reserve& reserve = lowering.reserve();
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("the result", target));
   const int64_t elements = SatMul(target.nnz(), form.block_size());
-  if (source.sparse() == nullptr) {
-    ASSIGN_OR_RETURN(const DenseTensor dense, Materialize(lowering, name, source));
+  if (const DenseTensor* dense = source.dense()) {
     RETURN_IF_ERROR(reserve(SatMul(elements, form.sparse_rank + 1, 8)));
     const Coordinates coordinates = CoordinatesOf(target, form);
     std::vector<int64_t> indices(elements);
     for (int64_t i = 0; i < elements; ++i) indices[i] = FlatIndex(coordinates, target.shape, i);
-    return Gathered(lowering, dense, Buffer::Adopt(std::move(indices)), target.values.shape());
+    return Gathered(lowering, *dense, Buffer::Adopt(std::move(indices)), target.values.shape());
   }
 
-  if (SameIndices(*source.sparse(), target))
-    return source.sparse()->values.Reshaped(target.values.shape());
-  ASSIGN_OR_RETURN(const SparseForm source_form, DescribeSparse(name, *source.sparse()));
+  const SparseTensor& canonical = *source.sparse();
+  if (SameIndices(canonical, target)) return canonical.values.Reshaped(target.values.shape());
+  ASSIGN_OR_RETURN(const SparseForm source_form, DescribeSparse(name, canonical));
   if (source_form.sparse_rank != form.sparse_rank) {
     return Invalid(name, " has dense dimensions ", FormatShape(source_form.dense_shape()),
                    ", but the result has ", FormatShape(form.dense_shape()));
   }
-  ASSIGN_OR_RETURN(const SparseTensor canonical,
-                   Sorted(lowering, name, *source.sparse(), source_form));
   RETURN_IF_ERROR(reserve(SortingBytes(
       SatAdd(elements, SatMul(canonical.nnz(), source_form.block_size())), form.sparse_rank)));
   ASSIGN_OR_RETURN(const Buffer matches, Match(CoordinatesOf(canonical, source_form),

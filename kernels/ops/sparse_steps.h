@@ -5,6 +5,7 @@
 #define MATLANE_KERNELS_OPS_SPARSE_STEPS_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/lowering.h"
@@ -12,9 +13,16 @@
 
 namespace matlane::kernels {
 
-// The tensor in canonical form. Its indices are checked, unless they are resident.
+// The tensor in canonical form. Its indices are checked, unless they are resident. If its values
+// are to be cast to `target`, any that need sorting come back as from WidenedToSum.
 absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
-                                    const SparseTensor& tensor, const SparseForm& form);
+                                    const SparseTensor& tensor, const SparseForm& form,
+                                    std::optional<DType> target = {});
+
+// On the host: values that will be cast to `target`, in a dtype in which the sums of their
+// duplicates lose nothing that `target` could hold. Bools stay, and so combine by "or".
+absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& values,
+                                         DType target);
 
 // result[i] = x[order[i]], for each of the sets of rows that x holds end to end. Rows have `width`
 // elements. An empty order changes nothing.
@@ -43,8 +51,8 @@ absl::StatusOr<DenseTensor> SparseProduct(Lowering& lowering, const OrderedPatte
                                           const DenseTensor& values, const DenseTensor& b,
                                           const Scaling& scaling, Shape shape);
 
-// The elements of `source` at the positions of `target`, which is canonical and of the same shape,
-// arranged like target's values. Absent ones are 0.
+// The elements of `source` at the positions of `target`, arranged like target's values. Both have
+// one shape, and are dense or canonical. Absent ones are 0.
 absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const Tensor& source,
                                      const SparseTensor& target);
 

@@ -2,7 +2,9 @@
 #include <array>
 
 #include "kernels/ops/checks.h"
+#include "kernels/ops/dense_steps.h"
 #include "kernels/ops/operators.h"
+#include "kernels/ops/promotion.h"
 #include "tensor/status.h"
 
 namespace matlane::kernels {
@@ -114,9 +116,7 @@ absl::StatusOr<Plan> PlanStridedBatchMatmul(const Tensor& a_operand, const Tenso
                                             Options options) {
   ASSIGN_OR_RETURN(const DenseTensor a, RequireDense("a", a_operand));
   ASSIGN_OR_RETURN(const DenseTensor b, RequireDense("b", b_operand));
-  const DType dtype = a.dtype();
-  RETURN_IF_ERROR(RequireFloat("a", dtype));
-  RETURN_IF_ERROR(RequireSameDType("b", b.dtype(), "a", dtype));
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"a", a_operand}, {"b", b_operand}}));
   RETURN_IF_ERROR(CheckLists(options));
 
   Plan plan = {.batch_key = BatchKey<Gemm>(dtype)};
@@ -137,11 +137,14 @@ absl::StatusOr<Plan> PlanStridedBatchMatmul(const Tensor& a_operand, const Tenso
         return absl::OkStatus();
       }));
   plan.result_bytes = BytesOf(dtype, {size});
-  plan.scratch_bytes = groups * sizeof(GemmGroup);
+  plan.scratch_bytes = groups * kBytesPerGemmGroup;
 
   plan.lower = [a, b, dtype, size, groups, o = std::move(options)](Lowering& lowering) -> Results {
+    ASSIGN_OR_RETURN(DenseTensor left, PromotedNumbers(lowering, "a", a, dtype));
+    ASSIGN_OR_RETURN(DenseTensor right, PromotedNumbers(lowering, "b", b, dtype));
+    RETURN_IF_ERROR(Unify(lowering, dtype, {&left, &right}));
     ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(dtype, {size}));
-    RETURN_IF_ERROR(lowering.reserve()(groups * sizeof(GemmGroup)));
+    RETURN_IF_ERROR(lowering.reserve()(groups * kBytesPerGemmGroup));
     Gemm gemm;
     gemm.groups.reserve(groups);
     RETURN_IF_ERROR(ForEachMember(
@@ -151,8 +154,8 @@ absl::StatusOr<Plan> PlanStridedBatchMatmul(const Tensor& a_operand, const Tenso
                .m = o.m[i],
                .n = o.n[i],
                .k = o.k[i],
-               .a = in_a.ViewOf<MatrixView>(lowering.Address(a), dtype, o.transpose_a),
-               .b = in_b.ViewOf<MatrixView>(lowering.Address(b), dtype, o.transpose_b),
+               .a = in_a.ViewOf<MatrixView>(lowering.Address(left), left.dtype(), o.transpose_a),
+               .b = in_b.ViewOf<MatrixView>(lowering.Address(right), right.dtype(), o.transpose_b),
                .y = in_y.ViewOf<MutableMatrixView>(lowering.Address(y), dtype, false)});
           return absl::OkStatus();
         }));

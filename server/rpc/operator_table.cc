@@ -176,15 +176,17 @@ absl::StatusOr<Plan> PlanFor(Fields& f, v1::ElementwiseRequest& r) {
   const Request::Function function = r.function();
   const bool binary = function == Request::FUNCTION_ADD || function == Request::FUNCTION_MULTIPLY;
   if (!binary && r.has_b()) return Invalid("b is given, but only add and multiply take it");
+  const std::optional<DType> dtype = f.Enum("dst_dtype", r.dst_dtype());
+  if (!binary && dtype) return Invalid("dst_dtype is given, but only add and multiply take it");
   if (function != Request::FUNCTION_RELU && r.negative_slope() != 0) {
     return Invalid("negative_slope is given, but only ReLU takes it");
   }
   const Tensor a = f.Operand("a", r.mutable_a());
   switch (function) {
     case Request::FUNCTION_ADD:
-      return kernels::PlanAdd(a, f.Operand("b", r.mutable_b()));
+      return kernels::PlanAdd(a, f.Operand("b", r.mutable_b()), dtype);
     case Request::FUNCTION_MULTIPLY:
-      return kernels::PlanMultiply(a, f.Operand("b", r.mutable_b()));
+      return kernels::PlanMultiply(a, f.Operand("b", r.mutable_b()), dtype);
     case Request::FUNCTION_RELU:
       return kernels::PlanRelu(a, r.negative_slope());
     case Request::FUNCTION_GELU:

@@ -50,14 +50,15 @@ TEST_P(OperatorTest, GemmTakesExactlyTheDocumentedDTypes) {
     for (DType b_type : kAllDTypes) {
       const DenseTensor a = Random({3, 5}, a_type);
       const DenseTensor b = Random({5, 2}, b_type);
-      const bool floats = IsFloat(a_type) && (b_type == a_type || b_type == kInt8);
+      const DType lead = IsFloat(a_type) ? a_type : b_type;
+      const bool floats = IsFloat(lead) && (b_type == lead || !IsFloat(b_type));
       EXPECT_EQ(PlanGemm(a, b, {}).ok(), floats);
       for (DType y : kAllDTypes) {
-        const bool allowed = floats ? y == a_type || (IsHalf(a_type) && y == kFloat32) ||
-                                          (a_type == kFloat32 && IsHalf(y))
-                                    : is_integer(a_type) && is_integer(b_type) &&
-                                          (y == kFloat16 || y == kFloat32 ||
-                                           (y == kInt32 && is_8_bit(a_type) && is_8_bit(b_type)));
+        const bool allowed =
+            floats ? y == lead || (IsHalf(lead) && y == kFloat32) || (lead == kFloat32 && IsHalf(y))
+                   : is_integer(a_type) && is_integer(b_type) &&
+                         (y == kFloat16 || y == kFloat32 ||
+                          (y == kInt32 && is_8_bit(a_type) && is_8_bit(b_type)));
         const Results results = Run(PlanGemm(a, b, {.dst_dtype = y}));
         ASSERT_EQ(results.ok(), allowed) << DTypeName(a_type) << DTypeName(b_type) << DTypeName(y);
         if (allowed) ExpectElements((*results)[0], Product(a, false, b, false, {3, 2}));
@@ -80,10 +81,6 @@ TEST_P(OperatorTest, GemmQuantisation) {
   o.activation = Activation::kGelu;
   ExpectElements(Result(PlanGemm(a, b, o)), {1.3997891980967130, -0.0155241633144403}, kInexact);
 
-  // int32 operands count as cast to float16.
-  ExpectElements(Result(PlanGemm(Dense({1, 1}, {2049}, kInt32), Dense({1, 1}, {1}, kInt8),
-                                 {.dst_dtype = kFloat32})),
-                 {2048});
   ExpectElements(Result(PlanGemm(Filled({64, 64}, 255, kUInt8), Filled({64, 64}, 127, kInt8),
                                  {.dst_dtype = kInt32})),
                  Numbers(64 * 64, 2'072'640));

@@ -40,7 +40,6 @@ TEST(RefusalTest, Gemm) {
                  PlanGemm(kMatrix, Filled({3, 3}, 1, kFloat64), {}));
   EXPECT_REFUSED("c has shape [3, 3], which does not broadcast to [2, 3]",
                  PlanGemm(kMatrix, kSquare, {.c = kSquare}));
-  EXPECT_REFUSED("c is float16", PlanGemm(kMatrix, kSquare, {.c = Filled({}, 1, kFloat16)}));
   EXPECT_REFUSED("bias has shape [2], but must be [3]",
                  PlanGemm(kMatrix, kSquare, {.bias = Filled({2}, 1)}));
   EXPECT_REFUSED("scale has shape [2, 1]",
@@ -101,7 +100,7 @@ TEST(RefusalTest, SparseInvariants) {
   EXPECT_REFUSED("x.indices[1, 0] is 3, but dimension 1 of x has size 3",
                  softmax(Coo({2, 3}, {0, 3}, {1})));
   EXPECT_REFUSED("axis is 2, but x has rank 2", PlanSoftmax(kSparse, 2));
-  EXPECT_REFUSED("x is int32", softmax(Csr({1, 1}, {0, 1}, {0}, {1}, kInt32)));
+  EXPECT_REFUSED("x is int32", PlanSoftmax(Filled({1}, 1, kInt32), 0));
 }
 
 TEST(RefusalTest, Constructors) {
@@ -147,9 +146,6 @@ TEST(RefusalTest, SparseProducts) {
                  PlanMaskedMatmul(kSquare, kSquare, kSparse, {}));
   EXPECT_REFUSED("mask.plain_indices[1] is 12, but mask has 3 columns",
                  PlanMaskedMatmul(kMatrix, kSquare, Csr({2, 3}, {0, 1, 2}, {0, 12}, {1, 1}), {}));
-  EXPECT_REFUSED(
-      "mask is bool",
-      PlanMaskedMatmul(kMatrix, kSquare, Csr({2, 3}, {0, 0, 0}, {}, {}, kBool), {.beta = 1}));
   EXPECT_REFUSED("grad has shape [3, 3]",
                  PlanMaskedMatmulGrad(kMatrix, kSquare, kSparse, kSquare, {}));
   SparseTensor hybrid = kSparse;
@@ -208,6 +204,12 @@ TEST(RefusalTest, SmallInputWithHugeOutput) {
                                {{kHuge}, {kHuge}, {0}, {0}, {0}, {kHuge}, {0}, {0}, {0}})}) {
     EXPECT_THAT(Outcome(plan), IsExhausted("too much"));
   }
+}
+
+TEST(RefusalTest, GemmReservesItsGroups) {
+  const DenseTensor a = Filled({19, 1, 19, 1, 19, 1, 1, 1}, 1);
+  EXPECT_THAT(Outcome(PlanGemm(a, a.Reshaped({1, 19, 1, 19, 1, 19, 1, 1}).value(), {})),
+              IsExhausted("too much"));
 }
 
 TEST(RefusalTest, SortingAndTransposingStopOnceTheCallIsCancelled) {

@@ -194,7 +194,8 @@ TEST_P(OperatorTest, AttentionInEveryLayout) {
       const DenseTensor k = Random({2, 9, 10}, dtype);
       const DenseTensor v = Random({2, 9, 6}, dtype);
       const SparseTensor mask = RandomSparse(mask_shape, layout, kInt8);
-      Numbers stored = Expanded(StoredPositions(mask), spread, scores);
+      Numbers stored = Expanded(ElementsOf(mask), spread, scores);
+      for (double& x : stored) x = x != 0 ? 1 : 0;
       SparseAttentionOptions o = {.heads = 2};
       if (spread != scores) {
         o.key_keep =
