@@ -1,4 +1,8 @@
+#include <algorithm>
+#include <cmath>
+
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
 #include "kernels/cpu/simd/convert.h"
@@ -7,6 +11,49 @@
 
 namespace matlane::kernels::cpu {
 namespace {
+
+// The long sums of an online softmax: of its weights, and of the weighted values. What has been
+// carried over is weighted against the highest scores of that time.
+template <typename T>
+class CarriedAttention {
+ public:
+  CarriedAttention(OnlineSoftmax<T>& softmax, Rows<T> y, int64_t rows, int64_t cols, double* totals)
+      : softmax_(softmax),
+        rows_(rows),
+        values_(y, rows, cols, totals),
+        weights_({softmax.totals, 1}, rows, 1, weight_totals_) {}
+
+  void Carry() {
+    Rescale();
+    values_.Carry();
+    weights_.Carry();
+    std::copy_n(softmax_.highest, rows_, highest_);
+    carried_ = true;
+  }
+
+  void Finish() {
+    Rescale();
+    values_.Finish();
+    weights_.Finish();
+  }
+
+ private:
+  void Rescale() {
+    for (int64_t i = 0; carried_ && i < rows_; ++i) {
+      const double factor = std::exp(double{highest_[i]} - softmax_.highest[i]);
+      values_.ScaleCarried(i, factor);
+      weights_.ScaleCarried(i, factor);
+    }
+  }
+
+  const OnlineSoftmax<T>& softmax_;
+  const int64_t rows_;
+  double weight_totals_[Panel::kMaxRows];
+  LongSums<T> values_;
+  LongSums<T> weights_;
+  T highest_[Panel::kMaxRows];
+  bool carried_ = false;
+};
 
 // A member is one head of one batch element. Scores exist only a batch or a panel at a time.
 template <typename S>
@@ -24,7 +71,7 @@ class AttentionKernel {
     const Head head = HeadAt(place);
     if (head.keep != nullptr) batch = KeptKeysOf(batch, head.keep);
     T* scores = scratch_.scores;
-    SampledDots<S>().batch(batch, head.q, head.k, op_.depth, scores);
+    DotsOfBatch(batch, head.q, head.k, op_.depth, scratch_.spare, scores);
     Elementwise<T>().scale_add(op_.scale, scores, 0, nullptr, batch.entries(), scores);
     SoftmaxParts<T>().runs(batch.offsets, batch.rows, scores, scratch_.spare, scratch_.weights);
     WriteAs(head.y, batch.rows, op_.value_depth, scratch_.sums, [&](Rows<T> y) {
@@ -56,6 +103,7 @@ class AttentionKernel {
     T spare[kCapacity];
     T weights[kCapacity];
     T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
+    double totals[Panel::kMaxRows * kPanelWidth];
     PanelDotScratch<T> panel;
     int64_t kept_offsets[RowBatch::kCapacity + 1];
     int32_t kept_columns[RowBatch::kCapacity + RowBatch::kColumnPadding];
@@ -106,8 +154,10 @@ class AttentionKernel {
     OnlineSoftmax<T> softmax;
     bool has_key[Panel::kMaxRows] = {};
     for (int64_t i = 0; i < rows; ++i) std::fill_n(y[i], cols, 0);
+    CarriedAttention<T> carried(softmax, y, rows, cols, scratch_.totals);
 
-    while (cursor.Next(head.keep)) {
+    for (int64_t panels = 0; cursor.Next(head.keep); ++panels) {
+      if (panels > 0 && panels % (kLongestChain / Panel::kMaxColumns) == 0) carried.Carry();
       const Panel panel = cursor.panel();
       if (!DotsOfPanel(panel, head.q, head.k, op_.depth, scratch_.panel, scratch_.scores,
                        worker_) ||
@@ -118,6 +168,7 @@ class AttentionKernel {
       SoftmaxParts<T>().panel(panel, op_.scale, scratch_.scores, softmax, cols, y);
       WeightedRows<S>().panel(panel, scratch_.scores, v, cols, y);
     }
+    carried.Finish();
     for (int64_t i = 0; i < rows; ++i) {
       if (has_key[i])
         Elementwise<T>().scale_add(1 / softmax.totals[i], y[i], 0, nullptr, cols, y[i]);

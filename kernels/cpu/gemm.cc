@@ -9,7 +9,9 @@
 #include "kernels/cpu/gemm_tile.h"
 #include "kernels/cpu/gemm_tiling.h"
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/partial_sums.h"
+#include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/views.h"
 #include "tensor/allocator.h"
 
@@ -37,7 +39,46 @@ struct Scratch {
   TileScratch<T> tile;
   T sums[kTileElements];
   std::byte stacked_a[kStackedElements * sizeof(double)];
+  double totals[kTileElements];
 };
+
+// The shortest runs that a tile's kernels sum before they add to its sums have kLinesAtOnce terms.
+constexpr int64_t kDeepestPart = kLongestChain * kLinesAtOnce;
+
+// Sets `whole.sums` by calls of multiply(part, its first term), for parts of the depth that are at
+// most `step` long. False if one of them is.
+template <typename T, typename MultiplyPart>
+bool MultiplyInParts(const Tile<T>& whole, int64_t step, Scratch<T>& scratch,
+                     MultiplyPart multiply) {
+  LongSums<T> long_sums(whole.sums, whole.rows, whole.cols, scratch.totals);
+  Tile<T> part = whole;
+  part.rounded = {};
+  for (int64_t first = 0; first < whole.depth; first += step) {
+    part.depth = std::min(step, whole.depth - first);
+    part.accumulate = first > 0;
+    if (std::is_floating_point_v<T>) long_sums.MakeRoomFor(CeilDiv(part.depth, kLinesAtOnce));
+    if (!multiply(part, first)) return false;
+  }
+  long_sums.Finish();
+  return true;
+}
+
+// Multiply, for a tile of any depth.
+template <typename T>
+bool MultiplyDeep(const Tile<T>& tile, const Tile<T>* next, Scratch<T>& scratch, Worker& worker) {
+  if (tile.depth <= kDeepestPart) return Multiply(tile, next, scratch.tile, worker);
+  const bool done = MultiplyInParts(tile, kDeepestPart, scratch, [&](Tile<T> part, int64_t first) {
+    part.a = tile.a.From(0, first);
+    part.b = tile.b.From(0, first);
+    return Multiply<T>(part, nullptr, scratch.tile, worker);
+  });
+  if constexpr (std::is_same_v<T, float>) {
+    if (done && tile.rounded.data != nullptr) {
+      Converters<T>().narrow(tile.sums, tile.rows, tile.cols, tile.rounded);
+    }
+  }
+  return done;
+}
 
 DType ArithmeticOf(const GemmGroup& g) {
   if (g.y.dtype == DType::kFloat64 || g.y.dtype == DType::kInt32) return g.y.dtype;
@@ -121,7 +162,7 @@ void RunTiles(const GemmGroup& g, const Tiling& tiling, int64_t begin, int64_t e
     const bool last = unit + 1 == end || tile_nanoseconds < kShortestPrefetchedNanoseconds;
     const Tile<T> next = last ? Tile<T>() : tile_of(tiling.At(unit + 1));
     if (!FaultIn(ResultAt(g, region), region.rows, worker) ||
-        !Multiply(tile, last ? nullptr : &next, scratch.tile, worker) ||
+        !MultiplyDeep(tile, last ? nullptr : &next, scratch, worker) ||
         (!only_rounds && !FinishInSlices(g, region, tile.sums, worker))) {
       return;
     }
@@ -170,7 +211,7 @@ void RunSlices(const GemmGroup& g, const std::shared_ptr<PartialSums<T>>& sums, 
                           .a = LeftOf(g, 0).From(0, first),
                           .b = RightOf(g, 0).From(0, first),
                           .sums = {sums->ArrayFor(slice), g.n}};
-    if (!Multiply<T>(tile, nullptr, worker.Scratch<TileScratch<T>>(), worker)) return;
+    if (!MultiplyDeep<T>(tile, nullptr, worker.Scratch<Scratch<T>>(), worker)) return;
     if (const auto total = sums->Filled()) {
       FinishInSlices(g, {0, 0, 0, g.m, g.n}, Rows<T>{total.get(), g.n}, worker);
     }
@@ -261,17 +302,19 @@ template <typename T>
 void RunStack(const Stack& stack, int64_t tile_cols, int64_t begin, int64_t end, Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
   const GemmGroup& g = *stack.layers[0].group;
-  const int64_t most_depth = kStackedElements / stack.rows / kMaxBlockDepth * kMaxBlockDepth;
+  const int64_t most_depth =
+      std::min(kStackedElements / stack.rows / kMaxBlockDepth * kMaxBlockDepth, kDeepestPart);
   for (int64_t col = begin * tile_cols; col < std::min(end * tile_cols, g.n); col += tile_cols) {
     const int64_t cols = std::min(tile_cols, g.n - col);
     Rows<T> sums = {scratch.sums, cols};
-    for (int64_t l = 0; l < g.k; l += most_depth) {
-      const int64_t depth = std::min(most_depth, g.k - l);
-      CopyStackedRows(stack, l, depth, {scratch.stacked_a, g.a.dtype, depth});
-      const Operand a = {true, {scratch.stacked_a, g.a.dtype, depth}, g.offset_a};
-      const Tile<T> tile = {stack.rows, cols, depth, a, RightOf(g, 0).From(col, l), sums, l > 0};
-      if (!Multiply<T>(tile, nullptr, scratch.tile, worker)) return;
-    }
+    const auto multiply = [&](Tile<T> part, int64_t first) {
+      CopyStackedRows(stack, first, part.depth, {scratch.stacked_a, g.a.dtype, part.depth});
+      part.a = {true, {scratch.stacked_a, g.a.dtype, part.depth}, g.offset_a};
+      part.b = RightOf(g, 0).From(col, first);
+      return Multiply<T>(part, nullptr, scratch.tile, worker);
+    };
+    const Tile<T> whole = {.rows = stack.rows, .cols = cols, .depth = g.k, .sums = sums};
+    if (!MultiplyInParts(whole, most_depth, scratch, multiply)) return;
     for (const Stack::Layer& layer : stack.layers) {
       const Region region = {layer.member, 0, col, layer.group->m, cols};
       if (!FinishInSlices(*layer.group, region, sums, worker)) return;

@@ -1,4 +1,4 @@
-// What Sddmm, Spmm and Attention share in their work on panels.
+// What Sddmm, Spmm and Attention share in their work on batches and panels.
 
 #ifndef MATLANE_KERNELS_CPU_PANEL_STEPS_H_
 #define MATLANE_KERNELS_CPU_PANEL_STEPS_H_
@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/job.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/elementwise.h"
 #include "kernels/cpu/simd/sampled_dots.h"
@@ -23,7 +24,21 @@ struct PanelDotScratch {
   // Rows of a are copied here, since at many strides they would evict each other from the cache.
   T rows[Panel::kMaxRows * kPanelWidth];
   T partial[kPanelElements];
+  double totals[kPanelElements];
 };
+
+// Sets `dots` for a batch of any width. It and `spare` are padded, with an element per entry.
+template <typename S, typename T>
+void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* spare,
+                 T* dots) {
+  // Each lane of a vector has a chain of its own, and no batch is wide enough for many slices.
+  constexpr int64_t kSlice = 4 * kLongestChain;
+  SampledDots<S>().batch(batch, a, b, std::min(width, kSlice), dots);
+  for (int64_t l = kSlice; l < width; l += kSlice) {
+    SampledDots<S>().batch(batch, a.From(0, l), b.From(0, l), std::min(width - l, kSlice), spare);
+    Elementwise<T>().scale_add(1, dots, 1, spare, batch.entries(), dots);
+  }
+}
 
 // Sets `dots` for a panel of any width. False if the job was cancelled.
 template <typename S, typename T>
@@ -42,13 +57,18 @@ bool DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width,
   const int64_t size = panel.rows * panel.cols;
   const int64_t first = std::min(width, kPanelWidth);
   dots_of_slice(0, first, dots);
-  return worker.Continue((first + 1) * size + Panel::kMaxColumns) &&
-         ForEachSlice(width - first, kPanelWidth, size, worker, [&](int64_t l, int64_t length) {
-           dots_of_slice(first + l, length, scratch.partial);
-           const Rows<T> sums = {dots, Panel::kMaxColumns};
-           Elementwise<T>().map(Map::Function::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
-                                panel.rows, panel.cols, sums);
-         });
+  if (!worker.Continue((first + 1) * size + Panel::kMaxColumns)) return false;
+  const Rows<T> sums = {dots, Panel::kMaxColumns};
+  LongSums<T> long_sums(sums, panel.rows, panel.cols, scratch.totals);
+  const bool done =
+      ForEachSlice(width - first, kPanelWidth, size, worker, [&](int64_t l, int64_t length) {
+        dots_of_slice(first + l, length, scratch.partial);
+        long_sums.MakeRoomFor(1);
+        Elementwise<T>().map(Map::Function::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
+                             panel.rows, panel.cols, sums);
+      });
+  long_sums.Finish();
+  return done;
 }
 
 // Whether sums of weighted rows are right although gaps took part with a weight of 0. They are,

@@ -1,8 +1,9 @@
 // Sum and LayerNorm.
 
-#include <cmath>
+#include <algorithm>
 
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/partial_sums.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/elementwise.h"
@@ -29,6 +30,7 @@ struct Scratch {
   T weight[kSlice];
   T bias[kSlice];
   T y[kSlice + kPadding];
+  double totals[kWidestBand];
 };
 
 // The sum of reduce(slice, count) over a row. Of no use if the job was cancelled.
@@ -61,9 +63,14 @@ template <typename T>
 bool AddUpColumns(Source x, int64_t rows, int64_t cols, Scratch<T>& scratch, Worker& worker) {
   const auto add_columns = Elementwise<T>().add_columns;
   std::fill_n(scratch.y, cols + kPadding, 0);
-  return ForEachSlice(rows, kSlice / cols, cols, worker, [&](int64_t row, int64_t count) {
+  LongSums<T> long_sums({scratch.y}, 1, cols, scratch.totals);
+  const int64_t step = std::min(kSlice / cols, kLongestChain / 2);
+  const bool done = ForEachSlice(rows, step, cols, worker, [&](int64_t row, int64_t count) {
+    long_sums.MakeRoomFor(1);
     add_columns(ReadAs(x.From(row), count, cols, scratch.x), count, cols, scratch.y);
   });
+  long_sums.Finish();
+  return done;
 }
 
 // A unit is one strip of columns of one outer index.
@@ -146,15 +153,17 @@ void NormalizeRows(const LayerNorm& op, int64_t begin, int64_t end, Worker& work
 
   for (int64_t row = begin; row < end; ++row) {
     const Source x = Source{op.x, op.dtype, op.width}.From(row);
-    const T mean = ReduceRow(x, op.width, scratch.x, worker, kernels.sum) / op.width;
-    const double squares = ReduceRow(
-        x, op.width, scratch.x, worker,
-        [&](const T* part, int64_t count) { return kernels.squared_distance(part, mean, count); });
-    const T scale = 1 / std::sqrt(squares / op.width + op.epsilon);
+    const T centre = ReduceRow(x, op.width, scratch.x, worker, kernels.sum) / op.width;
+    Deviations deviations;
+    deviations.sum = ReduceRow(x, op.width, scratch.x, worker, [&](const T* part, int64_t count) {
+      const Deviations own = kernels.deviations(part, centre, count);
+      deviations.squares += own.squares;
+      return own.sum;
+    });
+    const auto by = Normalization<T>::Of(centre, deviations, op.width, op.epsilon);
     ForEachSlice(op.width, kSlice, 1, worker, [&](int64_t i, int64_t count) {
       WriteAs(Sink{op.y, op.dtype, op.width}.From(row, i), 1, count, scratch.y, [&](Rows<T> y) {
-        kernels.normalize(read(x, i, count, scratch.x), mean, scale,
-                          read(weight, i, count, scratch.weight),
+        kernels.normalize(read(x, i, count, scratch.x), by, read(weight, i, count, scratch.weight),
                           read(bias, i, count, scratch.bias), count, y.data);
       });
     });

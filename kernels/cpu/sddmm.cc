@@ -13,8 +13,8 @@ class SddmmKernel {
       : op_(op), worker_(worker), scratch_(worker.Scratch<Scratch>()) {}
 
   void RunBatch(Place place, RowBatch batch) {
-    SampledDots<S>().batch(batch, MemberOf<S>(op_.a, place.member).From(place.row),
-                           MemberOf<S>(op_.b, place.member), op_.width, scratch_.dots);
+    DotsOfBatch(batch, MemberOf<S>(op_.a, place.member).From(place.row),
+                MemberOf<S>(op_.b, place.member), op_.width, scratch_.spare, scratch_.dots);
     Finish(op_.beta == 0 ? nullptr : static_cast<const S*>(op_.c) + place.value, batch.entries(),
            ResultOf(place.member) + place.value);
   }
@@ -38,7 +38,7 @@ class SddmmKernel {
 
   struct Scratch {
     alignas(64) T dots[kCapacity + kPadding];
-    T spare[kCapacity];
+    T spare[kCapacity + kPadding];
     S values[kPanelElements];
     PanelDotScratch<T> panel;
   };

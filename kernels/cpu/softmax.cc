@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/row_ranges.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/elementwise.h"
@@ -30,6 +31,7 @@ struct Scratch {
   T result[kLongestWholeRun + kPadding];
   T column_max[kStripColumns + kPadding];
   T column_sums[kStripColumns + kPadding];
+  double column_totals[kStripColumns];
   int64_t offsets[kBatchEntries + 1];
 };
 
@@ -52,7 +54,8 @@ struct Strip {
 
   template <typename Visit>
   bool ForEachPart(Worker& worker, Visit visit) const {
-    return ForEachSlice(rows, kStripElements / cols, cols, worker, [&](int64_t i, int64_t count) {
+    const int64_t step = std::min(kStripElements / cols, kLongestChain / 2);
+    return ForEachSlice(rows, step, cols, worker, [&](int64_t i, int64_t count) {
       visit(Strip{row + i, col, count, cols});
     });
   }
@@ -121,10 +124,13 @@ class Forward {
     const auto find_max = [&](const Strip& part) {
       kernels_.column_max(read(part), part.rows, part.cols, max);
     };
+    LongSums<T> long_sums({sums}, 1, strip.cols, scratch_.column_totals);
     const auto add_up = [&](const Strip& part) {
+      long_sums.MakeRoomFor(1);
       kernels_.column_sums(read(part), part.rows, part.cols, max, sums);
     };
     if (!strip.ForEachPart(worker_, find_max) || !strip.ForEachPart(worker_, add_up)) return;
+    long_sums.Finish();
     strip.ForEachPart(worker_, [&](const Strip& part) {
       WriteAs(y_.From(part.row, part.col), part.rows, part.cols, scratch_.result, [&](Rows<T> y) {
         kernels_.column_finish(read(part), part.rows, part.cols, max, sums, y);
@@ -171,7 +177,7 @@ class Backward {
     if (!pass(add_up)) return;
     pass([&](int64_t at, const T* y, const T* g, int64_t count) {
       WriteAs(dx_.From(at), 1, count, scratch_.result, [&](Rows<T> dx) {
-        Elementwise<T>().normalize(g, dot, 1, y, nullptr, count, dx.data);
+        Elementwise<T>().normalize(g, {static_cast<T>(dot), 0, 1}, y, nullptr, count, dx.data);
       });
     });
   }
@@ -179,11 +185,14 @@ class Backward {
   void Run(const Strip& strip) {
     T* dots = scratch_.column_sums;
     std::fill_n(dots, strip.cols + kPadding, 0);
+    LongSums<T> long_sums({dots}, 1, strip.cols, scratch_.column_totals);
     const auto add_up = [&](const Strip& part) {
+      long_sums.MakeRoomFor(1);
       kernels_.column_dots(part.Read(y_, scratch_.first), part.Read(g_, scratch_.second), part.rows,
                            part.cols, dots);
     };
     if (!strip.ForEachPart(worker_, add_up)) return;
+    long_sums.Finish();
     strip.ForEachPart(worker_, [&](const Strip& part) {
       WriteAs(dx_.From(part.row, part.col), part.rows, part.cols, scratch_.result, [&](Rows<T> dx) {
         kernels_.column_gradient(part.Read(y_, scratch_.first), part.Read(g_, scratch_.second),

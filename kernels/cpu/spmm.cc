@@ -1,4 +1,5 @@
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
 #include "kernels/cpu/simd/weighted_rows.h"
@@ -35,13 +36,16 @@ class SpmmKernel {
       const Rows<const S> b = MemberOf<S>(op_.b, place.member).From(0, col);
       WriteAs(ResultAt(place).From(0, col), rows, cols, scratch_.sums, [&](Rows<T> sums) {
         for (int64_t i = 0; i < rows; ++i) std::fill_n(sums[i], cols, 0);
+        LongSums<T> long_sums(sums, rows, cols, scratch_.totals);
         Cursor cursor = start;
         while (cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols)) {
           cursor.Gather(ValuesOf(place.member), scratch_.values);
           const T* weights =
               ReadAs({scratch_.values, kDTypeOf<S>}, rows * Panel::kMaxColumns, scratch_.weights);
+          long_sums.MakeRoomFor(cursor.panel().cols);
           WeightedRows<S>().panel(cursor.panel(), weights, b, cols, sums);
         }
+        long_sums.Finish();
         right &= GapsDidNoHarm(cursor, sums, cols);
         Finish(place, col, rows, cols, sums);
       });
@@ -57,6 +61,7 @@ class SpmmKernel {
     S values[kPanelElements];
     T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
     T addend[kBatchElements];
+    double totals[Panel::kMaxRows * kPanelWidth];
   };
 
   const S* ValuesOf(int64_t member) const {

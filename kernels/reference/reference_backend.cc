@@ -242,13 +242,17 @@ void Compute(const LayerNorm& n) {
     double sum = 0;
     for (int64_t j = 0; j < n.width; ++j) sum += x(j);
     const double mean = sum / n.width;
+    // What the rounding of the sum and of the mean has lost.
+    double rest = 0;
+    for (int64_t j = 0; j < n.width; ++j) rest += x(j) - mean;
+    const auto distance = [&](int64_t j) { return x(j) - mean - rest / n.width; };
     double squares = 0;
-    for (int64_t j = 0; j < n.width; ++j) squares += (x(j) - mean) * (x(j) - mean);
+    for (int64_t j = 0; j < n.width; ++j) squares += distance(j) * distance(j);
     const double deviation = std::sqrt(squares / n.width + n.epsilon);
     for (int64_t j = 0; j < n.width; ++j) {
       StoreScalar(
           n.y, n.dtype, row * n.width + j,
-          (x(j) - mean) / deviation * At({n.weight, n.dtype}, j, 1) + At({n.bias, n.dtype}, j, 0));
+          distance(j) / deviation * At({n.weight, n.dtype}, j, 1) + At({n.bias, n.dtype}, j, 0));
     }
   }
 }

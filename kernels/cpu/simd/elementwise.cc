@@ -1,7 +1,5 @@
 #include "kernels/cpu/simd/elementwise.h"
 
-#include <cmath>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elementwise.cc"
 #include "hwy/foreach_target.h"
@@ -60,13 +58,24 @@ void ScaleAdd(T alpha, const T* x, T beta, const T* c, int64_t count, T* y) {
 }
 
 template <typename T>
-void Normalize(const T* x, T mean, T scale, const T* weight, const T* bias, int64_t count, T* y) {
+HWY_INLINE Vec<T> Normalized(Vec<T> x, Normalization<T> by) {
+  return hn::Mul(hn::Sub(hn::Sub(x, Splat(by.centre)), Splat(by.offset)), Splat(by.scale));
+}
+
+template <typename T>
+void Normalize(const T* x, Normalization<T> by, const T* weight, const T* bias, int64_t count,
+               T* y) {
   ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
-    Vec<T> v = hn::Mul(hn::Sub(lanes.Get(x + i), Splat(mean)), Splat(scale));
+    Vec<T> v = Normalized<T>(lanes.Get(x + i), by);
     if (weight != nullptr) v = hn::Mul(v, lanes.Get(weight + i));
     if (bias != nullptr) v = hn::Add(v, lanes.Get(bias + i));
     lanes.Put(v, y + i);
   });
+}
+
+template <typename T>
+HWY_INLINE T SumOfFour(const Vec<T>* v) {
+  return SumOf<T>(hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3])));
 }
 
 // The sum of term(index, lanes) over an array, in four chains to hide the latency of adding.
@@ -82,7 +91,7 @@ HWY_INLINE T SumTerms(int64_t count, Term term) {
   ForEachVector<T>(count - done, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
     sums[0] = hn::Add(sums[0], term(done + i, lanes));
   });
-  return SumOf<T>(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+  return SumOfFour<T>(sums);
 }
 
 template <typename T>
@@ -98,11 +107,20 @@ T Dot(const T* a, const T* b, int64_t count) {
 }
 
 template <typename T>
-T SquaredDistance(const T* x, T centre, int64_t count) {
-  return SumTerms<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
-    const Vec<T> distance = lanes.Pad(hn::Sub(lanes.Get(x + i), Splat(centre)), Splat<T>(0));
-    return hn::Mul(distance, distance);
+Deviations DeviationsFrom(const T* x, T centre, int64_t count) {
+  constexpr int kChains = 4;
+  Vec<T> sums[kChains];
+  Vec<T> squares[kChains];
+  MATLANE_UNROLL for (int v = 0; v < kChains; ++v) sums[v] = squares[v] = Splat<T>(0);
+  ForEachRun<T, kChains>(count, [&]<int kVectors>(int64_t i, auto lanes) MATLANE_LAMBDA {
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec<T> distance =
+          lanes.Pad(hn::Sub(lanes.Get(x + i + v * kLanes<T>), Splat(centre)), Splat<T>(0));
+      sums[v] = hn::Add(sums[v], distance);
+      squares[v] = hn::MulAdd(distance, distance, squares[v]);
+    }
   });
+  return {SumOfFour<T>(sums), SumOfFour<T>(squares)};
 }
 
 // One loop writes a row and sums the next, so that memory is read and written at the same time.
@@ -111,11 +129,11 @@ void NormalizeRows(const T* x, int64_t rows, int64_t width, double epsilon, cons
                    const T* bias, T* y) {
   T sum = SumAll(x, width);
   for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
-    const T mean = double{sum} / width;
-    const T scale = 1 / std::sqrt(double{SquaredDistance(x, mean, width)} / width + epsilon);
+    const T centre = double{sum} / width;
+    const auto by = Normalization<T>::Of(centre, DeviationsFrom(x, centre, width), width, epsilon);
     const T* next = row + 1 < rows ? x + width : x;
     sum = SumTerms<T>(width, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
-      const Vec<T> v = hn::Mul(hn::Sub(lanes.Get(x + i), Splat(mean)), Splat(scale));
+      const Vec<T> v = Normalized<T>(lanes.Get(x + i), by);
       lanes.Put(hn::MulAdd(v, lanes.Get(weight + i), lanes.Get(bias + i)), y + i);
       return lanes.Get(next + i);
     });
@@ -141,7 +159,7 @@ void AddColumns(Rows<const T> x, int64_t rows, int64_t cols, T* sums) {
 
 template <typename T>
 constexpr ElementwiseKernels<T> kTable = {MapAny<T>,     ScaleAdd<T>,     Normalize<T>,
-                                          SumAll<T>,     Dot<T>,          SquaredDistance<T>,
+                                          SumAll<T>,     Dot<T>,          DeviationsFrom<T>,
                                           AddColumns<T>, NormalizeRows<T>};
 
 const PerArithmeticType<ElementwiseKernels>& Tables() {

@@ -3,10 +3,35 @@
 #ifndef MATLANE_KERNELS_CPU_SIMD_ELEMENTWISE_H_
 #define MATLANE_KERNELS_CPU_SIMD_ELEMENTWISE_H_
 
+#include <algorithm>
+#include <cmath>
+
 #include "kernels/cpu/simd/types.h"
 #include "kernels/primitives.h"
 
 namespace matlane::kernels::cpu {
+
+// The sums of the distances of some elements from a centre, and of their squares.
+struct Deviations {
+  double sum = 0;
+  double squares = 0;
+};
+
+// Turns x into (x - centre - offset) * scale.
+template <typename T>
+struct Normalization {
+  // For a row of `width` elements. Its mean is more precise than one T, or than a rounded sum can
+  // tell, and that matters if the elements lie close together.
+  static Normalization Of(T centre, Deviations deviations, int64_t width, double epsilon) {
+    const double offset = deviations.sum / width;
+    const double variance = std::max(deviations.squares / width - offset * offset, 0.0);
+    return {centre, static_cast<T>(offset), static_cast<T>(1 / std::sqrt(variance + epsilon))};
+  }
+
+  T centre;
+  T offset;
+  T scale;
+};
 
 template <typename T>
 struct ElementwiseKernels {
@@ -15,12 +40,12 @@ struct ElementwiseKernels {
               int64_t cols, Rows<T> y);
   // y = alpha * x + beta * c. With beta == 0, c is not read.
   void (*scale_add)(T alpha, const T* x, T beta, const T* c, int64_t count, T* y);
-  // y = (x - mean) * scale * weight + bias. weight and bias may be null.
-  void (*normalize)(const T* x, T mean, T scale, const T* weight, const T* bias, int64_t count,
+  // y = normalized x * weight + bias. weight and bias may be null.
+  void (*normalize)(const T* x, Normalization<T> by, const T* weight, const T* bias, int64_t count,
                     T* y);
   T (*sum)(const T* x, int64_t count);
   T (*dot)(const T* a, const T* b, int64_t count);
-  T (*squared_distance)(const T* x, T centre, int64_t count);
+  Deviations (*deviations)(const T* x, T centre, int64_t count);
   // Adds each column's sum to `sums`, which is padded.
   void (*add_columns)(Rows<const T> x, int64_t rows, int64_t cols, T* sums);
   // A whole LayerNorm of contiguous rows, with both weight and bias. y must not be x.

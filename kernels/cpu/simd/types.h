@@ -25,6 +25,10 @@ inline constexpr int64_t kPadding = 16;
 // The rows of a dense product whose sums are in registers at once.
 inline constexpr int kTileRows = 6;
 
+// The most additions that one running sum should take. Each can err by 2^-24 of the sum in float32,
+// and equal terms all err the same way, so longer sums are taken in parts.
+inline constexpr int64_t kLongestChain = 1024;
+
 template <typename S>
 using Arithmetic = std::conditional_t<std::is_same_v<S, double>, double, float>;
 

@@ -67,19 +67,45 @@ HWY_INLINE void ForEachStrip(int64_t start, int64_t width, Strip strip) {
 constexpr int kSums = 8;
 
 template <int kVectors, typename S, typename T, typename L>
+HWY_INLINE void SumRow(const int32_t* columns, int64_t count, const T* weights, Rows<const S> b,
+                       L lanes, bool prefetch, Vec<T> (&sums)[kVectors]) {
+  MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat<T>(0);
+  if (prefetch) {
+    AddRows<true>(columns, count, weights, b, lanes, sums);
+  } else {
+    AddRows<false>(columns, count, weights, b, lanes, sums);
+  }
+}
+
+// A batch is short enough for the parts of a row to be added up in one more chain.
+template <int kVectors, typename S, typename T, typename L>
+HWY_NOINLINE void SumLongRow(const int32_t* columns, int64_t count, const T* weights,
+                             Rows<const S> b, L lanes, bool prefetch, T* y) {
+  for (int64_t first = 0; first < count; first += kLongestChain) {
+    const int64_t length = std::min(kLongestChain, count - first);
+    Vec<T> sums[kVectors];
+    SumRow(columns + first, length, weights + first, b, lanes, prefetch, sums);
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      T* const to = y + v * kLanes<T>;
+      lanes.Put(first == 0 ? sums[v] : hn::Add(lanes.Get(to), sums[v]), to);
+    }
+  }
+}
+
+template <int kVectors, typename S, typename T, typename L>
 HWY_NOINLINE void SumStrip(RowBatch batch, const T* weights, Rows<const S> b, L lanes, bool stream,
                            Rows<T> y) {
   for (int64_t row = 0; row < batch.rows; ++row) {
     const int64_t begin = batch.Begin(row);
     const int64_t count = batch.Begin(row + 1) - begin;
-    Vec<T> sums[kVectors];
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat<T>(0);
-    if (batch.prefetch) {
-      AddRows<true>(batch.columns + begin, count, weights + begin, b, lanes, sums);
-    } else {
-      AddRows<false>(batch.columns + begin, count, weights + begin, b, lanes, sums);
-    }
     T* const to = y[row];
+    if (HWY_UNLIKELY(count > kLongestChain)) {
+      SumLongRow<kVectors>(batch.columns + begin, count, weights + begin, b, lanes, batch.prefetch,
+                           to);
+      continue;
+    }
+    Vec<T> sums[kVectors];
+    SumRow(batch.columns + begin, count, weights + begin, b, lanes, batch.prefetch, sums);
     if (stream) {
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
         hn::Stream(sums[v], Tag<T>(), to + v * kLanes<T>);
