@@ -1,9 +1,8 @@
 #include "client/cli/health.h"
 
 #include <google/protobuf/wrappers.pb.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
-#include <grpcpp/impl/rpc_method.h>
 
+#include "client/cpp/blocking_call.h"
 #include "client/cpp/channels.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
@@ -29,16 +28,14 @@ absl::Status CheckHealth(const Session& session) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() +
                        session.call.timeout.value_or(session.connect.timeout));
-  const grpc::internal::RpcMethod method("/grpc.health.v1.Health/Check",
-                                         grpc::internal::RpcMethod::NORMAL_RPC);
-  const absl::Status status = FromGrpc(
-      grpc::internal::BlockingUnaryCall(channels->To("").get(), method, &context, request, &reply));
+  const absl::Status status = FromGrpc(internal::BlockingCall(
+      channels->To(""), "/grpc.health.v1.Health/Check", context, request, reply));
   // A server names the service only once it has started.
-  if (!absl::IsNotFound(status)) RETURN_IF_ERROR(WithContext(session.address, status));
+  if (!absl::IsNotFound(status)) RETURN_IF_ERROR(WithContext(channels->address(), status));
   HealthCheckResponse answer;
   if (status.ok() && Parse(reply, answer).ok() && answer.value() == kServing)
     return absl::OkStatus();
-  return absl::UnavailableError(session.address + " is not serving");
+  return absl::UnavailableError(channels->address() + " is not serving");
 }
 
 }  // namespace matlane::cli

@@ -14,6 +14,7 @@
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/show.h"
+#include "client/cpp/settings.h"
 #include "tensor/allocator.h"
 #include "tensor/io/output_file.h"
 #include "tensor/io/tensor_file.h"
@@ -40,8 +41,8 @@ struct Common {
 using Given = std::map<std::string, std::string>;
 
 template <typename Time>
-CLI::Option* AddTimeFlag(CLI::App& app, const std::string& name, Time& time, bool zero_allowed,
-                         const char* help) {
+void AddTimeFlag(CLI::App& app, const std::string& name, Time& time, bool zero_allowed,
+                 const char* help) {
   const auto set = [=, &time](const std::string& text) {
     const std::optional<std::chrono::nanoseconds> parsed = ParseDuration(text);
     if (!parsed || (parsed->count() == 0 && !zero_allowed)) {
@@ -49,35 +50,42 @@ CLI::Option* AddTimeFlag(CLI::App& app, const std::string& name, Time& time, boo
     }
     time = *parsed;
   };
-  return app.add_option_function<std::string>(name, set, help)->type_name("TIME");
+  app.add_option_function<std::string>(name, set, help)->type_name("TIME");
 }
 
+// An empty value is most likely an unset shell variable, and would turn a protection off.
+void AddTextFlag(CLI::App& app, const char* name, const char* type, std::string& text,
+                 const char* help) {
+  app.add_option(name, text, help)->type_name(type)->check([](const std::string& value) {
+    return value.empty() ? "the value is empty" : "";
+  });
+}
+
+// The client reads these flags' variables, as it does for every program.
 void AddConnectionFlags(CLI::App& app, Session& session) {
   ConnectOptions& connect = session.connect;
-  app.add_option("--server", session.address, "HOST:PORT or unix:PATH")
-      ->envname("MATLANE_SERVER")
-      ->capture_default_str();
+  AddTextFlag(app, "--server", "ADDRESS", session.address,
+              "HOST:PORT or unix:PATH; by default MATLANE_SERVER, or 127.0.0.1:50051");
   AddTimeFlag(app, "--retry-for", connect.retry_for, /*zero_allowed=*/true,
-              "How long an unanswered call is sent again; 10s by default")
-      ->envname("MATLANE_RETRY_FOR");
-  app.add_flag("--tls", connect.tls, "Use TLS; any other --tls flag implies it")
-      ->envname("MATLANE_TLS");
-  app.add_option("--tls-server-name", connect.tls_server_name,
-                 "The name in the server's certificate, if not its host")
-      ->envname("MATLANE_TLS_SERVER_NAME")
-      ->type_name("NAME");
-  const auto add_file = [&](const char* name, const char* variable, std::string& path,
-                            const char* help) {
-    app.add_option(name, path, help)->envname(variable)->type_name("FILE");
-  };
-  add_file("--tls-ca", "MATLANE_TLS_CA", connect.tls_ca,
-           "The PEM CA to trust instead of the system's");
-  // Without CLIENT these would be the server's variables, and the CLI often runs in its container.
-  add_file("--tls-cert", "MATLANE_CLIENT_TLS_CERT", connect.tls_cert,
-           "This client's PEM certificate");
-  add_file("--tls-key", "MATLANE_CLIENT_TLS_KEY", connect.tls_key, "Its PEM key");
-  add_file("--token-file", "MATLANE_CLIENT_TOKEN_FILE", session.token_file,
-           "Holds a bearer token; by default MATLANE_TOKEN does");
+              "How long a call is sent again if it is unanswered or finds no room; 10s by default");
+  app.add_flag("--tls", connect.tls, "Use TLS; any other --tls flag implies it");
+  AddTextFlag(app, "--tls-server-name", "NAME", connect.tls_server_name,
+              "The name in the server's certificate, if not its host");
+  AddTextFlag(app, "--tls-ca", "FILE", connect.tls_ca,
+              "The PEM CA to trust instead of the system's");
+  AddTextFlag(app, "--tls-cert", "FILE", connect.tls_cert, "This client's PEM certificate");
+  AddTextFlag(app, "--tls-key", "FILE", connect.tls_key, "Its PEM key");
+  AddTextFlag(app, "--token-file", "FILE", connect.token_file,
+              "Holds a bearer token; by default MATLANE_TOKEN does");
+  app.add_flag("--allow-plaintext-token", connect.allow_plaintext_token,
+               "Send the token without TLS even to another machine");
+}
+
+// A bad variable is refused as its flag would be. A token file is read only to connect.
+absl::Status CheckVariables(const Session& session) {
+  ConnectOptions options = session.connect;
+  options.token = "unread";
+  return internal::ResolveSettings(session.address, options).status();
 }
 
 void AddCommonFlags(CLI::App& app, Common& common) {
@@ -240,6 +248,10 @@ int Main(int argc, char** argv) {
   }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();
+    return kBadUsage;
+  }
+  if (const absl::Status status = CheckVariables(common.session); !status.ok()) {
+    std::cerr << "matlane: " << status.message() << "\n";
     return kBadUsage;
   }
 

@@ -14,10 +14,9 @@ class Session {
   // Connects on first use.
   absl::StatusOr<const Client*> client();
 
-  std::string address = "127.0.0.1:50051";
+  // The client takes what these two leave unset from the environment.
+  std::string address;
   ConnectOptions connect;
-  // Holds the token. Without it, MATLANE_TOKEN does.
-  std::string token_file;
   CallOptions call;
 
  private:
