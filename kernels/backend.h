@@ -56,8 +56,9 @@ class Stream {
   // Steps of one kind at the same position share launches. One work's failure for lack of memory,
   // or its cancellation, leaves the others alone.
   //
-  // A stream that computes on the calling thread calls `pause` on it every few ms. `pause` may
-  // call Run on this stream again, which is how short calls pass a long one.
+  // A long batch calls `pause` every few ms of the device's time, on the calling thread; a GPU only
+  // between steps. While it is paused, other threads may Run other batches on this stream, and
+  // those may pause in turn. Only one of them is ever not paused, and they resume in any order.
   virtual void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) = 0;
 
   // Runs small work on the routes that large work takes, so that they can be checked quickly.

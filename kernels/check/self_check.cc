@@ -1,49 +1,154 @@
 #include "kernels/check/self_check.h"
 
+#include <algorithm>
+#include <set>
+#include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/check/samples.h"
 #include "tensor/status.h"
 
 namespace matlane::kernels {
 namespace {
 
-std::vector<Trial> TrialsFor(DType dtype) {
-  const PatternSample pattern = {.rows = 12, .cols = 40, .fill = PatternSample::Fill::kSkewed};
+using enum DType;
+
+// One batch, and the routes that it must take on a backend which has them.
+struct Case {
+  std::vector<std::string> routes;
   std::vector<Trial> trials;
-  const auto add = [&](auto make, const auto& sample) {
-    trials.push_back(make(sample, trials.size()));
-  };
-  add(GemmTrial, GemmSample{.m = 8, .n = 16, .k = 8, .count = 2, .a = dtype});
-  add(GemmTrial, GemmSample{.m = 5, .n = 7, .k = 9, .a = dtype, .beta = 2, .bias = true});
-  add(GemmTrial, GemmSample{.m = 72, .n = 80, .k = 64, .a = dtype, .trans_b = true});
-  add(SddmmTrial, ProductSample{.pattern = pattern, .width = 16, .dtype = dtype});
-  add(SpmmTrial, ProductSample{.pattern = pattern, .width = 16, .dtype = dtype});
-  add(SoftmaxTrial, SegmentSample{.pattern = pattern, .dtype = dtype});
-  add(SoftmaxGradTrial, SegmentSample{.pattern = pattern, .dtype = dtype});
-  add(AttentionTrial,
-      AttentionSample{.pattern = pattern, .depth = 16, .value_depth = 16, .dtype = dtype});
-  add(GatherTrial, GatherSample{.count = 9, .width = 3, .dtype = dtype});
-  add(MapTrial, MapSample{.shape = {5, 9}, .dtype = dtype, .transposed_a = true});
-  add(MapTrial, MapSample{.function = Map::Function::kGelu, .shape = {37}, .dtype = dtype});
-  add(SumTrial, SumSample{.outer = 2, .length = 9, .inner = 5, .dtype = dtype});
-  add(LayerNormTrial, LayerNormSample{.rows = 3, .width = 20, .dtype = dtype});
-  if (dtype == DType::kFloat32) {
-    add(GemmTrial,
-        GemmSample{
-            .m = 8, .n = 8, .k = 64, .a = DType::kUInt8, .b = DType::kInt8, .y = DType::kInt32});
-  }
+};
+
+std::string RouteName(const char* method, DType dtype) {
+  return absl::StrCat(method, "/", DTypeName(dtype));
+}
+
+template <typename Sample>
+std::vector<Trial> Batch(Trial (*make)(const Sample&, uint64_t), std::vector<Sample> samples) {
+  std::vector<Trial> trials;
+  trials.reserve(samples.size());
+  for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));
   return trials;
+}
+
+// Keeps the trials away from libraries.
+std::vector<Trial> Reproducible(std::vector<Trial> trials) {
+  for (Trial& trial : trials) trial.work().reproducible = true;
+  return trials;
+}
+
+std::vector<Case> FloatCases(DType dtype) {
+  using Fill = PatternSample::Fill;
+  const DType arithmetic = dtype == kFloat64 ? dtype : kFloat32;
+  const auto route = [&](const char* method) { return RouteName(method, dtype); };
+  const auto kernel = [&](const char* method) { return RouteName(method, arithmetic); };
+  // Its full row is long enough to be cut into pieces.
+  const PatternSample skewed = {.rows = 6, .cols = 150, .fill = Fill::kSkewed};
+  const PatternSample blocks = {2, 2, 1, Fill::kBanded, 1, /*block_rows=*/16, /*block_cols=*/16};
+  // Two of these leave a gap, so that no stride leads through all four members.
+  const GemmSample pair = {.m = 3, .n = 8, .k = 8, .count = 2, .a = dtype};
+  return {
+      {{route("cublas_strided")},
+       Batch(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
+      {{route("cublas_pointer_array")}, Batch(GemmTrial, {pair, pair})},
+      {{route("cublas_grouped")}, Batch(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
+      {{route("cublas_strided"), kernel("gemm_epilogue")},
+       Batch(GemmTrial, {{.m = 5, .n = 7, .k = 9, .a = dtype, .beta = 2, .bias = true}})},
+      {{kernel("gemm_tiled"), kernel("gemm_dot")},
+       Reproducible(Batch(GemmTrial, {{.m = 66, .n = 10, .k = 20, .a = dtype},
+                                      {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
+      {{route("cusparse_sddmm")}, Batch(SddmmTrial, {{blocks, 16, dtype}})},
+      {{route("cusparse_spmm")}, Batch(SpmmTrial, {{skewed, 2, dtype}})},
+      {{route("sddmm")}, Reproducible(Batch(SddmmTrial, {{skewed, 16, dtype}}))},
+      {{route("spmm"), route("spmm_merge")}, Reproducible(Batch(SpmmTrial, {{skewed, 16, dtype}}))},
+      {{route("attention"), route("attention_merge")},
+       Batch(AttentionTrial,
+             {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
+      {{route("softmax")}, Batch(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("softmax_grad")}, Batch(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("sum")}, Batch(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
+      {{route("layer_norm")}, Batch(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype}})},
+      {{RouteName("gather", kUInt8)},
+       Batch(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
+      {{kernel("map")},
+       Batch(MapTrial, {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true},
+                        {.function = Map::Function::kGelu, .shape = {37}, .dtype = dtype}})},
+  };
+}
+
+std::vector<Case> AllCases() {
+  std::vector<Case> cases = {
+      {{RouteName("cublas_strided", kInt8), RouteName("gemm_epilogue", kInt32)},
+       Batch(GemmTrial,
+             {{.m = 16, .n = 16, .k = 64, .a = kInt8, .y = kInt32, .trans_b = true, .beta = 1}})},
+      {{RouteName("gemm_tiled", kInt32), RouteName("gemm_dot", kInt32)},
+       Batch(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
+                         {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
+      {{RouteName("map", kInt64)},
+       Batch(MapTrial, {{.shape = {37}, .dtype = kInt32, .y = kInt64}})},
+  };
+  std::vector<Case> floats;
+  for (const DType dtype : kAllDTypes) {
+    if (!IsFloat(dtype)) continue;
+    for (Case& each : FloatCases(dtype)) floats.push_back(std::move(each));
+  }
+  cases.insert(cases.begin(), floats.begin(), floats.end());
+  return cases;
+}
+
+class AsIfLarge final : public Stream {
+ public:
+  explicit AsIfLarge(Stream& stream) : stream_(stream) {}
+
+  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
+    stream_.RunAsIfLarge(batch);
+  }
+
+ private:
+  Stream& stream_;
+};
+
+const RouteStats* Find(const std::vector<RouteStats>& routes, const std::string& name) {
+  const auto found = std::find_if(routes.begin(), routes.end(),
+                                  [&](const RouteStats& route) { return route.name == name; });
+  return found == routes.end() ? nullptr : &*found;
+}
+
+absl::Status RunCase(Backend& backend, int stream_index, Case& checked) {
+  const std::vector<RouteStats> before = backend.routes();
+  AsIfLarge stream(backend.stream(stream_index));
+  RETURN_IF_ERROR(RunTrials(stream, checked.trials));
+  const std::vector<RouteStats> after = backend.routes();
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (after[i].refusals > before[i].refusals) return absl::OkStatus();
+  }
+  for (const std::string& name : checked.routes) {
+    const RouteStats* route = Find(before, name);
+    if (route == nullptr) continue;
+    // A case's later routes follow from its first.
+    if (!route->enabled) break;
+    if (Find(after, name)->launches == route->launches) {
+      return absl::InternalError(
+          absl::StrCat(checked.trials[0].name(), ": it did not take the route ", name));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status SelfCheck(Backend& backend) {
-  for (DType dtype : kAllDTypes) {
-    if (!IsFloat(dtype)) continue;
-    std::vector<Trial> trials = TrialsFor(dtype);
+  std::set<std::string> covered;
+  for (Case& each : AllCases()) {
     for (int stream = 0; stream < backend.info().streams; ++stream) {
-      RETURN_IF_ERROR(RunTrials(backend.stream(stream), trials));
+      RETURN_IF_ERROR(RunCase(backend, stream, each));
+    }
+    covered.insert(each.routes.begin(), each.routes.end());
+  }
+  for (const RouteStats& route : backend.routes()) {
+    if (!covered.contains(route.name)) {
+      return absl::InternalError(absl::StrCat("no case takes the route ", route.name));
     }
   }
   return absl::OkStatus();

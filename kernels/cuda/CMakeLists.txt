@@ -17,11 +17,12 @@ target_compile_definitions(matlane_cuda_loader PRIVATE
 
 # The emulation in tests/kernels/cuda builds these too.
 set(host_sources
-    cuda_backend.cc
+    cuda_backend.cc cuda_stream.cc
     plan/batch_memory.cc plan/batch_plan.cc plan/blas.cc plan/blas_calls.cc plan/elementwise.cc
-    plan/gemm.cc plan/partition.cc plan/segments.cc plan/sparse.cc plan/sparse_library.cc
-    runtime/context.cc runtime/errors.cc runtime/memory_pool.cc runtime/resident_memory.cc
-    runtime/sparse_descriptors.cc runtime/staging_ring.cc)
+    plan/estimates.cc plan/gemm.cc plan/partition.cc plan/routes.cc plan/segments.cc plan/sparse.cc
+    plan/sparse_library.cc
+    runtime/context.cc runtime/errors.cc runtime/health.cc runtime/memory_pool.cc
+    runtime/resident_memory.cc runtime/sparse_descriptors.cc runtime/staging_ring.cc)
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(matlane_cuda_loader PROPERTIES
     MATLANE_BACKEND_SOURCES "${host_sources}" MATLANE_MODULE_VERSION ${version})
@@ -48,12 +49,24 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
+set(device_sources device/dense.cu device/sparse.cu)
+add_library(matlane_cuda_kernels STATIC ${device_sources})
+
+# The same as text, which the tests execute.
+set(MATLANE_PTX_ARCHITECTURE 75 CACHE STRING "The GPU whose PTX the tests execute")
+add_library(matlane_cuda_kernels_ptx OBJECT EXCLUDE_FROM_ALL ${device_sources})
+set_target_properties(matlane_cuda_kernels_ptx PROPERTIES EXPORT_COMPILE_COMMANDS OFF
+    CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${MATLANE_PTX_ARCHITECTURE}-virtual)
+
+foreach(kernels matlane_cuda_kernels matlane_cuda_kernels_ptx)
+  target_include_directories(${kernels} PRIVATE
+      $<TARGET_PROPERTY:matlane_dense,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_options(${kernels} PRIVATE --expt-relaxed-constexpr)
+endforeach()
+
 # A register spill, or any other use of local memory, is a warning, and so an error in CI.
-add_library(matlane_cuda_kernels STATIC device/dense.cu device/sparse.cu)
-target_include_directories(matlane_cuda_kernels PRIVATE
-    $<TARGET_PROPERTY:matlane_dense,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(matlane_cuda_kernels PRIVATE
-    --expt-relaxed-constexpr -lineinfo
+    -lineinfo
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
     $<$<BOOL:${MATLANE_WERROR}>:--Werror=all-warnings>)
 target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)

@@ -1,9 +1,11 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
-#include "kernels/cuda/plan/batch_plan.h"
+#include "kernels/cuda/cuda_stream.h"
+#include "kernels/cuda/plan/estimates.h"
 #include "kernels/cuda/runtime/context.h"
 #include "kernels/cuda/runtime/errors.h"
 #include "kernels/cuda/runtime/health.h"
@@ -19,103 +21,93 @@ constexpr double kDefaultMemoryShare = 0.8;
 // Guesses for sizing batches. Bytes are bound by the host's copy into pinned memory.
 constexpr double kFlopsPerMultiprocessor = 2e11;
 constexpr double kBytesPerSecond = 1e10;
-
-class CudaStream final : public Stream {
- public:
-  CudaStream(const CudaOptions& options, std::unique_ptr<Context> context, Health& health)
-      : options_(options), context_(std::move(context)), health_(health) {}
-
-  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
-    const ProfilerRange range("batch");
-    std::vector<Work*> wanted;
-    for (Work* work : batch) {
-      if (!work->name.empty()) nvtxMarkA(work->name.c_str());
-      work->status = work->cancelled() ? absl::CancelledError("cancelled") : absl::OkStatus();
-      if (work->status.ok() && !work->steps.empty()) wanted.push_back(work);
-    }
-    if (!wanted.empty()) Isolate(wanted);
-  }
-
- private:
-  // A batch that fails is run again in halves, until the error lies with the works that cause it.
-  void Isolate(std::span<Work* const> batch) {
-    absl::Status status = health_.Get();
-    if (status.ok()) status = Execute(batch);
-    if (status.ok()) return;
-    health_.Examine(status, context_->staging());
-    if (!health_.Get().ok()) {
-      for (Work* work : batch) work->status = health_.Get();
-    } else if (batch.size() == 1) {
-      batch[0]->status = status;
-    } else {
-      Isolate(batch.first(batch.size() / 2));
-      Isolate(batch.subspan(batch.size() / 2));
-    }
-  }
-
-  absl::Status Execute(std::span<Work* const> batch) {
-    RETURN_IF_CUDA_ERROR(cudaSetDevice, options_.device);
-    BatchPlan plan(batch, options_.sparse_kernels);
-    ASSIGN_OR_RETURN(const MemoryPool::Block block,
-                     context_->pool().Allocate(plan.device_bytes(), context_->stream()));
-    RETURN_IF_ERROR(plan.Upload(*context_, block.get()));
-    RETURN_IF_ERROR(plan.Launch(*context_));
-    return plan.Download(*context_);
-  }
-
-  const CudaOptions options_;
-  const std::unique_ptr<Context> context_;
-  Health& health_;
-};
+// How long a batch runs before others may have a turn.
+constexpr double kSecondsPerTurn = 5e-3;
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int device) : device_(device) {}
-  // The members free what they hold on the current device.
-  ~CudaBackend() override { cudaSetDevice(device_); }
+  explicit CudaBackend(const CudaOptions& options)
+      : options_(options),
+        routes_(options.sparse_kernels),
+        device_(new Device{.health = Health(options.hang_timeout)}) {}
 
-  absl::Status Init(const CudaOptions& options) {
-    RETURN_IF_CUDA_ERROR(cudaSetDevice, device_);
+  ~CudaBackend() override {
+    Health& health = device_->health;
+    if (!health.hung()) cudaSetDevice(options_.device);
+    for (const auto& stream : device_->streams) {
+      if (health.Get().ok()) stream->Drain().IgnoreError();
+    }
+    // Freeing memory or a handle waits for the card with no deadline, so a hung one keeps them.
+    if (health.hung()) std::ignore = device_.release();
+  }
+
+  absl::Status Init() {
+    RETURN_IF_CUDA_ERROR(cudaSetDevice, options_.device);
     cudaDeviceProp card = {};
-    RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties, &card, device_);
+    RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties, &card, options_.device);
     if (card.major * 10 + card.minor < kLeastComputeCapability) {
       return absl::FailedPreconditionError(absl::StrCat(card.name, " has compute capability ",
                                                         card.major, ".", card.minor,
                                                         ", but 7.5 or later is needed"));
     }
-    const auto card_bytes = static_cast<int64_t>(card.totalGlobalMem);
+    ASSIGN_OR_RETURN(const int64_t limit, MemoryLimit());
     info_ = {.backend = "cuda",
-             .description = absl::StrCat(card.name, ", ", FormatBytes(card_bytes)),
-             .streams = options.streams,
-             .memory_limit = options.memory_limit > 0
-                                 ? std::min(options.memory_limit, card_bytes)
-                                 : static_cast<int64_t>(card_bytes * kDefaultMemoryShare),
+             .description = absl::StrCat(card.name, ", ", FormatBytes(card.totalGlobalMem)),
+             .streams = options_.streams,
+             .memory_limit = limit,
              .flops_per_second = card.multiProcessorCount * kFlopsPerMultiprocessor,
              .bytes_per_second = kBytesPerSecond};
-    ASSIGN_OR_RETURN(pool_, MemoryPool::Create(device_, info_.memory_limit, options.streams));
-    for (int i = 0; i < options.streams; ++i) {
-      ASSIGN_OR_RETURN(auto context, Context::Create(*pool_, options.staging_bytes));
-      streams_.push_back(std::make_unique<CudaStream>(options, std::move(context), health_));
+    Device& device = *device_;
+    ASSIGN_OR_RETURN(device.pool, MemoryPool::Create(options_.device, limit, device.health));
+    for (int i = 0; i < options_.streams; ++i) {
+      ASSIGN_OR_RETURN(auto context, Context::Create(*device.pool, options_.staging_bytes));
+      device.streams.push_back(std::make_unique<CudaStream>(
+          options_, std::move(context), routes_, info_.flops_per_second / 2 * kSecondsPerTurn));
     }
-    ASSIGN_OR_RETURN(residents_, ResidentMemory::Create(options, *pool_, health_));
+    ASSIGN_OR_RETURN(device.residents, ResidentMemory::Create(options_, *device.pool));
     return absl::OkStatus();
   }
 
   const DeviceInfo& info() const override { return info_; }
-  Stream& stream(int index) override { return *streams_[index]; }
+  Stream& stream(int index) override { return *device_->streams[index]; }
   absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
-    return residents_->NewCopy(bytes);
+    return device_->residents->NewCopy(bytes);
   }
-  int64_t memory_in_use() const override { return pool_->in_use(); }
-  absl::Status health() const override { return health_.Get(); }
+  int64_t memory_in_use() const override { return device_->pool->in_use(); }
+  int64_t HostBytesToRun(const Work& work) const override {
+    return HostBytesToPlan(work, options_.sparse_kernels != SparseKernels::kOwn);
+  }
+  std::vector<RouteStats> routes() const override { return routes_.Stats(); }
+  absl::Status health() const override { return device_->health.Get(); }
 
  private:
-  const int device_;
+  // All that holds something of the card's. It is freed on the current device.
+  struct Device {
+    Health health;
+    std::unique_ptr<MemoryPool> pool;
+    std::vector<std::unique_ptr<CudaStream>> streams;
+    std::unique_ptr<ResidentMemory> residents;
+  };
+
+  absl::StatusOr<int64_t> MemoryLimit() const {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    RETURN_IF_CUDA_ERROR(cudaMemGetInfo, &free_bytes, &total_bytes);
+    const int64_t workspaces = options_.streams * Context::kWorkspaceBytes;
+    const int64_t room = static_cast<int64_t>(free_bytes) - workspaces;
+    const int64_t limit = options_.memory_limit > 0
+                              ? std::min(options_.memory_limit, room)
+                              : static_cast<int64_t>(room * kDefaultMemoryShare);
+    if (limit > 0) return limit;
+    return Exhausted("only ", FormatBytes(free_bytes),
+                     " of its memory is free, and the streams need ", FormatBytes(workspaces),
+                     " (--cuda-streams)");
+  }
+
+  const CudaOptions options_;
   DeviceInfo info_;
-  Health health_;
-  std::unique_ptr<MemoryPool> pool_;
-  std::vector<std::unique_ptr<CudaStream>> streams_;
-  std::unique_ptr<ResidentMemory> residents_;
+  RouteLog routes_;
+  std::unique_ptr<Device> device_;
 };
 
 }  // namespace
@@ -127,12 +119,12 @@ absl::StatusOr<std::unique_ptr<Backend>> NewCudaBackend(const CudaOptions& optio
   if (options.streams < 1 || options.streams > cuda::kMostStreams) {
     return Invalid("streams is ", options.streams, ", but must be 1 to ", cuda::kMostStreams);
   }
-  if (options.memory_limit < 0 || options.staging_bytes < 1) {
-    return Invalid("the device memory limit and the staging size must be positive");
+  if (options.memory_limit < 0 || options.staging_bytes < 1 || options.hang_timeout.count() <= 0) {
+    return Invalid(
+        "the device memory limit, the staging size and the hang timeout must be positive");
   }
-  auto backend = std::make_unique<cuda::CudaBackend>(options.device);
-  RETURN_IF_ERROR(
-      WithContext(absl::StrCat("CUDA device ", options.device), backend->Init(options)));
+  auto backend = std::make_unique<cuda::CudaBackend>(options);
+  RETURN_IF_ERROR(WithContext(absl::StrCat("CUDA device ", options.device), backend->Init()));
   return backend;
 }
 

@@ -35,7 +35,7 @@ class Card {
     MUST_CALL(cudaSetDevice, 0);
     cudaDeviceProp properties = {};
     MUST_CALL(cudaGetDeviceProperties, &properties, 0);
-    pool_ = Must(MemoryPool::Create(0, properties.totalGlobalMem / 5 * 4, /*streams=*/1));
+    pool_ = Must(MemoryPool::Create(0, properties.totalGlobalMem / 5 * 4, health_));
     context_ = Must(Context::Create(*pool_, /*staging_bytes=*/int64_t{16} << 20));
   }
 
@@ -71,6 +71,7 @@ class Card {
             static_cast<int64_t>(host.size() * sizeof(T))};
   }
 
+  Health health_;
   std::unique_ptr<MemoryPool> pool_;
   std::unique_ptr<Context> context_;
   std::vector<MemoryPool::Block> blocks_;

@@ -49,6 +49,7 @@ BatchMemory::BatchMemory(std::span<Work* const> batch) {
       for (const Buffer& buffer : work->*buffers) {
         if (buffer.size() == 0) continue;
         std::byte* resident = Residency::DeviceAddress(buffer);
+        if (resident != nullptr) residents_[resident] = buffer.size();
         twins_[work].push_back(
             {&buffer, resident, resident != nullptr ? 0 : place(buffer.as<const std::byte>())});
       }
@@ -72,6 +73,12 @@ BatchMemory::BatchMemory(std::span<Work* const> batch) {
       return StartOf(*a.buffer) < StartOf(*b.buffer);
     });
   }
+}
+
+int64_t BatchMemory::resident_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& entry : residents_) bytes += entry.second;
+  return bytes;
 }
 
 void BatchMemory::Place(std::byte* block) {
@@ -149,7 +156,10 @@ int64_t BatchMemory::AddUpload(std::span<const std::byte> host) {
 
 const void* BatchMemory::TwinOfConstant(const Buffer& buffer) {
   if (buffer.size() == 0) return nullptr;
-  if (const std::byte* resident = Residency::DeviceAddress(buffer)) return resident;
+  if (const std::byte* resident = Residency::DeviceAddress(buffer)) {
+    residents_[resident] = buffer.size();
+    return resident;
+  }
   return Address(AddUpload(buffer.as<const std::byte>()));
 }
 

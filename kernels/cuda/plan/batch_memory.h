@@ -44,6 +44,8 @@ class BatchMemory {
   explicit BatchMemory(std::span<Work* const> batch);
 
   int64_t size() const { return TemporariesOffset() + temporary_peak_; }
+  // Of the resident buffers that the batch uses.
+  int64_t resident_bytes() const;
   void Place(std::byte* block);
 
   // The twin of a pointer into one of the work's buffers, or else null.
@@ -103,6 +105,8 @@ class BatchMemory {
   std::vector<Extent> uploads_;
   // The offsets of the inputs and constants, by host address and size.
   std::map<std::pair<const std::byte*, int64_t>, int64_t> uploaded_;
+  // The sizes of the resident buffers, by device address.
+  std::unordered_map<const std::byte*, int64_t> residents_;
   // By key, and the host addresses of the anchor and the partner.
   std::map<std::tuple<Residency::Key, const void*, const void*>, Derivation> derived_;
   int64_t end_ = 0;

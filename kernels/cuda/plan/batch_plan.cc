@@ -1,9 +1,11 @@
 #include "kernels/cuda/plan/batch_plan.h"
 
+#include <utility>
+
 namespace matlane::kernels::cuda {
 
-BatchPlan::BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels)
-    : batch_(batch), sparse_kernels_(sparse_kernels), memory_(batch) {
+BatchPlan::BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels, Routing routing)
+    : batch_(batch), sparse_kernels_(sparse_kernels), routing_(std::move(routing)), memory_(batch) {
   Plan();
 }
 
@@ -17,9 +19,8 @@ absl::Status BatchPlan::Upload(Context& context, std::byte* block) {
 }
 
 absl::Status BatchPlan::Launch(Context& context) const {
-  for (const Command& command : commands_) {
-    const ProfilerRange range(command.name);
-    RETURN_IF_ERROR(command.enqueue(context));
+  for (const Stage& stage : stages_) {
+    for (const Command& command : stage.commands) RETURN_IF_ERROR(command.Enqueue(context));
   }
   return absl::OkStatus();
 }
@@ -30,12 +31,14 @@ absl::Status BatchPlan::Download(Context& context) const {
 
 void BatchPlan::Plan() {
   const ProfilerRange range("plan");
-  Planner planner = {memory_, sparse_kernels_};
+  Planner planner = {memory_, sparse_kernels_, routing_};
+  stages_.clear();
   ForEachStage(batch_, [&](auto tasks) {
     memory_.RecycleTemporaries();
     PlanStage(planner, tasks);
+    Stage& stage = stages_.emplace_back(Stage{std::exchange(planner.commands, {})});
+    for (const auto& task : tasks) stage.cost += CostOf(*task.primitive);
   });
-  commands_ = std::move(planner.commands);
 }
 
 }  // namespace matlane::kernels::cuda

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
 // Below this depth no int8 sum reaches 2^31, where cuBLAS does not promise to wrap.
 constexpr int64_t kInt8DepthLimit = int64_t{1} << 17;
+// cuBLAS promises no order of summation, and one running float32 sum strays past this depth.
+constexpr int64_t kMostFloat32Depth = 32'768;
 // A run with this many multiplications is worth a launch of its own.
 constexpr double kLoneProducts = 0x1p30;
 
@@ -143,19 +145,23 @@ std::vector<BlasRun> PlanSharersOfResidents(Planner& planner, std::span<const Bl
 bool ShouldShareALaunch(const BlasRun& run) {
   return IsFloat(run.input) && run.count < kLoneMembers &&
          static_cast<double>(run.count) * run.m * run.n * run.k < kLoneProducts &&
-         IsAlignedForGrouping(run);
+         IsAlignedForBatching(run);
 }
 
 // For runs of the same types that should share a launch.
 void PlanTogether(Planner& planner, std::span<const BlasRun> runs) {
   std::map<decltype(ShapeOf({})), std::vector<BlasRun>> shapes;
   for (const BlasRun& run : runs) shapes[ShapeOf(run)].push_back(run);
-  if (shapes.size() > 1 && runs[0].input == runs[0].output) return PlanGrouped(planner, runs);
+  const DType dtype = runs[0].input;
+  if (shapes.size() > 1 && dtype == runs[0].output &&
+      planner.routing.Allows({Method::kCublasGrouped, dtype})) {
+    return PlanGrouped(planner, runs);
+  }
   for (const auto& entry : shapes) {
-    if (entry.second.size() == 1) {
-      PlanStrided(planner, entry.second[0]);
-    } else {
+    if (entry.second.size() > 1 && planner.routing.Allows({Method::kCublasPointerArray, dtype})) {
       PlanListed(planner, entry.second);
+    } else {
+      for (const BlasRun& run : entry.second) PlanStrided(planner, run);
     }
   }
 }
@@ -170,6 +176,7 @@ std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32) {
       LibraryScalar::Vanishes(input, p.alpha) || std::max({p.m, p.n, p.k}) > kLargestInt) {
     return std::nullopt;
   }
+  if (AccumulatorOf(input) == DType::kFloat32 && p.k > kMostFloat32Depth) return std::nullopt;
   const auto a = Describe(p.a, p.m, p.k);
   const auto b = Describe(p.b, p.k, p.n);
   const auto y = Describe(p.y, p.m, p.n);
@@ -189,12 +196,9 @@ std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32) {
   return run;
 }
 
-bool IsAlignedForGrouping(const BlasRun& run) {
-  const int64_t line_bytes = run.k * SizeOf(run.input);
-  const int64_t alignment = line_bytes % 16 == 0 ? 16 : line_bytes % 4 == 0 ? 4 : 1;
+bool IsAlignedForBatching(const BlasRun& run) {
   const auto aligned = [&](const BlasOperand& operand, DType dtype) {
-    return IsAligned(operand.data, alignment) &&
-           (run.count == 1 || operand.stride * SizeOf(dtype) % alignment == 0);
+    return IsAligned(operand.data) && (run.count == 1 || FillsVectors(operand.stride, dtype));
   };
   return aligned(run.a, run.input) && aligned(run.b, run.input) && aligned(run.y, run.output);
 }

@@ -15,8 +15,9 @@ namespace matlane::kernels::cuda {
 // of p's epilogue is not looked at.
 std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32);
 
-// Whether the run's pointers could go into a grouped call. A breach there is a fault, not an error.
-bool IsAlignedForGrouping(const BlasRun& run);
+// Whether every member's pointers are aligned to 16 bytes. A pointer-array or grouped call cannot
+// see its pointers when it picks a kernel, and a misaligned one poisons the process.
+bool IsAlignedForBatching(const BlasRun& run);
 
 // Stacks products that share b, joins equal shapes into strided-batched calls, and what is left
 // into pointer-array or grouped ones.

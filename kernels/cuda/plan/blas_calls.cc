@@ -130,19 +130,19 @@ struct ListedCall {
 };
 
 template <typename Call>
-void PlanInParts(Planner& planner, const char* name, std::span<const BlasRun> runs) {
+void PlanInParts(Planner& planner, Method method, std::span<const BlasRun> runs) {
   constexpr size_t kMostRuns = kMostMembersPerCall / kLoneMembers;
   for (size_t first = 0; first < runs.size(); first += kMostRuns) {
     const auto some = runs.subspan(first, std::min(kMostRuns, runs.size() - first));
-    planner.commands.push_back({name, Call(planner.memory, some)});
+    planner.commands.push_back({{method, runs[0].input}, Call(planner.memory, some)});
   }
 }
 
 }  // namespace
 
 void PlanStrided(Planner& planner, const BlasRun& run) {
-  planner.commands.push_back(
-      {"gemm, strided", [run](Context& context) { return EnqueueStrided(context, run); }});
+  planner.commands.push_back({{Method::kCublasStrided, run.input},
+                              [run](Context& context) { return EnqueueStrided(context, run); }});
 }
 
 void PlanGrouped(Planner& planner, std::span<const BlasRun> runs) {
@@ -152,11 +152,11 @@ void PlanGrouped(Planner& planner, std::span<const BlasRun> runs) {
     zeros.AddCopy({}, run.y.AsMatrix(run.output), run.count, run.m, run.n);
   }
   zeros.Flush(planner);
-  PlanInParts<GroupedCall>(planner, "gemm, grouped", runs);
+  PlanInParts<GroupedCall>(planner, Method::kCublasGrouped, runs);
 }
 
 void PlanListed(Planner& planner, std::span<const BlasRun> runs) {
-  PlanInParts<ListedCall>(planner, "gemm, pointer array", runs);
+  PlanInParts<ListedCall>(planner, Method::kCublasPointerArray, runs);
 }
 
 }  // namespace matlane::kernels::cuda

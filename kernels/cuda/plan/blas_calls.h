@@ -42,7 +42,7 @@ struct BlasRun {
 void PlanStrided(Planner& planner, const BlasRun& run);
 
 // For these two, the runs have the same float types, fewer than kLoneMembers members each, and
-// pointers that are aligned for grouping. A grouped call takes any shapes, but only one type for
+// pointers that are aligned for batching. A grouped call takes any shapes, but only one type for
 // its inputs and outputs. A list takes one shape.
 void PlanGrouped(Planner& planner, std::span<const BlasRun> runs);
 void PlanListed(Planner& planner, std::span<const BlasRun> runs);

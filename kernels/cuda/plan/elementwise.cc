@@ -88,7 +88,7 @@ void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks) {
-  KernelQueue<GatherProblem> queue("gather", LaunchGather);
+  KernelQueue<GatherProblem> queue(Method::kGather, LaunchGather);
   for (const auto& [gather, work] : tasks) {
     GatherProblem p = {
         .count = gather->count,
@@ -108,7 +108,7 @@ void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks) {
 }
 
 void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks) {
-  KernelQueue<LayerNormProblem> queue("layer norm", LaunchLayerNorm);
+  KernelQueue<LayerNormProblem> queue(Method::kLayerNorm, LaunchLayerNorm);
   for (const auto& [norm, work] : tasks) {
     LayerNormProblem p = {.rows = norm->rows,
                           .width = norm->width,

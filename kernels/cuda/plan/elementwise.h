@@ -17,7 +17,7 @@ class MapQueue {
   void Flush(Planner& planner) { queue_.Flush(planner); }
 
  private:
-  KernelQueue<MapProblem> queue_{"map", LaunchMap};
+  KernelQueue<MapProblem> queue_{Method::kMap, LaunchMap};
 };
 
 }  // namespace matlane::kernels::cuda

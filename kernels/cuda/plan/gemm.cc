@@ -39,10 +39,6 @@ GemmProblem Translate(const Planner& planner, const Work& work, const GemmGroup&
           .activation = g.activation};
 }
 
-bool IsSmall(const GemmProblem& p) {
-  return static_cast<double>(p.count) * p.m * p.n * p.k < kSmallProducts;
-}
-
 class GemmStage {
  public:
   explicit GemmStage(Planner& planner) : planner_(planner) {}
@@ -50,7 +46,8 @@ class GemmStage {
   void Add(const Work& work, const GemmGroup& group) {
     const GemmProblem p = Translate(planner_, work, group);
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
-    if (work.reproducible || !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
+    if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
+        !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
       return AddOwn(p);
     }
     const auto home = [&](const void* host) {
@@ -71,6 +68,11 @@ class GemmStage {
   }
 
  private:
+  bool IsSmall(const GemmProblem& p) const {
+    return !planner_.routing.as_if_large &&
+           static_cast<double>(p.count) * p.m * p.n * p.k < kSmallProducts;
+  }
+
   // Each of these two appends to runs_ if it succeeds.
   bool TryPlain(const GemmProblem& p, bool allow_tf32) {
     if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
@@ -80,7 +82,7 @@ class GemmStage {
     const std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
     if (!run) return false;
     // These could each need a call of their own, where the own kernels need one for all.
-    if (IsSmall(p) && (run->input == DType::kInt8 || !IsAlignedForGrouping(*run))) return false;
+    if (IsSmall(p) && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) return false;
     runs_.push_back(*run);
     return true;
   }
@@ -116,9 +118,9 @@ class GemmStage {
 
   Planner& planner_;
   std::vector<BlasRun> runs_;
-  KernelQueue<GemmProblem> epilogues_{"gemm, epilogue", LaunchGemmEpilogue};
-  KernelQueue<GemmProblem> tiled_{"gemm, tiled", LaunchGemmTiled};
-  KernelQueue<GemmProblem> dots_{"gemm, dot", LaunchGemmDot};
+  KernelQueue<GemmProblem> epilogues_{Method::kGemmEpilogue, LaunchGemmEpilogue};
+  KernelQueue<GemmProblem> tiled_{Method::kGemmTiled, LaunchGemmTiled};
+  KernelQueue<GemmProblem> dots_{Method::kGemmDot, LaunchGemmDot};
 };
 
 }  // namespace

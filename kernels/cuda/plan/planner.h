@@ -13,6 +13,7 @@
 #include "kernels/cuda/device/launchers.h"
 #include "kernels/cuda/options.h"
 #include "kernels/cuda/plan/batch_memory.h"
+#include "kernels/cuda/plan/routes.h"
 #include "kernels/cuda/runtime/context.h"
 #include "kernels/cuda/runtime/errors.h"
 #include "kernels/stages.h"
@@ -21,8 +22,13 @@ namespace matlane::kernels::cuda {
 
 // One kernel launch or library call.
 struct Command {
-  const char* name;
-  std::function<absl::Status(Context&)> enqueue;
+  absl::Status Enqueue(Context& context) const {
+    const ProfilerRange range(NameOf(route.method));
+    return call(context);
+  }
+
+  Route route;
+  std::function<absl::Status(Context&)> call;
 };
 
 struct Planner {
@@ -35,6 +41,7 @@ struct Planner {
 
   BatchMemory& memory;
   SparseKernels sparse_kernels;
+  const Routing& routing;
   std::vector<Command> commands;
 };
 
@@ -54,7 +61,7 @@ void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks);
 template <typename Problem>
 class KernelQueue {
  public:
-  KernelQueue(const char* name, Launcher<Problem>* launcher) : name_(name), launcher_(launcher) {}
+  KernelQueue(Method method, Launcher<Problem>* launcher) : method_(method), launcher_(launcher) {}
 
   // Drops a problem that needs no threads.
   void Add(DType dtype, const Problem& problem, int64_t threads) {
@@ -71,10 +78,11 @@ class KernelQueue {
       const Grid<Problem> grid = {planner.memory.Table(queued.problems),
                                   planner.memory.Table(queued.first_blocks),
                                   std::ssize(queued.problems), queued.blocks};
-      planner.commands.push_back({name_, [name = name_, launcher = launcher_, dtype = entry.first,
-                                          grid](Context& context) {
-                                    return Check(launcher(dtype, grid, context.stream()), name);
-                                  }});
+      const Route route = {method_, entry.first};
+      const auto launch = [route, launcher = launcher_, grid](Context& context) {
+        return Check(launcher(route.dtype, grid, context.stream()), NameOf(route.method));
+      };
+      planner.commands.push_back({route, launch});
     }
     queued_.clear();
   }
@@ -86,7 +94,7 @@ class KernelQueue {
     int64_t blocks = 0;
   };
 
-  const char* name_;
+  Method method_;
   Launcher<Problem>* launcher_;
   std::map<DType, Queued> queued_;
 };

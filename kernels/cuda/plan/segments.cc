@@ -18,13 +18,13 @@ struct Operands {
 
 class SegmentStage {
  public:
-  SegmentStage(Planner& planner, const char* name, Launcher<SegmentProblem>* launcher,
+  SegmentStage(Planner& planner, Method method, Launcher<SegmentProblem>* launcher,
                bool writes_entries)
       : planner_(planner),
         writes_entries_(writes_entries),
-        reduce_(name, launcher),
-        merge_(name, launcher),
-        finish_(name, launcher) {}
+        reduce_(method, launcher),
+        merge_(method, launcher),
+        finish_(method, launcher) {}
 
   void Add(const Work& work, const Segments& segments, DType dtype, const Operands& host) {
     using Phase = SegmentProblem::Phase;
@@ -70,7 +70,7 @@ class SegmentStage {
 }  // namespace
 
 void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks) {
-  SegmentStage stage(planner, "softmax", LaunchSoftmax, /*writes_entries=*/true);
+  SegmentStage stage(planner, Method::kSoftmax, LaunchSoftmax, /*writes_entries=*/true);
   for (const auto& [op, work] : tasks) {
     stage.Add(*work, op->segments, op->dtype, {.x = op->x, .y = op->y});
   }
@@ -78,7 +78,7 @@ void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks) {
 }
 
 void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks) {
-  SegmentStage stage(planner, "softmax gradient", LaunchSoftmaxGrad, /*writes_entries=*/true);
+  SegmentStage stage(planner, Method::kSoftmaxGrad, LaunchSoftmaxGrad, /*writes_entries=*/true);
   for (const auto& [op, work] : tasks) {
     stage.Add(*work, op->segments, op->dtype, {.x = op->y, .g = op->g, .y = op->dx});
   }
@@ -86,7 +86,7 @@ void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks) {
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Sum>> tasks) {
-  SegmentStage stage(planner, "sum", LaunchSum, /*writes_entries=*/false);
+  SegmentStage stage(planner, Method::kSum, LaunchSum, /*writes_entries=*/false);
   for (const auto& [op, work] : tasks) {
     stage.Add(*work, {.count = op->outer, .length = op->length, .width = op->inner}, op->dtype,
               {.x = op->x, .y = op->y});

@@ -31,7 +31,7 @@ void* Partials(Planner& planner, const SparseRows& rows, int64_t width, DType dt
 
 void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
   SparseLibrary library(planner);
-  KernelQueue<SddmmProblem> queue("sddmm", LaunchSddmm);
+  KernelQueue<SddmmProblem> queue(Method::kSddmm, LaunchSddmm);
   for (const auto& [op, work] : tasks) {
     SddmmProblem p = {.width = op->width,
                       .a = planner.Translate(*work, op->a),
@@ -54,8 +54,8 @@ void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
 
 void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
   SparseLibrary library(planner);
-  KernelQueue<SpmmProblem> queue("spmm", LaunchSpmm);
-  KernelQueue<SpmmProblem> merges("spmm, merge", LaunchSpmmMerge);
+  KernelQueue<SpmmProblem> queue(Method::kSpmm, LaunchSpmm);
+  KernelQueue<SpmmProblem> merges(Method::kSpmmMerge, LaunchSpmmMerge);
   for (const auto& [op, work] : tasks) {
     const Pattern& pattern = *op->pattern;
     const DType dtype = op->b.dtype;
@@ -81,8 +81,8 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
-  KernelQueue<AttentionProblem> queue("attention", LaunchAttention);
-  KernelQueue<AttentionProblem> merges("attention, merge", LaunchAttentionMerge);
+  KernelQueue<AttentionProblem> queue(Method::kAttention, LaunchAttention);
+  KernelQueue<AttentionProblem> merges(Method::kAttentionMerge, LaunchAttentionMerge);
   BatchMemory& memory = planner.memory;
   for (const auto& [op, work] : tasks) {
     AttentionProblem p = {

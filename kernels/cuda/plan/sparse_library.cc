@@ -1,5 +1,6 @@
 #include "kernels/cuda/plan/sparse_library.h"
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 
@@ -14,6 +15,16 @@ constexpr int64_t kIndexLimit = int64_t{1} << 30;
 // Past this many dense columns, its SpMM silently gives zeros.
 constexpr int64_t kMostSpmmColumns = 1'048'560;
 constexpr int64_t kLargestBlockSide = 128;
+// It promises no order of summation, and one running float32 sum of more terms may stray.
+constexpr int64_t kMostFloat32Terms = 2048;
+
+bool IsWanted(const Planner& planner, SparseCase given) {
+  const Method method =
+      given.product == SparseProduct::kSddmm ? Method::kCusparseSddmm : Method::kCusparseSpmm;
+  if (planner.routing.as_if_large) given.elements = kTooLarge;
+  return PrefersCusparse(planner.sparse_kernels, given) &&
+         planner.routing.Allows({method, given.dtype});
+}
 
 // The members of one call as a single dense matrix, if they lie that way.
 std::optional<DenseOperand> Stacked(const Matrix& matrix, int64_t members, int64_t rows,
@@ -61,6 +72,18 @@ const Buffer& NarrowOffsets(BatchMemory& memory, const Pattern& pattern) {
   };
   const Residency::Key key = {"cuda 32-bit offsets", {std::ssize(pattern.offsets())}};
   return memory.Derived(key, pattern.offset_buffer, {}, narrow).array;
+}
+
+int64_t LongestRow(BatchMemory& memory, const Pattern& pattern) {
+  const auto measure = [offsets = pattern.offsets()]() -> BatchMemory::Derivation {
+    int64_t longest = 0;
+    for (size_t i = 1; i < offsets.size(); ++i) {
+      longest = std::max(longest, offsets[i] - offsets[i - 1]);
+    }
+    return {.summary = longest};
+  };
+  const Residency::Key key = {"cuda longest row", {std::ssize(pattern.offsets())}};
+  return memory.Derived(key, pattern.offset_buffer, {}, measure).summary;
 }
 
 // The pattern's members as one block-diagonal matrix, or one tall one if they share b.
@@ -128,11 +151,11 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SddmmPro
   const int64_t b_members = MembersOfB(pattern, p.b);
   const auto a = Stacked(p.a, pattern.members, pattern.rows * side, p.width);
   const auto b = Stacked(p.b, b_members, pattern.cols * side, p.width);
-  if (!PrefersCusparse(planner_.sparse_kernels,
-                       {SparseProduct::kSddmm, dtype, side, p.width, values}) ||
-      !a || !b || !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) ||
-      dtype == DType::kBFloat16 || side != pattern.block_cols || side > kLargestBlockSide ||
-      !std::has_single_bit<uint64_t>(side)) {
+  if (!IsWanted(planner_, {SparseProduct::kSddmm, dtype, side, p.width, values}) || !a || !b ||
+      !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || dtype == DType::kBFloat16 ||
+      side != pattern.block_cols || side > kLargestBlockSide ||
+      !std::has_single_bit<uint64_t>(side) ||
+      (dtype != DType::kFloat64 && p.width > kMostFloat32Terms)) {
     return false;
   }
   const int64_t repeats = count / pattern.members;
@@ -148,7 +171,7 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SddmmPro
     call.sparse.values = Advance(p.y, dtype, repeat * values);
     call.dense.data = Advance(p.a.data, dtype, repeat * p.a.batch_stride);
     call.b.data = Advance(p.b.data, dtype, repeat * p.b.batch_stride);
-    calls_.push_back({"sddmm, cuSPARSE", call});
+    calls_.push_back({{Method::kCusparseSddmm, dtype}, call});
   }
   return true;
 }
@@ -163,12 +186,12 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SpmmProb
   const auto aligned = [&](const void* data, int64_t stride) {
     return IsAligned(data) && (repeats == 1 || FillsVectors(stride, dtype));
   };
-  if (!PrefersCusparse(planner_.sparse_kernels,
-                       {SparseProduct::kSpmm, dtype, 1, p.width, pattern.entries()}) ||
-      !y || !b || !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || IsHalf(dtype) ||
+  if (!IsWanted(planner_, {SparseProduct::kSpmm, dtype, 1, p.width, pattern.entries()}) || !y ||
+      !b || !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || IsHalf(dtype) ||
       pattern.block_size() != 1 || p.width > kMostSpmmColumns ||
       !aligned(p.values, p.values_stride) || !aligned(p.b.data, p.b.batch_stride) ||
-      !aligned(p.y.data, p.y.batch_stride)) {
+      !aligned(p.y.data, p.y.batch_stride) ||
+      (dtype != DType::kFloat64 && LongestRow(planner_.memory, pattern) > kMostFloat32Terms)) {
     return false;
   }
   starts_.AddCopy(p.c, p.y, count, pattern.rows, p.width);
@@ -182,7 +205,7 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SpmmProb
     call.sparse.values = Advance(p.values, dtype, repeat * p.values_stride);
     call.dense.data = Advance(p.y.data, dtype, repeat * p.y.batch_stride);
     call.b.data = Advance(p.b.data, dtype, repeat * p.b.batch_stride);
-    calls_.push_back({"spmm, cuSPARSE", call});
+    calls_.push_back({{Method::kCusparseSpmm, dtype}, call});
   }
   return true;
 }

@@ -32,7 +32,7 @@ class Context {
   StagingRing& staging() { return staging_; }
 
  private:
-  explicit Context(MemoryPool& pool) : pool_(pool) {}
+  explicit Context(MemoryPool& pool) : pool_(pool), staging_(pool.health()) {}
   absl::Status Init(int64_t staging_bytes);
 
   MemoryPool& pool_;

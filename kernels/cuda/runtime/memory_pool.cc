@@ -1,5 +1,6 @@
 #include "kernels/cuda/runtime/memory_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <limits>
 
@@ -10,21 +11,28 @@
 namespace matlane::kernels::cuda {
 namespace {
 
-// The driver grows a pool in large steps, so the cap leaves each stream one step of slack.
+// Blocks that outlive their neighbours leave gaps, so the driver may map a fifth more than the
+// limit.
+constexpr int64_t kLimitPerSlack = 5;
+constexpr int64_t kLeastSlack = int64_t{256} << 20;
+// The driver grows a pool by this much.
 constexpr int64_t kGrowthStep = int64_t{32} << 20;
 // Outlasts all but batches of many gigabytes, and holds up a caller's thread no longer.
-constexpr std::chrono::seconds kResidentPatience(1);
+constexpr std::chrono::seconds kPatience(1);
+// How soon a caller that waits for memory learns that the device has failed.
+constexpr std::chrono::milliseconds kHealthInterval(100);
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MemoryPool>> MemoryPool::Create(int device, int64_t limit,
-                                                               int streams) {
-  std::unique_ptr<MemoryPool> pool(new MemoryPool(limit));
+                                                               Health& health) {
+  std::unique_ptr<MemoryPool> pool(new MemoryPool(limit, health));
   cudaMemPoolProps properties = {};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
   properties.location.id = device;
-  properties.maxSize = (CeilDiv(limit, kGrowthStep) + streams) * kGrowthStep;
+  const int64_t slack = std::max(limit / kLimitPerSlack, kLeastSlack);
+  properties.maxSize = CeilDiv(limit + slack, kGrowthStep) * kGrowthStep;
   RETURN_IF_CUDA_ERROR(cudaMemPoolCreate, pool->pool_.out(), &properties);
   // By default a pool unmaps its free memory at every synchronisation.
   uint64_t keep = std::numeric_limits<uint64_t>::max();
@@ -33,46 +41,68 @@ absl::StatusOr<std::unique_ptr<MemoryPool>> MemoryPool::Create(int device, int64
   return pool;
 }
 
-absl::StatusOr<MemoryPool::Block> MemoryPool::Allocate(int64_t bytes, cudaStream_t stream) {
+absl::StatusOr<MemoryPool::Block> MemoryPool::Allocate(int64_t bytes, cudaStream_t stream,
+                                                       Holdings held) {
   if (bytes == 0) return Block();
-  if (bytes > limit_) {
-    return Exhausted("the call needs ", FormatBytes(bytes), " of device memory, but the limit is ",
-                     FormatBytes(limit_), " (--device-memory-limit)");
+  if (bytes > limit_ - held.resident) {
+    return Exhausted(
+        "the call needs ", FormatBytes(bytes), " of device memory",
+        held.resident > 0 ? " beside its resident operands' " + FormatBytes(held.resident) : "",
+        ", but the limit is ", FormatBytes(limit_), " (--device-memory-limit)");
   }
-  {
-    const std::lock_guard turn(turn_);
-    std::unique_lock lock(mutex_);
-    while (in_use_ + arriving_ + bytes > limit_) {
-      if (resident_ + bytes > limit_) {
-        return Exhausted("the call needs ", FormatBytes(bytes),
-                         " of device memory, but resident tensors hold ", FormatBytes(resident_),
-                         " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
-      }
-      changed_.wait(lock);
-    }
-    in_use_ += bytes;
+  if (held.paused > 0) {
+    // Whoever has the turn may be waiting for the paused batches.
+    RETURN_IF_ERROR(Reserve(bytes, held.paused));
+  } else {
+    const MutexLock turn(turn_);
+    RETURN_IF_ERROR(Reserve(bytes, 0));
   }
   return Take(bytes, stream);
 }
 
+absl::Status MemoryPool::Reserve(int64_t bytes, int64_t paused_bytes) {
+  const auto start = std::chrono::steady_clock::now();
+  MutexLock lock(mutex_);
+  while (in_use_ + arriving_ + bytes > limit_) {
+    RETURN_IF_ERROR(health_.Get());
+    const auto refusal = [&](const char* holders, int64_t held) {
+      return Temporary(Exhausted("the call needs ", FormatBytes(bytes), " of device memory, but ",
+                                 holders, " hold ", FormatBytes(held), " of the limit of ",
+                                 FormatBytes(limit_), " (--device-memory-limit)"));
+    };
+    if (resident_ + bytes > limit_) return refusal("resident tensors", resident_);
+    if (paused_bytes > 0 && (resident_ + paused_bytes + bytes > limit_ ||
+                             std::chrono::steady_clock::now() - start > kPatience)) {
+      return refusal("long calls and resident tensors", in_use_);
+    }
+    changed_.wait_for(lock, kHealthInterval);
+  }
+  in_use_ += bytes;
+  return absl::OkStatus();
+}
+
 absl::Status MemoryPool::ReserveResident(int64_t bytes) {
   const auto share = static_cast<int64_t>(static_cast<double>(limit_) * kResidentShare);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (bytes > share - resident_ - arriving_) {
-    return Exhausted("cannot keep ", FormatBytes(bytes), " on the device: resident tensors hold ",
-                     FormatBytes(resident_ + arriving_), ", and may take ", FormatBytes(share),
-                     " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+    const absl::Status refusal =
+        Exhausted("cannot keep ", FormatBytes(bytes), " on the device: resident tensors hold ",
+                  FormatBytes(resident_ + arriving_), ", and may take ", FormatBytes(share),
+                  " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+    return bytes <= share ? Temporary(refusal) : refusal;
   }
   arriving_ += bytes;
-  const bool fits =
-      changed_.wait_for(lock, kResidentPatience, [&] { return in_use_ + bytes <= limit_; });
+  const bool fits = changed_.wait_for(lock, kPatience, [&] {
+    mutex_.AssumeHeld();
+    return in_use_ + bytes <= limit_;
+  });
   arriving_ -= bytes;
   changed_.notify_all();
   if (!fits) {
-    return Exhausted(
+    return Temporary(Exhausted(
         "cannot keep ", FormatBytes(bytes), " on the device just now: running calls hold ",
         FormatBytes(in_use_ - resident_), " and resident tensors ", FormatBytes(resident_),
-        " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)");
+        " of the limit of ", FormatBytes(limit_), " (--device-memory-limit)"));
   }
   in_use_ += bytes;
   resident_ += bytes;
@@ -85,24 +115,29 @@ absl::StatusOr<MemoryPool::Block> MemoryPool::AllocateExtra(int64_t bytes, cudaS
 }
 
 int64_t MemoryPool::in_use() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return in_use_;
 }
 
 absl::StatusOr<MemoryPool::Block> MemoryPool::Take(int64_t bytes, cudaStream_t stream,
                                                    bool resident) {
+  const Health::Deadline deadline(health_);
   void* data = nullptr;
   const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
   if (error == cudaSuccess) {
     return Block(static_cast<std::byte*>(data), {this, stream, bytes, resident});
   }
   Count(-bytes, resident);
-  return WithContext(absl::StrCat("cannot allocate ", FormatBytes(bytes), " of device memory"),
-                     Check(error, "cudaMallocFromPoolAsync"));
+  const absl::Status failure =
+      WithContext(absl::StrCat("cannot allocate ", FormatBytes(bytes), " of device memory"),
+                  Check(error, "cudaMallocFromPoolAsync"));
+  // The card has less than the limit promised. That may pass only if running calls hold some of it.
+  const MutexLock lock(mutex_);
+  return absl::IsResourceExhausted(failure) && in_use_ > resident_ ? Temporary(failure) : failure;
 }
 
 void MemoryPool::Count(int64_t bytes, bool resident) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   in_use_ += bytes;
   if (resident) resident_ += bytes;
   changed_.notify_all();
@@ -110,7 +145,10 @@ void MemoryPool::Count(int64_t bytes, bool resident) {
 
 void MemoryPool::Release::operator()(std::byte* data) const {
   // This fails only on a poisoned device, which the stream's next call reports.
-  cudaFreeAsync(data, stream);
+  if (!pool->health_.hung()) {
+    const Health::Deadline deadline(pool->health_);
+    cudaFreeAsync(data, stream);
+  }
   pool->Count(-bytes, resident);
 }
 

@@ -7,9 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
+#include "kernels/cuda/runtime/health.h"
 #include "kernels/cuda/runtime/owned.h"
 
 namespace matlane::kernels::cuda {
@@ -30,12 +31,22 @@ class MemoryPool {
   // use it once the host has waited for its own, and must have finished before it is dropped.
   using Block = std::unique_ptr<std::byte, Release>;
 
-  static absl::StatusOr<std::unique_ptr<MemoryPool>> Create(int device, int64_t limit, int streams);
+  // What a caller of Allocate holds already, in bytes.
+  struct Holdings {
+    // Its resident operands, without which it cannot run.
+    int64_t resident;
+    // The blocks of batches that cannot go on until it is done.
+    int64_t paused;
+  };
+
+  // `health` must outlive the pool. A refusal is Temporary if it passes once others free memory.
+  static absl::StatusOr<std::unique_ptr<MemoryPool>> Create(int device, int64_t limit,
+                                                            Health& health);
 
   // Waits its turn until other streams leave room, so that a request is refused only if it cannot
-  // fit beside the resident blocks. The caller must hold no block, or two streams could wait for
-  // each other. No bytes give a null block.
-  absl::StatusOr<Block> Allocate(int64_t bytes, cudaStream_t stream);
+  // fit beside the resident blocks. A caller with paused batches waits only briefly, or two streams
+  // could wait for each other. No bytes give a null block.
+  absl::StatusOr<Block> Allocate(int64_t bytes, cudaStream_t stream, Holdings held = {});
 
   // For a caller that holds a block. Never waits, and may reach into the pool's slack.
   absl::StatusOr<Block> AllocateExtra(int64_t bytes, cudaStream_t stream);
@@ -50,26 +61,30 @@ class MemoryPool {
   }
 
   int64_t in_use() const;
+  Health& health() const { return health_; }
 
  private:
-  explicit MemoryPool(int64_t limit) : limit_(limit) {}
+  MemoryPool(int64_t limit, Health& health) : limit_(limit), health_(health) {}
+
+  // Waits for room, and counts `bytes` as in use.
+  absl::Status Reserve(int64_t bytes, int64_t paused_bytes);
 
   // `bytes` are already counted as in use.
   absl::StatusOr<Block> Take(int64_t bytes, cudaStream_t stream, bool resident = false);
   void Count(int64_t bytes, bool resident = false);
 
   const int64_t limit_;
+  Health& health_;
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   // Held while waiting, so that small requests cannot starve a large one.
-  std::mutex turn_;
-  mutable std::mutex mutex_;
+  Mutex turn_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  // Guarded by mutex_.
-  int64_t in_use_ = 0;
+  int64_t in_use_ ABSL_GUARDED_BY(mutex_) = 0;
   // The part of in_use_ that no batch's end will free.
-  int64_t resident_ = 0;
+  int64_t resident_ ABSL_GUARDED_BY(mutex_) = 0;
   // Resident bytes that wait for room, which batches must leave them.
-  int64_t arriving_ = 0;
+  int64_t arriving_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace matlane::kernels::cuda

@@ -18,23 +18,25 @@ class ResidentMemory::Copy final : public DeviceCopy {
   Copy(ResidentMemory& memory, MemoryPool::Block block)
       : memory_(memory), block_(std::move(block)) {}
   // The block is freed on the current device.
-  ~Copy() override { cudaSetDevice(memory_.options_.device); }
+  ~Copy() override {
+    if (!memory_.health_.hung()) cudaSetDevice(memory_.options_.device);
+  }
 
   std::byte* address() const override { return block_.get(); }
 
   absl::Status Upload(std::span<const std::byte> host) override {
     RETURN_IF_ERROR(CheckSize(host));
     return memory_.Transfer({const_cast<std::byte*>(host.data()), host.size()},
-                            [&](const Extent& piece) {
-                              RETURN_IF_ERROR(memory_.staging_.Upload({&piece, 1}, address()));
-                              return memory_.staging_.Drain();
+                            [&](StagingRing& ring, const Extent& piece) {
+                              RETURN_IF_ERROR(ring.Upload({&piece, 1}, address()));
+                              return ring.Drain();
                             });
   }
 
   absl::Status Download(std::span<std::byte> host) const override {
     RETURN_IF_ERROR(CheckSize(host));
-    return memory_.Transfer(host, [&](const Extent& piece) {
-      return memory_.staging_.Download({&piece, 1}, address());
+    return memory_.Transfer(host, [&](StagingRing& ring, const Extent& piece) {
+      return ring.Download({&piece, 1}, address());
     });
   }
 
@@ -51,17 +53,17 @@ class ResidentMemory::Copy final : public DeviceCopy {
 };
 
 absl::StatusOr<std::unique_ptr<ResidentMemory>> ResidentMemory::Create(const CudaOptions& options,
-                                                                       MemoryPool& pool,
-                                                                       Health& health) {
-  std::unique_ptr<ResidentMemory> memory(new ResidentMemory(options, pool, health));
+                                                                       MemoryPool& pool) {
+  std::unique_ptr<ResidentMemory> memory(new ResidentMemory(options, pool));
   RETURN_IF_ERROR(memory->Init());
   return memory;
 }
 
 absl::Status ResidentMemory::Init() {
+  const MutexLock allocation(allocation_mutex_);
+  const MutexLock transfer(transfer_mutex_);
   RETURN_IF_CUDA_ERROR(cudaStreamCreateWithFlags, allocation_stream_.out(), cudaStreamNonBlocking);
-  RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, allocated_.out(),
-                       cudaEventBlockingSync | cudaEventDisableTiming);
+  RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, allocated_.out(), cudaEventDisableTiming);
   RETURN_IF_CUDA_ERROR(cudaStreamCreateWithFlags, transfer_stream_.out(), cudaStreamNonBlocking);
   return staging_.Init(transfer_stream_.get(), options_.staging_bytes);
 }
@@ -79,28 +81,28 @@ absl::StatusOr<MemoryPool::Block> ResidentMemory::Allocate(int64_t bytes) {
   RETURN_IF_ERROR(pool_.ReserveResident(bytes));
   ASSIGN_OR_RETURN(MemoryPool::Block block, pool_.TakeResident(bytes, allocation_stream_.get()));
   // Until its stream has reached the allocation, no other may touch the memory.
-  const std::lock_guard lock(allocation_mutex_);
+  const Health::Deadline deadline(health_);
+  const MutexLock lock(allocation_mutex_);
   RETURN_IF_CUDA_ERROR(cudaEventRecord, allocated_.get(), allocation_stream_.get());
-  RETURN_IF_CUDA_ERROR(cudaEventSynchronize, allocated_.get());
+  RETURN_IF_ERROR(health_.Await(allocated_.get()));
   return block;
 }
 
-absl::Status ResidentMemory::Transfer(std::span<std::byte> host,
-                                      absl::FunctionRef<absl::Status(const Extent&)> move) {
+absl::Status ResidentMemory::Transfer(
+    std::span<std::byte> host, absl::FunctionRef<absl::Status(StagingRing&, const Extent&)> move) {
   const int64_t piece_bytes = SatMul(options_.staging_bytes, kChunksPerTurn);
   for (int64_t offset = 0; offset < std::ssize(host); offset += piece_bytes) {
-    std::unique_lock next(next_transfer_);
-    const std::lock_guard lock(transfer_mutex_);
+    MutexLock next(next_transfer_);
+    const MutexLock lock(transfer_mutex_);
     next.unlock();
     RETURN_IF_ERROR(health_.Get());
+    const Health::Deadline deadline(health_);
     absl::Status status = Check(cudaSetDevice(options_.device), "cudaSetDevice");
     if (status.ok()) {
-      status = move({&host[offset], offset, std::min(piece_bytes, std::ssize(host) - offset)});
+      status =
+          move(staging_, {&host[offset], offset, std::min(piece_bytes, std::ssize(host) - offset)});
     }
-    if (status.ok()) continue;
-    health_.Examine(status, staging_);
-    RETURN_IF_ERROR(health_.Get());
-    return status;
+    if (!status.ok()) return staging_.Examine(status);
   }
   return absl::OkStatus();
 }

@@ -4,10 +4,10 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
-#include <mutex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "kernels/cuda/options.h"
 #include "kernels/cuda/runtime/health.h"
 #include "kernels/cuda/runtime/memory_pool.h"
@@ -23,24 +23,24 @@ namespace matlane::kernels::cuda {
 // when their call returns.
 class ResidentMemory {
  public:
-  // `pool` and `health` must outlive it, as it must its copies.
+  // `pool` must outlive it, as it must its copies.
   static absl::StatusOr<std::unique_ptr<ResidentMemory>> Create(const CudaOptions& options,
-                                                                MemoryPool& pool, Health& health);
+                                                                MemoryPool& pool);
 
   absl::StatusOr<std::unique_ptr<DeviceCopy>> NewCopy(int64_t bytes);
 
  private:
   class Copy;
 
-  ResidentMemory(const CudaOptions& options, MemoryPool& pool, Health& health)
-      : options_(options), pool_(pool), health_(health) {}
+  ResidentMemory(const CudaOptions& options, MemoryPool& pool)
+      : options_(options), pool_(pool), health_(pool.health()), staging_(health_) {}
   absl::Status Init();
   absl::StatusOr<MemoryPool::Block> Allocate(int64_t bytes);
 
   // Hands `move` one piece of `host` after another, between which other transfers have their turn.
   // It must leave the ring idle if it succeeds.
   absl::Status Transfer(std::span<std::byte> host,
-                        absl::FunctionRef<absl::Status(const Extent&)> move);
+                        absl::FunctionRef<absl::Status(StagingRing&, const Extent&)> move);
 
   const CudaOptions options_;
   MemoryPool& pool_;
@@ -48,14 +48,14 @@ class ResidentMemory {
 
   // Carries only allocations and frees, so waiting for it never means waiting for a copy.
   Owned<cudaStream_t, cudaStreamDestroy> allocation_stream_;
-  std::mutex allocation_mutex_;
-  OwnedEvent allocated_;  // Guarded by allocation_mutex_.
+  Mutex allocation_mutex_;
+  OwnedEvent allocated_ ABSL_GUARDED_BY(allocation_mutex_);
 
   Owned<cudaStream_t, cudaStreamDestroy> transfer_stream_;
   // Held while waiting for transfer_mutex_, so that its holder cannot take it again first.
-  std::mutex next_transfer_;
-  std::mutex transfer_mutex_;
-  StagingRing staging_;  // Guarded by transfer_mutex_.
+  Mutex next_transfer_;
+  Mutex transfer_mutex_;
+  StagingRing staging_ ABSL_GUARDED_BY(transfer_mutex_);
 };
 
 }  // namespace matlane::kernels::cuda

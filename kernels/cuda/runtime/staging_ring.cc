@@ -55,9 +55,7 @@ absl::Status StagingRing::Init(cudaStream_t stream, int64_t buffer_bytes) {
   buffer_bytes_ = buffer_bytes;
   for (Slot& slot : slots_) {
     RETURN_IF_CUDA_ERROR(cudaHostAlloc, slot.buffer.out(), buffer_bytes, cudaHostAllocDefault);
-    // Without the first flag, a waiting thread spins.
-    RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, slot.copied.out(),
-                         cudaEventBlockingSync | cudaEventDisableTiming);
+    RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, slot.copied.out(), cudaEventDisableTiming);
   }
   return absl::OkStatus();
 }
@@ -67,7 +65,7 @@ absl::Status StagingRing::Upload(std::span<const Extent> extents, std::byte* blo
   const Chunks chunks(extents, buffer_bytes_);
   for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
     Slot& slot = SlotFor(turn_++);
-    RETURN_IF_CUDA_ERROR(cudaEventSynchronize, slot.copied.get());
+    RETURN_IF_ERROR(health_.Await(slot.copied.get()));
     chunks.Move(chunk, slot.buffer.get(), /*pack=*/true);
     RETURN_IF_CUDA_ERROR(cudaMemcpyAsync, block + chunks.Offset(chunk), slot.buffer.get(),
                          chunks.Size(chunk), cudaMemcpyHostToDevice, stream_);
@@ -90,15 +88,24 @@ absl::Status StagingRing::Download(std::span<const Extent> extents, const std::b
       RETURN_IF_CUDA_ERROR(cudaEventRecord, slot.copied.get(), stream_);
     }
     Slot& slot = SlotFor(first_turn + unpacked);
-    RETURN_IF_CUDA_ERROR(cudaEventSynchronize, slot.copied.get());
+    RETURN_IF_ERROR(health_.Await(slot.copied.get()));
     chunks.Move(unpacked, slot.buffer.get(), /*pack=*/false);
   }
   return absl::OkStatus();
 }
 
 absl::Status StagingRing::Drain() {
+  const Health::Deadline deadline(health_);
   RETURN_IF_CUDA_ERROR(cudaEventRecord, slots_[0].copied.get(), stream_);
-  return Check(cudaEventSynchronize(slots_[0].copied.get()), "cudaEventSynchronize");
+  return health_.Await(slots_[0].copied.get());
+}
+
+absl::Status StagingRing::Examine(const absl::Status& error) {
+  // A library reports a poisoned context as an error of its own. Waiting on the stream tells.
+  const absl::Status fault = absl::IsUnavailable(error) ? error : Drain();
+  if (!fault.ok()) health_.Fail(fault);
+  RETURN_IF_ERROR(health_.Get());
+  return error;
 }
 
 }  // namespace matlane::kernels::cuda

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "kernels/cuda/runtime/health.h"
 #include "kernels/cuda/runtime/owned.h"
 
 namespace matlane::kernels::cuda {
@@ -27,6 +28,9 @@ struct Extent {
 // with undefined contents, but never reach the extents' host memory.
 class StagingRing {
  public:
+  // `health` bounds every wait, and must outlive the ring.
+  explicit StagingRing(Health& health) : health_(health) {}
+
   // Waits for the stream, whose copies may still use the buffers.
   ~StagingRing();
 
@@ -41,6 +45,10 @@ class StagingRing {
   // Sleeps until the stream has finished all its work.
   absl::Status Drain();
 
+  // After an error on the stream, leaves that idle and returns the error; or else marks the device
+  // as failed and returns why, as UNAVAILABLE.
+  absl::Status Examine(const absl::Status& error);
+
  private:
   struct Slot {
     Owned<void*, cudaFreeHost> buffer;
@@ -51,6 +59,7 @@ class StagingRing {
   // The slots are taken in turn, across calls, so a small download never waits for its upload's.
   Slot& SlotFor(int64_t turn) { return slots_[turn % slots_.size()]; }
 
+  Health& health_;
   cudaStream_t stream_ = nullptr;
   int64_t buffer_bytes_ = 0;
   std::array<Slot, 2> slots_;

@@ -41,6 +41,7 @@ set_target_properties(matlane_cuda_counted_loader PROPERTIES EXPORT_COMPILE_COMM
 
 matlane_test(cuda_pipeline_test
     SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
+            routes_test.cc turns_test.cc
     LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_test_housing)
 set_source_files_properties(emulation_test.cc PROPERTIES COMPILE_OPTIONS
     "$<TARGET_PROPERTY:matlane_emulation_checks,INTERFACE_COMPILE_OPTIONS>")

@@ -83,7 +83,7 @@ class EmulationTest : public testing::Test {
   EmulationTest() {
     emulation::Reset();
     cudaSetDevice(0);
-    pool_ = MemoryPool::Create(0, 1 << 20, 1).value();
+    pool_ = MemoryPool::Create(0, 1 << 20, health_).value();
     context_ = Context::Create(*pool_, 1 << 10).value();
   }
 
@@ -133,6 +133,7 @@ class EmulationTest : public testing::Test {
 
   cudaStream_t stream() { return context_->stream(); }
 
+  Health health_;
   std::unique_ptr<MemoryPool> pool_;
   std::unique_ptr<Context> context_;
   std::vector<MemoryPool::Block> blocks_;
@@ -154,12 +155,12 @@ TEST_F(EmulationTest, CatchesAccessOutOfBounds) {
 }
 
 TEST_F(EmulationTest, CatchesMisalignedPointers) {
-  ExpectCaught<LoadsVector>("a misaligned load");
+  ExpectCaught<LoadsVector>("a misaligned access");
   ExpectCaught<StoresVector>("store to misaligned address");
 }
 
 TEST_F(EmulationTest, CatchesHostPointersInKernels) {
-  ExpectCaught<LoadsHostMemory>("a load outside device memory");
+  ExpectCaught<LoadsHostMemory>("an access outside device memory");
 }
 
 TEST_F(EmulationTest, CatchesWaitingForAThreadThatHasExited) {

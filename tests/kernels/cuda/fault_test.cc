@@ -1,14 +1,16 @@
 // What the backend does when the device fails or runs short.
 
 #include <cublas_v2.h>
-#include <cusparse.h>
+#include <sanitizer/lsan_interface.h>
 
 #include <atomic>
+#include <chrono>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "kernels/check/samples.h"
+#include "kernels/cuda/runtime/health.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/support/status_matchers.h"
 
@@ -16,8 +18,10 @@ namespace matlane::kernels {
 namespace {
 
 using absl::StatusCode;
+using emulation::BreakCall;
 using emulation::Calls;
 using emulation::FailCall;
+using std::chrono::milliseconds;
 
 constexpr int64_t kMebibyte = 1 << 20;
 
@@ -73,8 +77,9 @@ TEST_F(FaultTest, WorkAboveTheLimitFailsAlone) {
 }
 
 TEST_F(FaultTest, WorkThatTheCardCannotHoldFailsAlone) {
-  // The stream's workspace takes all but one mebibyte.
-  const auto backend = NewEmulatedBackend({.streams = 1}, {.card_bytes = 33 * kMebibyte});
+  // With the stream's workspace, that is all but one mebibyte.
+  const auto backend = NewEmulatedBackend({.streams = 1}, {.card_bytes = 41 * kMebibyte});
+  const auto taken = TakeFromCard(8 * kMebibyte);
   ExpectOnlyTheMiddleWorkRunsOut(*backend, "out of memory");
 }
 
@@ -112,18 +117,19 @@ TEST_F(FaultTest, AStreamWaitsForMemoryThatAnotherHolds) {
 }
 
 TEST_F(FaultTest, CusparseGetsALargeBufferFromThePool) {
-  const auto backend = NewEmulatedBackend(EmulatedOptionsWith(SparseKernels::kCusparse),
-                                          {.sparse_buffer_bytes = 33 * kMebibyte});
+  const auto backend = NewRefusableBackend(EmulatedOptionsWith(SparseKernels::kCusparse),
+                                           {.sparse_buffer_bytes = 33 * kMebibyte});
   const ProductSample sample = {.pattern = {9, 9}, .width = 4};
   EXPECT_OK(RunOne(*backend, SpmmTrial(sample, 0)));
   EXPECT_EQ(Calls("cudaMallocFromPoolAsync"), 2);
   FailCall("cudaMallocFromPoolAsync", cudaErrorMemoryAllocation, /*skip=*/1);
-  EXPECT_THAT(RunOne(*backend, SpmmTrial(sample, 0)), IsExhausted("33"));
+  EXPECT_OK(RunOne(*backend, SpmmTrial(sample, 0)));
+  EXPECT_EQ(Calls("range spmm"), 1);
   EXPECT_EQ(backend->memory_in_use(), 0);
 }
 
 TEST_F(FaultTest, AnErrorThatDoesNotPoisonFailsOneCall) {
-  const auto backend = NewEmulatedBackend(EmulatedOptionsWith(SparseKernels::kCusparse));
+  const auto backend = NewRefusableBackend(EmulatedOptionsWith(SparseKernels::kCusparse));
   const auto run = [&] {
     Trial trial = SpmmTrial({.pattern = {9, 9}, .width = 4}, 0);
     const absl::Status status = RunOne(*backend, std::move(trial));
@@ -139,8 +145,6 @@ TEST_F(FaultTest, AnErrorThatDoesNotPoisonFailsOneCall) {
            {"upload", cudaErrorInvalidValue, StatusCode::kInternal},
            {"launch", cudaErrorLaunchOutOfResources, StatusCode::kInternal},
            {"download", cudaErrorInvalidValue, StatusCode::kInternal},
-           {"cublasGemmStridedBatchedEx", CUBLAS_STATUS_NOT_SUPPORTED, StatusCode::kInternal},
-           {"cusparseSpMM", CUSPARSE_STATUS_ALLOC_FAILED, StatusCode::kResourceExhausted},
        }) {
     FailCall(c.call, c.error);
     EXPECT_EQ(run().code(), c.code) << c.call;
@@ -181,7 +185,7 @@ TEST_F(FaultTest, PoisoningIsFoundBehindALibrarysError) {
   FailCall("cublasGemmStridedBatchedEx", CUBLAS_STATUS_EXECUTION_FAILED);
   emulation::PoisonNextExecution(cudaErrorUnknown);
   EXPECT_THAT(RunOne(*backend, GemmTrial({}, 0)),
-              HasError(StatusCode::kUnavailable, "cudaEventSynchronize"));
+              HasError(StatusCode::kUnavailable, "cudaEventQuery"));
   EXPECT_FALSE(backend->health().ok());
 }
 
@@ -206,13 +210,110 @@ TEST_F(FaultTest, AFailedStartSaysWhyAndLeavesNothingBehind) {
   EXPECT_THAT(NewCudaBackend({.device = 1}), HasError(StatusCode::kInternal, "CUDA device 1"));
   EXPECT_THAT(NewCudaBackend({.streams = 0}), IsInvalid("streams is 0"));
   EXPECT_THAT(NewCudaBackend({.memory_limit = -1}), IsInvalid("limit"));
+  EXPECT_THAT(NewCudaBackend({.hang_timeout = {}}), IsInvalid("hang timeout"));
   emulation::Reset({.compute_capability = 70});
   EXPECT_THAT(NewCudaBackend({}), HasError(StatusCode::kFailedPrecondition, "7.5 or later"));
 }
 
-TEST_F(FaultTest, TheDefaultLimitIsFourFifthsOfTheCard) {
-  const auto backend = NewEmulatedBackend(kEmulatedOptions, {.card_bytes = 1000 * kMebibyte});
-  EXPECT_EQ(backend->info().memory_limit, 800 * kMebibyte);
+TEST_F(FaultTest, TheLimitIsAShareOfWhatIsFree) {
+  const emulation::Settings card = {.card_bytes = 1000 * kMebibyte};
+  emulation::Reset(card);
+  // With two streams' workspaces, that leaves 100 MiB.
+  const auto taken = TakeFromCard(836 * kMebibyte);
+  EXPECT_EQ(NewEmulatedBackend(kEmulatedOptions, card)->info().memory_limit, 80 * kMebibyte);
+  EXPECT_EQ(
+      NewEmulatedBackend({.streams = 2, .memory_limit = 500 * kMebibyte, .staging_bytes = 64}, card)
+          ->info()
+          .memory_limit,
+      100 * kMebibyte);
+  EXPECT_THAT(NewCudaBackend({.streams = 6}), IsExhausted("only 164 MiB of its memory is free"));
+}
+
+TEST_F(FaultTest, ThePoolHasRoomForFragmentation) {
+  constexpr int64_t kGibibyte = 1024 * kMebibyte;
+  for (const auto& [limit, slack] :
+       {std::pair{kMebibyte, 256 * kMebibyte}, {60 * kGibibyte, 12 * kGibibyte}}) {
+    const auto backend = NewEmulatedBackend(
+        {.streams = 1, .memory_limit = limit, .staging_bytes = 64}, {.card_bytes = 80 * kGibibyte});
+    EXPECT_GE(Calls("pool cap bytes"), limit + slack);
+    EXPECT_LE(Calls("pool cap bytes"), limit + slack + 32 * kMebibyte);
+  }
+}
+
+// The backend leaks what a hung card may still use.
+class HangTest : public testing::Test {
+ protected:
+  static constexpr CudaOptions kImpatient = {.streams = 2,
+                                             .memory_limit = 100'000,
+                                             .staging_bytes = 4096,
+                                             .hang_timeout = milliseconds(200)};
+
+  void TearDown() override { emulation::Reset(); }
+
+  const __lsan::ScopedDisabler leaks_are_expected_;
+  const testing::Matcher<absl::Status> hangs_ = HasError(StatusCode::kUnavailable, "the GPU hangs");
+};
+
+TEST_F(HangTest, FailsWhatRunsAndWhatWaitsForMemoryAndLetsTheBackendBeDestroyed) {
+  for (const char* call : {"upload", "launch", "download"}) {
+    const auto backend = NewEmulatedBackend(kImpatient);
+    const auto copy = backend->NewDeviceCopy(8).value();
+    BreakCall(call, "hang");
+    TwoCallers callers(*backend, 60'000);
+    EXPECT_THAT(callers.Join(0), hangs_) << call;
+    EXPECT_THAT(callers.Join(1), hangs_) << call;
+    EXPECT_THAT(backend->health(), hangs_) << call;
+  }
+}
+
+TEST_F(HangTest, FailsAnAllocationOrTransferOfAResidentBuffer) {
+  for (const char* call : {"cudaMallocFromPoolAsync", "upload", "download"}) {
+    const auto backend = NewEmulatedBackend(kImpatient);
+    const auto copy = backend->NewDeviceCopy(8).value();
+    std::byte host[8] = {};
+    BreakCall(call, "hang");
+    absl::Status status = backend->NewDeviceCopy(8).status();
+    if (status.ok()) status = copy->Upload(host);
+    if (status.ok()) status = copy->Download(host);
+    EXPECT_THAT(status, hangs_) << call;
+    EXPECT_THAT(backend->health(), hangs_) << call;
+  }
+}
+
+TEST_F(HangTest, IsFoundBeforeAnythingIsFreedIfItBeganWhileIdle) {
+  auto backend = NewEmulatedBackend(kImpatient);
+  BreakCall("cudaSetDevice", "hang");
+  backend.reset();
+  EXPECT_GT(Calls("cudaEventQuery"), 1);
+  EXPECT_EQ(Calls("cudaFree") + Calls("cudaFreeHost") + Calls("cublasDestroy"), 0);
+}
+
+TEST_F(HangTest, ALongKernelIsNoHangForItselfOrForAStreamThatWaitsBehindIt) {
+  const auto backend = NewEmulatedBackend({.streams = 2, .hang_timeout = milliseconds(200)});
+  // On the slowest card it may need 100 s, but the emulation never gets to run it.
+  Trial large = GemmTrial({}, 0);
+  GemmGroup& group = std::get<Gemm>(large.work().steps[0]).groups[0];
+  group.k = 1'000'000'000;
+  group.a.col_stride = group.b.row_stride = 0;
+  Trial small = Needing(80);
+  std::optional<emulation::Stall> stall(std::in_place);
+  const std::jthread first([&] { RunBatch(backend->stream(0), {&large, 1}); });
+  stall->AwaitSleepers(1);
+  const std::jthread second([&] { RunBatch(backend->stream(1), {&small, 1}); });
+  stall->AwaitSleepers(2);
+  std::this_thread::sleep_for(milliseconds(600));
+  EXPECT_OK(backend->health());
+  emulation::PoisonNextExecution(cudaErrorIllegalAddress);
+  stall.reset();
+}
+
+TEST_F(HangTest, TimeForWhichTheProcessDidNotRunDoesNotCount) {
+  cuda::Health health(milliseconds(1100));
+  const cuda::Health::Deadline deadline(health);
+  std::this_thread::sleep_for(milliseconds(1200));
+  EXPECT_OK(health.Get());
+  std::this_thread::sleep_for(milliseconds(200));
+  EXPECT_THAT(health.Get(), hangs_);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/check/samples.h"
+#include "tensor/status.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
@@ -194,7 +195,9 @@ TEST_F(ResidentTest, ABatchThatRunsAgainInHalvesKeepsTheRightResults) {
   std::vector<Trial> trials = Gemms(4, {.m = 6, .n = 5, .k = 8});
   trials.insert(trials.begin(), SpmmTrial({{3, 500, 4, PatternSample::Fill::kSkewed}, 4}, 0));
   housing_->SettleOperands(trials[0].work());
-  FailCall(kListed, CUBLAS_STATUS_NOT_SUPPORTED);
+  ASSERT_OK(Run(trials, /*keep=*/false));
+  // Five results are allocated and the tables uploaded. Then the wait for the kernels fails.
+  FailCall("cudaEventRecord", cudaErrorInvalidValue, /*skip=*/6);
   EXPECT_OK(Run(trials, /*keep=*/true));
   EXPECT_EQ(Calls("range plan"), 6);
 }
@@ -212,6 +215,19 @@ TEST_F(ResidentTest, ResidentsTakeNoMoreThanTheirShare) {
   EXPECT_OK(Launch(0, 40 * kKibibyte).get());
   first.reset();
   EXPECT_OK(Launch(0, 60 * kKibibyte).get());
+}
+
+TEST_F(ResidentTest, ARefusalIsTemporaryOnlyIfOthersCauseIt) {
+  StartWith100KiB();
+  Trial copy = MapTrial({.shape = {15 * kKibibyte}}, 0);
+  housing_->SettleOperands(copy.work());
+  const absl::Status beside_its_own = RunAlone(*backend_, copy.work());
+  EXPECT_THAT(beside_its_own, IsExhausted("beside its resident operands' 60 KiB"));
+  EXPECT_FALSE(IsTemporary(beside_its_own));
+  EXPECT_FALSE(IsTemporary(Launch(0, 101 * kKibibyte).get()));
+  EXPECT_FALSE(IsTemporary(backend_->NewDeviceCopy(76 * kKibibyte).status()));
+  EXPECT_TRUE(IsTemporary(Launch(0, 60 * kKibibyte).get()));
+  EXPECT_TRUE(IsTemporary(backend_->NewDeviceCopy(20 * kKibibyte).status()));
 }
 
 TEST_F(ResidentTest, AWaitingBatchIsRefusedOnceResidentsLeaveItNoRoom) {

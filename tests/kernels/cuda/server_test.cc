@@ -1,13 +1,17 @@
 // A real server on the emulated device: the server suite, and the device's faults as callers and
 // supervisors see them.
 
+#include <cublas_v2.h>
+#include <sanitizer/lsan_interface.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
+#include <iostream>
 #include <optional>
 #include <thread>
 
+#include "server/log.h"
 #include "server/run_server.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/server/gated_backend.h"
@@ -54,9 +58,10 @@ TEST(CudaServerTest, APoisonedDeviceFailsWhatIsInFlightAndEndsServing) {
 }
 
 TEST(CudaServerTest, RunningOutOfMemoryFailsOneCallOfABatch) {
-  // The stream's workspace leaves one mebibyte of the card, far less than admission allows.
   auto backend = std::make_unique<GatedBackend>(
-      NewEmulatedBackend({.streams = 1, .staging_bytes = 1 << 16}, {.card_bytes = 33 << 20}));
+      NewEmulatedBackend({.streams = 1, .staging_bytes = 1 << 16}, {.card_bytes = 41 << 20}));
+  // With the stream's workspace, that leaves one mebibyte, far less than admission allows.
+  const auto taken = kernels::TakeFromCard(8 << 20);
   GatedBackend& gate = *backend;
   const TestServer server(std::move(backend));
   gate.SetOpen(false);
@@ -82,8 +87,27 @@ TEST(CudaServerTest, RefusesToServeIfTheSelfCheckFails) {
               testing::HasSubstr("Gemm float64"));
 }
 
-// Serves one call, and then is either poisoned by it or asked to stop.
-[[noreturn]] void ServeAndExit(bool poison) {
+TEST(CudaServerTest, ARefusedRouteIsCountedAndItsCallStillSucceeds) {
+  const TestServer server(kernels::NewRefusableBackend());
+  emulation::BreakCall("cublasGemmStridedBatchedEx", std::to_string(CUBLAS_STATUS_NOT_SUPPORTED));
+  for (const double value : {3, 5}) {
+    const DenseTensor a = Filled({4, 1}, value, DType::kFloat32);
+    const auto reply = server.client().async().Gemm(a, Filled({1, 4}, 1, DType::kFloat32)).Wait();
+    EXPECT_EQ(ValuesOf(reply.value().result()), Numbers(16, value));
+  }
+  EXPECT_EQ(server.Metric(R"(matlane_route_refusals_total{route="cublas_strided/float32"})"), 1);
+  EXPECT_EQ(server.Metric(R"(matlane_route_enabled{route="cublas_strided/float32"})"), 0);
+  EXPECT_TRUE(server.IsServing());
+}
+
+std::unique_ptr<kernels::Backend> NewImpatientBackend() {
+  kernels::CudaOptions options = kernels::kEmulatedOptions;
+  options.hang_timeout = std::chrono::seconds(2);
+  return kernels::NewRefusableBackend(options);
+}
+
+// Serves one call, in which `call` does `action`, and is asked to stop if that succeeds.
+[[noreturn]] void ServeAndExit(const char* call, const char* action) {
   alarm(60);
   Config config = LoopbackConfig();
   const std::string socket = testing::TempDir() + "matlane-cuda-" + std::to_string(getpid());
@@ -93,19 +117,59 @@ TEST(CudaServerTest, RefusesToServeIfTheSelfCheckFails) {
     while (!std::filesystem::exists(socket) || !(client = Client::Connect(config.listen)).ok()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    if (poison) emulation::PoisonNextExecution(cudaErrorIllegalAddress);
-    if (OuterProduct(*client, 4).Wait().ok()) std::raise(SIGTERM);
+    emulation::BreakCall(call, action);
+    if (!OuterProduct(*client, 4).Wait().ok()) return;
+    // Time for the server to log what happened.
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    std::raise(SIGTERM);
   });
-  const int exit_code = RunServer(config, NewEmulatedBackend());
-  caller.join();
-  std::filesystem::remove(socket);
+  SetUpLog(Level::kWarning, LogFormat::kText);
+  const int exit_code = RunServer(config, NewImpatientBackend());
+  std::cerr << "RunServer returned\n";
   std::_Exit(exit_code);
 }
 
-TEST(CudaServerDeathTest, ExitsWithOneOnlyIfTheDeviceIsPoisoned) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(ServeAndExit(/*poison=*/false), testing::ExitedWithCode(0), "");
-  EXPECT_EXIT(ServeAndExit(/*poison=*/true), testing::ExitedWithCode(1), "");
+class CudaServerDeathTest : public testing::Test {
+ protected:
+  CudaServerDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+};
+
+TEST_F(CudaServerDeathTest, LogsARefusalAndServesOn) {
+  EXPECT_EXIT(ServeAndExit("cublasGemmStridedBatchedEx", "15"), testing::ExitedWithCode(0),
+              "cublas_strided/float.. was refused.*switched off");
+}
+
+TEST_F(CudaServerDeathTest, ExitsWithOneIfTheDeviceIsPoisoned) {
+  EXPECT_EXIT(ServeAndExit("upload", "poison"), testing::ExitedWithCode(1),
+              "illegal memory access");
+}
+
+TEST_F(CudaServerDeathTest, ExitsWithOneIfTheCardHangsWithoutWaitingInADestructor) {
+  EXPECT_EXIT(ServeAndExit("upload", "hang"), testing::ExitedWithCode(1),
+              "the GPU hangs.*RunServer returned");
+}
+
+TEST_F(CudaServerDeathTest, ExitsWithOneIfAWorkerIsStuckInTheDriver) {
+  EXPECT_EXIT(ServeAndExit("upload", "block"), testing::ExitedWithCode(1), "the GPU hangs");
+}
+
+TEST(CudaServerTest, AHungCardFailsWhatIsInFlightAndEndsServing) {
+  {
+    auto backend = [] {
+      const __lsan::ScopedDisabler the_card_keeps_its_memory;
+      return NewImpatientBackend();
+    }();
+    const TestServer server(std::move(backend));
+    emulation::BreakCall("upload", "hang");
+    std::vector<PendingReply> calls;
+    for (int i = 0; i < 5; ++i) calls.push_back(OuterProduct(server.client(), 4 + i));
+    for (const PendingReply& call : calls) {
+      EXPECT_THAT(call.Wait(), HasError(absl::StatusCode::kUnavailable, "the GPU hangs"));
+    }
+    EXPECT_FALSE(server.IsServing());
+    EXPECT_TRUE(server.device_failed());
+  }
+  emulation::Reset();
 }
 
 }  // namespace

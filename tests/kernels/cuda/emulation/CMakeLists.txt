@@ -19,16 +19,22 @@ target_link_libraries(matlane_emulation
     PRIVATE matlane_emulation_checks matlane_emulation_unchecked)
 
 get_target_property(host_sources matlane_cuda_loader MATLANE_BACKEND_SOURCES)
-add_library(matlane_cuda_emulated
-    ${host_sources} ${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc dense_kernels.cc sparse_kernels.cc)
-set_source_files_properties(dense_kernels.cc sparse_kernels.cc PROPERTIES COMPILE_OPTIONS -O1)
+add_library(matlane_cuda_emulated_host OBJECT
+    ${host_sources} ${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc)
+set_target_properties(matlane_cuda_emulated_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 get_target_property(version matlane_cuda_loader MATLANE_MODULE_VERSION)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc PROPERTIES
     COMPILE_DEFINITIONS MATLANE_CUDA_MODULE_VERSION="${version}")
+target_link_libraries(matlane_cuda_emulated_host PRIVATE matlane_emulation matlane_emulation_checks)
+
+add_library(matlane_cuda_emulated
+    $<TARGET_OBJECTS:matlane_cuda_emulated_host> dense_kernels.cc sparse_kernels.cc)
+target_compile_options(matlane_cuda_emulated PRIVATE -O1)
 target_link_libraries(matlane_cuda_emulated
     PUBLIC matlane_emulation PRIVATE matlane_emulation_checks)
 
 # Always counting lines spares scripts/cuda-coverage.sh a build of its own.
+target_compile_options(matlane_cuda_emulated_host PRIVATE --coverage)
 target_compile_options(matlane_cuda_emulated PRIVATE --coverage)
 target_link_options(matlane_cuda_emulated PUBLIC --coverage)
 

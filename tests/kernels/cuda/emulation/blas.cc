@@ -128,12 +128,8 @@ void EnqueueMembers(const Call& call, cublasHandle_t handle, const std::vector<P
       RequireDeviceArray(pointers, DType::kInt64, std::ssize(members));
     }
     for (size_t i = 0; i < members.size(); ++i) {
-      const int64_t line_bytes = members[i].k * SizeOf(members[i].input);
-      for (const int64_t bytes : {4, 16}) {
-        Require(line_bytes % bytes != 0 ||
-                    (Aligned(a[i], bytes) && Aligned(b[i], bytes) && Aligned(c[i], bytes)),
-                "a misaligned pointer in a grouped call");
-      }
+      Require(Aligned(a[i], 16) && Aligned(b[i], 16) && Aligned(c[i], 16),
+              "a misaligned pointer in an array");
       Multiply(members[i], a[i], b[i], c[i], reads_c);
     }
   });

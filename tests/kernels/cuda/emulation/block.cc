@@ -37,6 +37,7 @@ class Scheduler {
     order_ = &order;
     body_ = &body;
     started_ = exited_ = at_barrier_ = 0;
+    barriers_passed_ = 0;
     std::fill_n(shuffling_, kMostThreads / kWarp, 0);
     while (!ready_.empty() || started_ < order.size()) {
       if (ready_.empty()) {
@@ -57,6 +58,7 @@ class Scheduler {
   void Barrier() {
     if (++at_barrier_ == order_->size()) {
       at_barrier_ = 0;
+      ++barriers_passed_;
       ready_.assign(order_->begin(), order_->end());
     }
     Suspend();
@@ -88,6 +90,8 @@ class Scheduler {
     }
     return self.received;
   }
+
+  int64_t barriers_passed() const { return barriers_passed_; }
 
  private:
   struct Thread {
@@ -129,6 +133,7 @@ class Scheduler {
   size_t started_ = 0;
   size_t exited_ = 0;
   size_t at_barrier_ = 0;
+  int64_t barriers_passed_ = 0;
   // For each warp, the lanes that wait in a shuffle.
   unsigned shuffling_[kMostThreads / kWarp] = {};
 };
@@ -151,7 +156,7 @@ void RunGrid(const cudaLaunchConfig_t& config, ThreadOrder order,
   Arrange(blocks, order, random);
   Arrange(threads, order, random);
 
-  auto* shared = reinterpret_cast<char*>(kernels::cuda::shared_memory);
+  char* shared = SharedMemoryOfBlock();
   const size_t shared_bytes = config.dynamicSmemBytes;
   __asan_poison_memory_region(shared + shared_bytes, kMostSharedBytes - shared_bytes);
   for (const int block : blocks) {
@@ -161,6 +166,10 @@ void RunGrid(const cudaLaunchConfig_t& config, ThreadOrder order,
   }
   __asan_unpoison_memory_region(shared, kMostSharedBytes);
 }
+
+char* SharedMemoryOfBlock() { return reinterpret_cast<char*>(kernels::cuda::shared_memory); }
+
+int64_t BarriersPassed() { return Scheduler::Get().barriers_passed(); }
 
 uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask) {
   return Scheduler::Get().Shuffle(mask, value, lane_mask);

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstdint>
 #include <functional>
 
 #include "tests/kernels/cuda/emulation/emulation.h"
@@ -17,6 +18,11 @@ inline constexpr size_t kMostSharedBytes = 48 << 10;
 // plain loop. The caller holds the device's lock.
 void RunGrid(const cudaLaunchConfig_t& config, ThreadOrder order,
              const std::function<void()>& thread);
+
+char* SharedMemoryOfBlock();
+
+// How many barriers the running block has passed.
+int64_t BarriersPassed();
 
 }  // namespace matlane::emulation
 

@@ -7,13 +7,18 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 
 namespace matlane::emulation {
 namespace {
 
 constexpr size_t kAlignment = 256;
 
-// The allocation that the last load fell in. Nearly every load falls in the same one.
+// The allocation that the last access fell in. Nearly every one falls in the same one.
 uintptr_t recent_begin = 0;
 uintptr_t recent_end = 0;
 
@@ -34,6 +39,18 @@ Device& TheDevice() {
 int& CurrentDevice() {
   thread_local int device = -1;
   return device;
+}
+
+void Device::PlanFaultsFromEnvironment() {
+  const char* list = std::getenv("MATLANE_EMULATED_FAULTS");
+  if (list == nullptr) return;
+  for (const absl::string_view entry : absl::StrSplit(list, ',', absl::SkipEmpty())) {
+    const std::vector<std::string> parts = absl::StrSplit(entry, absl::ByAnyChar("=@"));
+    int64_t skip = 0;
+    Require(parts.size() == 2 || (parts.size() == 3 && absl::SimpleAtoi(parts[2], &skip)),
+            "MATLANE_EMULATED_FAULTS is not a list of NAME=ACTION[@SKIP]");
+    faults[parts[0]] = {parts[1], skip};
+  }
 }
 
 void* Device::Allocate(const Allocation& allocation) {
@@ -74,6 +91,7 @@ bool Device::Holds(Memory kind, const void* data, size_t bytes) const {
 void Device::Enqueue(cudaStream_t stream, std::function<void()> operation) {
   Require(stream != nullptr, "work on the default stream");
   Require(CurrentDevice() == 0, "work from a thread that has not called cudaSetDevice");
+  if (dropping) return;
   stream->pending.push_back(std::move(operation));
   ++stream->enqueued;
 }
@@ -92,10 +110,23 @@ void Device::RunUntil(cudaStream_t stream, int64_t count) {
 
 Call::Call(const std::string& name) {
   ++device.calls[name];
+  device.dropping = false;
   const auto planned = device.faults.find(name);
   if (planned == device.faults.end() || planned->second.skip-- > 0) return;
-  fault = planned->second.error;
-  device.faults.erase(planned);
+  const std::string action = planned->second.action;
+  if (planned->second.once) device.faults.erase(planned);
+  if (action == "poison") {
+    device.poison = cudaErrorIllegalAddress;
+  } else if (action == "hang") {
+    device.hung = true;
+  } else if (action == "drop") {
+    device.dropping = true;
+  } else if (action == "block") {
+    device.changed.wait(lock, [] { return false; });
+  } else {
+    Require(action != "abort", "a planned abort");
+    Require(absl::SimpleAtoi(action, &fault), "a planned fault with an unknown action");
+  }
 }
 
 DType DTypeOf(cudaDataType type) {
@@ -110,12 +141,12 @@ void RequireDeviceArray(const void* data, DType dtype, int64_t count) {
           "an operand outside device memory");
 }
 
-void CheckLoad(const void* address, size_t bytes) {
+void CheckAccess(const void* address, size_t bytes) {
   const auto begin = reinterpret_cast<uintptr_t>(address);
-  Require((begin & (bytes - 1)) == 0, "a misaligned load");
+  Require((begin & (bytes - 1)) == 0, "a misaligned access");
   if (begin >= recent_begin && begin + bytes <= recent_end) return;
   const Device& device = TheDevice();
-  Require(device.Holds(Memory::kDevice, address, bytes), "a load outside device memory");
+  Require(device.Holds(Memory::kDevice, address, bytes), "an access outside device memory");
   const auto found = std::prev(device.allocations.upper_bound(begin));
   recent_begin = found->first;
   recent_end = found->first + found->second.bytes;
@@ -129,7 +160,15 @@ void Reset(const Settings& settings) {
   device.settings = settings;
   device.calls.clear();
   device.faults.clear();
+  device.PlanFaultsFromEnvironment();
   device.planned_poison = device.poison = cudaSuccess;
+  if (!std::exchange(device.hung, false)) return;
+  while (!device.allocations.empty()) {
+    const auto& [address, allocation] = *device.allocations.begin();
+    device.Free(reinterpret_cast<void*>(address), allocation.kind);
+  }
+  device.live_handles = 0;
+  device.sleepers.clear();
 }
 
 int64_t Calls(const std::string& name) {
@@ -144,7 +183,12 @@ void ClearCounts() {
 
 void FailCall(const std::string& name, int error, int64_t skip) {
   const std::lock_guard lock(TheDevice().mutex);
-  TheDevice().faults[name] = {error, skip};
+  TheDevice().faults[name] = {std::to_string(error), skip, /*once=*/true};
+}
+
+void BreakCall(const std::string& name, const std::string& action, int64_t skip) {
+  const std::lock_guard lock(TheDevice().mutex);
+  TheDevice().faults[name] = {action, skip};
 }
 
 void PoisonNextExecution(cudaError_t error) {
@@ -159,14 +203,14 @@ Stall::Stall() {
 
 Stall::~Stall() {
   const std::lock_guard lock(TheDevice().mutex);
-  --TheDevice().stalls;
+  if (--TheDevice().stalls == 0) TheDevice().sleepers.clear();
   TheDevice().changed.notify_all();
 }
 
 void Stall::AwaitSleepers(int count) const {
   Device& device = TheDevice();
   std::unique_lock lock(device.mutex);
-  device.changed.wait(lock, [&] { return device.sleepers >= count; });
+  device.changed.wait(lock, [&] { return std::ssize(device.sleepers) >= count; });
 }
 
 int64_t LiveObjects() {

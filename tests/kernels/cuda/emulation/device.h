@@ -8,7 +8,9 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
+#include <thread>
 
 #include "matlane/dtype.h"
 #include "tests/kernels/cuda/emulation/emulation.h"
@@ -42,9 +44,14 @@ struct Allocation {
 
 struct Device {
   struct Fault {
-    int error;
+    // As BreakCall takes it.
+    std::string action;
     int64_t skip;
+    bool once = false;
   };
+
+  Device() { PlanFaultsFromEnvironment(); }
+  void PlanFaultsFromEnvironment();
 
   void* Allocate(const Allocation& allocation);
   void Free(void* data, Memory kind);
@@ -64,13 +71,17 @@ struct Device {
   std::map<std::string, Fault> faults;
   cudaError_t planned_poison = cudaSuccess;
   cudaError_t poison = cudaSuccess;
+  bool hung = false;
+  // The call under way enqueues nothing.
+  bool dropping = false;
   std::map<uintptr_t, Allocation> allocations;
   int64_t device_bytes = 0;
   int64_t live_handles = 0;
   // The stream whose operation is being executed.
   cudaStream_t running = nullptr;
   int stalls = 0;
-  int sleepers = 0;
+  // The threads that have waited for the device since it stalled.
+  std::set<std::thread::id> sleepers;
   std::condition_variable changed;
 };
 
@@ -91,6 +102,11 @@ struct Call {
   template <typename Status>
   Status LibraryError(Status if_poisoned) const {
     return device.poison != cudaSuccess ? if_poisoned : static_cast<Status>(fault);
+  }
+
+  // For a call that waits for the whole card.
+  void BlockIfHung() {
+    device.changed.wait(lock, [this] { return !device.hung; });
   }
 
   template <typename Handle>

@@ -26,12 +26,12 @@ struct Settings {
   int64_t sparse_buffer_bytes = 1024;
 };
 
-// Also forgets counts, planned faults and poisoning.
+// Also forgets counts, planned faults, poisoning, and all that was left on a card that hung.
 void Reset(const Settings& settings = {});
 
 // How often a function was called since Reset or ClearCounts. Copies count as "upload", "download"
 // and "device copy", kernels as "launch", and NVTX as "range NAME" and "mark NAME". The sizes
-// of copies add up as "uploaded bytes" and "downloaded bytes".
+// of copies add up as "uploaded bytes" and "downloaded bytes". "pool cap bytes" is the last pool's.
 int64_t Calls(const std::string& name);
 void ClearCounts();
 
@@ -39,11 +39,21 @@ void ClearCounts();
 // function's own status type.
 void FailCall(const std::string& name, int error, int64_t skip = 0);
 
+// Makes every call of that name misbehave, after `skip` of them. `action` is one of
+//   a number   it does nothing, and returns that status
+//   poison     it poisons the device with an illegal address
+//   hang       the card never finishes anything again, and calls that wait for it never return
+//   drop       it succeeds, and enqueues nothing
+//   block      it never returns
+//   abort      it ends the process
+// MATLANE_EMULATED_FAULTS="NAME=ACTION[@SKIP],..." does the same at the start and at every Reset.
+void BreakCall(const std::string& name, const std::string& action, int64_t skip = 0);
+
 // Poisons the device when it next executes anything. From then on it executes nothing, the runtime
 // returns `error`, and the libraries report that execution failed.
 void PoisonNextExecution(cudaError_t error);
 
-// While one exists, the device makes no progress, and threads that wait for it stay asleep.
+// While one exists, the device makes no progress, and threads that wait for it go on waiting.
 class Stall {
  public:
   Stall();

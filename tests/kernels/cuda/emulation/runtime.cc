@@ -44,6 +44,20 @@ cudaError_t AllocateOnCard(Device& device, void** data, size_t bytes, cudaMemPoo
   return cudaSuccess;
 }
 
+// Executes all that comes before the event, unless the device is stalled or hung.
+bool TryToReach(Device& device, cudaEvent_t event) {
+  cudaStream_t stream = event->stream;
+  if (stream == nullptr) return true;
+  const bool has_work = stream->enqueued - std::ssize(stream->pending) < event->position;
+  if (device.hung || (has_work && device.stalls > 0)) {
+    if (device.sleepers.insert(std::this_thread::get_id()).second) device.changed.notify_all();
+    return false;
+  }
+  stream->awaited_allocations = std::max(stream->awaited_allocations, event->allocations);
+  device.RunUntil(stream, event->position);
+  return true;
+}
+
 }  // namespace
 
 const char* cudaGetErrorString(cudaError_t error) {
@@ -77,7 +91,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  const Call call(__func__);
+  Call call(__func__);
+  call.BlockIfHung();
   call.device.RunUntil(stream, stream->enqueued);
   call.Delete(stream);
   return call.RuntimeError();
@@ -109,19 +124,15 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const Call call(__func__);
+  return TryToReach(call.device, event) ? call.RuntimeError() : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Call call(__func__);
-  Device& device = call.device;
   Require((event->flags & cudaEventBlockingSync) != 0, "waiting on an event that spins");
-  cudaStream_t stream = event->stream;
-  if (stream == nullptr) return call.RuntimeError();
-  stream->awaited_allocations = std::max(stream->awaited_allocations, event->allocations);
-  if (stream->enqueued - std::ssize(stream->pending) >= event->position) return call.RuntimeError();
-  ++device.sleepers;
-  device.changed.notify_all();
-  device.changed.wait(call.lock, [&] { return device.stalls == 0; });
-  --device.sleepers;
-  device.RunUntil(stream, event->position);
+  call.device.changed.wait(call.lock, [&] { return TryToReach(call.device, event); });
   return call.RuntimeError();
 }
 
@@ -133,6 +144,13 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   return call.RuntimeError();
 }
 
+cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  const Call call(__func__);
+  *total_bytes = call.device.settings.card_bytes;
+  *free_bytes = *total_bytes - call.device.device_bytes;
+  return call.RuntimeError();
+}
+
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const Call call(__func__);
   if (const cudaError_t error = call.RuntimeError()) return error;
@@ -140,7 +158,9 @@ cudaError_t cudaMalloc(void** data, size_t bytes) {
 }
 
 cudaError_t cudaFree(void* data) {
-  Call(__func__).device.Free(data, Memory::kDevice);
+  Call call(__func__);
+  call.BlockIfHung();
+  call.device.Free(data, Memory::kDevice);
   return cudaSuccess;
 }
 
@@ -152,7 +172,9 @@ cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
 }
 
 cudaError_t cudaFreeHost(void* data) {
-  Call(__func__).device.Free(data, Memory::kPinned);
+  Call call(__func__);
+  call.BlockIfHung();
+  call.device.Free(data, Memory::kPinned);
   return cudaSuccess;
 }
 
@@ -162,6 +184,7 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* prope
   Require(properties->allocType == cudaMemAllocationTypePinned &&
               properties->location.type == cudaMemLocationTypeDevice && properties->maxSize > 0,
           "a pool that is not capped device memory");
+  call.device.calls["pool cap bytes"] = static_cast<int64_t>(properties->maxSize);
   *pool = call.New(CUmemPoolHandle_st{properties->maxSize});
   return cudaSuccess;
 }
@@ -203,6 +226,16 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   });
   if (!stream->pending.empty()) device.Enqueue(stream, [owner] {});
   return call.RuntimeError();
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  const Call call(__func__);
+  if (const cudaError_t error = call.RuntimeError()) return error;
+  call.device.Enqueue(stream, [=, &device = call.device] {
+    Require(device.Holds(Memory::kDevice, data, bytes), "filling what is not device memory");
+    std::memset(data, value, bytes);
+  });
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,

@@ -37,7 +37,7 @@ namespace matlane::emulation {
 
 cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread);
 uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask);
-void CheckLoad(const void* address, size_t bytes);
+void CheckAccess(const void* address, size_t bytes);
 
 }  // namespace matlane::emulation
 
@@ -60,7 +60,7 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
 
 template <typename T>
 T __ldg(const T* address) {
-  matlane::emulation::CheckLoad(address, sizeof(T));
+  matlane::emulation::CheckAccess(address, sizeof(T));
   return *address;
 }
 

@@ -1,0 +1,144 @@
+#include "kernels/cuda/plan/estimates.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "kernels/cuda/plan/blas_calls.h"
+#include "tensor/sizes.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+// A twelfth of what a T4, the slowest card, does in float64.
+constexpr double kLeastOperationsPerSecond = 1e10;
+// One miss of the cache for each operation of a warp.
+constexpr double kLeastSerialOperationsPerSecond = 1e7;
+// Moving an element takes as long as this many multiply-adds.
+constexpr double kOperationsPerElement = 16;
+// A team takes about this many elements of a row, unless a block or a dense row is longer.
+constexpr int64_t kPieceElements = 128;
+
+// Each of these allows for vectors that grow by doubling, and for two passes of planning.
+constexpr int64_t kBytesPerProblem = 4 << 10;
+constexpr int64_t kBytesPerBuffer = 512;
+constexpr int64_t kBytesPerMember = 128;
+constexpr int64_t kBytesPerCusparseCall = 1 << 10;
+constexpr int64_t kBytesPerPiece = 48;
+// Only a run of more than 32 entries is cut, so its pieces have 16 on average.
+constexpr int64_t kLeastPieceEntries = 16;
+
+template <typename... Factors>
+double Product(Factors... factors) {
+  return (static_cast<double>(factors) * ...);
+}
+
+Cost CostOfRuns(const Segments& runs) {
+  return {Product(runs.entries() + runs.count, runs.width, kOperationsPerElement),
+          Product(runs.entries() / kPieceElements)};
+}
+
+int64_t PieceBytes(int64_t entries) { return entries / kLeastPieceEntries * kBytesPerPiece; }
+
+// Beside kBytesPerProblem.
+template <typename Primitive>
+int64_t TableBytes(const Primitive& step, bool may_use_cusparse) {
+  if constexpr (requires { step.groups; }) {
+    int64_t bytes = 0;
+    for (const GemmGroup& group : step.groups) {
+      bytes += kBytesPerProblem + std::min(group.count, kLoneMembers) * kBytesPerMember;
+    }
+    return bytes;
+  } else if constexpr (requires { step.pattern; }) {
+    const Pattern& pattern = *step.pattern;
+    const int64_t pieces =
+        PieceBytes(SatMul(pattern.entries(), std::min(pattern.block_cols, kLeastPieceEntries)));
+    if constexpr (requires { step.count; }) {
+      if (may_use_cusparse) {
+        const int64_t joined_columns = pattern.members > 1 ? 2 * pattern.column_buffer.size() : 0;
+        return SatAdd(pieces, joined_columns, pattern.offset_buffer.size(),
+                      SatMul(step.count / pattern.members, kBytesPerCusparseCall));
+      }
+    }
+    return pieces;
+  } else if constexpr (requires { step.segments; }) {
+    return PieceBytes(step.segments.entries());
+  } else if constexpr (requires { step.outer; }) {
+    return PieceBytes(step.outer * step.length);
+  } else {
+    return 0;
+  }
+}
+
+}  // namespace
+
+double Cost::MostSeconds() const {
+  return operations / kLeastOperationsPerSecond +
+         serial_operations / kLeastSerialOperationsPerSecond;
+}
+
+Cost CostOf(const Gemm& gemm) {
+  Cost cost;
+  for (const GemmGroup& g : gemm.groups) {
+    cost += {Product(g.count, g.m, g.n, g.k + kOperationsPerElement), Product(g.k)};
+  }
+  return cost;
+}
+
+Cost CostOf(const Sddmm& sddmm) {
+  const Pattern& pattern = *sddmm.pattern;
+  return {Product(sddmm.count / pattern.members, pattern.value_count(), sddmm.width + 1,
+                  kOperationsPerElement),
+          Product(std::max(kPieceElements, pattern.block_cols), sddmm.width)};
+}
+
+Cost CostOf(const Spmm& spmm) {
+  const Pattern& pattern = *spmm.pattern;
+  const int64_t rows = pattern.members * pattern.rows * pattern.block_rows;
+  return {Product(spmm.count / pattern.members, pattern.value_count() + rows, spmm.width,
+                  kOperationsPerElement),
+          Product(pattern.cols, pattern.block_cols)};
+}
+
+Cost CostOf(const Softmax& softmax) { return CostOfRuns(softmax.segments); }
+
+Cost CostOf(const SoftmaxGrad& gradient) { return CostOfRuns(gradient.segments); }
+
+Cost CostOf(const Attention& a) {
+  const Pattern& pattern = *a.pattern;
+  const int64_t rows = pattern.members * pattern.rows * pattern.block_rows;
+  // Each warp's slice of the result computes the scores again.
+  const double per_pair = Product(a.depth, CeilDiv(a.value_depth, kWarpLanes)) + a.value_depth;
+  return {Product(a.batch * a.heads / pattern.members, pattern.value_count() + rows, per_pair,
+                  kOperationsPerElement),
+          Product(std::max({kPieceElements, pattern.block_cols, a.value_depth}), a.depth + 1)};
+}
+
+Cost CostOf(const Gather& gather) {
+  return {Product(gather.count, gather.width, kOperationsPerElement)};
+}
+
+Cost CostOf(const Map& map) {
+  return {Product(SatProduct(std::span(map.shape).first(map.rank)), kOperationsPerElement)};
+}
+
+Cost CostOf(const Sum& sum) {
+  return CostOfRuns({.count = sum.outer, .length = sum.length, .width = sum.inner});
+}
+
+Cost CostOf(const LayerNorm& norm) {
+  return {Product(norm.rows, norm.width, kOperationsPerElement), Product(norm.width)};
+}
+
+int64_t HostBytesToPlan(const Work& work, bool may_use_cusparse) {
+  int64_t bytes = kBytesPerBuffer *
+                  (std::ssize(work.inputs) + std::ssize(work.scratch) + std::ssize(work.outputs));
+  for (const Step& step : work.steps) {
+    bytes = SatAdd(
+        bytes, kBytesPerProblem,
+        std::visit([&](const auto& primitive) { return TableBytes(primitive, may_use_cusparse); },
+                   step));
+  }
+  return bytes;
+}
+
+}  // namespace matlane::kernels::cuda

@@ -1,0 +1,113 @@
+#include "kernels/cuda/plan/routes.h"
+
+#include <algorithm>
+#include <iterator>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/plan/sparse_choice.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+constexpr DType kFloats[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16, DType::kBFloat16};
+constexpr DType kFloatsAndInt8[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16,
+                                    DType::kBFloat16, DType::kInt8};
+constexpr DType kIeeeFloats[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16};
+constexpr DType kWideFloats[] = {DType::kFloat64, DType::kFloat32};
+constexpr DType kGemmArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt32};
+constexpr DType kMapArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt64};
+constexpr DType kBytes[] = {DType::kUInt8};
+
+struct MethodRow {
+  Method method;
+  const char* name;
+  std::span<const DType> dtypes;
+};
+
+constexpr MethodRow kMethods[] = {
+    {Method::kCublasStrided, "cublas_strided", kFloatsAndInt8},
+    {Method::kCublasPointerArray, "cublas_pointer_array", kFloats},
+    {Method::kCublasGrouped, "cublas_grouped", kFloats},
+    {Method::kCusparseSddmm, "cusparse_sddmm", kIeeeFloats},
+    {Method::kCusparseSpmm, "cusparse_spmm", kWideFloats},
+    {Method::kGemmTiled, "gemm_tiled", kGemmArithmetic},
+    {Method::kGemmDot, "gemm_dot", kGemmArithmetic},
+    {Method::kGemmEpilogue, "gemm_epilogue", kGemmArithmetic},
+    {Method::kSddmm, "sddmm", kFloats},
+    {Method::kSpmm, "spmm", kFloats},
+    {Method::kSpmmMerge, "spmm_merge", kFloats},
+    {Method::kAttention, "attention", kFloats},
+    {Method::kAttentionMerge, "attention_merge", kFloats},
+    {Method::kSoftmax, "softmax", kFloats},
+    {Method::kSoftmaxGrad, "softmax_grad", kFloats},
+    {Method::kSum, "sum", kFloats},
+    {Method::kGather, "gather", kBytes},
+    {Method::kMap, "map", kMapArithmetic},
+    {Method::kLayerNorm, "layer_norm", kFloats},
+};
+
+bool IsReachable(Route route, SparseKernels option) {
+  if (route.method != Method::kCusparseSddmm && route.method != Method::kCusparseSpmm) return true;
+  if (option != SparseKernels::kAuto) return option == SparseKernels::kCusparse;
+  const SparseProduct product =
+      route.method == Method::kCusparseSddmm ? SparseProduct::kSddmm : SparseProduct::kSpmm;
+  return std::any_of(std::begin(kCusparseCases), std::end(kCusparseCases), [&](const auto& row) {
+    return row.product == product && row.dtype == route.dtype;
+  });
+}
+
+}  // namespace
+
+const char* NameOf(Method method) {
+  for (const MethodRow& row : kMethods) {
+    if (row.method == method) return row.name;
+  }
+  return "unlisted";
+}
+
+bool Routing::Allows(Route route) const {
+  const bool needs_strided =
+      route.method == Method::kCublasPointerArray || route.method == Method::kCublasGrouped;
+  return !switched_off.contains(route) &&
+         !(needs_strided && switched_off.contains({Method::kCublasStrided, route.dtype}));
+}
+
+RouteLog::RouteLog(SparseKernels sparse_kernels) {
+  for (const MethodRow& row : kMethods) {
+    for (const DType dtype : row.dtypes) {
+      if (IsReachable({row.method, dtype}, sparse_kernels)) stats_[{row.method, dtype}] = {};
+    }
+  }
+}
+
+void RouteLog::CountLaunch(Route route) {
+  const MutexLock lock(mutex_);
+  ++stats_[route].launches;
+}
+
+void RouteLog::CountRefusal(Route route, const absl::Status& reason) {
+  const MutexLock lock(mutex_);
+  RouteStats& stats = stats_[route];
+  ++stats.refusals;
+  stats.last_refusal = std::string(reason.message());
+  if (route.is_library() && !absl::IsResourceExhausted(reason)) routing_.switched_off.insert(route);
+}
+
+Routing RouteLog::routing() const {
+  const MutexLock lock(mutex_);
+  return routing_;
+}
+
+std::vector<RouteStats> RouteLog::Stats() const {
+  const MutexLock lock(mutex_);
+  std::vector<RouteStats> all;
+  for (const auto& [route, counted] : stats_) {
+    RouteStats& stats = all.emplace_back(counted);
+    stats.name = absl::StrCat(NameOf(route.method), "/", DTypeName(route.dtype));
+    stats.enabled = routing_.Allows(route);
+  }
+  return all;
+}
+
+}  // namespace matlane::kernels::cuda

@@ -1,0 +1,104 @@
+// How a long batch shares its stream, and the host's memory.
+
+#include <atomic>
+#include <vector>
+
+#include "kernels/check/samples.h"
+#include "kernels/cuda/plan/batch_plan.h"
+#include "tensor/status.h"
+#include "tests/kernels/cuda/emulated_backend.h"
+#include "tests/support/status_matchers.h"
+
+extern "C" size_t __sanitizer_get_current_allocated_bytes();  // NOLINT: AddressSanitizer's name.
+
+namespace matlane::kernels {
+namespace {
+
+using emulation::Calls;
+using enum DType;
+
+constexpr int kSteps = 1200;
+
+// Negates its input kSteps times. Its tables take about 900 kB.
+Trial LongProgram() {
+  Trial trial("negations", 0);
+  const void* x = trial.Input(kFloat32, 8);
+  void* const buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
+  for (int step = 0; step < kSteps; x = buffers[step++ % 2]) {
+    trial.work().steps.emplace_back(Map{.function = Map::Function::kScale,
+                                        .parameter = -1,
+                                        .shape = {8},
+                                        .a = {x, kFloat32, {1}},
+                                        .y = {buffers[step % 2], kFloat32, {1}}});
+  }
+  return trial;
+}
+
+TEST(TurnsTest, OtherCallsRunBetweenTheStepsOfALongProgram) {
+  const auto backend = NewEmulatedBackend({.streams = 1, .memory_limit = 1'500'000});
+  Trial program = LongProgram();
+  Work* const batch[] = {&program.work()};
+  int pauses = 0;
+  backend->stream(0).Run(batch, [&] {
+    ++pauses;
+    Trial small = GemmTrial({.m = 4, .n = 4, .k = 4}, pauses);
+    EXPECT_OK(RunTrials(backend->stream(0), {&small, 1}));
+    // It cannot wait for the memory of the program that it interrupts.
+    Trial large = MapTrial({.shape = {150'000}}, 0);
+    const absl::Status refusal = RunAlone(*backend, large.work());
+    EXPECT_THAT(refusal, IsExhausted("long calls"));
+    EXPECT_TRUE(IsTemporary(refusal));
+  });
+  EXPECT_EQ(pauses, 2);
+  ASSERT_OK(program.work().status);
+  EXPECT_OK(program.CompareWithReference());
+}
+
+TEST(TurnsTest, EachLargeStepIsATurnOfItsOwn) {
+  const auto backend = NewEmulatedBackend();
+  // The emulation would take minutes for them.
+  emulation::BreakCall("launch", "drop");
+  Trial trial = GemmTrial({}, 0);
+  std::get<Gemm>(trial.work().steps[0]).groups[0].k = 1'000'000'000;
+  trial.work().steps.resize(5, trial.work().steps[0]);
+  Work* const batch[] = {&trial.work()};
+  int pauses = 0;
+  backend->stream(0).Run(batch, [&] { ++pauses; });
+  EXPECT_EQ(pauses, 4);
+}
+
+TEST(TurnsTest, ACancelledProgramStopsAtItsNextPause) {
+  const auto backend = NewEmulatedBackend();
+  Trial program = LongProgram();
+  std::atomic<bool> cancelled = false;
+  program.work().cancel_flag = &cancelled;
+  Work* const batch[] = {&program.work()};
+  backend->stream(0).Run(batch, [&] { cancelled = true; });
+  EXPECT_EQ(program.work().status.code(), absl::StatusCode::kCancelled);
+  EXPECT_LT(Calls("launch"), kSteps);
+  EXPECT_EQ(backend->memory_in_use(), 0);
+}
+
+TEST(HostMemoryTest, APlanHoldsAtMostHalfOfWhatIsDeclaredWhichLeavesRoomToGrowIt) {
+  using Fill = PatternSample::Fill;
+  const PatternSample members = {300, 300, 100, Fill::kBanded, /*members=*/2};
+  Trial groups = GemmTrial({.m = 2, .n = 8, .k = 8, .count = 63}, 0);
+  std::vector<GemmGroup>& list = std::get<Gemm>(groups.work().steps[0]).groups;
+  list.resize(200, list[0]);
+  for (size_t i = 0; i < list.size(); ++i) list[i].alpha = 1 + static_cast<double>(i);
+  const auto backend = NewEmulatedBackend(EmulatedOptionsWith(SparseKernels::kCusparse));
+  for (Trial trial : {LongProgram(), groups, SpmmTrial({members, 4}, 0),
+                      SddmmTrial({.pattern = {4, 4}, .width = 4, .repeat = 500}, 0),
+                      AttentionTrial({{2, 50'000, 1, Fill::kSkewed}}, 0),
+                      SumTrial({.outer = 2000, .length = 33, .inner = 2, .dtype = kFloat64}, 0)}) {
+    Work* const batch[] = {&trial.work()};
+    const size_t before = __sanitizer_get_current_allocated_bytes();
+    const cuda::BatchPlan plan(batch, SparseKernels::kCusparse);
+    const auto held = static_cast<int64_t>(__sanitizer_get_current_allocated_bytes() - before);
+    EXPECT_GT(held, 0) << trial.name();
+    EXPECT_LE(2 * held, backend->HostBytesToRun(trial.work())) << trial.name();
+  }
+}
+
+}  // namespace
+}  // namespace matlane::kernels
