@@ -58,6 +58,7 @@ if(TARGET matlane_cuda)
   target_compile_definitions(cuda_toolkit_test PRIVATE
       ${fake_driver} CUDA_MODULE="$<TARGET_FILE:matlane_cuda>")
   add_dependencies(cuda_toolkit_test matlane_cuda matlane_fake_driver)
+  add_subdirectory(ptx)
 endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/tests/gpu ${PROJECT_BINARY_DIR}/tests/gpu)
