@@ -21,7 +21,6 @@ target_link_libraries(matlane_emulation
 get_target_property(host_sources matlane_cuda_loader MATLANE_BACKEND_SOURCES)
 add_library(matlane_cuda_emulated_host OBJECT
     ${host_sources} ${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc)
-set_target_properties(matlane_cuda_emulated_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 get_target_property(version matlane_cuda_loader MATLANE_MODULE_VERSION)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc PROPERTIES
     COMPILE_DEFINITIONS MATLANE_CUDA_MODULE_VERSION="${version}")
