@@ -1,3 +1,6 @@
+import os
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +13,9 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
-    monkeypatch.delenv("MATLANE_SERVER", raising=False)
-    monkeypatch.delenv("MATLANE_TOKEN", raising=False)
+    for name in list(os.environ):
+        if re.match("MATLANE_(SERVER|TOKEN|TLS|CLIENT|RETRY|ALLOW)", name):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

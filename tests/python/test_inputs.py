@@ -175,7 +175,71 @@ except matlane.Error as error:
     assert "install ml_dtypes" in run.stdout
 
 
-@pytest.mark.parametrize("number", [1e-8, 1e5, -70_000])
-def test_a_number_beyond_float16_is_refused(ml, number):
-    with pytest.raises(matlane.InvalidArgument, match="float16 cannot hold"):
-        ml.multiply(np.float16([1]), number)
+@pytest.mark.parametrize(("x", "number"), [(1000, 1e-8), (0.25, 131072), (0.5, [-70_000])])
+def test_a_number_beyond_float16_takes_part_in_float32(ml, x, number):
+    y = ml.multiply(np.float16([x]), number)
+    assert y.dtype == np.float16 and y == np.float16(np.multiply(x, number))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number"), [("float16", 70000), ("float16", 1e-9), ("float32", 1e-50)]
+)
+def test_a_list_is_refused_if_its_cast_would_destroy_a_value(ml, dtype, number):
+    with pytest.raises(matlane.InvalidArgument, match=rf"b\[0, 1\] is {number}, which {dtype}"):
+        ml.gemm(np.ones((1, 1), dtype), [[1, number]])
+
+
+def test_a_program_types_lists_as_single_calls_do(ml):
+    def layers(on, x):
+        h = on.sparse_matmul(on.convert(np.eye(2), "csr"), x)
+        return on.gemm(on.multiply(on.reshape([2.0], ()), on.add(h, [1, 2])), [[1], [1]])
+
+    x, p = np.float16([[1, 2], [3, 4]]), ml.program()
+    for y in layers(ml, x), p.run(x=x, outputs=layers(p, p.input("x"))):
+        assert y.dtype == np.float16 and y.tolist() == [[12], [20]]
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "uint32", "uint64"])
+def test_integers_that_the_server_lacks_are_widened_exactly(ml, library, dtype):
+    values = [np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)]
+    assert ml.get(ml.put(library(np.array(values, dtype)))).tolist() == values
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+@pytest.mark.parametrize(
+    ("values", "dtype", "total"),
+    [
+        (np.uint8([200, 100]), "int32", 300),
+        (np.array([True, True]), "float32", 1),
+        (np.float64([70001, -70000]), "float16", 1),
+    ],
+)
+def test_put_combines_duplicates_without_loss(ml, layout, values, dtype, total):
+    parts = {"indices": [[0, 0], [0, 0]]}
+    if layout == "csr":
+        parts = {"compressed_indices": [0, 2], "plain_indices": [0, 0]}
+    x = ml.get(ml.put(matlane.SparseTensor(layout, (1, 1), values, **parts), dtype=dtype))
+    assert (x.dtype, x.values.tolist()) == (dtype, [total])
+
+
+def test_to_dense_does_not_wrap_a_sum():
+    def dense(*values):
+        return matlane.SparseTensor("coo", (1,), np.uint8(values), indices=[[0, 0]]).to_dense()
+
+    assert dense(200, 55) == 255
+    with pytest.raises(matlane.InvalidArgument, match="sum to 300, which uint8"):
+        dense(200, 100)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [np.argmax, np.sum, np.asarray, np.size, np.ones(2).__mul__, lambda x: np.array_equal(x, 1)],
+)
+def test_numpy_takes_no_tensor_for_a_scalar(ml, use):
+    x = np.float32([[1, 2], [3, 4]])
+    tensors = ml.put(x), ml.convert(x, "csr"), ml.convert(x, "nz"), matlane.compress(x)
+    for tensor in (*tensors, ml.program().relu(x)):
+        with pytest.raises(TypeError, match=type(tensor).__name__):
+            use(tensor)
+    assert {np.shape(tensor) for tensor in tensors} == {(2, 2)}

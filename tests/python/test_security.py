@@ -99,10 +99,10 @@ def test_a_full_server_says_when_to_try_again(serve):
     column = np.ones((2600, 1), np.float32)
 
     async def on_a_stream():
-        async with matlane.aio.connect(address) as ml:
+        async with matlane.aio.connect(address, retry_for=0) as ml:
             await ml.gemm(column, column.T)
 
-    with matlane.connect(address) as ml:
+    with matlane.connect(address, retry_for=0) as ml:
         with ml.put(np.ones(40 << 20, np.uint8)):
             for call in lambda: ml.gemm(column, column.T), lambda: asyncio.run(on_a_stream()):
                 with pytest.raises(matlane.ResourceExhausted) as refusal:

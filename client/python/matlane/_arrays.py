@@ -5,7 +5,7 @@ PyTorch is imported only by callers who use it, and ml_dtypes only for bfloat16 
 
 import functools
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,25 @@ from ._schema import DTYPES, LAYOUTS
 Array: TypeAlias = Any
 """A numpy.ndarray or a torch.Tensor."""
 
-FLOATS = ("float64", "float32", "float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
+FLOATS = ("float64", "float32", *HALVES)
 _WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+
+
+class NotAnArray:
+    """A base for tensors that NumPy would otherwise take for one object, and so for a scalar."""
+
+    # How to get an array instead.
+    _ADVICE: ClassVar[str]
+
+    def __array__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError(f"it is a {type(self).__name__}: {self._ADVICE}")
+
+    # Some functions, such as array_equal, would swallow that error.
+    def __array_function__(self, function: object, *arguments: object) -> Any:
+        if function is np.shape and hasattr(self, "shape"):
+            return self.shape
+        self.__array__()
 
 
 def is_torch(x: object) -> bool:
@@ -67,6 +84,11 @@ def as_array(name: str, x: Any) -> Array:
     """`x` as a host array of a dtype that the server has. It keeps its strides and its graph."""
     if is_torch(x):
         torch = sys.modules["torch"]
+        if torch._C._are_functorch_transforms_active():
+            raise Unimplemented(
+                f"{name} is under a transform of torch.func, which cannot see into a call to the "
+                "server: use backward() or torch.autograd.grad, and a batch dimension for vmap"
+            )
         if x.is_nested or x.layout != torch.strided:
             raise InvalidArgument(f"{name} must be a plain dense tensor")
         if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
@@ -162,6 +184,11 @@ def from_raw(raw: Raw, torch: bool) -> Array:
 
 def copied(raw: Raw) -> Raw:
     return Raw(raw.dtype, raw.data.astype(storage_dtype(raw.dtype), order="C"))
+
+
+def snapshot(x: Array) -> Array:
+    """A copy in the same memory order. A PyTorch tensor's stays in its graph."""
+    return x.clone() if is_torch(x) else x.copy(order="K")
 
 
 def to_torch(x: Array) -> Array:

@@ -11,6 +11,7 @@ from . import _calls as calls
 from . import _sparse as sparse
 from . import _wire as wire
 from ._calls import Call
+from ._dtypes import dtype_of
 from ._errors import InvalidArgument, Unimplemented
 from ._gradients import RULES, Backward, read_at
 from ._handle import Handle
@@ -50,7 +51,7 @@ def record(client: "Client", call: Call, requires_grad: bool) -> Any:
     elif values.is_floating_point():
         values.requires_grad_()
     else:
-        raise InvalidArgument(f"requires_grad needs float values, not {calls.dtype_of(values)}")
+        raise InvalidArgument(f"requires_grad needs float values, not {dtype_of(values)}")
     return sparse.with_values(result, values) if isinstance(result, SparseTensor) else values
 
 
@@ -65,7 +66,7 @@ def _set_aside(x: Any) -> tuple[Any, Any]:
         return x, None
     if isinstance(x, SparseTensor) and arrays.is_torch(x.values):
         return x.values, _set_aside(sparse.with_values(x, np.empty(0)))[1]
-    return None, wire.from_inline(wire.to_inline(x).copy(), calls.dtype_of(x) == "bfloat16")
+    return None, wire.from_inline(wire.to_inline(x).copy(), dtype_of(x) == "bfloat16")
 
 
 def _rejoin(tensor: Any, rest: Any) -> Any:

@@ -1,17 +1,20 @@
 """A call of an operator: from what the user passed to what is sent."""
 
+import copy
 import dataclasses
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from . import _arrays as arrays
+from . import _dtypes as dtypes
 from . import _sparse as sparse
+from . import _torch_modes as torch_modes
 from . import _wire as wire
-from ._errors import InvalidArgument
+from ._dtypes import Form, StepResult, Untyped, dtype_of
 from ._handle import Handle
 from ._replica import Deadline
-from ._schema import DTYPES
+from ._schema import DTYPES, LAYOUTS
 from ._session import Request
 from ._sparse import SparseTensor
 from ._tiles import CompressedWeights, TiledTensor
@@ -43,18 +46,9 @@ class Call:
     options: CallOptions
 
 
-@dataclasses.dataclass(frozen=True)
-class StepResult:
-    """An operand that an earlier step of a program computes."""
-
-    step: int
-    result: int
-    dtype: str
-
-
 _INDICES = ("indices", "compressed_indices", "plain_indices")
 # The operators whose operands need not be floats of one dtype.
-_UNTYPED = (
+_STRUCTURAL = (
     "SparseCompressedTensor",
     "SparseCooTensor",
     "Convert",
@@ -62,7 +56,20 @@ _UNTYPED = (
     "Values",
     "WithValues",
 )
-_SHARE_A_DTYPE = ("a", "b", "x", "y", "q", "k", "v", "weight", "mask", "grad")
+# The operands that decide a result's dtype, and those that take part whatever their own is.
+_LEADING = ("a", "b", "x", "y", "q", "k", "v", "mask")
+_YIELDING = ("c", "bias", "weight", "scale")
+# The results that are sparse whatever the operands are, and the operators that keep a form.
+_SPARSE_RESULTS = {
+    "MaskedMatmul": 0,
+    "MaskedMatmulGrad": 2,
+    "SparseMatmulGrad": 0,
+    "SparseCompressedTensor": 0,
+    "SparseCooTensor": 0,
+    "WithValues": 0,
+}
+_KEEP_THE_FORM = ("SparseSoftmax", "SparseSoftmaxGrad", "Elementwise", "Convert")
+_GEMM_INTEGERS = ("int8", "uint8", "int32")
 _TRANSPOSE_FLAGS = {"Gemm": {"a": "trans_a", "b": "trans_b"}, "MaskedMatmul": {"y": "trans_y"}}
 
 
@@ -70,6 +77,8 @@ def as_tensor(name: str, x: Any) -> Any:
     """Whatever a user holds, as an array or one of this package's types."""
     if isinstance(x, SparseTensor | TiledTensor | CompressedWeights | Handle | StepResult):
         return x
+    if isinstance(x, Untyped):
+        return x.array
     return sparse.from_foreign(x) or arrays.as_array(name, x)
 
 
@@ -83,104 +92,131 @@ def elements_of(x: Any) -> Any:
 
 
 def from_torch(x: Any) -> bool:
+    if isinstance(x, StepResult):
+        return x.torch
     return x._torch if isinstance(x, Handle) else arrays.is_torch(elements_of(x))
 
 
-def dtype_of(x: Any) -> str:
-    return arrays.dtype_name(x.dtype)
+def is_remote(x: Any) -> bool:
+    return isinstance(x, Handle | StepResult)
 
 
-def cast(name: str, x: Any, dtype: str) -> Any:
-    """Casts an array or a sparse tensor's values, and leaves the rest for the server to judge."""
-    if isinstance(x, SparseTensor):
-        return sparse.with_values(x, cast(name, x.values, dtype))
-    if dtype_of(x) == dtype or not (isinstance(x, np.ndarray) or arrays.is_torch(x)):
+def snapshot(x: Any) -> Any:
+    """What `as_tensor` gave, in memory that the caller cannot change."""
+    if is_remote(x):
         return x
-    if dtype in arrays.FLOATS:
-        return arrays.cast(x, dtype)
-    arrays.refuse_gradient(name, x, f"a cast to {dtype}")
-    with np.errstate(invalid="ignore"):
-        result = arrays.cast(x, dtype)
-    if (result != x).any():
-        raise InvalidArgument(f"{name} must be {dtype} here, but holds a value that is not")
-    return result
+    if not isinstance(x, SparseTensor | TiledTensor | CompressedWeights):
+        return arrays.snapshot(x)
+    twin = copy.copy(x)
+    vars(twin).update({part: arrays.snapshot(getattr(x, part)) for part in wire.to_inline(x).parts})
+    return twin
 
 
-def _firmness(given: Any, x: Any) -> int:
-    """Lists and numbers yield their dtype to sparse tensors, and those to all others."""
-    if isinstance(given, list | tuple | int | float | np.generic):
-        return 0
-    return 1 if isinstance(x, SparseTensor) else 2
+def _is_attention(call: Call) -> bool:
+    return call.rpc.startswith("SparseAttention")
 
 
-def _positions_only(call: Call) -> bool:
+def _mask_is_no_addend(call: Call) -> bool:
     return "mask" in call.operands and not call.parameters.get("beta")
 
 
-def prepare(call: Call) -> tuple[Call, str]:
-    """The call with its operands as tensors of the dtypes it needs, and its result's dtype."""
+def _device(call: Call) -> str | None:
+    """The type of device that the call's PyTorch operands are on, if it has any."""
+    devices = {x.device.type for x in call.operands.values() if arrays.is_torch(x)}
+    if not (devices or wants_torch(call)):
+        return None
+    return str(min(devices - {"cpu"}, default="cpu"))
+
+
+class Prepared(NamedTuple):
+    # Its operands are tensors, and its lists and numbers have their dtypes.
+    call: Call
+    # The result's.
+    dtype: str
+    # The dtypes that autocast gives operands on the server, which must be converted there first.
+    conversions: dict[str, str]
+
+
+def prepare(call: Call) -> Prepared:
     operands = {name: as_tensor(name, x) for name, x in call.operands.items()}
-    firmness = {name: _firmness(call.operands[name], x) for name, x in operands.items()}
-    if call.rpc in _UNTYPED:
-        _unify_indices(operands, firmness)
-        listed_values = call.rpc == "WithValues" and firmness["values"] == 0
-        if listed_values and dtype_of(operands["x"]) in arrays.FLOATS:
-            operands["values"] = cast("values", operands["values"], dtype_of(operands["x"]))
-        dtype = dtype_of(operands["values" if "values" in operands else "x"])
+    untyped = [name for name, x in call.operands.items() if dtypes.is_untyped(x)]
+    conversions = {}
+    if device := _device(call):
+        # Other libraries' sparse values need no cast, and so lose nothing.
+        tensors = {
+            name: x
+            for name, x in operands.items()
+            if name not in untyped and (from_torch(x) or dtypes.form_of(x) != "sparse")
+        }
+        for name, target in torch_modes.autocast_targets(call.rpc, tensors, device).items():
+            x = operands[name]
+            if is_remote(x) or isinstance(x, TiledTensor | CompressedWeights):
+                conversions[name] = target
+            else:
+                operands[name] = dtypes.cast(name, x, target)
+    prepared = Call(call.rpc, operands, dict(call.parameters), call.options)
+    if call.rpc in _STRUCTURAL:
+        dtype = _type_structure(prepared, untyped)
     else:
-        names = [name for name in operands if name in _SHARE_A_DTYPE]
-        if _positions_only(call):
-            names.remove("mask")
-        dtype = _unify(operands, {name: firmness[name] for name in names})
-    dtype = DTYPES.names.get(call.parameters.get("dst_dtype") or 0, dtype)
-    for name in ("c", "bias"):
-        # An 8-bit result means that dst_dtype is missing, as the server will say.
-        if name in operands and dtype not in (dtype_of(operands[name]), "int8", "uint8"):
-            widen = call.rpc == "Gemm" and dtype in ("float16", "bfloat16")
-            operands[name] = cast(name, operands[name], "float32" if widen else dtype)
-    if "scale" in operands and dtype_of(operands["scale"]) not in arrays.FLOATS:
-        operands["scale"] = cast("scale", operands["scale"], "float64")
-    dtype = DTYPES.names.get(call.parameters.get("dtype") or 0, dtype)
-    return Call(call.rpc, operands, call.parameters, call.options), dtype
+        dtype = _type_arithmetic(prepared, untyped, conversions)
+    asked = call.parameters.get("dst_dtype") or call.parameters.get("dtype") or 0
+    return Prepared(prepared, DTYPES.names.get(asked, dtype), conversions)
 
 
-def _unify(operands: dict[str, Any], firmness: dict[str, int]) -> str:
-    lead = max(firmness, key=firmness.__getitem__)
-    dtype = dtype_of(operands[lead])
-    if firmness[lead] < 2 and dtype not in arrays.FLOATS:
-        floats = (dtype_of(operands[name]) for name in firmness)
-        dtype = next((other for other in floats if other in arrays.FLOATS), "float64")
-    for name, firm in firmness.items():
-        own = dtype_of(operands[name])
-        if firm < 2 and (firm < firmness[lead] or firm == 0 or own not in arrays.FLOATS):
-            if firm == 0 and dtype == "float16":
-                _require_float16_range(name, operands[name])
-            operands[name] = cast(name, operands[name], dtype)
-        elif own != dtype and own in arrays.FLOATS and dtype in arrays.FLOATS:
-            raise InvalidArgument(
-                f"{name} is {own}, but {lead} is {dtype}: "
-                f"cast {name} to {dtype}, or {lead} to {own}"
-            )
+def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]) -> str:
+    """Gives lists and numbers their dtypes, and returns the one that the call computes in."""
+    operands = call.operands
+    leading = [name for name in operands if name in _LEADING]
+    if _mask_is_no_addend(call):
+        leading.remove("mask")
+    if call.rpc == "SparseSoftmaxGrad":
+        leading.append("grad")
+    typed = [operands[name] for name in leading if name not in untyped]
+    converted = (conversions[name] for name in leading if name in conversions)
+    dtype = next(converted, None) or dtypes.leading_float(typed)
+    if dtype is None and call.rpc == "Gemm":
+        dtype = next((own for own in map(dtype_of, typed) if own in _GEMM_INTEGERS), None)
+    if dtype is None:
+        own_dtypes = (dtype_of(operands[name]) for name in leading)
+        dtype = next((own for own in own_dtypes if own in arrays.FLOATS), "float64")
+    # In a sum or a product, the server casts lists and numbers itself.
+    binary_map = call.rpc == "Elementwise" and "b" in operands
+    for name in untyped:
+        if name in _YIELDING or binary_map:
+            operands[name] = arrays.cast(operands[name], "float64")
+        elif name in leading or name == "grad":
+            operands[name] = dtypes.cast_list(name, operands[name], dtype)
+    if untyped and binary_map:
+        call.parameters["dst_dtype"] = DTYPES.numbers[dtype]
     return dtype
 
 
-def _require_float16_range(name: str, x: Any) -> None:
-    """A lone number that became 0 or infinity would wipe out the whole result."""
-    if x.ndim == 0 and (0 < abs(x) <= 2.0**-25 or 65520 <= abs(x) < float("inf")):
-        raise InvalidArgument(
-            f"{name} is {x}, which float16 cannot hold: cast the other operand to float32"
-        )
-
-
-def _unify_indices(operands: dict[str, Any], firmness: dict[str, int]) -> None:
-    """Gives a constructor's index arrays one width: that of the arrays, for a list among them."""
+def _type_structure(call: Call, untyped: list[str]) -> str:
+    """Gives index arrays one width: that of the arrays, for a list among them."""
+    operands = call.operands
     names = [name for name in operands if name in _INDICES]
-    widths = {dtype_of(operands[name]) for name in names if firmness[name]}
+    widths = {dtype_of(operands[name]) for name in names if name not in untyped}
     width = "int64" if "int64" in widths or not widths else "int32"
     for name in names:
         x = operands[name]
-        if "int" in dtype_of(x) or (firmness[name] == 0 and x.size == 0):
-            operands[name] = cast(name, x, width)
+        if "int" in dtype_of(x) or (name in untyped and x.size == 0):
+            operands[name] = dtypes.cast(name, x, width)
+    listed_values = call.rpc == "WithValues" and "values" in untyped
+    if listed_values and (dtype := dtype_of(operands["x"])) in arrays.FLOATS:
+        operands["values"] = dtypes.cast_list("values", operands["values"], dtype)
+    return dtype_of(operands["values" if "values" in operands else "x"])
+
+
+def result_form(call: Call, result: int) -> Form:
+    """The form of a prepared call's result, on which the dtypes of later steps depend."""
+    layout = LAYOUTS.names.get(call.parameters.get("layout") or 0)
+    if layout in sparse.LAYOUTS or _SPARSE_RESULTS.get(call.rpc) == result:
+        return "sparse"
+    if call.rpc in _KEEP_THE_FORM:
+        forms = (dtypes.form_of(x) for name, x in call.operands.items() if name != "grad")
+        form = min(forms, key=("sparse", "dense", "scalar").index)
+        return "dense" if layout and form == "sparse" else form
+    return "scalar" if call.rpc == "Reshape" and not call.parameters["shape"] else "dense"
 
 
 def _inner_dimensions_differ(call: Call) -> bool:
@@ -203,9 +239,24 @@ def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
             # The server's complaint about a mismatch should show the caller's own shapes.
             if transposed and not _inner_dimensions_differ(call):
                 operands[name], parameters[flag] = x.swapaxes(-1, -2), not parameters[flag]
-    if _positions_only(call) and isinstance(mask := operands["mask"], SparseTensor):
+    if _positions_say_all(call):
+        mask = operands["mask"]
         operands["mask"] = sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
+    if _is_attention(call) and "scale" in operands:
+        parameters["scale"] = operands.pop("scale").item()
     return operands, parameters
+
+
+def _positions_say_all(call: Call) -> bool:
+    """Whether the call has a mask whose values make no difference."""
+    if not (_mask_is_no_addend(call) and isinstance(mask := call.operands["mask"], SparseTensor)):
+        return False
+    if not _is_attention(call):
+        return True
+    # In attention a zero excludes, and so do duplicates that cancel.
+    dtype, data = arrays.to_raw(mask.values)
+    # A bfloat16's bits have its sign when they are read as an integer.
+    return bool(((data.view(np.int16) if dtype == "bfloat16" else data) > 0).all())
 
 
 def check_options(options: CallOptions) -> None:

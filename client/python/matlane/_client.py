@@ -1,25 +1,26 @@
 """The blocking client."""
 
 import os
-import re
-from pathlib import Path
-from typing import Any, Self, TypeAlias, TypedDict
-
-import grpc
+from typing import Any, NamedTuple, Self, TypedDict
 
 from . import _arrays as arrays
 from . import _calls as calls
+from . import _dtypes as dtypes
 from . import _reports as reports
+from . import _sparse as sparse
 from . import _wire as wire
-from ._calls import Call
+from ._calls import Call, CallOptions
 from ._errors import InvalidArgument
 from ._handle import Handle
 from ._operators import Operand, Operators
 from ._program import Program
-from ._replica import Deadline, Dialing
+from ._replica import Deadline
+from ._schema import DTYPES
 from ._session import Request, Session
-
-Pem: TypeAlias = str | os.PathLike[str] | bytes
+from ._settings import Options, Pem
+from ._sparse import SparseTensor
+from ._tiles import CompressedWeights, TiledTensor
+from ._torch_modes import never_compiled
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -32,21 +33,10 @@ class ConnectOptions(TypedDict, total=False):
     tls_key: Pem | None
     tls_server_name: str | None
     token: str | None
-    retry_for: float
-
-
-def _read_pem(name: str, source: Pem | None) -> bytes | None:
-    if source is None:
-        return None
-    if isinstance(source, str) and "-----BEGIN" in source:
-        raise InvalidArgument(f"{name} must be a path, or PEM as bytes")
-    try:
-        pem = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise InvalidArgument(f"cannot read {name}: {error}") from None
-    if b"-----BEGIN" not in pem:
-        raise InvalidArgument(f"{name} is not in PEM form")
-    return pem
+    token_file: str | os.PathLike[str] | None
+    allow_plaintext_token: bool
+    retry_for: float | None
+    use_environment: bool
 
 
 def connect(
@@ -59,7 +49,10 @@ def connect(
     tls_key: Pem | None = None,
     tls_server_name: str | None = None,
     token: str | None = None,
-    retry_for: float = 10.0,
+    token_file: str | os.PathLike[str] | None = None,
+    allow_plaintext_token: bool = False,
+    retry_for: float | None = None,
+    use_environment: bool = True,
 ) -> "Client":
     """Connects to a server, or to all the replicas behind an address.
 
@@ -70,28 +63,30 @@ def connect(
     tls_ca: the authority that signed the server's certificate, in place of the public ones.
     tls_cert, tls_key: the client's own, for mutual TLS. Each of the three is a path, or PEM bytes.
     tls_server_name: the name on the server's certificate, if it is not the address's.
-    token: a bearer token. By default MATLANE_TOKEN.
-    retry_for: seconds for which an unanswered call is replayed.
+    token, token_file: a bearer token, or a file that holds one.
+    allow_plaintext_token: send it without TLS even to an address that is not this machine's.
+    retry_for: seconds for which a call is sent again if it gets no answer, or if the server is
+        full. 10 by default.
+    use_environment: take what is left unset from the variables that docs/clients.md lists.
     """
-    for name, seconds in ("timeout", timeout), ("retry_for", retry_for):
-        if not seconds >= 0:
-            raise InvalidArgument(f"{name} is {seconds}, but must be 0 or more seconds")
-    if (tls_cert is None) != (tls_key is None):
-        raise InvalidArgument("tls_cert and tls_key go together, but only one is given")
-    credentials = None
-    if tls or any(x is not None for x in (tls_ca, tls_cert, tls_server_name)):
-        credentials = grpc.ssl_channel_credentials(
-            _read_pem("tls_ca", tls_ca),
-            _read_pem("tls_key", tls_key),
-            _read_pem("tls_cert", tls_cert),
+    session = Session(
+        Options(
+            address=address,
+            timeout=timeout,
+            tls=bool(tls),
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_server_name=tls_server_name,
+            token=token,
+            token_file=token_file,
+            allow_plaintext_token=bool(allow_plaintext_token),
+            retry_for=retry_for,
+            use_environment=use_environment,
         )
-    token = (os.environ.get("MATLANE_TOKEN", "") if token is None else token).strip()
-    if not re.fullmatch("[!-~]*", token):
-        raise InvalidArgument("the token must be printable ASCII, without spaces")
-    if address is None:
-        address = os.environ.get("MATLANE_SERVER") or "127.0.0.1:50051"
-    dialing = Dialing(timeout, credentials, tls_server_name, token or None)
-    return Client(Session(address, dialing, retry_for))
+    )
+    session.connect()
+    return Client(session)
 
 
 class Client(Operators[Any, tuple[Any, ...]]):
@@ -99,11 +94,14 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     An operator returns a NumPy array or a SparseTensor, of PyTorch if any operand was, or a Handle
     with `keep=True`.
+
+    A copy is the same client. A pickle holds no token or key, and connects again at its first call.
     """
 
     def __init__(self, session: Session) -> None:
         self._session = session
 
+    @never_compiled
     def info(self, *, timeout: float | None = None) -> reports.ServerInfo:
         """The device and limits of the replica on which this client makes its handles."""
         deadline = Deadline(timeout)
@@ -111,6 +109,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
             self._session.replaying(lambda at: at.get_info(deadline), deadline, makes_handles=True)
         )
 
+    @never_compiled
     def put(
         self, x: Operand, *, dtype: Any = None, restore: bool = False, timeout: float | None = None
     ) -> Handle:
@@ -118,18 +117,21 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
         With `restore`, the client keeps a copy, and uploads it again should the server lose it.
         """
-        return self._session.put(*to_upload(x, dtype, restore), Deadline(timeout))
+        return self._put(to_upload(x, dtype, copy=restore), restore, timeout)
 
+    @never_compiled
     def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
         """Downloads a resident tensor, which stays on the server."""
         if not isinstance(handle, Handle):
             raise InvalidArgument(f"get() takes a Handle, not a {type(handle).__name__}")
         return wire.from_inline(self._session.get(handle, Deadline(timeout)), handle._torch)
 
+    @never_compiled
     def preloaded(self, name: str, *, timeout: float | None = None) -> Handle:
         """A tensor from the server's --preload folder, which every replica has."""
         return self._session.preloaded(name, Deadline(timeout))
 
+    @never_compiled
     def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
         """Someone else's tensor, by its handle's `token`. Only its owner renews and releases it."""
         return self._session.borrow(token, Deadline(timeout))
@@ -148,6 +150,12 @@ class Client(Operators[Any, tuple[Any, ...]]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __repr__(self) -> str:
         return f"Client({self._session.address!r})"
 
@@ -156,34 +164,75 @@ class Client(Operators[Any, tuple[Any, ...]]):
         reports.latest.set(stats)
         return results[0] if single else results
 
+    def _put(self, upload: "Upload", restore: bool, timeout: float | None) -> Handle:
+        deadline = Deadline(timeout)
+        x = upload.tensor
+        if upload.dtype is not None:
+            if _cast_changes_sums(x, upload.dtype):
+                x = self._one(Call("Convert", {"x": x}, {}, {"timeout": timeout}))
+            x = dtypes.cast("x", x, upload.dtype)
+        return self._session.put(wire.to_inline(x), restore, upload.torch, deadline)
+
+    @never_compiled
     def _one(self, call: Call, requires_grad: bool = False) -> Any:
-        prepared, _ = calls.prepare(call)
-        if requires_grad or calls.needs_gradient(prepared):
+        return self._make(calls.prepare(call), calls.wants_torch(call), requires_grad)
+
+    def _make(self, prepared: calls.Prepared, torch: bool, requires_grad: bool) -> Any:
+        call = prepared.call
+        for name, dtype in prepared.conversions.items():
+            call.operands[name] = self._convert_resident(call.operands[name], dtype, call.options)
+        if requires_grad or calls.needs_gradient(call):
             from . import _autograd
 
-            return _autograd.record(self, prepared, requires_grad)
-        return self._send(calls.to_request(prepared, calls.wants_torch(call)), True)
+            return _autograd.record(self, call, requires_grad)
+        return self._send(calls.to_request(call, torch), True)
 
+    def _convert_resident(self, x: Any, dtype: str, options: CallOptions) -> Any:
+        """A handle to `x` in another dtype, for the sake of a call with these options."""
+        call = Call(
+            "Convert", {"x": x}, {"dtype": DTYPES.numbers[dtype]}, {**options, "keep": True}
+        )
+        return self._one(call)
+
+    @never_compiled
     def _many(self, call: Call) -> tuple[Any, ...]:
         return tuple(self._send(gradient_request(call), False))
 
 
-def to_upload(x: Operand, dtype: Any, restore: bool) -> tuple[wire.Inline, bool, bool]:
-    """The arguments of Session.put, but for the deadline."""
+class Upload(NamedTuple):
+    tensor: Any
+    # What to cast it to.
+    dtype: str | None
+    torch: bool
+
+
+def to_upload(x: Operand, dtype: Any, copy: bool) -> Upload:
     tensor = calls.as_tensor("x", x)
     if isinstance(tensor, Handle):
         raise InvalidArgument("x is a Handle, so it is on the server already")
     arrays.refuse_gradient("x", calls.elements_of(tensor), "put()")
-    if arrays.dtype_number("dtype", dtype) is not None:
-        tensor = calls.cast("x", tensor, arrays.dtype_name(dtype))
-        if calls.dtype_of(tensor) != arrays.dtype_name(dtype):
-            raise InvalidArgument("x is in tiles, whose dtype only convert() can change")
-    inline = wire.to_inline(tensor)
-    return inline.copy() if restore else inline, restore, calls.from_torch(x)
+    name = DTYPES.names.get(arrays.dtype_number("dtype", dtype) or 0)
+    if name == dtypes.dtype_of(tensor):
+        name = None
+    if name and isinstance(tensor, TiledTensor | CompressedWeights):
+        raise InvalidArgument("x is in tiles, whose dtype only convert() can change")
+    return Upload(calls.snapshot(tensor) if copy else tensor, name, calls.from_torch(x))
+
+
+def _cast_changes_sums(x: Any, dtype: str) -> bool:
+    """Whether a tensor's duplicates must be combined first: only a widening cast precedes that."""
+    if not isinstance(x, SparseTensor):
+        return False
+    own = dtypes.dtype_of(x)
+    if own in arrays.FLOATS:
+        widens = dtype in ("float32", "float64") and own != "float64"
+    else:
+        widens = own != "bool" and dtype not in ("bool", "int8", "uint8", *arrays.HALVES)
+    return not widens and sparse.may_have_duplicates(x)
 
 
 def gradient_request(call: Call) -> Request:
-    prepared, _ = calls.prepare(call)
+    prepared = calls.prepare(call).call
     for name, x in prepared.operands.items():
         arrays.refuse_gradient(name, calls.elements_of(x), call.rpc)
     return calls.to_request(prepared, calls.wants_torch(call))

@@ -16,6 +16,7 @@ from . import _arrays as arrays
 from . import _calls as calls
 from . import _sparse as sparse
 from ._calls import Call
+from ._dtypes import cast, dtype_of
 from ._handle import Handle
 from ._schema import ACTIVATIONS, DTYPES, FUNCTIONS
 from ._sparse import SparseTensor
@@ -38,7 +39,7 @@ class Backward:
 
     def run(self, rpc: str, operands: dict[str, Any], **parameters: Any) -> Any:
         """All the results of a call with the forward call's options."""
-        call, _ = calls.prepare(Call(rpc, operands, parameters, self.call.options))
+        call = Call(rpc, operands, parameters, self.call.options)
         return self.client._send(calls.to_request(call, torch=True), False)
 
     def local(self, name: str) -> Any:
@@ -47,6 +48,24 @@ class Backward:
         if isinstance(x, Handle | SparseTensor):
             return self.run("Convert", {"x": x})[0]
         return arrays.to_torch(x)
+
+    def wide_dtype(self) -> str:
+        """What the forward call accumulated in."""
+        return "float64" if dtype_of(self.grad) == "float64" else "float32"
+
+    def widened(self) -> dict[str, Any]:
+        """The operands and `grad`, widened so that no result is rounded to a half type."""
+
+        def widen(name: str, x: Any) -> Any:
+            if dtype_of(x) not in arrays.HALVES:
+                return x
+            if isinstance(x, Handle):
+                return self.client._convert_resident(x, self.wide_dtype(), self.call.options)
+            return cast(name, x, self.wide_dtype())
+
+        return {
+            name: widen(name, x) for name, x in {**self.call.operands, "grad": self.grad}.items()
+        }
 
 
 def read_at(source: Any, x: Any) -> Any:
@@ -78,12 +97,24 @@ def read_at(source: Any, x: Any) -> Any:
 def _by_server(*names: str) -> Callable[[Backward], Gradients]:
     def rule(step: Backward) -> Gradients:
         call = step.call
-        results = step.run(
-            f"{call.rpc}Grad", {**call.operands, "grad": step.grad}, **call.parameters
-        )
+        wider = any(dtype_of(call.operands[name]) != dtype_of(step.grad) for name in step.wanted)
+        operands = step.widened() if wider else {**call.operands, "grad": step.grad}
+        results = step.run(f"{call.rpc}Grad", operands, **call.parameters)
         return dict(zip(names, results, strict=False))
 
     return rule
+
+
+def _attention(step: Backward) -> Gradients:
+    if "scale" not in step.wanted:
+        return _by_server("q", "k", "v")(step)
+    # With the scale folded into q, its gradient follows from that of the product.
+    operands, wide = step.widened(), step.wide_dtype()
+    scale = operands.pop("scale")
+    q, factor = arrays.cast(step.local("q"), wide), scale.item()
+    parameters = {**step.call.parameters, "scale": 1.0}
+    dq, dk, dv = step.run("SparseAttentionGrad", {**operands, "q": q * factor}, **parameters)
+    return {"q": dq * factor, "k": dk, "v": dv, "scale": (dq * q).sum().reshape(scale.shape)}
 
 
 def _softmax(step: Backward) -> Gradients:
@@ -103,15 +134,13 @@ def _through(function: Callable[..., Any], inputs: dict[str, Any], grad: Any) ->
 def _gemm(step: Backward) -> Gradients:
     operands, p = step.call.operands, step.call.parameters
     a, b = operands["a"], operands["b"]
-    wide = "float64" if step.grad.dtype == torch.float64 else "float32"
+    wide = step.wide_dtype()
     g = arrays.cast(step.grad, wide)
     linear = {**p, "activation": None, "dst_dtype": DTYPES.numbers[wide]}
     if p["activation"]:
-        # A resident addend keeps its dtype, so the result's must stay too.
-        resident = any(isinstance(operands.get(name), Handle) for name in ("c", "bias"))
-        (z,) = step.run("Gemm", operands, **({**p, "activation": None} if resident else linear))
+        (z,) = step.run("Gemm", operands, **linear)
         activation = getattr(functional, ACTIVATIONS.names[p["activation"]])
-        g = _through(lambda z: activation(z), {"z": arrays.cast(z, wide)}, g)["z"]
+        g = _through(lambda z: activation(z), {"z": z}, g)["z"]
 
     gradients = {}
     if "c" in step.wanted:
@@ -125,26 +154,26 @@ def _gemm(step: Backward) -> Gradients:
         g = g * step.local("scale").to(g.dtype)
     # g is about to take the factors' dtype. Its magnitude goes into alpha, to stay within float16.
     magnitude = 1.0
-    largest = float(g.abs().max()) if g.numel() and calls.dtype_of(a) == "float16" else 0
+    largest = float(g.abs().max()) if g.numel() and "float16" in (dtype_of(a), dtype_of(b)) else 0
     if 0 < largest < math.inf:
         magnitude = 2.0 ** math.floor(math.log2(largest))
         g = g / magnitude
 
-    def times(left: Any, right: Any, trans_a: bool, trans_b: bool, offset_b: int = 0) -> Any:
+    def times(left: Any, right: Any, trans_a: bool, trans_b: bool, **offset: int) -> Any:
         flags = {"trans_a": trans_a, "trans_b": trans_b, "allow_tf32": p["allow_tf32"]}
         factors = {"a": left, "b": right}
         alpha = p["alpha"] * magnitude
-        return step.run("Gemm", factors, alpha=alpha, offset_b=offset_b, **flags)[0]
+        return step.run("Gemm", factors, alpha=alpha, **offset, **flags)[0]
 
     if "a" in step.wanted:
-        da = times(g.to(a.dtype), b, False, not p["trans_b"], p["offset_b"])
+        da = times(g.to(a.dtype), b, False, not p["trans_b"], offset_b=p["offset_b"])
         gradients["a"] = (da.mT if p["trans_a"] else da).sum_to_size(a.shape)
     if "b" in step.wanted:
         trans_a = p["trans_a"]
         if b.ndim == 2 and arrays.is_torch(a):
             # One tall product sums over the batch, which would else return a b for each member.
             a, g, trans_a = (a.mT if trans_a else a).flatten(0, -2), g.flatten(0, -2), False
-        db = times(a, g.to(b.dtype), not trans_a, False)
+        db = times(a, g.to(b.dtype), not trans_a, False, offset_a=p["offset_a"])
         gradients["b"] = (db.mT if p["trans_b"] else db).sum_to_size(b.shape)
     return gradients
 
@@ -193,13 +222,14 @@ def _constructor(step: Backward) -> Gradients:
 
 
 def _locally(step: Backward, function: Callable[..., Any]) -> Gradients:
-    inputs = {name: step.local(name) for name in step.call.operands}
+    inputs = {name: cast(name, step.local(name), step.wide_dtype()) for name in step.call.operands}
     on_values = isinstance(step.grad, SparseTensor)
     # Beside a sparse operand, a dense one is a scalar, and a sparse one has the same pattern.
     elements = {
         name: calls.elements_of(x).reshape(-1) if on_values else x for name, x in inputs.items()
     }
-    gradients = _through(function, elements, calls.elements_of(step.grad))
+    grad = arrays.cast(calls.elements_of(step.grad), step.wide_dtype())
+    gradients = _through(function, elements, grad)
     for name, x in inputs.items():
         gradients[name] = gradients[name].reshape(calls.elements_of(x).shape)
         if isinstance(x, SparseTensor):
@@ -231,7 +261,7 @@ RULES: dict[str, Callable[[Backward], Gradients]] = {
     "MaskedMatmul": _by_server("x", "y", "mask"),
     "SparseSoftmax": _softmax,
     "SparseMatmul": _by_server("a", "b", "c"),
-    "SparseAttention": _by_server("q", "k", "v"),
+    "SparseAttention": _attention,
     "SparseCompressedTensor": _constructor,
     "SparseCooTensor": _constructor,
     "Convert": lambda step: {"x": step.grad},

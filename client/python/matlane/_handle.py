@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
+from ._arrays import NotAnArray
 from ._errors import InvalidArgument
 from ._schema import DTYPES, LAYOUTS
 
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from ._session import Session
 
 
-class Handle:
+class Handle(NotAnArray):
     """An immutable tensor on the server, which any operator takes as an operand.
 
     It comes from `put`, `keep=True`, `borrow` or `preloaded`. The client renews its own handles,
     and releases each on `release()`, at the end of a `with`, when it is garbage collected, or when
     the client is closed.
     """
+
+    _ADVICE = "the client's get() fetches its tensor"
 
     def __init__(
         self, session: Session, description: Any, lease: Lease | None, torch: bool = False
@@ -32,6 +35,8 @@ class Handle:
         self.layout: str = LAYOUTS.names.get(description.layout, "dense")
         self.nnz: int = description.nnz
         self.nbytes: int = description.bytes
+        # Names the contents of a preloaded tensor, which this handle goes on meaning.
+        self.version: str = description.version
         self._name: str = description.preloaded
         self._session = session
         self._lease = lease
@@ -64,8 +69,14 @@ class Handle:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Handle cannot be pickled: send its token, and borrow() that")
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Its token is a secret, and its tensor goes when this process does.
+        if self._lease is not None:
+            raise TypeError(
+                "only a preloaded Handle can be pickled: save what get() gives, "
+                "or send its token and borrow() that"
+            )
+        return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         name = f"{self._name!r}, " if self._name else ""

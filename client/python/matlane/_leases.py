@@ -15,8 +15,10 @@ from ._replica import Deadline, Replica
 from ._schema import message
 from ._wire import Inline
 
-# A tensor whose release fails lapses with its lease, so nobody waits long for one.
-_RELEASE_SECONDS = 2.0
+# A silent replica must not hold up the others' renewals. A failed release is left to the lease.
+_LONGEST_WAIT_SECONDS = 2.0
+# After a renewal that failed, the next comes this many times sooner.
+_HURRY = 4
 # More than a token takes in a message.
 _TOKEN_BYTES = 128
 _LARGEST_REQUEST = 64 << 10
@@ -46,6 +48,8 @@ class Leases:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._held: set[Lease] = set()
+        # A call of HoldLeases to each replica that has leases, as a grpc.Future.
+        self._holds: dict[Replica, Any] = {}
         self._period = 3600.0
         self._process = os.getpid()
         # Finalizers may run anywhere, even under the lock, and only SimpleQueue.put is safe there.
@@ -55,6 +59,7 @@ class Leases:
     def add(self, lease: Lease) -> None:
         with self._lock:
             self._held.add(lease)
+            self._hold(lease.place.replica)
             if 0 < lease.seconds / 3 < self._period:
                 self._period = lease.seconds / 3
                 self._events.put("period")
@@ -77,7 +82,7 @@ class Leases:
     def release(self, leases: list[Lease]) -> None:
         # After a fork, the tensors are still the parent's.
         if os.getpid() == self._process:
-            _send("Release", self.forget(leases), _RELEASE_SECONDS)
+            _send("Release", self.forget(leases), _LONGEST_WAIT_SECONDS)
 
     def close(self) -> None:
         self.release(self._all())
@@ -86,6 +91,22 @@ class Leases:
     def _all(self) -> list[Lease]:
         with self._lock:
             return list(self._held)
+
+    def _hold(self, replica: Replica) -> None:
+        """Keeps a call open, by which the server tells a paused client from one that has gone."""
+        if replica not in self._holds or self._holds[replica].done():
+            with contextlib.suppress(Error), replica.translating():
+                self._holds[replica] = replica.start(
+                    "HoldLeases", b"", 0, Deadline(None), wait=False
+                )
+
+    def _review_holds(self) -> None:
+        with self._lock:
+            wanted = {lease.place.replica for lease in self._held}
+            for replica in self._holds.keys() - wanted:
+                self._holds.pop(replica).cancel()
+            for replica in wanted:
+                self._hold(replica)
 
     def _serve(self) -> None:
         renewed = time.monotonic()
@@ -98,22 +119,29 @@ class Leases:
                     events.append(self._events.get_nowait())
             if "stop" in events:
                 self.release(self._all())
+                self._review_holds()
                 return
             self.release([event for event in events if isinstance(event, Lease)])
             if time.monotonic() >= renewed + self._period:
                 renewed = time.monotonic()
-                _send("RenewLeases", self._all(), self._period)
+                self._review_holds()
+                if not _send("RenewLeases", self._all(), min(self._period, _LONGEST_WAIT_SECONDS)):
+                    renewed = time.monotonic() - self._period + self._period / _HURRY
 
 
-def _send(rpc: str, leases: list[Lease], timeout: float) -> None:
-    """Does its best: the next use of a handle finds out whether it was lost."""
+def _send(rpc: str, leases: list[Lease], timeout: float) -> bool:
+    """Whether every replica answered. The next use of a handle finds out whether it was lost."""
+    answered = True
     tokens = defaultdict(list)
     for lease in leases:
         replica, token = lease.place
         tokens[replica].append(token)
     for replica in sorted(tokens, key=lambda replica: not replica.up):
         step = max(min(replica.request_limit, _LARGEST_REQUEST) // _TOKEN_BYTES, 1)
-        with contextlib.suppress(Error):
+        try:
             for start in range(0, len(tokens[replica]), step):
                 request = message(f"{rpc}Request")(handles=tokens[replica][start : start + step])
                 replica.call(rpc, request.SerializeToString(), Deadline(timeout))
+        except Error:
+            answered = False
+    return answered

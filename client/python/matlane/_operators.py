@@ -13,6 +13,7 @@ from . import _arrays as arrays
 from ._calls import Call, CallOptions
 from ._errors import InvalidArgument
 from ._schema import ACTIVATIONS, FUNCTIONS
+from ._torch_modes import never_compiled
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -20,6 +21,7 @@ Operand: TypeAlias = Any
 Integers: TypeAlias = Iterable[SupportsIndex]
 
 
+@never_compiled
 def _call(rpc: str, options: CallOptions, operands: dict[str, Any], **parameters: Any) -> Call:
     for name, x in operands.items():
         optional = name in ("c", "bias", "scale", "weight", "key_keep", "attn_keep")
@@ -44,6 +46,14 @@ def _plain(name: str, value: Any) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [_plain(name, item) for item in value]
     return value
+
+
+def _learnt_scale(q: Operand, scale: Any) -> Operand:
+    if isinstance(q, arrays.NotAnArray):
+        arrays.refuse_gradient("scale", scale, "attention whose q is not a local array")
+    if scale.numel() != 1:
+        raise InvalidArgument(f"scale has shape {list(scale.shape)}, but must be one number")
+    return scale
 
 
 def _size(size: Integers | None) -> dict[str, Any] | None:
@@ -314,19 +324,11 @@ class Operators(abc.ABC, Generic[One, Many]):
         With `heads`, operands are [*, tokens, heads · D]. In `key_keep` [B, N] and `attn_keep`
         [M, N], 1 keeps and 0 excludes.
         """
-        if arrays.needs_gradient(scale):
-            q, scale = self._fold_scale(q, scale), 1.0
         operands = dict(q=q, k=k, v=v, mask=mask, key_keep=key_keep, attn_keep=attn_keep)
+        if arrays.needs_gradient(scale):
+            # As an operand, a learnt scale gets its gradient. It still travels as a number.
+            operands["scale"], scale = _learnt_scale(q, scale), None
         return self._one(_call("SparseAttention", options, operands, heads=heads, scale=scale))
-
-    @staticmethod
-    def _fold_scale(q: Operand, scale: Any) -> Operand:
-        """scale · q, through which PyTorch finds the gradient of a learnt scale."""
-        if not (arrays.is_torch(q) or hasattr(q, "__array__")):
-            arrays.refuse_gradient("scale", scale, "attention whose q is not a local array")
-        if scale.numel() != 1:
-            raise InvalidArgument(f"scale has shape {list(scale.shape)}, but must be one number")
-        return arrays.to_torch(arrays.as_array("q", q)) * scale.reshape(()).cpu()
 
     def sparse_attention_grad(
         self,

@@ -6,36 +6,26 @@ there to be downloaded. So the client resolves the address itself, and has a cha
 
 import itertools
 import random
-import re
 import socket
 import threading
 import time
 import weakref
 
-from ._errors import DeadlineExceeded, Error, InvalidArgument, Unavailable
-from ._replica import Deadline, Dialing, Replica
+from ._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from ._replica import Deadline, Replica
+from ._settings import Settings, endpoints, is_unix
 
 # How often a client that is making calls looks for new replicas, and retries those that are down.
 _REFRESH_SECONDS = 2.0
 _URGENT_REFRESH_SECONDS = 0.1
 
 
-def _split(address: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:\[([^\]]+)\]|([^\s:/\[\]]+)):([0-9]{1,5})", address)
-    if found is None or int(found[3]) > 65535:
-        raise InvalidArgument(
-            f"the address is {address!r}, but must be HOST:PORT, unix:PATH or ipv4:IP:PORT,IP:PORT"
-        )
-    return found[1] or found[2], int(found[3])
-
-
 def resolve(address: str) -> dict[str, str]:
     """Maps the gRPC target of each replica to the host name that led to it."""
-    if address.startswith(("unix:", "unix-abstract:")):
+    if is_unix(address):
         return {address: "localhost"}
     targets = {}
-    for part in re.sub("^(dns:(///)?|ipv[46]:)(?=.*:)", "", address).split(","):
-        host, port = _split(part.strip())
+    for host, port in endpoints(address):
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
@@ -48,10 +38,9 @@ def resolve(address: str) -> dict[str, str]:
 
 
 class Replicas:
-    def __init__(self, address: str, dialing: Dialing) -> None:
+    def __init__(self, settings: Settings) -> None:
         """Returns once a replica has answered."""
-        self._address = address
-        self._dialing = dialing
+        self._settings = settings
         self._changed = threading.Condition()
         self._closed = False
         # Handles keep a replica that has left the address.
@@ -85,8 +74,9 @@ class Replicas:
     def next(self) -> Replica:
         """Takes turns among the replicas that are up, or among all if none is."""
         up = [replica for replica in self._listed if replica.up]
-        self.refresh(urgent=not up)
-        choices = up or self._listed
+        prompt = [replica for replica in up if not replica.doubted]
+        self.refresh(urgent=not up or len(prompt) < len(up))
+        choices = prompt or up or self._listed
         return choices[next(self._turns) % len(choices)]
 
     def home(self) -> Replica:
@@ -104,15 +94,18 @@ class Replicas:
             self._spawn(None)
 
     def _await_first(self) -> None:
-        give_up = time.monotonic() + self._dialing.timeout
+        give_up = time.monotonic() + self._settings.timeout
         with self._changed:
             while not self.any_up():
+                if isinstance(self._failure, Unauthenticated) and self._settings.token_withheld:
+                    note = "the environment's token goes only to MATLANE_SERVER"
+                    raise Unauthenticated(f"{self._failure}; {note}")
                 if not isinstance(self._failure, Unavailable):
                     raise self._failure
                 if (left := give_up - time.monotonic()) <= 0:
                     raise Unavailable(
-                        f"cannot reach a Matlane server at {self._address} "
-                        f"within {self._dialing.timeout:g} s: {self._failure}"
+                        f"cannot reach a Matlane server at {self._settings.address} "
+                        f"within {self._settings.timeout:g} s: {self._failure}"
                     )
                 self.refresh(urgent=True)
                 self._changed.wait(min(left, _URGENT_REFRESH_SECONDS))
@@ -125,9 +118,10 @@ class Replicas:
                 if replica is None:
                     self._look_up()
                 else:
-                    replica.get_info(Deadline(self._dialing.timeout))
+                    replica.get_info(Deadline(self._settings.timeout))
             except DeadlineExceeded:
-                pass
+                if replica is not None:
+                    replica.up = False
             except Error as error:
                 self._failure = error.with_traceback(None)
             finally:
@@ -142,16 +136,16 @@ class Replicas:
 
     def _look_up(self) -> None:
         try:
-            targets = resolve(self._address)
+            targets = resolve(self._settings.address)
             with self._changed:
                 if not self._closed:
                     self._listed = [self._replica(*target) for target in targets.items()]
         finally:
             for replica in self._listed:
-                if not replica.up:
+                if replica.doubted or not replica.up:
                     self._spawn(replica)
 
     def _replica(self, target: str, host: str) -> Replica:
-        replica = self._known.get(target) or Replica(target, host, self._dialing)
+        replica = self._known.get(target) or Replica(target, host, self._settings)
         self._known[target] = replica
         return replica

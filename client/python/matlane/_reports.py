@@ -26,6 +26,7 @@ class ServerInfo:
     resident_limit_bytes: int
     resident_bytes: int
     preloaded: list[str]
+    max_upload_parts: int
 
 
 def server_info(reply: Any) -> ServerInfo:

@@ -1,21 +1,34 @@
 """Gets each request answered: chooses its replica, moves what is large, and replays on failure."""
 
 import atexit
+import contextlib
 import dataclasses
 import os
 import random
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from . import _settings as settings
+from . import _transfers as transfers
 from . import _wire as wire
-from ._errors import DeadlineExceeded, FailedPrecondition, LostHandle, NotFound, Unavailable
+from ._errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    LostHandle,
+    NotFound,
+    ResourceExhausted,
+    Unavailable,
+)
 from ._handle import Handle
 from ._leases import Lease, Leases, Place
-from ._replica import Deadline, Dialing, Replica
+from ._patience import Patience
+from ._replica import Deadline, Replica
 from ._replicas import Replicas
 from ._reports import CallStats, call_stats
+from ._settings import Options
 from ._wire import Inline
 
 T = TypeVar("T")
@@ -24,7 +37,7 @@ _FIRST_BACKOFF_SECONDS = 0.02
 _LONGEST_BACKOFF_SECONDS = 1.0
 # More than a request's options take, or a handle.
 _OPTIONS_BYTES = 320
-_HANDLE_BYTES = 320
+_HANDLE_BYTES = 400
 
 
 @dataclasses.dataclass(repr=False)
@@ -53,6 +66,12 @@ class Request:
         sizes = (x.size if isinstance(x, Inline) else _HANDLE_BYTES for _, x in self.operands)
         return len(self.parameters) + _OPTIONS_BYTES + sum(sizes)
 
+    def copy_operands(self) -> None:
+        """So that the caller may change them before the request is sent."""
+        self.operands = [
+            (field, x.copy() if type(x) is Inline else x) for field, x in self.operands
+        ]
+
     def encode(self, keep_above_bytes: int) -> wire.Pieces:
         name = f"{self.rpc}Request"
         options = {**self.options, "keep_above_bytes": keep_above_bytes, "omit_known_pattern": True}
@@ -72,7 +91,9 @@ class Answer(NamedTuple):
 
 
 def _id(handle: Handle) -> dict[str, str]:
-    return {"preloaded": handle._name} if handle._lease is None else {"handle": handle.token}
+    if handle._lease is None:
+        return {"preloaded": handle._name, "version": handle.version}
+    return {"handle": handle.token}
 
 
 def _leases(handles: Sequence[Handle]) -> list[Lease]:
@@ -82,21 +103,42 @@ def _leases(handles: Sequence[Handle]) -> list[Lease]:
 class Session:
     """What a client and its handles share. It closes once all of them are gone."""
 
-    def __init__(self, address: str, dialing: Dialing, retry_for: float) -> None:
-        self.address = address
-        self.replicas = Replicas(address, dialing)
-        self.leases = Leases()
-        self._retry_for = retry_for
-        self._process = os.getpid()
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._connecting = threading.Lock()
+        self.connected = False
         self._closed = False
-        self.leases.when_collected(self, "stop")
-        _open_sessions.add(self)
+
+    def connect(self) -> None:
+        """Returns once a replica has answered. An unpickled session connects at its first call."""
+        with self._connecting:
+            if self.connected:
+                return
+            self.settings = settings.resolve(self._options)
+            self._portable = settings.without_secrets(self._options, self.settings)
+            self.replicas = Replicas(self.settings)
+            self.leases = Leases()
+            self._process = os.getpid()
+            self.leases.when_collected(self, "stop")
+            _open_sessions.add(self)
+            self.connected = True
+
+    @property
+    def address(self) -> str | None:
+        return self.settings.address if self.connected else self._options.address
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self._portable if self.connected else self._options,)
 
     def close(self) -> None:
-        if not self._closed and os.getpid() == self._process:
+        if self.connected and not self._closed and os.getpid() == self._process:
             self._closed = True
             self.leases.close()
             self.replicas.close()
+        self._closed = True
+
+    def patience(self, deadline: Deadline) -> Patience:
+        return Patience(self.settings.retry_for, deadline)
 
     def run(self, request: Request) -> Answer:
         operands = [(field, self._own(x, request.deadline)) for field, x in request.operands]
@@ -110,14 +152,16 @@ class Session:
 
     def put(self, x: Inline, restore: bool, torch: bool, deadline: Deadline) -> Handle:
         def upload(replica: Replica) -> Handle:
-            description = replica.upload(x, False, deadline)
+            description = transfers.upload(replica, x, deadline)
             return self._adopt(replica, description, torch, x if restore else None)
 
         return self.replaying(upload, deadline, makes_handles=True)
 
     def get(self, handle: Handle, deadline: Deadline) -> Inline:
         own = self._own(handle, deadline)
-        return self.replaying(lambda at: at.download(_id(own), False, deadline), deadline, [own])
+        return self.replaying(
+            lambda at: transfers.download(at, _id(own), False, deadline), deadline, [own]
+        )
 
     def preloaded(self, name: str, deadline: Deadline) -> Handle:
         request = wire.serialize("ResidentTensor", {"preloaded": name})
@@ -146,6 +190,8 @@ class Session:
         """The replica for a call's next attempt."""
         if self._closed:
             raise FailedPrecondition("the client is closed")
+        if not self.connected:
+            self.connect()
         if os.getpid() != self._process:
             raise FailedPrecondition("a client does not survive fork(): connect in the child")
         leases = _leases(handles)
@@ -163,19 +209,25 @@ class Session:
         handles: Sequence[Handle] = (),
         makes_handles: bool = False,
     ) -> T:
-        """Repeats `attempt` while servers are unavailable, and restores the handles that can be."""
+        """Repeats `attempt` while servers are unavailable or full, and restores what it can."""
         leases = _leases(handles)
         pinned = any(lease.copy is None for lease in leases)
-        give_up = None
+        give_up = patience = None
         backoff = _FIRST_BACKOFF_SECONDS
         while True:
             replica = self.choose(handles, makes_handles)
             try:
-                return self._restoring(attempt, replica, leases, deadline)
+                if leases or makes_handles:
+                    return self._restoring(attempt, replica, leases, deadline)
+                return self._wherever_found(attempt, replica)
+            except ResourceExhausted as refusal:
+                patience = patience or self.patience(deadline)
+                time.sleep(patience.pause_after(refusal))
             except Unavailable as error:
-                give_up = give_up or time.monotonic() + self._retry_for
+                give_up = give_up or time.monotonic() + self.settings.retry_for
                 left = give_up - time.monotonic()
-                if left <= 0 and pinned:
+                # A lone server may only be suspended, and the caller has nowhere else to go.
+                if left <= 0 and pinned and self.replicas.any_up():
                     raise LostHandle(f"a handle's replica is gone: {error}") from None
                 if left <= 0:
                     raise Unavailable(f"no answer from {self.address}: {error}") from None
@@ -187,6 +239,19 @@ class Session:
                 except DeadlineExceeded as late:
                     raise DeadlineExceeded(f"{late}: {error}") from None
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+
+    def _wherever_found(self, attempt: Callable[[Replica], T], first: Replica) -> T:
+        """Replicas load a preloaded file at different moments, so another may have its version."""
+        try:
+            return attempt(first)
+        except LostHandle:
+            raise
+        except NotFound:
+            for replica in self.replicas.listed():
+                if replica.up and replica is not first:
+                    with contextlib.suppress(NotFound, Unavailable):
+                        return attempt(replica)
+            raise
 
     def _restoring(
         self, attempt: Callable[[Replica], T], at: Replica, leases: list[Lease], deadline: Deadline
@@ -212,7 +277,7 @@ class Session:
     def _restore(self, lease: Lease, old: Place, at: Replica, deadline: Deadline) -> None:
         with lease.restoring:
             if lease.place == old and (copy := lease.copy) is not None:
-                description = at.upload(copy, False, deadline)
+                description = transfers.upload(at, copy, deadline)
                 lease.place = Place(at, description.handle)
                 lease.seconds = description.lease_seconds
                 self.leases.add(lease)
@@ -236,6 +301,7 @@ class Session:
         for i, (field, x) in enumerate(operands):
             if isinstance(x, Handle) and x._lease and x._lease.place.replica is not replica:
                 operands[i] = field, self.get(x, deadline)
+        call_bytes = sum(x.nbytes for _, x in operands if type(x) is Inline)
         uploads: list[Handle] = []
         try:
             while request.size > replica.request_limit:
@@ -243,7 +309,8 @@ class Session:
                 if not inline:
                     break
                 _, i, largest = max(inline)
-                uploads.append(self._adopt(replica, replica.upload(largest, True, deadline)))
+                description = transfers.upload(replica, largest, deadline, call_bytes)
+                uploads.append(self._adopt(replica, description))
                 operands[i] = operands[i][0], uploads[-1]
             message = b"".join(request.encode(replica.request_limit))
             reply = replica.call(request.rpc, message, deadline)
@@ -268,7 +335,7 @@ class Session:
         for i, kept in enumerate(results):
             if isinstance(kept, Handle) and not request.keep:
                 try:
-                    result = replica.download(_id(kept), True, request.deadline)
+                    result = transfers.download(replica, _id(kept), True, request.deadline)
                 except NotFound:
                     raise Unavailable(f"{replica.address} lost a result during the call") from None
                 self.leases.forget(_leases([kept]))

@@ -15,13 +15,15 @@ LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SparseTensor:
+class SparseTensor(arrays.NotAnArray):
     """A COO, CSR, CSC, BSR or BSC tensor, with batch, block and dense dimensions.
 
     COO has `indices`, and the others `compressed_indices` and `plain_indices`: NumPy arrays, shaped
     as tensor.proto says. `values` is a NumPy array or a PyTorch tensor. Results are sorted and free
     of duplicates. One that is built directly is checked by the server when it is used.
     """
+
+    _ADVICE = "to_dense() gives its array"
 
     layout: str
     shape: tuple[int, ...]
@@ -61,6 +63,8 @@ class SparseTensor:
         places = np.ravel_multi_index(tuple(coordinates(self)), sparse)
         values = self.values.reshape(len(places), *dense)
         flat_shape = (math.prod(sparse), *dense)
+        if "int" in arrays.dtype_name(self.dtype):
+            _refuse_overflow(places, arrays.to_raw(values).data)
         if arrays.is_torch(values):
             flat = values.new_zeros(flat_shape).index_add(0, arrays.to_torch(places), values)
         else:
@@ -75,7 +79,7 @@ class SparseTensor:
         arrays.refuse_gradient("values", self.values, "to_scipy()")
         if dense_shape(self):
             raise InvalidArgument("SciPy cannot hold a sparse tensor with dense dimensions")
-        half = arrays.dtype_name(self.dtype) in ("float16", "bfloat16")
+        half = arrays.dtype_name(self.dtype) in arrays.HALVES
         values = arrays.to_raw(arrays.cast(self.values, "float32") if half else self.values).data
         if len(self.shape) != 2 or self.layout in ("coo", "bsc"):
             entries = (values.reshape(-1), tuple(coordinates(self)))
@@ -111,6 +115,35 @@ class SparseTensor:
     def __repr__(self) -> str:
         dtype = arrays.dtype_name(self.dtype)
         return f"SparseTensor({self.layout}, shape={self.shape}, {dtype}, nnz={self.nnz})"
+
+
+def _refuse_overflow(places: NDArray[Any], values: NDArray[Any]) -> None:
+    """Integers that share a place must have a sum that fits their dtype."""
+    distinct, groups = np.unique(places, return_inverse=True)
+    if len(distinct) == len(places):
+        return
+    sums = np.zeros((len(distinct), *values.shape[1:]), np.longdouble)
+    np.add.at(sums, groups, values)
+    limits = np.iinfo(values.dtype)
+    if (beyond := sums[(sums < limits.min) | (sums > limits.max)]).size:
+        raise InvalidArgument(
+            f"duplicate entries sum to {int(beyond[0])}, which {values.dtype.name} cannot hold: "
+            "cast the values to a wider dtype"
+        )
+
+
+def may_have_duplicates(x: SparseTensor) -> bool:
+    """False only if it has none. Its indices need not be valid."""
+    if x.layout == "coo":
+        try:
+            places = np.ravel_multi_index(tuple(x.indices), x.shape[: len(x.indices)])
+        except (TypeError, ValueError):
+            return True
+        return not np.diff(np.sort(places, axis=None)).all()
+    # A flat batch's offsets fall back to 0 between members.
+    starts = np.diff(x.compressed_indices.reshape(-1)).clip(0).cumsum()
+    not_rising = np.flatnonzero(np.diff(x.plain_indices.reshape(-1)) <= 0) + 1
+    return not np.isin(not_rising, starts).all()
 
 
 def index_parts(layout: str) -> tuple[str, ...]:

@@ -59,6 +59,7 @@ class Stream:
         except (asyncio.CancelledError, TimeoutError) as interruption:
             self._write([wire.serialize("ExecuteRequest", {"cancel": [number]})])
             if isinstance(interruption, TimeoutError):
+                self._replica.doubted = True
                 raise request.deadline.exceeded() from None
             raise
         if answer is None:

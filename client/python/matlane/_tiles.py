@@ -12,11 +12,13 @@ FORMATS = ("nz", "zz", "zn")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class TiledTensor:
+class TiledTensor(arrays.NotAnArray):
     """A dense tensor of logical `shape`, stored in `data` as zero-padded "nz", "zz" or "zn" tiles.
 
     `convert` makes one from a dense tensor, and undoes it.
     """
+
+    _ADVICE = 'convert(x, "dense") gives its array'
 
     data: Any
     format: str
@@ -42,8 +44,10 @@ class TiledTensor:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class CompressedWeights:
+class CompressedWeights(arrays.NotAnArray):
     """A matrix as its distinct non-zero "zn" tiles, and each tile's place among them, or -1."""
+
+    _ADVICE = 'convert(x, "dense") gives its array'
 
     tiles: Any
     compress_index: Any

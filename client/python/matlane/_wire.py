@@ -39,13 +39,24 @@ class Inline:
     header: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
+    def nbytes(self) -> int:
+        return sum(raw.data.nbytes for raw in self.parts.values())
+
+    @property
     def size(self) -> int:
         """An upper bound on what it takes in a message."""
-        return sum(raw.data.nbytes + _ARRAY_OVERHEAD for raw in self.parts.values())
+        return self.nbytes + _ARRAY_OVERHEAD * len(self.parts)
 
     def copy(self) -> "Inline":
         parts = {name: arrays.copied(raw) for name, raw in self.parts.items()}
         return Inline(self.kind, parts, self.header)
+
+    def equals(self, other: "Inline") -> bool:
+        """Bit for bit."""
+        return encode(self, with_data=False) == encode(other, with_data=False) and all(
+            np.array_equal(_bytes_of(*raw), _bytes_of(*other.parts[name]))
+            for name, raw in self.parts.items()
+        )
 
 
 def to_inline(x: Any) -> Inline:

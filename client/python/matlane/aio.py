@@ -6,17 +6,18 @@ async with matlane.aio.connect("127.0.0.1:50051") as ml:
 
 import asyncio
 import contextlib
+import operator
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Self, TypeAlias, Unpack
 
 from . import _calls as calls
 from . import _client, _reports, _stream
 from ._calls import Call
-from ._errors import NotFound, Unavailable
+from ._errors import Error, NotFound, ResourceExhausted, Unavailable
 from ._handle import Handle
 from ._operators import Operand, Operators
 from ._program import Program
-from ._replica import Deadline, Replica
+from ._replica import Replica
 from ._session import Answer, Request
 
 __all__ = ["Client", "connect"]
@@ -24,10 +25,23 @@ __all__ = ["Client", "connect"]
 _Pending: TypeAlias = Coroutine[Any, Any, Any]
 
 
+def _raising_when_awaited(start: Callable[[], _Pending]) -> _Pending:
+    """Calls `start` at once, but leaves its refusal to whoever awaits, like the server's."""
+
+    async def fail(error: Error) -> None:
+        raise error
+
+    try:
+        return start()
+    except Error as error:
+        return fail(error)
+
+
 class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     """A connection, from `connect`. See `matlane.Client`.
 
-    Small calls share a stream. Transfers, replays and autograd use the loop's default executor.
+    A method copies its operands before it returns. Small calls share a stream.
+    Transfers, replays and autograd use the loop's default executor.
     """
 
     def __init__(self, blocking: _client.Client) -> None:
@@ -38,12 +52,14 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     async def info(self, *, timeout: float | None = None) -> _reports.ServerInfo:
         return await asyncio.to_thread(self._blocking.info, timeout=timeout)
 
-    async def put(
+    def put(
         self, x: Operand, *, dtype: Any = None, restore: bool = False, timeout: float | None = None
-    ) -> Handle:
-        # torch.no_grad() holds only on this thread, so the operand is judged here.
-        upload = _client.to_upload(x, dtype, restore)
-        return await asyncio.to_thread(self._session.put, *upload, Deadline(timeout))
+    ) -> Coroutine[Any, Any, Handle]:
+        def start() -> Coroutine[Any, Any, Handle]:
+            upload = _client.to_upload(x, dtype, copy=True)
+            return asyncio.to_thread(self._blocking._put, upload, restore, timeout)
+
+        return _raising_when_awaited(start)
 
     async def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
         return await asyncio.to_thread(self._blocking.get, handle, timeout=timeout)
@@ -74,29 +90,67 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __repr__(self) -> str:
         return f"aio.{self._blocking!r}"
 
-    async def _one(self, call: Call, requires_grad: bool = False) -> Any:
-        prepared, _ = calls.prepare(call)
-        if not (requires_grad or calls.needs_gradient(prepared)):
-            return await self._send(calls.to_request(prepared, calls.wants_torch(call)), True)
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._blocking,)
+
+    # These three are no coroutines, so that operands are read when they are passed.
+
+    def _one(self, call: Call, requires_grad: bool = False) -> _Pending:
+        def start() -> _Pending:
+            prepared, torch = calls.prepare(call), calls.wants_torch(call)
+            operands = prepared.call.operands
+            if not (requires_grad or prepared.conversions or calls.needs_gradient(prepared.call)):
+                return self._send(calls.to_request(prepared.call, torch), True)
+            operands.update({name: calls.snapshot(x) for name, x in operands.items()})
+            return self._make(prepared, torch, requires_grad)
+
+        return _raising_when_awaited(start)
+
+    def _many(self, call: Call) -> Coroutine[Any, Any, tuple[Any, ...]]:
+        def start() -> _Pending:
+            request = _client.gradient_request(call)
+            request.copy_operands()
+            return self._answer(request, tuple)
+
+        return _raising_when_awaited(start)
+
+    def _send(self, request: Request, single: bool) -> _Pending:
+        request.copy_operands()
+        return self._answer(request, operator.itemgetter(0) if single else list)
+
+    async def _make(self, prepared: calls.Prepared, torch: bool, requires_grad: bool) -> Any:
         result, stats = await asyncio.to_thread(
-            lambda: (self._blocking._one(prepared, requires_grad), _reports.last_stats())
+            lambda: (self._blocking._make(prepared, torch, requires_grad), _reports.last_stats())
         )
         _reports.latest.set(stats)
         return result
 
-    async def _many(self, call: Call) -> tuple[Any, ...]:
-        return tuple(await self._send(_client.gradient_request(call), False))
-
-    async def _send(self, request: Request, single: bool) -> Any:
+    async def _answer(self, request: Request, gather: Callable[[list[Any]], Any]) -> Any:
+        request.deadline.start()
         answer = None
         # The blocking path replays the call, and finds out what was lost.
-        with contextlib.suppress(Unavailable, NotFound):
-            answer = await self._send_on_stream(request)
+        if self._session.connected:
+            with contextlib.suppress(Unavailable, NotFound):
+                answer = await self._await_room(request)
         if answer is None:
             answer = await asyncio.to_thread(self._session.run, request)
         results, stats = answer
         _reports.latest.set(stats)
-        return results[0] if single else results
+        return gather(results)
+
+    async def _await_room(self, request: Request) -> Answer | None:
+        patience = self._session.patience(request.deadline)
+        while True:
+            try:
+                return await self._send_on_stream(request)
+            except ResourceExhausted as refusal:
+                await asyncio.sleep(patience.pause_after(refusal))
 
     async def _send_on_stream(self, request: Request) -> Answer | None:
         handles = request.handles
