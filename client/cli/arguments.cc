@@ -7,7 +7,6 @@
 #include "client/cli/files.h"
 #include "tensor/io/numbers.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/scalar.h"
 #include "tensor/status.h"
 
 namespace matlane::cli {
@@ -34,14 +33,6 @@ std::optional<std::vector<int64_t>> ParseIntegers(const std::string& text) {
     list.push_back(*number);
   }
   return list;
-}
-
-bool SameValues(const DenseTensor& a, const DenseTensor& b) {
-  for (int64_t i = 0; i < a.size(); ++i) {
-    if (LoadScalar(a.buffer().data(), a.dtype(), i) != LoadScalar(b.buffer().data(), b.dtype(), i))
-      return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -97,39 +88,9 @@ Tensor Arguments::LocalFile(const std::string& name) {
       [&](const Client& client) { return client.Get(*tensor.handle(), session_.call); });
 }
 
-Tensor Arguments::FileLike(const std::string& name, DType dtype) {
-  const Tensor tensor = File(name);
-  return IsSparse(tensor.layout()) || IsNumber(name) ? Cast(tensor, dtype) : tensor;
-}
-
-std::optional<Tensor> Arguments::OptionalFile(const std::string& name, std::optional<DType> dtype) {
+std::optional<Tensor> Arguments::OptionalFile(const std::string& name) {
   if (!Has(name)) return std::nullopt;
-  if (!dtype) return File(name);
-  // Only here can it be seen whether a cast is exact.
-  const Tensor tensor = IsFloat(*dtype) ? File(name) : LocalFile(name);
-  const Tensor cast = Cast(tensor, *dtype);
-  if (!IsFloat(*dtype) && cast.dtype() == *dtype &&
-      !SameValues(tensor.stored_values(), cast.stored_values())) {
-    Reject(name, absl::StrCat("exact in ", DTypeName(*dtype)));
-  }
-  return cast;
-}
-
-Tensor Arguments::Cast(const Tensor& tensor, DType dtype) {
-  // The size of a tile depends on the dtype, so tiles are left for the server to judge.
-  if (tensor.dtype() == dtype || IsTiled(tensor.layout())) return tensor;
-  if (tensor.dense() != nullptr) return Check(tensor.dense()->CastTo(dtype));
-  if (tensor.handle() != nullptr) {
-    return FromServer([&](const Client& client) -> absl::StatusOr<Tensor> {
-      CallOptions call = session_.call;
-      call.keep = true;
-      ASSIGN_OR_RETURN(const Reply reply, client.Convert(tensor, {.dtype = dtype}, call));
-      return reply.result();
-    });
-  }
-  SparseTensor cast = *tensor.sparse();
-  cast.values = Check(cast.values.CastTo(dtype));
-  return cast;
+  return File(name);
 }
 
 std::optional<double> Arguments::Number(const std::string& name) {

@@ -35,11 +35,8 @@ class Arguments : public FirstError {
   Tensor File(const std::string& name);
   // The same, but a preloaded tensor is downloaded.
   Tensor LocalFile(const std::string& name);
-  // As File, with a sparse tensor's values or a typed number cast to `dtype`.
-  Tensor FileLike(const std::string& name, DType dtype);
-  // Cast to `dtype`, whatever it is, though to an integer type only exactly. Nothing if it was not
-  // given.
-  std::optional<Tensor> OptionalFile(const std::string& name, std::optional<DType> dtype = {});
+  // Nothing if it was not given.
+  std::optional<Tensor> OptionalFile(const std::string& name);
 
   std::optional<double> Number(const std::string& name);
   std::optional<int64_t> Integer(const std::string& name);
@@ -48,9 +45,6 @@ class Arguments : public FirstError {
   std::optional<std::chrono::nanoseconds> Duration(const std::string& name);
   std::optional<DType> Type(const std::string& name);
   std::optional<Layout> LayoutOf(const std::string& name);
-
-  // The server casts a tensor that it holds.
-  Tensor Cast(const Tensor& tensor, DType dtype);
 
   // Records that the flag's value is not what was `expected`.
   void Reject(const std::string& name, const std::string& expected);

@@ -11,13 +11,6 @@ Invocation Bind(Method method, Bound... bound) {
   };
 }
 
-// An operand that alone sets the dtype. A sparse one of integers, as Matrix Market has, is read as
-// float64.
-Tensor FloatFile(Arguments& in, const char* name) {
-  const Tensor x = in.File(name);
-  return IsSparse(x.layout()) && !IsFloat(x.dtype()) ? in.Cast(x, DType::kFloat64) : x;
-}
-
 int32_t ZeroPoint(Arguments& in, const char* name) {
   const int64_t offset = in.Integer(name).value_or(0);
   if (offset < -128 || offset > 255) in.Reject(name, "from -128 to 255");
@@ -34,17 +27,14 @@ Activation ActivationOf(Arguments& in) {
 
 Invocation Gemm(Arguments& in) {
   const Tensor a = in.File("a");
-  const std::optional<DType> dst_dtype = in.Type("--dst-dtype");
-  const DType result = dst_dtype.value_or(a.dtype());
-  const DType addend = IsHalf(result) ? DType::kFloat32 : result;
   return Bind(&Client::Gemm, a, in.File("b"),
-              GemmOptions{.c = in.OptionalFile("c", addend),
+              GemmOptions{.c = in.OptionalFile("c"),
                           .alpha = in.Number("--alpha").value_or(1),
                           .beta = in.Number("--beta").value_or(1),
                           .trans_a = in.Has("--trans-a"),
                           .trans_b = in.Has("--trans-b"),
-                          .bias = in.OptionalFile("--bias", addend),
-                          .dst_dtype = dst_dtype,
+                          .bias = in.OptionalFile("--bias"),
+                          .dst_dtype = in.Type("--dst-dtype"),
                           .offset_a = ZeroPoint(in, "--offset-a"),
                           .offset_b = ZeroPoint(in, "--offset-b"),
                           .scale = in.OptionalFile("--scale"),
@@ -93,55 +83,41 @@ Invocation StridedBatchMatmul(Arguments& in) {
 Invocation MaskedMatmul(Arguments& in) {
   const Tensor x = in.File("x");
   const Tensor y = in.File("y");
-  const Tensor mask = in.FileLike("mask", x.dtype());
+  const Tensor mask = in.File("mask");
   const MaskedMatmulOptions options = {in.Has("--trans-y"), in.Number("--alpha").value_or(1),
                                        in.Number("--beta").value_or(0)};
   if (!in.Has("grad")) return Bind(&Client::MaskedMatmul, x, y, mask, options);
-  return Bind(&Client::MaskedMatmulGrad, x, y, mask, in.FileLike("grad", x.dtype()), options);
+  return Bind(&Client::MaskedMatmulGrad, x, y, mask, in.File("grad"), options);
 }
 
 int64_t Axis(Arguments& in) { return in.Integer("--axis").value_or(-1); }
 
-Invocation Softmax(Arguments& in) { return Bind(&Client::Softmax, FloatFile(in, "x"), Axis(in)); }
-
-// Two operands. A typed number takes the other's dtype, and a sparse operand a dense one's.
-std::pair<Tensor, Tensor> Pair(Arguments& in, const char* first, const char* second) {
-  const Tensor a = FloatFile(in, first);
-  const Tensor b = FloatFile(in, second);
-  const auto firmness = [&](const char* name, const Tensor& x) {
-    return in.IsNumber(name) ? 0 : IsSparse(x.layout()) ? 1 : 2;
-  };
-  const int lead = firmness(first, a) - firmness(second, b);
-  return {lead < 0 ? in.Cast(a, b.dtype()) : a, lead > 0 ? in.Cast(b, a.dtype()) : b};
-}
+Invocation Softmax(Arguments& in) { return Bind(&Client::Softmax, in.File("x"), Axis(in)); }
 
 Invocation SoftmaxGrad(Arguments& in) {
-  const auto [y, grad] = Pair(in, "y", "grad");
-  return Bind(&Client::SoftmaxGrad, y, grad, Axis(in));
+  const Tensor y = in.File("y");
+  return Bind(&Client::SoftmaxGrad, y, in.File("grad"), Axis(in));
 }
 
 Invocation SparseMatmul(Arguments& in) {
+  const Tensor a = in.File("a");
   const Tensor b = in.File("b");
-  const Tensor a = in.FileLike("a", b.dtype());
-  const SparseMatmulOptions options = {in.OptionalFile("c", b.dtype()),
-                                       in.Number("--alpha").value_or(1),
+  const SparseMatmulOptions options = {in.OptionalFile("c"), in.Number("--alpha").value_or(1),
                                        in.Number("--beta").value_or(1), in.Has("--trans-a")};
   if (!in.Has("grad")) return Bind(&Client::SparseMatmul, a, b, options);
-  return Bind(&Client::SparseMatmulGrad, a, b, in.FileLike("grad", b.dtype()), options);
+  return Bind(&Client::SparseMatmulGrad, a, b, in.File("grad"), options);
 }
 
 Invocation SparseAttention(Arguments& in) {
   const Tensor q = in.File("q");
   const Tensor k = in.File("k");
   const Tensor v = in.File("v");
-  Tensor mask = in.File("mask");
-  // Only its positions count, so its values travel as single bytes.
-  if (mask.sparse() != nullptr) mask = in.Cast(mask, DType::kBool);
+  const Tensor mask = in.File("mask");
   const SparseAttentionOptions options = {in.Integer("--heads"), in.Number("--scale"),
                                           in.OptionalFile("--key-keep"),
                                           in.OptionalFile("--attn-keep")};
   if (!in.Has("grad")) return Bind(&Client::SparseAttention, q, k, v, mask, options);
-  return Bind(&Client::SparseAttentionGrad, q, k, v, mask, in.FileLike("grad", q.dtype()), options);
+  return Bind(&Client::SparseAttentionGrad, q, k, v, mask, in.File("grad"), options);
 }
 
 Invocation SparseCompressedTensor(Arguments& in) {
@@ -172,20 +148,19 @@ Invocation Convert(Arguments& in) {
 
 template <auto kMethod>
 Invocation Binary(Arguments& in) {
-  const auto [a, b] = Pair(in, "a", "b");
-  return Bind(kMethod, a, b);
+  const Tensor a = in.File("a");
+  return Bind(kMethod, a, in.File("b"));
 }
 
 Invocation Relu(Arguments& in) {
-  return Bind(&Client::Relu, FloatFile(in, "a"), in.Number("--negative-slope").value_or(0));
+  return Bind(&Client::Relu, in.File("a"), in.Number("--negative-slope").value_or(0));
 }
 
-Invocation Gelu(Arguments& in) { return Bind(&Client::Gelu, FloatFile(in, "a")); }
+Invocation Gelu(Arguments& in) { return Bind(&Client::Gelu, in.File("a")); }
 
 Invocation LayerNorm(Arguments& in) {
   const Tensor x = in.File("x");
-  LayerNormOptions options = {in.OptionalFile("--weight", x.dtype()),
-                              in.OptionalFile("--bias", x.dtype())};
+  LayerNormOptions options = {in.OptionalFile("--weight"), in.OptionalFile("--bias")};
   options.epsilon = in.Number("--epsilon").value_or(options.epsilon);
   return Bind(&Client::LayerNorm, x, options);
 }

@@ -70,7 +70,7 @@ TEST_F(CliServerTest, PreloadedOperandsActAsTheirFilesDo) {
               Pair(0, HasSubstr("float64 [2, 2], nnz 2\n[0, 0] 0.5\n")));
   EXPECT_THAT(Run("show preloaded:w"), Pair(0, HasSubstr("min 1, max 10")));
   EXPECT_THAT(Run("gemm bytes.npy bytes.npy preloaded:bias --dst-dtype int32"),
-              Pair(1, HasSubstr("must be exact in int32")));
+              Pair(1, HasSubstr("which int32 cannot hold")));
   EXPECT_THAT(Run("gemm x.npy preloaded:absent"), Pair(1, HasSubstr("absent")));
   EXPECT_THAT(Run("info"),
               Pair(0, AllOf(HasSubstr("lease          60 s\n"), HasSubstr("max steps      1024\n"),

@@ -125,7 +125,7 @@ TEST_F(CliTest, SparseOperators) {
   ExpectSame("with-values s.safetensors six.npy", PlanWithValues(s_, SaveRandom("six.npy", {6})));
 }
 
-TEST_F(CliTest, MatrixMarketValuesTakeTheDenseOperandsDType) {
+TEST_F(CliTest, AMatrixMarketFileWorksBesideAnyDenseDType) {
   Save("ones.npy", Filled({2, 1}, 1, kFloat16));
   Save("a.mtx", Csr({2, 2}, {0, 2, 2}, {0, 1}, {3, 3}, kInt64));
   EXPECT_THAT(Run("sparse-matmul a.mtx ones.npy"), Pair(0, "dense float16 [2, 1]\n6\n0\n"));
@@ -138,7 +138,7 @@ TEST_F(CliTest, FailuresNameTheirCauseAndWriteNothing) {
   EXPECT_THAT(Run("gemm x.npy wide.npy -o out.npy"), Pair(1, HasSubstr("cast b to float32")));
   SaveRandom("bytes.npy", {4, 4}, kInt8);
   EXPECT_THAT(Run("gemm bytes.npy bytes.npy x.npy --dst-dtype int32"),
-              Pair(1, HasSubstr("must be exact in int32")));
+              Pair(1, HasSubstr("which int32 cannot hold")));
   EXPECT_THAT(Run("gemm x.npy absent.npy -o out.npy"),
               Pair(1, HasSubstr("absent.npy: No such file")));
   EXPECT_THAT(Run("gemm x.npy y.npy --alpha two -o out.npy"),

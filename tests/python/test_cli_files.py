@@ -233,6 +233,28 @@ def test_a_suitesparse_archive(output, error, read):
     assert "holds no .mtx file" in error("show", "other.tar.gz")
 
 
+def test_numbers_and_operands_are_not_narrowed(output, error):
+    np.save("h.npy", np.float16([[0.25]]))
+    np.save("f.npy", np.float32([[1e30]]))
+    for name, value in ("large", 140000), ("tiny", 1e-50):
+        scipy.io.mmwrite(f"{name}.mtx", sp.coo_array([[value]]))
+    assert output("multiply", "h.npy", "131072") == "dense float16 [1, 1]\n32768\n"
+    assert output("multiply", "131072", "h.npy") == "dense float16 [1, 1]\n32768\n"
+    assert output("sparse-matmul", "large.mtx", "h.npy") == "dense float16 [1, 1]\n35008\n"
+    assert "1e-50" in error("sparse-matmul", "tiny.mtx", "f.npy")
+    assert "1e+39" in error("multiply", "h.npy", "1e39")
+    assert "a number that float64 holds" in error("multiply", "h.npy", "1e999")
+    assert "a number that float64 holds" in error("gemm", "h.npy", "h.npy", "--alpha", "1e-999")
+
+
+def test_a_zero_in_an_attention_mask_excludes(output):
+    np.save("zeros.npy", np.zeros((2, 1), "f4"))
+    np.save("v.npy", np.float32([[10], [20]]))
+    Path("mask.txt").write_text("0 0 1\n0 1 0\n1 0 1\n1 1 1\n")
+    operands = "zeros.npy", "zeros.npy", "v.npy", "mask.txt"
+    assert output("sparse-attention", *operands, "--heads", "1").endswith("\n10\n15\n")
+
+
 def test_show_sums_duplicates_without_wrapping(output):
     sp.save_npz("a.npz", sp.coo_array((np.uint8([200, 100]), ([0, 0], [0, 0]))))
     assert "min 300, max 300" in output("show", "a.npz")
