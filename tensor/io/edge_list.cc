@@ -23,18 +23,27 @@ namespace {
 
 using Fields = std::vector<absl::string_view>;
 
+// No more of a comment is looked at.
+constexpr size_t kLongestComment = 4096;
+
 constexpr char kPickColumns[] =
     "name the columns of the source, the target and any weight, as in --edge-columns 1,2 or "
     "--edge-columns 1,2,3";
 
 bool IsComment(absl::string_view text) {
   absl::ConsumePrefix(&text, "\"");
+  // A spreadsheet's errors stand where a node was meant.
+  for (const char* error : {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}) {
+    if (absl::StartsWith(text, error)) return false;
+  }
+  // Excel's hint at the delimiter.
+  if (absl::StartsWith(text, "sep=")) return true;
   return absl::StartsWith(text, "#") || absl::StartsWith(text, "%") || absl::StartsWith(text, "//");
 }
 
 // As SNAP and KONECT write it.
 bool SaysUndirected(absl::string_view comment) {
-  const std::string text = absl::AsciiStrToLower(comment);
+  const std::string text = absl::AsciiStrToLower(comment.substr(0, kLongestComment));
   return absl::StrContains(text, "undirected") || absl::StartsWith(text, "% sym ");
 }
 
@@ -76,31 +85,41 @@ void Split(absl::string_view line, char delimiter, Fields& fields) {
   while (!fields.empty() && fields.back().empty()) fields.pop_back();
 }
 
-// A header has a word, and no number but pandas' names for columns after an unnamed index.
+// A header has no number, except that pandas numbers the columns after its unnamed index.
 bool IsHeader(const Fields& fields) {
+  if (fields.size() >= 3 && fields[0].empty() && fields[1] == "0" && fields[2] == "1") return true;
   const auto numeric = [](absl::string_view field) {
     return !field.empty() && (absl::ascii_isdigit(field[0]) || absl::StrContains("+-.", field[0]));
   };
   return std::none_of(fields.begin(), fields.end(), numeric);
 }
 
+// The first column with one of the names, or the header's size. "FromNodeId" counts as "from".
+int64_t FindColumn(const Fields& header, std::initializer_list<absl::string_view> names) {
+  const auto named = [&](absl::string_view field) {
+    std::string name = absl::AsciiStrToLower(field);
+    std::erase_if(name, [](char c) { return c == '_' || c == ' '; });
+    const absl::string_view stem = absl::StripSuffix(absl::StripSuffix(name, "id"), "node");
+    return std::find(names.begin(), names.end(), stem) != names.end();
+  };
+  return std::find_if(header.begin(), header.end(), named) - header.begin();
+}
+
+int64_t SourceColumn(const Fields& header) {
+  return FindColumn(header, {"source", "src", "from", "row"});
+}
+
+int64_t TargetColumn(const Fields& header) {
+  return FindColumn(header, {"target", "dst", "dest", "destination", "to", "col", "column"});
+}
+
 // The columns, from 0, that a header's names make plain. Empty if they do not.
 std::vector<int64_t> ColumnsByName(const Fields& header) {
-  const auto find = [&](std::initializer_list<absl::string_view> names) {
-    return std::find_if(header.begin(), header.end(),
-                        [&](absl::string_view field) {
-                          std::string name = absl::AsciiStrToLower(field);
-                          std::erase_if(name, [](char c) { return c == '_' || c == ' '; });
-                          const absl::string_view stem =
-                              absl::StripSuffix(absl::StripSuffix(name, "id"), "node");
-                          return std::find(names.begin(), names.end(), stem) != names.end();
-                        }) -
-           header.begin();
-  };
   const int64_t count = std::ssize(header);
-  const int64_t source = find({"source", "src", "from", "row"});
-  const int64_t target = find({"target", "dst", "dest", "destination", "to", "col", "column"});
-  const int64_t weight = find({"weight", "weights", "w", "value", "val", "data", "rating"});
+  const int64_t source = SourceColumn(header);
+  const int64_t target = TargetColumn(header);
+  const int64_t weight =
+      FindColumn(header, {"weight", "weights", "w", "value", "val", "data", "rating"});
   // pandas leaves its index unnamed.
   const int64_t first = header[0].empty() ? 1 : 0;
   const bool both_named = source < count && target < count;
@@ -136,6 +155,7 @@ class EdgeListParser {
   absl::Status ParseLine() {
     if (IsComment(lines_.words()[0])) {
       says_undirected_ |= !options_.undirected && edges_.empty() && SaysUndirected(lines_.line());
+      if (columns_.empty()) last_comment_ = std::string(lines_.line().substr(0, kLongestComment));
       return absl::OkStatus();
     }
     if (absl::StrContains(lines_.line(), '\0')) return lines_.Expected("text in ASCII or UTF-8");
@@ -173,8 +193,27 @@ class EdgeListParser {
     }
   }
 
+  // np.savetxt and SNAP put the header in the last comment before the edges.
+  absl::Status ParseCommentedHeader() {
+    absl::string_view text = last_comment_;
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of("#%/ \t")));
+    Fields names;
+    Split(text, DelimiterOf(text), names);
+    const int64_t count = std::ssize(names);
+    if (count != std::ssize(fields_) ||
+        std::max(SourceColumn(names), TargetColumn(names)) == count) {
+      return absl::OkStatus();
+    }
+    header_width_ = count;
+    columns_ = ColumnsByName(names);
+    if (!columns_.empty()) return absl::OkStatus();
+    return Invalid("a comment names the columns ", Quoted(text), ", but none as a weight; ",
+                   kPickColumns);
+  }
+
   absl::Status ParseEdge() {
     UnwrapAttributes();
+    if (columns_.empty()) RETURN_IF_ERROR(ParseCommentedHeader());
     if (columns_.empty()) {
       if (fields_.size() > 3)
         return lines_.Error("there are ", fields_.size(), " columns; ", kPickColumns);
@@ -293,6 +332,7 @@ class EdgeListParser {
   Allowance allowance_;
   char delimiter_ = ' ';
   Fields fields_;
+  std::string last_comment_;
   std::optional<size_t> header_width_;
   // Of the source, the target and any weight. Empty until they are known.
   std::vector<int64_t> columns_;

@@ -25,13 +25,26 @@ std::vector<double> Matrix(const std::string& text, const EdgeListOptions& optio
 
 TEST(EdgeListTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
   for (const std::string text :
-       {"0 1\n2 0\n", "0\t1\r\n2\t0", "0,1\r2,0\r", "0;1\n;\n2;0;\n", "  0 \t 1 \n\n2\t\t0\n",
-        "0, 1\n2,\t0\n", "# Directed graph\n# FromNodeId\tToNodeId\n0\t1\n% c\n// c\n2\t0 # a, b",
-        "\xEF\xBB\xBFsource,target\n0,1\n2,0", "\"from\",\"to\"\n\"0\",\"1\"\n\"2\",\"0\"",
-        "node_1,node_2\n0,1\n2,0", "Target\tSource\n1\t0\n0\t2", ",src,dst\n0,0,1\n1,2,0",
-        "\tsrc\tdst\n0\t0\t1\n1\t2\t0", "First node\tSecond node\n0\t1\n2\t0",
-        "\"\",\"u\",\"v\"\n\"1\",0,1\n\"2\",2,0", "0.0e+00 1.0e+00\n2.0e+00 0.0e+00",
-        "0 1 {}\n2 0 {}"}) {
+       {"0 1\n2 0\n",
+        "0\t1\r\n2\t0",
+        "0,1\r2,0\r",
+        "0;1\n;\n2;0;\n",
+        "  0 \t 1 \n\n2\t\t0\n",
+        "0, 1\n2,\t0\n",
+        "# Directed graph\n# FromNodeId\tToNodeId\n0\t1\n% c\n// c\n2\t0 # a, b",
+        "\xEF\xBB\xBFsource,target\n0,1\n2,0",
+        "\"from\",\"to\"\n\"0\",\"1\"\n\"2\",\"0\"",
+        "node_1,node_2\n0,1\n2,0",
+        "Target\tSource\n1\t0\n0\t2",
+        ",src,dst\n0,0,1\n1,2,0",
+        "\tsrc\tdst\n0\t0\t1\n1\t2\t0",
+        "First node\tSecond node\n0\t1\n2\t0",
+        "\"\",\"u\",\"v\"\n\"1\",0,1\n\"2\",2,0",
+        "0.0e+00 1.0e+00\n2.0e+00 0.0e+00",
+        "0 1 {}\n2 0 {}",
+        "sep=;\n0;1\n2;0",
+        ",0,1\n0,0,1\n1,2,0",
+        "# dst src\n1 0\n0 2"}) {
     EXPECT_THAT(Matrix(text), ElementsAre(0, 1, 0, 0, 0, 0, 1, 0, 0)) << text;
     EXPECT_EQ(Matrix(Gzip(text).value()), Matrix(text));
   }
@@ -54,6 +67,7 @@ TEST(EdgeListTest, WhatIsAmbiguousNamesTheFlagThatSettlesIt) {
            {"% sym weighted\n0 1 2", "--edges directed", {.undirected = false}, {0, 2, 0, 0}},
            {"0 1 5 1217567877", "--edge-columns", {.columns = {1, 2, 3}}, {0, 5, 0, 0}},
            {"src,dst,time\n0,1,99", "--edge-columns", {.columns = {1, 2}}, {0, 1, 0, 0}},
+           {"# SRC DST UNIXTS\n0 1 99", "--edge-columns", {.columns = {1, 2}}, {0, 1, 0, 0}},
            {"0 1 knows", "--edge-columns", {.columns = {2, 1}}, {0, 0, 1, 0}},
            {"My graph\nu,v\n0,1", "--skip-lines", {.skip_lines = 1}, {0, 1, 0, 0}},
            {"Roads\n0,1", "--skip-lines 1", {.skip_lines = 1}, {0, 1, 0, 0}},
@@ -84,6 +98,7 @@ TEST(EdgeListTest, NamesTheLineThatIsWrong) {
   EXPECT_THAT(Parse("0 1\n1 2 3"), IsInvalid("line 2: expected 2 columns"));
   EXPECT_THAT(Parse("0,1,2\n1,2,"), IsInvalid("line 2: expected 3 columns"));
   EXPECT_THAT(Parse("0 1\n1 -2"), IsInvalid("line 2: expected node ids that are whole numbers"));
+  EXPECT_THAT(Parse("0,1\n#N/A,1"), IsInvalid("line 2: expected node ids"));
   EXPECT_THAT(Parse("0 1.5"), IsInvalid("line 1: expected node ids"));
   EXPECT_THAT(Parse("alice bob\nbob eve"), IsInvalid("line 2: expected node ids"));
   EXPECT_THAT(Parse("0;1;0,5"), IsInvalid("line 1: the weight is \"0,5\""));
