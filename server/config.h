@@ -36,6 +36,8 @@ struct Config {
   int max_connections = 10'000;
   // Health turns NOT_SERVING while a thread that should never wait has been stuck for this long.
   Clock::duration thread_patience = std::chrono::seconds(10);
+  // Likewise for the workers, which show progress only between steps. A step on a GPU may be long.
+  Clock::duration worker_patience = std::chrono::minutes(5);
   // When stopping: how long to go on serving while not ready, and then to wait for calls under way.
   Clock::duration shutdown_grace = {};
   Clock::duration drain_timeout = std::chrono::seconds(10);

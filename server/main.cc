@@ -31,8 +31,9 @@ struct Flags {
   LogFormat log_format = LogFormat::kText;
 };
 
-std::string VariableFor(const std::string& flag) {
-  return "MATLANE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
+std::string VariableFor(const CLI::Option& flag) {
+  return "MATLANE_" +
+         absl::AsciiStrToUpper(absl::StrReplaceAll(flag.get_single_name(), {{"-", "_"}}));
 }
 
 // A shell leaves an empty value where a variable is unset. Taking that for "off" would open a
@@ -120,7 +121,7 @@ void AddOperationFlags(CLI::App& app, Config& config) {
 // is empty and, in later versions, one that is invalid.
 void ReadVariables(const std::vector<CLI::Option*>& flags) {
   for (CLI::Option* flag : flags) {
-    const std::string variable = VariableFor(flag->get_single_name());
+    const std::string variable = VariableFor(*flag);
     const char* value = std::getenv(variable.c_str());
     if (value == nullptr || flag->count() > 0) continue;
     try {
@@ -135,6 +136,7 @@ void Parse(CLI::App& app, int argc, char** argv) {
   const std::vector<CLI::Option*> flags =
       app.get_options([](CLI::Option* option) { return option->get_expected_min() > 0; });
   for (CLI::Option* flag : flags) {
+    flag->description(absl::StrCat(flag->get_description(), " (Env:", VariableFor(*flag), ")"));
     flag->transform([](std::string value) {
       return value.empty() ? throw CLI::ValidationError(kEmptyValue) : value;
     });
@@ -151,8 +153,6 @@ void Parse(CLI::App& app, int argc, char** argv) {
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   CLI::App app("Serves dense and sparse tensor operators over gRPC.", "matlane-server");
   app.set_version_flag("--version", MATLANE_VERSION);
-  app.footer(
-      "Each flag is also read from a variable, as --memory-limit from MATLANE_MEMORY_LIMIT.");
   Config& config = flags.config;
   AddFlag(app, "listen", config.listen, "HOST:PORT or unix:PATH")->capture_default_str();
   AddFlag(app, "metrics-listen", config.metrics_listen, "HOST:PORT, or off")->capture_default_str();
@@ -177,6 +177,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddFlag(app, "cuda-streams", flags.cuda.streams, "Batches in flight on a GPU")
       ->check(CLI::Range(1, 32))
       ->capture_default_str();
+  AddTimeFlag(app, "cuda-hang-timeout", flags.cuda.hang_timeout, absl::Milliseconds(100),
+              absl::Hours(24),
+              "How long past the time that its work could need the GPU may stay silent");
   using kernels::SparseKernels;
   AddChoiceFlag(app, "cuda-sparse-kernels", flags.cuda.sparse_kernels,
                 {{"auto", SparseKernels::kAuto},

@@ -34,7 +34,8 @@ struct Families {
 };
 
 void Add(const Levels& levels, Families& out) {
-  out.Family("matlane_queue_depth", "Calls waiting for the device.");
+  out.Family("matlane_queue_depth",
+             "Calls and tasks that wait for the device or for a host thread.");
   out.Sample(levels.queue_depth);
   out.Family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
   out.Sample(levels.memory_in_use, {{"memory", "host"}});
@@ -55,7 +56,8 @@ void Add(const Levels& levels, Families& out) {
   for (const TeamLevels& team : levels.teams) out.Sample(team.memory_in_use, {{"team", team.name}});
   out.Family("matlane_team_memory_quota_bytes", "The host memory that a team may reserve.");
   for (const TeamLevels& team : levels.teams) out.Sample(team.memory_quota, {{"team", team.name}});
-  out.Family("matlane_team_compute_seconds_total", "A team's share of the time that batches took.");
+  out.Family("matlane_team_compute_seconds_total",
+             "The time that a team has had on the device and on host threads.");
   for (const TeamLevels& team : levels.teams)
     out.Sample(team.compute_seconds, {{"team", team.name}});
   out.Family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");

@@ -31,7 +31,6 @@ struct Levels {
   int64_t resident_bytes = 0;
   int64_t resident_limit = 0;
   int64_t lapsed_leases = 0;
-  int64_t reload_failures = 0;
   std::vector<TeamLevels> teams;
 };
 

@@ -36,7 +36,6 @@ Levels Resources::levels() const {
           .resident_bytes = all_residents.in_use(),
           .resident_limit = all_residents.limit(),
           .lapsed_leases = store.lapsed_leases(),
-          .reload_failures = reload_failures,
           .teams = teams.levels()};
 }
 

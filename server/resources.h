@@ -93,7 +93,6 @@ class Resources {
   MemoryBudget all_residents;
   Teams teams;
   Store store;
-  std::atomic<int64_t> reload_failures = 0;
   Timers timers;
   Metrics metrics;
   HostWork host;

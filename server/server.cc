@@ -85,7 +85,9 @@ struct Server::State {
     const int side_connections = WithinDescriptors(kSideConnections, 1.0 / 32);
     RETURN_IF_ERROR(WithContext("cannot listen on " + config.listen,
                                 listener.Open(config.listen, connections)));
-    Log(Level::kInfo, absl::StrCat("at most ", connections, " connections"));
+    if (connections < config.max_connections) {
+      Log(Level::kInfo, absl::StrCat("the descriptor limit allows ", connections, " connections"));
+    }
     acceptors = {&listener.acceptor()};
     const bool serves_health = config.health_listen != "off";
     if (serves_health) {
@@ -143,6 +145,8 @@ struct Server::State {
     });
     watchdog.Watch("leases and device checks", patience,
                    [this] { return housekeeping_pulse.Take(); });
+    watchdog.Watch("workers", resources.config.worker_patience,
+                   [this] { return pipeline.Advanced(); });
     if (!tls) return;
     watchdog.Watch("the TLS certificate", {},
                    [this] { return std::time(nullptr) <= tls->expiry(); });
