@@ -28,7 +28,8 @@ tls:
   clientCaSecretName: ""
 
 tokens:
-  # A Secret with tokens.json, the server's token file.
+  # A Secret with tokens.json, the server's token file. Clients send tokens only over TLS, unless
+  # they have MATLANE_ALLOW_PLAINTEXT_TOKEN=1.
   secretName: ""
 
 preload:

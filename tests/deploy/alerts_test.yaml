@@ -131,17 +131,53 @@ tests:
             exp_annotations:
               summary: Team search is near its memory quota on a.
 
-  - name: one reload fails
+  - name: a reload fails for a moment, and another for two hours
     interval: 1m
     input_series:
-      - series: matlane_reload_failures_total{job="matlane",instance="a"}
-        values: 0x9 1x70
+      - series: matlane_reload_failing{job="matlane",instance="a",source="tls"}
+        values: 0x4 1 0x130
+      - series: matlane_reload_failing{job="matlane",instance="a",source="tokens"}
+        values: 0x9 1x120 0x5
     alert_rule_test:
-      - {eval_time: 9m, alertname: MatlaneReloadFailed}
-      - eval_time: 10m
+      - {eval_time: 5m, alertname: MatlaneReloadFailed}
+      - eval_time: 125m
         alertname: MatlaneReloadFailed
         exp_alerts:
-          - exp_labels: {severity: warning, job: matlane, instance: a}
+          - exp_labels: {severity: warning, job: matlane, instance: a, source: tokens}
             exp_annotations:
-              summary: a could not use a changed token or preload file.
-      - {eval_time: 75m, alertname: MatlaneReloadFailed}
+              summary: a cannot reload a file (tokens). See its log.
+      - {eval_time: 132m, alertname: MatlaneReloadFailed}
+
+  - name: connections fill, a route is refused and a thread sticks
+    interval: 1m
+    input_series:
+      - series: matlane_connections{job="matlane",instance="a",port="calls"}
+        values: 600x14 760x15
+      - series: matlane_connections_limit{job="matlane",instance="a",port="calls"}
+        values: 768x30
+      - series: matlane_route_refusals_total{job="matlane",instance="a",route="r"}
+        values: 0x14 1x15
+      - series: matlane_healthy{job="matlane",instance="a"}
+        values: 1x14 0x15
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MatlaneConnectionsNearLimit}
+      - {eval_time: 14m, alertname: MatlaneRouteRefused}
+      - {eval_time: 14m, alertname: MatlaneNotServing}
+      - eval_time: 26m
+        alertname: MatlaneConnectionsNearLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, job: matlane, instance: a, port: calls}
+            exp_annotations:
+              summary: a is near its limit on connections for calls.
+      - eval_time: 26m
+        alertname: MatlaneRouteRefused
+        exp_alerts:
+          - exp_labels: {severity: info, job: matlane, instance: a, route: r}
+            exp_annotations:
+              summary: A GPU library refused r on a.
+      - eval_time: 26m
+        alertname: MatlaneNotServing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: matlane, instance: a}
+            exp_annotations:
+              summary: A part of a has stopped working. Its log says which.

@@ -21,6 +21,8 @@ RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["
 RULE_TESTS = Path(__file__).with_name("alerts_test.yaml")
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
+# A CPU server has none of these, so their queries are only parsed.
+GPU_METRICS = "matlane_route_"
 
 fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
@@ -123,7 +125,7 @@ def test_alert_measures_something(prometheus, rule):
         assert set(statuses.split("|")) <= {code.name for code in grpc.StatusCode}
         measure = measure.replace(statuses, "INVALID_ARGUMENT")
     series = prometheus.query(measure)
-    assert series
+    assert bool(series) != (GPU_METRICS in measure)
     named = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]))
     assert all(named <= labels.keys() for labels, _ in series)
 
@@ -137,7 +139,7 @@ def with_variables(query):
 @pytest.mark.parametrize("target", TARGETS)
 def test_dashboard_query_has_data(prometheus, target):
     series = prometheus.query(with_variables(target["expr"]))
-    assert series, target["expr"]
+    assert bool(series) != (GPU_METRICS in target["expr"]), target["expr"]
     named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
     assert all(named <= labels.keys() for labels, _ in series)
 
@@ -154,7 +156,8 @@ def test_dashboard_variables_have_values(prometheus, server):
 def test_dashboard_shows_every_metric(prometheus):
     names = {name for name in prometheus.get("metadata") if name.startswith("matlane_")}
     queries = " ".join(target["expr"] for target in TARGETS)
-    assert names == set(re.findall(r"(matlane_\w+?)(?:_bucket|_sum|_count)?{", queries))
+    shown = re.findall(r"(matlane_\w+?)(?:_bucket|_sum|_count)?{", queries)
+    assert names == {name for name in shown if not name.startswith(GPU_METRICS)}
 
 
 def test_adapter_gives_the_autoscaler_its_metric(prometheus):

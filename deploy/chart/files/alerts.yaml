@@ -73,9 +73,31 @@ groups:
         annotations:
           summary: "Team {{ $labels.team }} is near its memory quota on {{ $labels.instance }}."
 
-      # A revoked token still works, and the replica's next start will fail.
+      # Tokens have stopped, or old TLS files or tensors are in use. The next start will fail.
       - alert: MatlaneReloadFailed
-        expr: increase(matlane_reload_failures_total{job="matlane"}[1h]) > 0
+        expr: matlane_reload_failing{job="matlane"} == 1
+        for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} could not use a changed token or preload file."
+          summary: "{{ $labels.instance }} cannot reload a file ({{ $labels.source }}). See its log."
+
+      - alert: MatlaneNotServing
+        expr: matlane_healthy{job="matlane"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A part of {{ $labels.instance }} has stopped working. Its log says which."
+
+      - alert: MatlaneConnectionsNearLimit
+        expr: matlane_connections{job="matlane"} / matlane_connections_limit{job="matlane"} > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near its limit on connections for {{ $labels.port }}."
+
+      # The results are right, but come by a slower route.
+      - alert: MatlaneRouteRefused
+        expr: matlane_route_refusals_total{job="matlane"} > 0
+        labels: {severity: info}
+        annotations:
+          summary: "A GPU library refused {{ $labels.route }} on {{ $labels.instance }}."

@@ -21,7 +21,7 @@ labels:
   {{- include "matlane.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* The service by name, which is SERVING only once the port for calls is open too. */}}
+{{/* The port for health checks has no TLS, which a kubelet's probe cannot speak. */}}
 {{- define "matlane.probe" -}}
 grpc: {port: 50052, service: matlane.v1.TensorService}
 timeoutSeconds: 5
