@@ -65,8 +65,6 @@ Pipeline::~Pipeline() {
   resources_.metrics.StopServing();
   dispatcher_.Stop();
   resources_.host.Stop();
-  resources_.host_threads.Finish();
-  resources_.slow_threads.Finish();
 }
 
 bool Pipeline::Advanced() {
@@ -208,6 +206,7 @@ absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
     return bytes > most_bytes ? absl::AbortedError("") : call.memory.Resize(bytes);
   };
   RETURN_IF_ERROR(reserve(0));
+  const kernels::Housing::Caller payer(*call.caller.team->residents);
   ASSIGN_OR_RETURN(kernels::Lowered lowered, call.planned_->lower(reserve, call.work));
   // Once a part is lowered it cannot start again, so this is not held to `most_bytes`.
   RETURN_IF_ERROR(call.memory.Resize(
@@ -257,6 +256,8 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
   // From here on the results pay for themselves.
   int64_t handed_over = 0;
   for (const Buffer& output : call.work.outputs) handed_over += output.size();
+  // A view has no output, but keeping it may take a copy.
+  handed_over = std::max(handed_over, call.planned_->result_bytes);
   call.memory.ShrinkTo(std::max(kCallOverheadBytes, call.memory.bytes() - handed_over));
   using Place = ResidentMemory::Place;
   for (Result& result : call.results_) {
@@ -328,7 +329,7 @@ void Pipeline::Finish(Call& call, absl::Status status) {
   ClearSteps(call.work);
   std::vector<Result> results = std::move(call.results_);
   for (size_t i = 0; status.ok() && i < call.kept_.size(); ++i) {
-    results[i].handle = resources_.store.Add(std::move(call.kept_[i]));
+    results[i].handle = resources_.store.Add(std::move(call.kept_[i]), call.caller.client_id);
   }
   call.kept_.clear();
   if (!status.ok()) results.clear();

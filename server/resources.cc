@@ -20,11 +20,14 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
       store(config.lease),
       metrics(this->methods, [this] { return levels(); }),
       host(std::max(2, AvailableCores() / 4)),
-      host_threads(std::max(2, AvailableCores() / 4)),
-      slow_threads(std::max(2, AvailableCores() / 4)),
       queue_depth_(std::move(queue_depth)),
       // Replicas share a log, so each counts from a place of its own.
-      next_request_id_(uint64_t{std::random_device()()} << 32) {}
+      next_request_id_(uint64_t{std::random_device()()} << 32) {
+  budget.set_reclaimer([this](const MemoryBudget& full) {
+    return store.Reclaim(&full == &budget ? nullptr : &full);
+  });
+  all_residents.set_reclaimer([this](const MemoryBudget&) { return store.Reclaim(nullptr); });
+}
 
 Levels Resources::levels() const {
   return {.queue_depth = queue_depth_(),

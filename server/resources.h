@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "base/executor.h"
 #include "base/timers.h"
 #include "kernels/backend.h"
 #include "server/config.h"
@@ -96,10 +95,6 @@ class Resources {
   Timers timers;
   Metrics metrics;
   HostWork host;
-  // For work that takes about as long as copying its bytes.
-  Executor host_threads;
-  // For sorting and the like, which the rest must not wait behind.
-  Executor slow_threads;
 
  private:
   const std::function<int64_t()> queue_depth_;

@@ -23,7 +23,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a changed file or a lapsed lease is noticed.
+// How soon a changed file is noticed.
 constexpr std::chrono::milliseconds kChoreInterval = 500ms;
 constexpr auto kTokenInterval = 250ms;
 
@@ -62,20 +62,9 @@ struct Server::State {
       RETURN_IF_ERROR(tls.emplace(config).Reload());
     }
     if (config.preload.empty()) return absl::OkStatus();
-    preloader.emplace(
-        config.preload, resources.store,
-        std::make_shared<ResidentMemory>(*backend, resources.budget, resources.all_residents),
-        resources.budget);
-    return Preload();
-  }
-
-  absl::Status Preload() {
-    const absl::StatusOr<bool> changed = preloader->Refresh();
-    if (changed.value_or(false)) {
-      Log(Level::kInfo,
-          absl::StrCat(resources.store.PreloadedNames().size(), " tensors are preloaded"));
-    }
-    return WithContext("--preload", changed.status());
+    preloader.emplace(config.preload, resources.store, *backend, resources.budget,
+                      resources.all_residents);
+    return WithContext("--preload", preloader->Start());
   }
 
   // Nothing is served, and so no probe passes, until every address has been had.
@@ -118,8 +107,12 @@ struct Server::State {
     };
     if (tokens) repeat(kTokenInterval, [this] { token_status.Report(tokens->Reload()); });
     if (tls) repeat(kChoreInterval, [this] { tls_status.Report(tls->Reload()); });
-    if (preloader) repeat(kChoreInterval, [this] { preload_status.Report(Preload()); });
-    repeat(std::min<Clock::duration>(kChoreInterval, resources.config.lease / 4), [this] {
+    if (preloader) {
+      repeat(kChoreInterval, [this] {
+        preload_status.Report(WithContext("--preload", preloader->Refresh(stopping.get_token())));
+      });
+    }
+    repeat(resources.store.sweep_interval(), [this] {
       resources.store.ReleaseLapsed();
       pipeline.CheckDevice().IgnoreError();
       LogRouteRefusals();
@@ -185,6 +178,7 @@ struct Server::State {
   std::optional<TokenReloader> tokens;
   std::optional<TlsReloader> tls;
   std::optional<Preloader> preloader;
+  std::stop_source stopping;
   ReloadStatus token_status{"tokens"};
   ReloadStatus tls_status{"tls"};
   ReloadStatus preload_status{"preload"};
@@ -225,6 +219,7 @@ Server::~Server() {
   const Config& config = state_->resources.config;
   state_->StopBeingReady();
   if (device_health().ok()) std::this_thread::sleep_for(config.shutdown_grace);
+  state_->stopping.request_stop();
   state_->service.Drain();
   state_->listener.Stop(config.drain_timeout);
 }

@@ -59,4 +59,15 @@ Buffer ByteCursor::Take(int64_t most) {
   return taken;
 }
 
+ByteCursor ByteCursor::Slice(int64_t offset, int64_t most) const {
+  ByteCursor source = *this;
+  while (offset > 0 && source.remaining_ > 0) offset -= source.Take(offset).size();
+  ByteCursor slice;
+  while (slice.remaining_ < most && source.remaining_ > 0) {
+    slice.rest_.insert(slice.rest_.begin(), source.Take(most - slice.remaining_));
+    slice.remaining_ += slice.rest_.front().size();
+  }
+  return slice;
+}
+
 }  // namespace matlane

@@ -37,6 +37,9 @@ class ByteCursor {
   // The next bytes, shared: up to `most`, and all from one array. Some must remain.
   Buffer Take(int64_t most);
 
+  // Walks up to `most` of the remaining bytes, from `offset` on.
+  ByteCursor Slice(int64_t offset, int64_t most) const;
+
  private:
   // In reverse, and none empty.
   absl::InlinedVector<Buffer, 3> rest_;

@@ -34,8 +34,6 @@ std::optional<std::chrono::nanoseconds> RetryAfter(const absl::Status& status) {
 namespace internal {
 namespace {
 
-constexpr char kClientIdKey[] = "matlane-client-id";
-
 constexpr int kPingAfterMs = 5000;
 // With no call under way, gRPC may look for the answer only every 5 s.
 constexpr int kPingTimeoutMs = 6000;

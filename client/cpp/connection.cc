@@ -85,7 +85,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& 
     const MutexLock lock(connection->mutex_);
     connection->home_ = home;
   }
-  connection->max_message_bytes_ = info->max_message_bytes();
+  connection->link_.max_message_bytes = info->max_message_bytes();
+  connection->link_.max_upload_parts = info->max_upload_parts();
   connection->keeper_ =
       std::make_shared<LeaseKeeper>(*connection->channels_, info->max_message_bytes());
   connection->multiplexer_ = std::make_unique<Multiplexer>(*connection);
@@ -133,9 +134,8 @@ absl::Status Connection::Restore(Effort& effort, Lease& lease, const Replica& re
   }
   const std::optional<Tensor> source = lease.source();
   if (!source) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Uploaded uploaded,
-                   Upload(*channels_, effort, replica, *source,
-                          /*call_bytes=*/std::nullopt, max_message_bytes_));
+  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *source,
+                                                   /*call_bytes=*/std::nullopt, link_));
   lease.MoveTo({uploaded.resident.handle(), uploaded.replica}, uploaded.resident.lease_seconds());
   return absl::OkStatus();
 }
@@ -253,8 +253,8 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort
     for (const auto& entry : by_size) call_bytes += entry.second->local() ? entry.first : 0;
     for (const auto& [bytes, operand] : by_size) {
       if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
-      ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *operand,
-                                                       call_bytes, max_message_bytes_));
+      ASSIGN_OR_RETURN(const Uploaded uploaded,
+                       Upload(*channels_, effort, replica, *operand, call_bytes, link_));
       replica = uploaded.replica;
       ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
       size -= bytes - kHandleBytes;
@@ -319,7 +319,7 @@ absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, Effor
   Uploaded uploaded;
   RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](const Replica& replica) {
     ASSIGN_OR_RETURN(uploaded, Upload(*channels_, effort, replica, tensor,
-                                      /*call_bytes=*/std::nullopt, max_message_bytes_));
+                                      /*call_bytes=*/std::nullopt, link_));
     return absl::OkStatus();
   }));
   return Adopt(uploaded.resident, uploaded.replica, std::move(source));

@@ -10,6 +10,7 @@
 #include "client/cpp/effort.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/transfers.h"
 #include "matlane/client.h"
 
 namespace matlane::internal {
@@ -36,7 +37,7 @@ class Connection {
   Multiplexer& multiplexer() { return *multiplexer_; }
   Channels& channels() { return *channels_; }
   Clock::duration retry_for() const;
-  int64_t most_inline_bytes() const { return std::min(max_message_bytes_, kMostInlineBytes); }
+  int64_t most_inline_bytes() const { return std::min(link_.max_message_bytes, kMostInlineBytes); }
 
   // Where a request goes if all is well. Empty for any replica.
   std::string ReplicaFor(const Request& request);
@@ -69,7 +70,7 @@ class Connection {
   absl::Status DownloadLarge(const Request& request, Reply& reply, Effort& effort);
 
   const std::unique_ptr<Channels> channels_;
-  int64_t max_message_bytes_ = 0;
+  Link link_;
   Mutex mutex_;
   // The replica on which new handles are made.
   std::string home_ ABSL_GUARDED_BY(mutex_);

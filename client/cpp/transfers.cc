@@ -1,19 +1,124 @@
 #include "client/cpp/transfers.h"
 
+#include <algorithm>
+#include <deque>
+#include <random>
+
 #include "client/cpp/blocking_call.h"
 #include "client/cpp/leases.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
+#include "tensor/sizes.h"
 #include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {
 
-void Report(const Effort& effort, bool uploading, const Tensor& tensor, const ByteCursor& rest) {
+// A stream moves 1 MiB in a round trip, which up to this one is about 500 MB/s.
+constexpr std::chrono::milliseconds kNearRoundTrip(2);
+constexpr int64_t kLeastPartBytes = 2 * kChunkBytes;
+// Fewer would not pay for the round trips that come first.
+constexpr int kFewestParts = 4;
+
+void Report(const Effort& effort, bool uploading, const Tensor& tensor, int64_t remaining) {
   if (!effort.options.on_progress) return;
-  effort.options.on_progress({uploading, tensor.bytes() - rest.remaining(), tensor.bytes()});
+  effort.options.on_progress({uploading, tensor.bytes() - remaining, tensor.bytes()});
+}
+
+// Times the way to `replica`, and picks one if that is empty. It takes two calls to find out
+// whether the address has several.
+absl::Status Probe(Channels& channels, Effort& effort, Replica& replica, Link& link) {
+  for (int calls = 0; calls < 2 && !link.near; ++calls) {
+    Rpc rpc(channels, effort, "RenewLeases", "", /*request_bytes=*/0);
+    const Clock::time_point start = Clock::now();
+    v1::RenewLeasesReply reply;
+    RETURN_IF_ERROR(rpc.Unary(ToBytes(v1::RenewLeasesRequest()), reply));
+    if (Clock::now() - start < kNearRoundTrip) link.near = true;
+    if (replica.empty()) replica = rpc.answered_by;
+  }
+  return absl::OkStatus();
+}
+
+// One call of an upload.
+struct Part {
+  Part(Channels& channels, Effort& effort, const Replica& replica, int64_t message_bytes)
+      : rpc(channels, effort, "Upload", replica, message_bytes),
+        stream(rpc.channel, rpc.path, rpc.context) {}
+
+  grpc::Status Finish() {
+    stream.Read(reply);
+    return stream.Finish();
+  }
+
+  Rpc rpc;
+  BlockingStream stream;
+  ByteCursor unsent;
+  grpc::ByteBuffer reply;
+};
+
+// The parts take turns, so each waits for its window while the others do. Gives the first that ends
+// early, or null.
+Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
+           const WireWriter& head, int64_t message_bytes) {
+  const int count = static_cast<int>(parts.size());
+  const int64_t share = CeilDiv(tensor.bytes(), count);
+  v1::UploadPart which;
+  if (count > 1) {
+    std::random_device random;
+    which.set_upload_id(std::uniform_int_distribution<uint64_t>()(random));
+  }
+  which.set_count(count);
+  for (Part& part : parts) {
+    WireWriter first = head;
+    if (count > 1) first.String(v1::UploadRequest::kPartFieldNumber, which.SerializeAsString());
+    if (!part.stream.Write(ToBytes(first))) return &part;
+    part.unsent = ByteCursor(tensor).Slice(which.index() * share, share);
+    which.set_index(which.index() + 1);
+  }
+  for (int64_t remaining = tensor.bytes(); remaining > 0;) {
+    for (Part& part : parts) {
+      const int64_t before = part.unsent.remaining();
+      if (before == 0) continue;
+      if (!part.stream.Write(ToBytes(ChunkMessage(part.unsent, message_bytes)))) return &part;
+      remaining -= before - part.unsent.remaining();
+      Report(effort, /*uploading=*/true, tensor, remaining);
+    }
+  }
+  for (Part& part : parts) part.stream.WritesDone();
+  return nullptr;
+}
+
+absl::StatusOr<Uploaded> UploadIn(int count, Channels& channels, Effort& effort,
+                                  const Replica& replica, const Tensor& tensor,
+                                  const WireWriter& head, int64_t message_bytes) {
+  std::deque<Part> parts;
+  for (int i = 0; i < count; ++i) parts.emplace_back(channels, effort, replica, message_bytes);
+  const auto cancel = [&](const Part* spared) {
+    for (Part& part : parts) {
+      if (&part != spared) part.rpc.context.TryCancel();
+    }
+  };
+  effort.SetInterrupt([&] { cancel(nullptr); });
+  Part* const failed = Send(parts, effort, tensor, head, message_bytes);
+  // The server gives all parts the same answer.
+  Part& decisive = failed != nullptr ? *failed : parts.front();
+  const grpc::Status ending = decisive.Finish();
+  if (!ending.ok()) cancel(&decisive);
+  for (Part& part : parts) {
+    if (&part != &decisive) part.Finish();
+  }
+  effort.SetInterrupt(nullptr);
+
+  const absl::Status status = decisive.rpc.Conclude(ending);
+  Uploaded uploaded = {.replica = decisive.rpc.answered_by};
+  if (ending.ok()) RETURN_IF_ERROR(decisive.rpc.ParseReply(decisive.reply, uploaded.resident));
+  // It reached the wrong replica, and may be too large to leave to its lease.
+  if (ending.ok() && !status.ok())
+    Release(channels, effort, {uploaded.resident.handle(), uploaded.replica}).IgnoreError();
+  RETURN_IF_ERROR(status);
+  return uploaded;
 }
 
 // Takes in one message of a download. `tensor` is set from the outline on.
@@ -40,33 +145,25 @@ absl::Status Accept(const Rpc& rpc, grpc::ByteBuffer& bytes, std::optional<Tenso
 
 absl::StatusOr<Uploaded> Upload(Channels& channels, Effort& effort, const Replica& replica,
                                 const Tensor& tensor, std::optional<int64_t> call_bytes,
-                                int64_t max_message_bytes) {
-  WireWriter first = OutlineMessage(tensor);
+                                Link& link) {
+  WireWriter head = OutlineMessage(tensor);
   if (call_bytes) {
-    first.Varint(v1::UploadRequest::kUncheckedFieldNumber, 1);
-    first.Varint(v1::UploadRequest::kCallBytesFieldNumber, *call_bytes);
+    head.Varint(v1::UploadRequest::kUncheckedFieldNumber, 1);
+    head.Varint(v1::UploadRequest::kCallBytesFieldNumber, *call_bytes);
   }
   const int64_t most =
-      std::min({kChunkBytes, max_message_bytes, first.size() + tensor.bytes() + 1024});
-  Rpc rpc(channels, effort, "Upload", replica, most);
-  BlockingStream stream(rpc.channel, rpc.path, rpc.context);
-  bool open = stream.Write(ToBytes(first));
-  for (ByteCursor unsent(tensor); open && unsent.remaining() > 0;) {
-    open = stream.Write(ToBytes(ChunkMessage(unsent, most)));
-    if (open) Report(effort, /*uploading=*/true, tensor, unsent);
+      std::min({kChunkBytes, link.max_message_bytes, head.size() + tensor.bytes() + 1024});
+  const auto count =
+      static_cast<int>(std::min<int64_t>(link.max_upload_parts, tensor.bytes() / kLeastPartBytes));
+  Replica chosen = replica;
+  if (count >= kFewestParts) RETURN_IF_ERROR(Probe(channels, effort, chosen, link));
+  if (count >= kFewestParts && !link.near) {
+    absl::StatusOr<Uploaded> uploaded =
+        UploadIn(count, channels, effort, chosen, tensor, head, most);
+    // Each part reserves a chunk, so one call may fit where they did not.
+    if (!absl::IsResourceExhausted(uploaded.status())) return uploaded;
   }
-  if (open) stream.WritesDone();
-  grpc::ByteBuffer reply;
-  stream.Read(reply);
-  const grpc::Status ending = stream.Finish();
-  const absl::Status status = rpc.Conclude(ending);
-  Uploaded uploaded = {.replica = rpc.answered_by};
-  if (ending.ok()) RETURN_IF_ERROR(rpc.ParseReply(reply, uploaded.resident));
-  // It reached the wrong replica, and may be too large to leave to its lease.
-  if (ending.ok() && !status.ok())
-    Release(channels, effort, {uploaded.resident.handle(), uploaded.replica}).IgnoreError();
-  RETURN_IF_ERROR(status);
-  return uploaded;
+  return UploadIn(1, channels, effort, replica, tensor, head, most);
 }
 
 absl::StatusOr<Tensor> Download(Channels& channels, Effort& effort, const Replica& replica,
@@ -80,7 +177,7 @@ absl::StatusOr<Tensor> Download(Channels& channels, Effort& effort, const Replic
   absl::Status accepted;
   while (accepted.ok() && stream.Read(bytes)) {
     accepted = Accept(rpc, bytes, tensor, unfilled);
-    if (accepted.ok()) Report(effort, /*uploading=*/false, *tensor, unfilled);
+    if (accepted.ok()) Report(effort, /*uploading=*/false, *tensor, unfilled.remaining());
   }
   if (!accepted.ok()) rpc.context.TryCancel();
   const absl::Status status = rpc.Conclude(stream.Finish());

@@ -27,15 +27,18 @@ inline absl::Status SettleIn(Housing& housing, Buffer& buffer) {
 }
 
 // What `make` gives, from `anchor`'s memory if it can be. It is made every time if the anchor is
-// null, or the budget has no room to keep it.
+// null, or the caller's budget has no room to keep it.
 template <typename T, typename Make>
 absl::StatusOr<T> Derived(Residency* anchor, const Residency::Key& key, Make make) {
   if (anchor == nullptr || !anchor->housed()) return make();
   if (const std::shared_ptr<const T> known = anchor->Recall<T>(key)) return *known;
   ASSIGN_OR_RETURN(T made, make());
   T settled = made;
-  if (!SettleIn(anchor->housing(), settled).ok()) return made;
-  return *anchor->Remember(key, std::move(settled));
+  Housing& payer = anchor->housing().Payer();
+  if (!SettleIn(payer, settled).ok()) return made;
+  const std::shared_ptr<const T> kept = anchor->Remember(key, std::move(settled));
+  if (&payer != &anchor->housing()) payer.NoteBorrowed(anchor->weak_from_this(), key);
+  return *kept;
 }
 
 }  // namespace matlane::kernels

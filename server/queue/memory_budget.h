@@ -81,9 +81,6 @@ class MemoryBudget {
   std::atomic<int64_t> lasting_ = 0;
 };
 
-// Ends a refusal that is only because others hold the memory.
-inline constexpr char kTryAgain[] = "; try again later";
-
 }  // namespace matlane::server
 
 #endif  // MATLANE_SERVER_QUEUE_MEMORY_BUDGET_H_

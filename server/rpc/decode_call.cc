@@ -224,7 +224,7 @@ absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, 
 
 absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& store) {
   if (id.has_handle()) return store.Find(id.handle());
-  if (id.has_preloaded()) return store.FindPreloaded(id.preloaded());
+  if (id.has_preloaded()) return store.FindPreloaded(id.preloaded(), id.version());
   return Invalid("a resident tensor needs a handle or a preloaded name");
 }
 

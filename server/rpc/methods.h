@@ -18,6 +18,7 @@ enum class Method {
   kDescribe,
   kRelease,
   kRenewLeases,
+  kHoldLeases,
   kGetInfo,
 };
 
@@ -29,7 +30,7 @@ inline std::vector<std::string> MethodNames() {
   std::vector<std::string> names;
   for (const Operator& op : Operators()) names.emplace_back(op.name);
   names.insert(names.end(), {"RunProgram", "Execute", "Upload", "Download", "Describe", "Release",
-                             "RenewLeases", "GetInfo"});
+                             "RenewLeases", "HoldLeases", "GetInfo"});
   return names;
 }
 

@@ -88,6 +88,10 @@ absl::Status ReadMetadata(RpcStart& start) {
     }
     start.declared_bytes = bytes;
   }
+  if (const std::string_view id = MetadataOf(start.stream.context(), kClientIdKey);
+      !id.empty() && !absl::SimpleAtoi({id.data(), id.size()}, &start.caller.client_id)) {
+    return Invalid("the metadata ", kClientIdKey, " is not a 64-bit number");
+  }
   return start.resources.CheckMessageSize("the request is ", start.declared_bytes.value_or(0));
 }
 

@@ -75,7 +75,6 @@ class Rpc : public ServerStream::Reactor {
 Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);
 // An operator, or a program.
 Rpc* NewUnaryCall(const RpcStart& start);
-Rpc* NewUpload(const RpcStart& start);
 Rpc* NewDownload(const RpcStart& start);
 // Describe, Release, RenewLeases or GetInfo.
 Rpc* NewSmallCall(const RpcStart& start);

@@ -5,12 +5,13 @@
 #include "server/rpc/encode_reply.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/rpc.h"
+#include "server/rpc/uploads.h"
 #include "tensor/status.h"
 
 namespace matlane::server {
 namespace {
 
-v1::GetInfoReply InfoOf(const Resources& resources) {
+v1::GetInfoReply InfoOf(const Resources& resources, const Team& team) {
   const kernels::DeviceInfo& device = resources.backend.info();
   const Levels levels = resources.levels();
   v1::GetInfoReply info;
@@ -30,15 +31,21 @@ v1::GetInfoReply InfoOf(const Resources& resources) {
   info.set_lease_seconds(Seconds(resources.store.lease()));
   info.set_resident_limit_bytes(levels.resident_limit);
   info.set_resident_bytes(levels.resident_bytes);
-  for (std::string& name : resources.store.PreloadedNames()) info.add_preloaded(std::move(name));
+  for (std::string& name : resources.store.preloaded().Names()) info.add_preloaded(std::move(name));
+  info.set_max_upload_parts(MaxUploadParts(resources, team));
   return info;
 }
 
-absl::StatusOr<grpc::ByteBuffer> Answer(int method, grpc::ByteBuffer& bytes, Resources& resources) {
-  Store& store = resources.store;
+absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, grpc::ByteBuffer& bytes) {
+  const int method = start.method;
+  Store& store = start.resources.store;
   if (method == NumberOf(Method::kDescribe)) {
     v1::ResidentTensor resident;
     RETURN_IF_ERROR(ParseSmall(bytes, resident));
+    if (resident.has_preloaded() && resident.version().empty()) {
+      ASSIGN_OR_RETURN(*resident.mutable_version(),
+                       store.preloaded().VersionForHandle(resident.preloaded()));
+    }
     ASSIGN_OR_RETURN(const Tensor tensor, FindResident(resident, store));
     Describe(tensor, store, resident);
     return ToBytes(resident);
@@ -54,13 +61,13 @@ absl::StatusOr<grpc::ByteBuffer> Answer(int method, grpc::ByteBuffer& bytes, Res
     RETURN_IF_ERROR(ParseSmall(bytes, request));
     v1::RenewLeasesReply reply;
     for (const std::string& handle : request.handles()) {
-      if (!store.Renew(handle)) reply.add_lost(handle);
+      if (!store.Renew(handle, start.caller.client_id)) reply.add_lost(handle);
     }
     return ToBytes(reply);
   }
   v1::GetInfoRequest request;
   RETURN_IF_ERROR(ParseSmall(bytes, request));
-  return ToBytes(InfoOf(resources));
+  return ToBytes(InfoOf(start.resources, *start.caller.team));
 }
 
 class SmallCall final : public Rpc {
@@ -72,8 +79,7 @@ class SmallCall final : public Rpc {
 
  private:
   void OnReadDone(bool ok) override {
-    const absl::StatusOr<grpc::ByteBuffer> reply =
-        ok ? Answer(start_.method, request_, start_.resources) : NoRequest();
+    const absl::StatusOr<grpc::ByteBuffer> reply = ok ? Answer(start_, request_) : NoRequest();
     if (reply.ok()) return Reply(*reply);
     // These are no work, so only their failures count among the calls.
     Record(reply.status());

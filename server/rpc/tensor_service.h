@@ -3,8 +3,10 @@
 
 #include "proto/wire.h"
 #include "server/rpc/execute_stream.h"
+#include "server/rpc/lease_holds.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/raw_service.h"
+#include "server/rpc/uploads.h"
 
 namespace matlane::server {
 
@@ -14,8 +16,11 @@ class TensorService final : public RawService {
   TensorService(Resources& resources, Pipeline& pipeline)
       : RawService(kServiceName, resources.methods), resources_(resources), pipeline_(pipeline) {}
 
-  // See ExecuteStreams.
-  void Drain() { streams_.Drain(); }
+  // Ends the RPCs that would stay open.
+  void Drain() {
+    streams_.Drain();
+    holds_.Drain();
+  }
 
  private:
   Rpc* Accept(int method, ServerStream& stream) override {
@@ -24,14 +29,17 @@ class TensorService final : public RawService {
       return NewRefusal(start, status);
     if (method <= NumberOf(Method::kRunProgram)) return NewUnaryCall(start);
     if (method == NumberOf(Method::kExecute)) return streams_.Open(start);
-    if (method == NumberOf(Method::kUpload)) return NewUpload(start);
+    if (method == NumberOf(Method::kUpload)) return uploads_.Open(start);
     if (method == NumberOf(Method::kDownload)) return NewDownload(start);
+    if (method == NumberOf(Method::kHoldLeases)) return holds_.Open(start);
     return NewSmallCall(start);
   }
 
   Resources& resources_;
   Pipeline& pipeline_;
   ExecuteStreams streams_;
+  Uploads uploads_;
+  LeaseHolds holds_;
 };
 
 }  // namespace matlane::server

@@ -1,15 +1,18 @@
 #ifndef MATLANE_SERVER_STORE_RESIDENT_MEMORY_H_
 #define MATLANE_SERVER_STORE_RESIDENT_MEMORY_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "kernels/backend.h"
 #include "kernels/residency.h"
 #include "matlane/tensor.h"
 #include "server/queue/memory_budget.h"
+#include "tensor/reserve.h"
 
 namespace matlane::server {
 
@@ -19,6 +22,8 @@ struct Resident {
   Tensor tensor;
   // Pays for its entry, so that views and empty tensors are not free.
   std::shared_ptr<void> entry_charge;
+  // Whose budget that is.
+  const MemoryBudget* owner = nullptr;
 };
 
 // Makes tensors resident at one owner's expense. Create it as a shared_ptr. Thread-safe.
@@ -26,41 +31,58 @@ class ResidentMemory final : public kernels::Housing,
                              public std::enable_shared_from_this<ResidentMemory> {
  public:
   enum class Place {
-    // Ready for kernels. A sparse tensor must be canonical, and keeps what is derived from it.
+    // Ready for kernels, in the residents' share of memory. A sparse tensor must be canonical, and
+    // keeps what is derived from it.
     kDevice,
-    // As it is, on its way to or from a client.
+    // As it is, on its way to or from a client, in the calls' share.
     kHost,
   };
+  enum class Owner { kTeam, kServer };
 
-  // Every byte is reserved in the `owner`'s budget, and in `all_residents`.
-  ResidentMemory(kernels::Backend& backend, MemoryBudget& owner, MemoryBudget& all_residents)
-      : backend_(backend), owner_(owner), all_residents_(all_residents) {}
+  // Every byte is reserved in `budget`, and those in the residents' share in `all_residents` too.
+  // It becomes the reclaimer of a team's budget.
+  ResidentMemory(kernels::Backend& backend, MemoryBudget& budget, MemoryBudget& all_residents,
+                 Owner owner = Owner::kTeam);
 
   // Uninitialised host memory, already paid for, for a tensor of this outline.
   absl::StatusOr<Tensor> Allocate(const Tensor& outline, Place place);
 
-  // If `work` is yet to fill the tensor, it is told to leave it on the device.
-  absl::StatusOr<Resident> Keep(const Tensor& tensor, Place place, kernels::Work* work = nullptr);
+  // If `work` is yet to fill the tensor, it is told to leave it on the device. Arrays that another
+  // team pays for are copied, so that nobody can keep another's quota full.
+  absl::StatusOr<Resident> Keep(const Tensor& given, Place place, kernels::Work* work = nullptr);
 
   absl::StatusOr<Buffer> Settle(Buffer buffer) override;
+  bool communal() const override { return owner_ == Owner::kServer; }
+  void NoteBorrowed(std::weak_ptr<kernels::Residency> anchor,
+                    const kernels::DerivedKey& key) override;
 
  private:
-  absl::StatusOr<std::shared_ptr<void>> Charge(int64_t bytes);
-  // Adds a charge to `parts`, unless the buffer is paid for.
-  absl::StatusOr<Buffer> Attach(const Buffer& buffer, kernels::Residency::Parts parts);
-  absl::StatusOr<Buffer> Hold(const Buffer& buffer);
+  struct Charge;
+
+  absl::StatusOr<std::shared_ptr<void>> NewCharge(int64_t bytes, Place place);
+  absl::StatusOr<Buffer> NewBuffer(int64_t bytes, Place place);
+  absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> NewDeviceCopy(int64_t bytes);
+  // Gives `parts` the buffer's charge, which is a new one unless the buffer is paid for.
+  absl::StatusOr<Buffer> Attach(const Buffer& buffer, kernels::Residency::Parts parts, Place place);
+  absl::StatusOr<Buffer> Hold(const Buffer& buffer, Place place);
+  // The buffer, or a copy if keeping it there would be at the wrong expense.
+  absl::StatusOr<Buffer> OwnedOrCopied(const Buffer& buffer, Place place);
   absl::StatusOr<Buffer> SettleOutput(Buffer& output);
+  // Drops one thing that it derived from another team's tensor. False if there is none.
+  bool ForgetBorrowed();
 
   kernels::Backend& backend_;
-  MemoryBudget& owner_;
+  MemoryBudget& budget_;
   MemoryBudget& all_residents_;
+  const Owner owner_;
+  Mutex mutex_;
+  std::vector<std::pair<std::weak_ptr<kernels::Residency>, kernels::DerivedKey>> borrowed_
+      ABSL_GUARDED_BY(mutex_);
 };
 
-// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse. That stops
-// early if `cancelled` comes to be true.
+// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse.
 absl::StatusOr<Tensor> CheckedForKeeping(const char* name, const Tensor& tensor,
-                                         MemoryBudget::Reservation& scratch,
-                                         const std::atomic<bool>& cancelled = false);
+                                         const Reserve& reserve);
 
 // Brings a tensor's elements to the host, if they are on the device alone. It may wait.
 absl::Status FetchElements(const Tensor& tensor);

@@ -2,18 +2,19 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
+#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {
 
 constexpr int kInstanceBytes = 4;
 constexpr int kSecretBytes = 16;
-constexpr size_t kLongestQuotedName = 256;
+constexpr std::chrono::milliseconds kLongestSweepInterval(500);
 
 std::string RandomHex(int bytes) {
   std::string random(bytes, '\0');
@@ -24,17 +25,31 @@ std::string RandomHex(int bytes) {
 
 }  // namespace
 
-Store::Store(Clock::duration lease) : lease_(lease), instance_(RandomHex(kInstanceBytes) + "-") {}
+Store::Store(Clock::duration lease, Clock::time_point now)
+    : lease_(lease), instance_(RandomHex(kInstanceBytes) + "-"), swept_at_(now) {}
 
-std::string Store::Add(Resident resident, Clock::time_point now) {
+Clock::duration Store::sweep_interval() const {
+  return std::min<Clock::duration>(kLongestSweepInterval, lease_ / 4);
+}
+
+Store::Uptime Store::UptimeAt(Clock::time_point now) const {
+  return uptime_at_sweep_ + std::clamp(now - swept_at_, Uptime::zero(), sweep_interval());
+}
+
+// A running client renews three times in a lease.
+bool Store::IsPaused(const Client& client, Uptime uptime) const {
+  return uptime - client.last_renewal > lease_ / 2;
+}
+
+std::string Store::Add(Resident resident, ClientId client, Clock::time_point now) {
   std::string handle = instance_ + RandomHex(kSecretBytes);
-  const std::lock_guard lock(mutex_);
-  entries_.emplace(handle, Entry{std::move(resident), now + lease_});
+  const MutexLock lock(mutex_);
+  entries_.emplace(handle, Entry{std::move(resident), client, UptimeAt(now) + lease_});
   return handle;
 }
 
 absl::StatusOr<Tensor> Store::Find(const std::string& handle) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find(handle);
   if (found != entries_.end()) return found->second.resident.tensor;
   if (handle.size() != instance_.size() + 2 * kSecretBytes) {
@@ -46,60 +61,87 @@ absl::StatusOr<Tensor> Store::Find(const std::string& handle) const {
           : "the handle is from another replica, or from before this server restarted");
 }
 
-bool Store::Renew(const std::string& handle, Clock::time_point now) {
-  const std::lock_guard lock(mutex_);
+bool Store::Renew(const std::string& handle, ClientId client, Clock::time_point now) {
+  const MutexLock lock(mutex_);
+  const Uptime uptime = UptimeAt(now);
+  if (const auto known = connected_.find(client); known != connected_.end()) {
+    if (IsPaused(known->second, uptime)) known->second.catches_up_by = uptime + lease_ / 2;
+    known->second.last_renewal = uptime;
+  }
   const auto found = entries_.find(handle);
-  if (found != entries_.end()) found->second.lapses_at = now + lease_;
+  if (found != entries_.end()) found->second.lapses_at = uptime + lease_;
   return found != entries_.end();
 }
 
 void Store::Release(const std::string& handle) {
-  std::unique_lock lock(mutex_);
-  const auto released = entries_.extract(handle);
-  lock.unlock();
+  Entries::node_type released;
+  const MutexLock lock(mutex_);
+  released = entries_.extract(handle);
+}
+
+void Store::Connect(ClientId client, Clock::time_point now) {
+  const MutexLock lock(mutex_);
+  ++connected_.try_emplace(client, Client{.last_renewal = UptimeAt(now)}).first->second.connections;
+}
+
+void Store::Disconnect(ClientId client) {
+  const MutexLock lock(mutex_);
+  if (--connected_.at(client).connections == 0) connected_.erase(client);
 }
 
 void Store::ReleaseLapsed(Clock::time_point now) {
-  std::vector<decltype(entries_)::node_type> lapsed;
-  const std::lock_guard lock(mutex_);
+  preloaded_.DropUnused(now);
+  std::vector<Entries::node_type> lapsed;
+  const MutexLock lock(mutex_);
+  const Uptime uptime = uptime_at_sweep_ = UptimeAt(now);
+  swept_at_ = now;
+  spare_.clear();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (entry->second.lapses_at <= now) lapsed.push_back(entries_.extract(entry));
+    if (entry->second.lapses_at > uptime) continue;
+    const auto client = connected_.find(entry->second.client);
+    if (client != connected_.end() &&
+        (IsPaused(client->second, uptime) || uptime < client->second.catches_up_by)) {
+      spare_.emplace(entry->second.resident.owner, entry->first);
+    } else {
+      lapsed.push_back(entries_.extract(entry));
+    }
   }
   lapsed_leases_ += std::ssize(lapsed);
 }
 
-void Store::SetPreloaded(Named preloaded) {
-  const std::lock_guard lock(mutex_);
-  preloaded_.swap(preloaded);
+bool Store::Reclaim(const MemoryBudget* owner) {
+  if (owner == nullptr && preloaded_.DropOneReplaced()) return true;
+  Entries::node_type reclaimed;
+  const MutexLock lock(mutex_);
+  while (reclaimed.empty()) {
+    const auto spare = owner == nullptr ? spare_.begin() : spare_.find(owner);
+    if (spare == spare_.end()) return false;
+    const auto entry = entries_.find(spare->second);
+    spare_.erase(spare);
+    // It may have been renewed or released since the sweep.
+    if (entry != entries_.end() && entry->second.lapses_at <= uptime_at_sweep_) {
+      reclaimed = entries_.extract(entry);
+    }
+  }
+  ++lapsed_leases_;
+  return true;
 }
 
-absl::StatusOr<Tensor> Store::FindPreloaded(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = preloaded_.find(name);
-  if (found != preloaded_.end()) return found->second.tensor;
-  const std::string quoted = name.size() > kLongestQuotedName
-                                 ? "at such length"
-                                 : "\"" + absl::Utf8SafeCHexEscape(name) + "\"";
-  return absl::NotFoundError(absl::StrCat("no preloaded tensor is named ", quoted,
-                                          "; the server has ", preloaded_.size(), " (--preload)"));
-}
-
-std::vector<std::string> Store::PreloadedNames() const {
-  const std::lock_guard lock(mutex_);
-  std::vector<std::string> names;
-  names.reserve(preloaded_.size());
-  for (const auto& entry : preloaded_) names.push_back(entry.first);
-  return names;
+absl::StatusOr<Tensor> Store::FindPreloaded(const std::string& name,
+                                            const std::string& version) const {
+  ASSIGN_OR_RETURN(PreloadedTensor found, preloaded_.Find(name, version));
+  return std::move(found.resident.tensor);
 }
 
 int64_t Store::size() const {
-  const std::lock_guard lock(mutex_);
-  return std::ssize(entries_) + std::ssize(preloaded_);
+  const int64_t preloaded = preloaded_.size();
+  const MutexLock lock(mutex_);
+  return std::ssize(entries_) + preloaded;
 }
 
 int64_t Store::lapsed_leases() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return lapsed_leases_;
 }
 

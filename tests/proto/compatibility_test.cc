@@ -32,13 +32,14 @@ void Add(const Descriptor& type, Facts& facts) {
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
     const OneofDescriptor* oneof = field.real_containing_oneof();
+    // An optional field is in a oneof that the compiler made for it.
     facts.insert(absl::StrCat(field.full_name(), " = ", field.number(), ": ",
                               field.is_repeated() ? "repeated " : "",
-                              field.has_optional_keyword() ? "optional " : "",
+                              field.containing_oneof() != oneof ? "optional " : "",
                               field.message_type() != nullptr ? field.message_type()->name()
                               : field.enum_type() != nullptr  ? field.enum_type()->name()
                                                               : field.type_name(),
-                              oneof != nullptr ? " in " + oneof->name() : ""));
+                              oneof != nullptr ? absl::StrCat(" in ", oneof->name()) : ""));
   }
   for (int i = 0; i < type.enum_type_count(); ++i) Add(*type.enum_type(i), facts);
   for (int i = 0; i < type.nested_type_count(); ++i) Add(*type.nested_type(i), facts);

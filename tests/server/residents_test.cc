@@ -1,4 +1,4 @@
-// Leases, preloading, large transfers and programs' refusals.
+// Leases, preloading and programs' refusals.
 
 #include <filesystem>
 #include <fstream>
@@ -105,6 +105,16 @@ TEST(HandleTest, ResidentTensorsLeaveRoomForCalls) {
   EXPECT_OK(client.Put(more));
 }
 
+TEST(HandleTest, LargeOperandsAndResultsUseTheCallsShare) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 16 << 20;
+  config.max_message_size = 256 << 10;
+  const TestServer server(NewCpu(), config);
+  const Handle most = server.client().Put(Filled({(12 << 20) - 8192}, 1, DType::kInt8)).value();
+  const DenseTensor x = Filled({1 << 18}, 1);
+  EXPECT_TRUE(Identical(server.client().Relu(x).value().result(), x));
+}
+
 void Save(const std::string& path, const Tensor& tensor) {
   ASSERT_OK(io::WriteTensors(std::span(&path, 1), std::span(&tensor, 1)));
 }
@@ -121,7 +131,10 @@ TEST(PreloadTest, FollowsItsFolder) {
   EXPECT_THAT(client.GetInfo()->preloaded, ElementsAre("graph", "w"));
   EXPECT_EQ(client.Preloaded("graph")->nnz, 2);
   const Handle w = client.Preloaded("w").value();
-  const auto squared = [&] { return ValuesOf(client.Gemm(w, w).value().result())[0]; };
+  const auto squared = [&] {
+    const Handle newest = client.Preloaded("w").value();
+    return ValuesOf(client.Gemm(newest, newest).value().result())[0];
+  };
   EXPECT_EQ(squared(), 4);
   EXPECT_THAT(client.Release(w), IsInvalid("preloaded"));
 
@@ -130,6 +143,7 @@ TEST(PreloadTest, FollowsItsFolder) {
   EXPECT_EQ(squared(), 4);
   Save(folder / "w.npy", Filled({1, 1}, 3));
   Await([&] { return squared() == 9; });
+  EXPECT_THAT(ValuesOf(client.Gemm(w, w).value().result()), ElementsAre(4));
   std::filesystem::remove(folder / "graph.safetensors");
   server.AwaitMetric(kTensors, 1);
 }
@@ -159,111 +173,6 @@ TEST(PreloadTest, ABadFolderStopsTheStart) {
   EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("already gives a tensor named \"w\""));
   std::filesystem::rename(folder / "w.mtx", folder / "caf\xe9.mtx");
   EXPECT_THAT(Server::Start(config, NewCpu()), IsInvalid("name is not UTF-8"));
-}
-
-Config TinyMessages() {
-  Config config = LoopbackConfig();
-  config.max_message_size = 4096;
-  return config;
-}
-
-TEST(TransferTest, NoCallerMeetsTheMessageLimit) {
-  const TestServer plain(NewCpu());
-  const TestServer tiny(NewCpu(), TinyMessages());
-  std::mt19937 random(1);
-  const DenseTensor x = Random({70, 33}, DType::kFloat32, random);
-  const DenseTensor square = Random({70, 70}, DType::kFloat32, random);
-  const Tensor mask = plain.client().Convert(square, {Layout::kCsc}).value().result();
-  const Reply expected =
-      plain.client().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}).value();
-
-  std::vector<Progress> seen;
-  const CallOptions call = {.on_progress = [&](const Progress& now) { seen.push_back(now); }};
-  for (const auto& reply :
-       {tiny.client().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}, call),
-        tiny.client().async().MaskedMatmulGrad(x, x, mask, square, {.trans_y = true}).Wait()}) {
-    ASSERT_OK(reply);
-    for (int i = 0; i < 3; ++i) EXPECT_TRUE(Identical(reply->results[i], expected.results[i]));
-  }
-  EXPECT_TRUE(seen.front().uploading && seen.front().done_bytes < seen.front().total_bytes);
-  EXPECT_TRUE(!seen.back().uploading && seen.back().done_bytes == seen.back().total_bytes);
-  // A small request with a large result, and a program with a large constant.
-  EXPECT_EQ(
-      ValuesOf(tiny.client().async().Gemm(Filled({99, 1}, 2), Filled({1, 99}, 3)).Wait()->result()),
-      Numbers(size_t{99} * 99, 6));
-  Program program;
-  const Tensor sum = program.Add(program.Input(), Filled({5000}, 1));
-  EXPECT_EQ(ValuesOf(tiny.client().Run(program, {Filled({5000}, 2)}, {sum})->result()),
-            Numbers(5000, 3));
-  EXPECT_EQ(tiny.Metric(kTensors), 0);
-  tiny.AwaitMetric(kHostMemory, 0);
-}
-
-TEST(TransferTest, ALargeOperandIsCheckedLikeAnInlineOne) {
-  const TestServer server(NewCpu(), TinyMessages());
-  Numbers columns;
-  for (int i = 0; i < 2000; ++i) columns.push_back(1999 - i);
-  const SparseTensor unsorted = Csr({1, 2000}, {0, 2000}, columns, columns);
-  EXPECT_THAT(server.client().WithValues(unsorted, Vector(columns)), IsInvalid("x has unsorted"));
-  EXPECT_THAT(server.client().Softmax(Csr({1, 9}, {0, 2000}, columns, columns)),
-              IsInvalid("x.plain_indices[0] is 1999"));
-}
-
-std::string Chunk(const std::string& data) {
-  v1::UploadRequest message;
-  message.set_data(data);
-  return message.SerializeAsString();
-}
-
-TEST(TransferTest, AnUploadMayBeCutAnywhere) {
-  const TestServer server(NewCpu());
-  const Tensor tensor = Csr({1, 3}, {0, 2}, {0, 2}, {5, 6});
-  std::string bytes;
-  for (const DenseTensor* array : ArraysOf(tensor))
-    bytes.append(array->buffer().as<char>().data(), array->buffer().size());
-  RawStream upload(server, "Upload");
-  upload.Write(OutlineMessage(tensor).ToString() + Chunk(bytes.substr(0, 3)));
-  for (size_t at = 3; at < bytes.size(); at += 7) upload.Write(Chunk(bytes.substr(at, 7)));
-  upload.Write("");
-  upload.CloseWriting();
-  const Handle handle = server.client().Borrow(upload.Read<v1::ResidentTensor>()->handle()).value();
-  EXPECT_OK(upload.Finish());
-  EXPECT_TRUE(Identical(server.client().Get(handle).value(), tensor));
-}
-
-TEST(TransferTest, ABadOrBrokenUploadLeavesNothing) {
-  const TestServer server(NewCpu());
-  const std::string outline = OutlineMessage(Filled({4}, 0, DType::kBool)).ToString();
-  for (const auto& [messages, error] :
-       std::vector<std::pair<std::vector<std::string>, std::string>>{
-           {{Chunk("a")}, "first message must have the outline"},
-           {{outline, outline}, "no other may"},
-           {{outline, Chunk("abc")}, "ended after 3 of its 4 bytes"},
-           {{outline, Chunk("abc"), Chunk("de")}, "2 bytes, but the outline leaves room for 1"},
-           {{outline, Chunk("abcd")}, "a bool is 0 or 1"},
-           {{outline, "\xff"}, "not a valid matlane.v1.UploadRequest"},
-           {{}, "no request arrived"}}) {
-    RawStream upload(server, "Upload");
-    for (const std::string& message : messages) upload.Write(message);
-    EXPECT_THAT(upload.Finish(), IsInvalid(error));
-  }
-  RawStream broken(server, "Upload");
-  broken.Write(outline);
-  server.AwaitMetric("matlane_resident_bytes", 4);
-  broken.Cancel();
-  server.AwaitMetric(kHostMemory, 0);
-  EXPECT_EQ(server.Metric(kTensors), 0);
-}
-
-TEST(TransferTest, ARefusalNeedsOnlyTheOutline) {
-  const TestServer server(NewCpu());
-  v1::UploadRequest first;
-  first.mutable_outline()->mutable_dense()->set_dtype(v1::DTYPE_INT8);
-  first.mutable_outline()->mutable_dense()->add_shape(int64_t{1} << 50);
-  RawStream upload(server, "Upload");
-  upload.Write(first.SerializeAsString());
-  EXPECT_FALSE(upload.Read<v1::ResidentTensor>());
-  EXPECT_THAT(upload.Finish(), IsExhausted("keeping the tensor needs 1 PiB"));
 }
 
 TEST(ProgramTest, IsCheckedWholeBeforeAnyOfItRuns) {

@@ -77,6 +77,9 @@ class Replica:
         # A call has timed out here. It is passed over until it answers a probe.
         self.doubted = False
         self.request_limit = 1 << 20
+        self.max_upload_parts = 0
+        # A round trip has been so quick that one stream can fill the link.
+        self.near = False
         self._closed = False
         self._metadata = [("matlane-client-id", str(secrets.randbits(64) or 1))]
         if settings.token:
@@ -162,6 +165,7 @@ class Replica:
     def get_info(self, deadline: Deadline) -> Any:
         info = self.call("GetInfo", b"", deadline)
         self.request_limit = min(info.max_message_bytes, _LARGEST_REQUEST)
+        self.max_upload_parts = info.max_upload_parts
         self.up, self.doubted = True, False
         return info
 

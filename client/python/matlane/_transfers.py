@@ -1,16 +1,25 @@
 """One attempt at moving a tensor in chunks."""
 
+import contextlib
+import queue
+import secrets
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from . import _wire as wire
-from ._errors import DataLoss
+from ._errors import DataLoss, ResourceExhausted
 from ._replica import CHUNK_BYTES, Deadline, Replica
 
 # More than a chunk's framing takes.
 _FRAMING_BYTES = 32
+# A stream moves 1 MiB in a round trip, which up to this one is about 500 MB/s.
+_NEAR_SECONDS = 0.002
+_LEAST_PART_BYTES = 2 * CHUNK_BYTES
+# Fewer would not pay for the round trip that comes first.
+_FEWEST_PARTS = 4
 
 
 def upload(at: Replica, x: wire.Inline, deadline: Deadline, call_bytes: int | None = None) -> Any:
@@ -19,6 +28,43 @@ def upload(at: Replica, x: wire.Inline, deadline: Deadline, call_bytes: int | No
     With `call_bytes`, the size of all a call's operands, `x` is one of them and goes unchecked.
     """
     head = {"unchecked": call_bytes is not None, "call_bytes": call_bytes}
+    count = min(at.max_upload_parts, x.nbytes // _LEAST_PART_BYTES)
+    if count >= _FEWEST_PARTS and not _is_near(at, deadline):
+        # Each part reserves a chunk, so one call may fit where they do not.
+        with contextlib.suppress(ResourceExhausted):
+            return _upload_in_parts(at, x, head, count, deadline)
+    with at.translating():
+        return at.start("Upload", *_messages(at, x, head, 0, x.nbytes), deadline)
+
+
+def _is_near(at: Replica, deadline: Deadline) -> bool:
+    if not at.near:
+        start = time.monotonic()
+        at.lost([], deadline)
+        at.near = time.monotonic() - start < _NEAR_SECONDS
+    return at.near
+
+
+def _upload_in_parts(
+    at: Replica, x: wire.Inline, head: dict[str, Any], count: int, deadline: Deadline
+) -> Any:
+    share, upload_id = -(-x.nbytes // count), secrets.randbits(64)
+    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    with at.translating(), contextlib.ExitStack() as calls:
+        for index in range(count):
+            first = {**head, "part": {"upload_id": upload_id, "index": index, "count": count}}
+            messages = _messages(at, x, first, index * share, (index + 1) * share)
+            call = at.start("Upload", *messages, deadline, wait=False)
+            calls.callback(call.cancel)
+            call.add_done_callback(ended.put)
+        # All give the same answer, but cancelling one would release the tensor.
+        return [ended.get().result() for _ in range(count)].pop()
+
+
+def _messages(
+    at: Replica, x: wire.Inline, head: dict[str, Any], start: int, end: int
+) -> tuple[Iterator[bytes], int]:
+    """One call's messages for the bytes from `start` to `end`, and the most that one takes."""
     first = wire.serialize("UploadRequest", head) + b"".join(
         wire.nest("UploadRequest", "outline", wire.encode(x, with_data=False))
     )
@@ -26,12 +72,10 @@ def upload(at: Replica, x: wire.Inline, deadline: Deadline, call_bytes: int | No
 
     def messages() -> Iterator[bytes]:
         yield first
-        for chunk in wire.chunks(x, size):
+        for chunk in wire.chunks(x, size, start, end):
             yield b"".join(wire.nest("UploadRequest", "data", [chunk]))
 
-    largest = max(len(first), size + _FRAMING_BYTES)
-    with at.translating():
-        return at.start("Upload", messages(), largest, deadline)
+    return messages(), max(len(first), size + _FRAMING_BYTES)
 
 
 def download(at: Replica, tensor: dict[str, str], release: bool, deadline: Deadline) -> wire.Inline:

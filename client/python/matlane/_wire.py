@@ -142,12 +142,26 @@ def encode(x: Inline, with_data: bool = True) -> Pieces:
     return nest("Operand", x.kind, content)
 
 
-def chunks(x: Inline, size: int) -> Iterator[Any]:
-    """The tensor's bytes, at most `size` at a time. A strided array is never copied whole."""
+def chunks(x: Inline, size: int, start: int, end: int) -> Iterator[Any]:
+    """The tensor's bytes from `start` to `end`, at most `size` at a time.
+
+    A strided array is never copied whole.
+    """
+    offset = 0
     for dtype, data in x.parts.values():
-        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-        for run in np.nditer(data, flags, order="C", buffersize=size // data.itemsize):
-            yield _bytes_of(dtype, run)
+        low, high = max(start - offset, 0), min(end - offset, data.nbytes)
+        offset += data.nbytes
+        if low >= high:
+            continue
+        flags: Any = ["external_loop", "buffered", "ranged"]
+        runs: Any = np.nditer(data, flags, order="C", buffersize=size // data.itemsize)
+        # Either end may lie within an element.
+        runs.iterrange = low // data.itemsize, -(-high // data.itemsize)
+        at = low - low % data.itemsize
+        for run in runs:
+            chunk = _bytes_of(dtype, run)
+            yield chunk[max(low - at, 0) : high - at]
+            at += len(chunk)
 
 
 def decode(operand: Any, sent: Mapping[str, object], with_data: bool = True) -> Inline:

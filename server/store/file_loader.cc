@@ -1,0 +1,106 @@
+#include "server/store/file_loader.h"
+
+#include <openssl/evp.h>
+
+#include "absl/strings/escaping.h"
+#include "matlane/v1/tensor.pb.h"
+#include "proto/chunks.h"
+#include "proto/wire.h"
+#include "tensor/arrays.h"
+#include "tensor/io/tensor_file.h"
+#include "tensor/status.h"
+
+namespace matlane::server {
+namespace {
+
+constexpr size_t kVersionBytes = 16;
+
+// Protobuf refuses a string that is not UTF-8.
+bool FitsInAMessage(const std::string& text) {
+  v1::ResidentTensor message;
+  message.set_preloaded(text);
+  return message.ParseFromString(message.SerializeAsString());
+}
+
+// The start of the SHA-256 of the tensor's outline and bytes.
+absl::StatusOr<std::string> DigestOf(const Tensor& tensor, const Reserve& reserve) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sha(EVP_MD_CTX_new(),
+                                                                    EVP_MD_CTX_free);
+  const std::string outline = OutlineMessage(tensor).ToString();
+  bool ok = EVP_DigestInit_ex(sha.get(), EVP_sha256(), nullptr) == 1 &&
+            EVP_DigestUpdate(sha.get(), outline.data(), outline.size()) == 1;
+  for (ByteCursor rest(tensor); ok && rest.remaining() > 0;) {
+    RETURN_IF_ERROR(reserve(0));
+    const Buffer piece = rest.Take(kChunkBytes);
+    ok = EVP_DigestUpdate(sha.get(), piece.data(), piece.size()) == 1;
+  }
+  unsigned char digest[EVP_MAX_MD_SIZE];
+  if (!ok || EVP_DigestFinal_ex(sha.get(), digest, nullptr) != 1) {
+    return absl::InternalError("OpenSSL could not compute SHA-256");
+  }
+  return absl::BytesToHexString({reinterpret_cast<const char*>(digest), kVersionBytes});
+}
+
+// Null unless `file` has that version of the tensor.
+const PreloadedTensor* SameIn(const LoadedFile* file, const std::string& name,
+                              const std::string& version) {
+  if (file == nullptr) return nullptr;
+  const auto found = file->tensors.find(name);
+  const bool same =
+      found != file->tensors.end() && found->second.ok() && found->second->version == version;
+  return same ? &*found->second : nullptr;
+}
+
+}  // namespace
+
+FileLoader::FileLoader(kernels::Backend& backend, MemoryBudget& budget, MemoryBudget& all_residents)
+    : budget_(budget),
+      memory_(std::make_shared<ResidentMemory>(backend, budget, all_residents,
+                                               ResidentMemory::Owner::kServer)) {}
+
+absl::StatusOr<LoadedFile> FileLoader::Load(const std::string& path, const LoadedFile* before,
+                                            const std::stop_token& stop) const {
+  MemoryBudget::Reservation scratch(budget_);
+  const Reserve reserve = [&](int64_t more) {
+    if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
+    return scratch.Resize(SatAdd(scratch.bytes(), more));
+  };
+  ASSIGN_OR_RETURN(io::TensorFile file, io::TensorFile::Open(path, reserve));
+  const int64_t open_bytes = scratch.bytes();
+
+  const auto keep = [&](const std::string& name, Tensor tensor) -> absl::StatusOr<PreloadedTensor> {
+    scratch.ShrinkTo(open_bytes + tensor.bytes());
+    ASSIGN_OR_RETURN(tensor, CheckedForKeeping(name.c_str(), tensor, reserve));
+    ASSIGN_OR_RETURN(std::string version, DigestOf(tensor, reserve));
+    scratch.ShrinkTo(open_bytes);
+    if (const PreloadedTensor* same = SameIn(before, name, version)) return *same;
+    ASSIGN_OR_RETURN(Resident resident, memory_->Keep(tensor, ResidentMemory::Place::kDevice));
+    return PreloadedTensor{std::move(resident), std::move(version)};
+  };
+
+  LoadedFile loaded = {.name = file.name(), .shards = file.shards()};
+  for (const std::string& key : file.keys()) {
+    const std::string name = key.empty() ? file.name() : file.name() + "/" + key;
+    if (!FitsInAMessage(name)) return Invalid(path, ": a tensor's name is not UTF-8");
+    if (loaded.shards.contains(key)) continue;
+    scratch.ShrinkTo(open_bytes);
+    absl::StatusOr<Tensor> tensor = file.Read(key, reserve);
+    absl::StatusOr<PreloadedTensor>& entry = loaded.tensors[name];
+    if (absl::IsUnimplemented(tensor.status())) {
+      entry = ForCallers(tensor.status());
+    } else {
+      RETURN_IF_ERROR(tensor.status());
+      entry = WithContext(path, keep(name, *std::move(tensor)));
+      RETURN_IF_ERROR(entry.status());
+    }
+    if (key == file.default_key()) loaded.tensors.emplace(file.name(), entry);
+  }
+  return loaded;
+}
+
+absl::Status ForCallers(const absl::Status& error) {
+  if (FitsInAMessage(std::string(error.message()))) return error;
+  return {error.code(), absl::CHexEscape(error.message())};
+}
+
+}  // namespace matlane::server
