@@ -152,6 +152,9 @@ absl::Status TlsReloader::ReloadClientCa() {
   return absl::OkStatus();
 }
 
+// Current gRPC deprecates these calls, and 1.51 has no others.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 std::shared_ptr<grpc::ServerCredentials> TlsReloader::Credentials() const {
   grpc::experimental::TlsServerCredentialsOptions options(
       std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
@@ -163,5 +166,6 @@ std::shared_ptr<grpc::ServerCredentials> TlsReloader::Credentials() const {
   }
   return grpc::experimental::TlsServerCredentials(options);
 }
+#pragma GCC diagnostic pop
 
 }  // namespace matlane::server
