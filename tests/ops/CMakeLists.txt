@@ -1,5 +1,5 @@
 add_library(matlane_operator_suite OBJECT dense_test.cc gradient_test.cc layout_test.cc
-            operator_suite.cc promotion_test.cc sparse_test.cc)
+            long_sum_test.cc operator_suite.cc promotion_test.cc sparse_test.cc)
 target_link_libraries(matlane_operator_suite PUBLIC matlane_ops matlane_test_support)
 
 matlane_test(ops_test SOURCES backends_test.cc refusal_test.cc

@@ -32,6 +32,9 @@ struct AttentionKernel : Vectorizing<T, AttentionKernel<T>> {
 
     RunningSoftmax<Real> softmax;
     Vector<Real, N> sum = {};
+    Vector<Real, N> total = {};
+    Real total_weight = 0;
+    CarryCounter carry;
     bool any_key = false;
     while (!strand.done()) {
       Vector<int64_t, kFetch> keys = strand.Fetch().columns;
@@ -48,10 +51,21 @@ struct AttentionKernel : Vectorizing<T, AttentionKernel<T>> {
       if (col >= p.value_depth) continue;
 #pragma unroll
       for (int j = 0; j < N; ++j) sum[j] *= shrink;
+      if constexpr (std::is_same_v<Real, float>) {
+#pragma unroll
+        for (int j = 0; j < N; ++j) total[j] *= shrink;
+        total_weight *= shrink;
+      }
       AddWeightedRows<T, N>(p.v, first_key_row * p.value_depth + col, p.heads * p.value_depth, keys,
                             weights, sum);
+      if (carry.Due()) {
+        Carry(sum, total);
+        Carry(softmax.sum, total_weight);
+      }
     }
     if (col >= p.value_depth) return;
+    AddTotals(sum, total);
+    softmax.sum += total_weight;
 
     if (!strand.unit.is_piece) {
 #pragma unroll

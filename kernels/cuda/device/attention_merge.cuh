@@ -18,21 +18,30 @@ struct AttentionMergeKernel {
     const Strand strand(p.rows, index);
     if (strand.unit.piece != 0) return;
     const int64_t pieces = CeilDiv(strand.unit.row_length, p.rows.partition.piece_length);
+    const auto partial_of = [&](int64_t piece) {
+      return static_cast<const Real*>(p.partials) +
+             (index + piece * p.rows.strands_per_unit()) * (p.value_depth + kAttentionStatistics);
+    };
+    // The maximum comes first, since rescaling the sums for each piece would round them each time.
     RunningSoftmax<Real> softmax;
+    for (int64_t i = 0; i < pieces; ++i) {
+      softmax.max = std::fmax(softmax.max, Read(partial_of(i) + p.value_depth));
+    }
     Real sum = 0;
+    Real total = 0;
+    Real total_weight = 0;
     bool any_key = false;
     for (int64_t i = 0; i < pieces; ++i) {
-      const Real* partial =
-          static_cast<const Real*>(p.partials) +
-          (index + i * p.rows.strands_per_unit()) * (p.value_depth + kAttentionStatistics);
-      const Real max = Read(partial + p.value_depth);
-      sum *= softmax.Raise(max);
-      const Real weight = softmax.Weight(max);
+      const Real* partial = partial_of(i);
+      const Real weight = softmax.Weight(Read(partial + p.value_depth));
       sum += weight * Read(partial + col);
       softmax.sum += weight * Read(partial + p.value_depth + 1);
       any_key |= Read(partial + p.value_depth + 2) != 0;
+      Carry(sum, total);
+      Carry(softmax.sum, total_weight);
     }
-    Store<T>(p.y, QueryRow(p, strand) * p.value_depth + col, any_key ? sum / softmax.sum : 0);
+    Store<T>(p.y, QueryRow(p, strand) * p.value_depth + col,
+             any_key ? (total + sum) / (total_weight + softmax.sum) : 0);
   }
 };
 

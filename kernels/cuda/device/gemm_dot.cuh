@@ -2,6 +2,7 @@
 #define MATLANE_KERNELS_CUDA_DEVICE_GEMM_DOT_CUH_
 
 #include "kernels/cuda/device/gemm_epilogue.cuh"
+#include "kernels/cuda/device/long_sums.cuh"
 
 namespace matlane::kernels::cuda {
 
@@ -13,12 +14,15 @@ struct GemmDotKernel {
     const Position at = PositionOf(p, team.index);
     if (at.member >= p.count) return;
     Sum sum = 0;
+    Sum total = 0;
+    CarryCounter carry;
 #pragma unroll 1
     for (int64_t l = team.lane; l < p.k; l += team.lanes) {
       sum += (ElementOf<Sum>(p.a, {at.member, at.row, l}) - static_cast<Sum>(p.offset_a)) *
              (ElementOf<Sum>(p.b, {at.member, l, at.col}) - static_cast<Sum>(p.offset_b));
+      if (carry.Due()) Carry(sum, total);
     }
-    sum = team.Sum(sum);
+    sum = team.Sum(total + sum);
     if (team.lane == 0) FinishGemm(p, at, sum);
   }
 };

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/device/gemm_epilogue.cuh"
 #include "kernels/cuda/device/launch.cuh"
+#include "kernels/cuda/device/long_sums.cuh"
 
 namespace matlane::kernels::cuda {
 
@@ -37,7 +38,9 @@ struct GemmTiledKernel {
     const int row = static_cast<int>(threadIdx.x) / kColStep;
     const int col = static_cast<int>(threadIdx.x) % kColStep;
 
-    Sum sums[kRows * kCols] = {};
+    Vector<Sum, kRows* kCols> sums = {};
+    Vector<Sum, kRows* kCols> totals = {};
+    CarryCounter carry;
     for (int64_t l = 0; l < p.k; l += kDepth) {
       Fill(shared.a, {p.a, p.a.Index(corner.member, corner.row, l), p.a.row_stride, p.a.col_stride,
                       p.m - corner.row, p.k - l, p.offset_a});
@@ -53,7 +56,9 @@ struct GemmTiledKernel {
         }
       }
       __syncthreads();
+      if (carry.Due()) Carry(sums, totals);
     }
+    AddTotals(sums, totals);
 
     constexpr int kHalf = kRows * kCols / 2;
 #pragma unroll 1

@@ -5,7 +5,8 @@
 
 namespace matlane::kernels::cuda {
 
-// A team per row. The variance is taken around the mean in a second pass, which hits the cache.
+// A team per row. The first pass finds the mean roughly. The second, which hits the cache, takes
+// the distances from that, which give the rest of the mean and the variance.
 template <typename T>
 struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
   using Real = Accumulator<T>;
@@ -15,18 +16,30 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
     const Team team(block, p.lanes);
     if (team.index >= p.rows) return;
     const int64_t start = team.index * p.width;
-    const auto mean_of = [&](auto term) {
-      Real sum = 0;
+    // The means of the elements' distances from `centre`, and of their squares.
+    const auto moments_about = [&](Real centre) {
+      Vector<Real, 2> sums = {};
+      Vector<Real, 2> totals = {};
+      CarryCounter carry;
 #pragma unroll 1
       for (int64_t col = team.lane * N; col < p.width; col += team.lanes * N) {
         const auto x = LoadVector<T, N>(p.x, start + col);
 #pragma unroll
-        for (int j = 0; j < N; ++j) sum += term(x[j]);
+        for (int j = 0; j < N; ++j) {
+          sums[0] += x[j] - centre;
+          sums[1] += (x[j] - centre) * (x[j] - centre);
+        }
+        if (carry.Due()) Carry(sums, totals);
       }
-      return team.Sum(sum) / static_cast<Real>(p.width);
+      AddTotals(sums, totals);
+      const auto width = static_cast<Real>(p.width);
+      return Vector<Real, 2>{team.Sum(sums[0]) / width, team.Sum(sums[1]) / width};
     };
-    const Real mean = mean_of([](Real x) { return x; });
-    const Real variance = mean_of([mean](Real x) { return (x - mean) * (x - mean); });
+    const Real centre = moments_about(0)[0];
+    const Vector<Real, 2> moments = moments_about(centre);
+    const Real offset = moments[0];
+    const Real spread = moments[1] - offset * offset;
+    const Real variance = spread < 0 ? 0 : spread;
     const Real factor = 1 / std::sqrt(variance + static_cast<Real>(p.epsilon));
 
 #pragma unroll 1
@@ -38,7 +51,7 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
       if (p.bias != nullptr) bias = LoadVector<T, N>(p.bias, col);
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        y[j] = (y[j] - mean) * factor * (p.weight != nullptr ? weight[j] : 1) + bias[j];
+        y[j] = (y[j] - centre - offset) * factor * (p.weight != nullptr ? weight[j] : 1) + bias[j];
       }
       StoreVector<T, N>(p.y, start + col, y);
     }

@@ -42,8 +42,14 @@ struct SegmentKernel {
       Rule::MergeLanes(team, state);
     } else if (p.phase == Phase::kMerge) {
       const int64_t pieces = CeilDiv(unit.row_length, p.partition.piece_length);
-      for (int64_t i = team.lane; i < pieces; i += team.lanes) {
-        Rule::Merge(state, states[team.index + i * p.width]);
+      // In two levels, so that no running sum takes very many terms.
+      constexpr int kPiecesPerPart = 256;
+      for (int64_t i = team.lane; i < pieces;) {
+        State part = {};
+        for (int n = 0; n < kPiecesPerPart && i < pieces; ++n, i += team.lanes) {
+          Rule::Merge(part, states[team.index + i * p.width]);
+        }
+        Rule::Merge(state, part);
       }
       Rule::MergeLanes(team, state);
     } else {

@@ -36,6 +36,8 @@ struct SpmmKernel : Vectorizing<T, SpmmKernel<T>> {
     const int64_t b_start = p.b.Index(strand.member, 0, 0) + col;
     const int64_t values_start = strand.repeat * p.values_stride;
     Vector<Real, N> sum = {};
+    Vector<Real, N> total = {};
+    CarryCounter carry;
     while (!strand.done()) {
       const Fetched next = strand.Fetch();
       Vector<Real, kFetch> weights = {};
@@ -44,7 +46,9 @@ struct SpmmKernel : Vectorizing<T, SpmmKernel<T>> {
         if (next.columns[i] >= 0) weights[i] = Load<T>(p.values, values_start + next.values[i]);
       }
       AddWeightedRows<T, N>(p.b.data, b_start, p.b.row_stride, next.columns, weights, sum);
+      if (carry.Due()) Carry(sum, total);
     }
+    AddTotals(sum, total);
     if (!strand.unit.is_piece) return FinishSpmm<T, N>(p, strand, col, sum);
 #pragma unroll
     for (int j = 0; j < N; ++j) Store<Real>(p.partials, index * p.width + col + j, sum[j]);

@@ -18,8 +18,12 @@ struct SpmmMergeKernel {
     const int64_t pieces = CeilDiv(strand.unit.row_length, p.rows.partition.piece_length);
     const int64_t stride = p.rows.strands_per_unit() * p.width;
     Real sum = 0;
-    for (int64_t i = 0; i < pieces; ++i) sum += Load<Real>(p.partials, thread + i * stride);
-    FinishSpmm<T, 1>(p, strand, thread % p.width, {sum});
+    Real total = 0;
+    for (int64_t i = 0; i < pieces; ++i) {
+      sum += Load<Real>(p.partials, thread + i * stride);
+      Carry(sum, total);
+    }
+    FinishSpmm<T, 1>(p, strand, thread % p.width, {total + sum});
   }
 };
 

@@ -4,6 +4,7 @@
 #define MATLANE_KERNELS_CUDA_DEVICE_STRANDS_CUH_
 
 #include "kernels/cuda/device/elements.cuh"
+#include "kernels/cuda/device/long_sums.cuh"
 #include "kernels/cuda/device/team.cuh"
 
 namespace matlane::kernels::cuda {
@@ -93,6 +94,8 @@ __device__ __forceinline__ Vector<Accumulator<T>, kFetch> TeamDots(
     const Team& team, int64_t width, const void* a, int64_t a_start, const void* b, int64_t b_start,
     int64_t b_stride, const Vector<int64_t, kFetch>& columns) {
   Vector<Accumulator<T>, kFetch> dots = {};
+  Vector<Accumulator<T>, kFetch> totals = {};
+  CarryCounter carry;
 #pragma unroll 1
   for (int64_t d = team.lane * N; d < width; d += team.lanes * N) {
     const auto left = LoadVector<T, N>(a, a_start + d);
@@ -107,7 +110,9 @@ __device__ __forceinline__ Vector<Accumulator<T>, kFetch> TeamDots(
 #pragma unroll
       for (int j = 0; j < N; ++j) dots[i] += left[j] * right[j];
     }
+    if (carry.Due()) Carry(dots, totals);
   }
+  AddTotals(dots, totals);
 #pragma unroll
   for (int i = 0; i < kFetch; ++i) dots[i] = team.Sum(dots[i]);
   return dots;
