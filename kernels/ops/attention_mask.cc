@@ -1,6 +1,7 @@
 #include "kernels/ops/attention_mask.h"
 
-#include <algorithm>
+#include <cstdint>
+#include <span>
 
 #include "kernels/ops/derived.h"
 #include "kernels/ops/patterns.h"
@@ -27,8 +28,9 @@ template <typename T>
 absl::StatusOr<NonZeros> FindNonZeros(std::span<const T> values, const OrderedPattern& stored,
                                       const Reserve& reserve) {
   NonZeros kept = {.source = stored.pattern};
-  const int64_t count =
-      std::count_if(values.begin(), values.end(), [](T value) { return CastScalar<bool>(value); });
+  int64_t count = 0;
+  RETURN_IF_ERROR(Pacer(reserve).For(
+      std::ssize(values), [&](int64_t i) { count += CastScalar<bool>(values[i]) ? 1 : 0; }));
   if (count == std::ssize(values)) return kept;
   if (count == 0) {
     return Invalid(

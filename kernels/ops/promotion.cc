@@ -27,7 +27,7 @@ Precedence PrecedenceOf(const Tensor& x) {
 }
 
 // Whether some value of `from` would not survive. Floats are cast only to float32 and float64.
-bool CanDestroy(DType from, DType to) {
+constexpr bool CanDestroy(DType from, DType to) {
   if (to == kInt32) return IsFloat(from) || from == kInt64;
   return to == kFloat16 ? from == kInt32 || from == kInt64 : to == kFloat32 && from == kFloat64;
 }
@@ -62,18 +62,22 @@ absl::StatusOr<Buffer> CastOnHost(Lowering& lowering, const char* name, const De
                                   DType dtype, Locate locate) {
   RETURN_IF_ERROR(lowering.reserve()(BytesOf(dtype, x.shape())));
   RETURN_IF_ERROR(lowering.Read(x));
-  ASSIGN_OR_RETURN(const DenseTensor y, x.CastTo(dtype));
-  if (!CanDestroy(x.dtype(), dtype)) return y.buffer();
-  const int64_t index = VisitDType(x.dtype(), [&]<typename From>(From) {
-    return VisitDType(dtype, [&]<typename To>(To) -> int64_t {
+  ASSIGN_OR_RETURN(DenseTensor y, DenseTensor::Allocate(dtype, x.shape()));
+  // The first element that does not survive.
+  int64_t index = x.size();
+  RETURN_IF_ERROR(VisitDType(x.dtype(), [&]<typename From>(From) {
+    return VisitDType(dtype, [&]<typename To>(To) {
       const auto from = x.elements<From>();
-      const auto survives = [](From value, To cast) {
-        return Survives(CastScalar<double>(value), cast);
-      };
-      return std::mismatch(from.begin(), from.end(), y.elements<To>().begin(), survives).first -
-             from.begin();
+      const auto to = y.mutable_elements<To>();
+      return Pacer(lowering.reserve()).For(x.size(), [&](int64_t i) {
+        to[i] = CastScalar<To>(from[i]);
+        if (CanDestroy(kDTypeOf<From>, kDTypeOf<To>) &&
+            !Survives(CastScalar<double>(from[i]), to[i])) {
+          index = std::min(index, i);
+        }
+      });
     });
-  });
+  }));
   if (index == x.size()) return y.buffer();
   ASSIGN_OR_RETURN(const Shape position, locate(index));
   return Destroyed(absl::StrCat(name, position.empty() ? "" : FormatShape(position)),

@@ -263,12 +263,14 @@ class ReferenceBackend final : public Backend, Stream {
   Stream& stream(int /*index*/) override { return *this; }
 
  private:
-  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
+  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) override {
     for (Work* work : batch) {
       for (const Step& step : work->steps) {
+        if (work->cancelled()) break;
         std::visit([](const auto& primitive) { Compute(primitive); }, step);
+        pause();
       }
-      work->status = absl::OkStatus();
+      work->status = work->cancelled() ? absl::CancelledError("call cancelled") : absl::OkStatus();
     }
   }
 
