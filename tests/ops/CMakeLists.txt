@@ -4,3 +4,6 @@ target_link_libraries(matlane_operator_suite PUBLIC matlane_ops matlane_test_sup
 
 matlane_test(ops_test SOURCES backends_test.cc refusal_test.cc
              LIBRARIES matlane_operator_suite matlane_cpu matlane_reference)
+
+add_executable(cpp_caller cpp_caller.cc)
+target_link_libraries(cpp_caller PRIVATE matlane_client matlane_io)
