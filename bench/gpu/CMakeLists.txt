@@ -1,3 +1,6 @@
 # Added by tests/gpu, which defines matlane_gpu_program.
-matlane_gpu_program(gpu_bench SOURCES contest.cc dense.cc main.cc patterns.cc sparse.cc
-                    LIBRARIES matlane_test_housing matlane_io matlane_reference ARGUMENTS --tiny)
+matlane_gpu_program(gpu_bench
+    SOURCES bandwidth_contests.cc contest.cc cublas_peers.cc cusparse_peers.cc gemm_contests.cc
+            inputs.cc kernels_alone.cc main.cc patterns.cc peer.cc sparse_contests.cc
+    LIBRARIES matlane_cpu matlane_io matlane_test_housing GTest::gtest
+    ARGUMENTS --tiny --gtest_brief=1)

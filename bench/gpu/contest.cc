@@ -4,11 +4,13 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
-#include <deque>
-#include <random>
+#include <optional>
+#include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "kernels/reference/reference_backend.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
 #include "tensor/scalar.h"
 #include "tests/kernels/cuda/test_housing.h"
 
@@ -16,211 +18,216 @@ namespace matlane::kernels::cuda {
 namespace {
 
 constexpr int kRounds = 7;
-constexpr int kCallsPerRound = 10;
-constexpr int64_t kReferenceRows = 20;
-// Random inputs repeat after this prime number of elements, which makes gigabytes quick to fill.
-constexpr int64_t kPeriod = 100'003;
+// A round makes as many calls as fit in this time, within a limit that keeps the card's queue
+// short.
+constexpr double kSecondsPerRound = 2e-3;
+constexpr double kMostCallsPerRound = 50;
 
-using Outputs = std::vector<std::vector<std::byte>>;
+// Makes that many calls, and gives the seconds that each took.
+using Timer = std::function<double(int calls)>;
 
-// Cuts a step down to rows at its start.
-void Shorten(Step& step) {
-  std::visit(
-      []<typename Primitive>(Primitive& op) {
-        if constexpr (std::is_same_v<Primitive, Gemm>) {
-          op.groups.resize(1);
-          op.groups[0].count = 1;
-          op.groups[0].m = std::min<int64_t>(op.groups[0].m, 2);
-        } else if constexpr (requires { op.pattern; }) {
-          Pattern shorter = *op.pattern;
-          shorter.rows = std::min(shorter.rows, CeilDiv(kReferenceRows, shorter.block_rows));
-          op.pattern = std::make_shared<Pattern>(shorter);
-        } else if constexpr (requires { op.segments; }) {
-          op.segments.count = std::min(op.segments.count, kReferenceRows);
-        }
-      },
-      step);
+Timer OnHost(const Enqueue& call) {
+  return [call](int calls) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; ++i) Must(call());
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+  };
 }
 
-// Ends the process unless the works' outputs are within rounding of `ours`.
-void Compare(const Contest& contest, const Outputs& ours, const char* other) {
-  // Both sides round each sum in their own order, so the bound follows the results' typical size.
-  const double relative = IsHalf(contest.dtype) ? 0x1p-8 : 0x1p-12;
-  for (size_t w = 0; w < ours.size(); ++w) {
-    const std::byte* theirs = contest.batch[w]->outputs[0].data();
-    const int64_t count = std::ssize(ours[w]) / SizeOf(contest.dtype);
-    const int64_t sample = std::min(count, kPeriod);
-    double typical = 0;
-    for (int64_t i = 0; i < sample; ++i) {
-      typical += std::fabs(LoadScalar(theirs, contest.dtype, i)) / sample;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      const double got = LoadScalar(ours[w].data(), contest.dtype, i);
-      const double expected = LoadScalar(theirs, contest.dtype, i);
-      if (std::fabs(got - expected) <= relative * (typical + std::fabs(expected))) continue;
-      Must(absl::InternalError(absl::StrFormat("%s: element %d is %g, but %s gives %g",
-                                               contest.name, i, got, other, expected)));
+Timer OnDevice(cudaStream_t stream, const Enqueue& enqueue) {
+  return [stream, enqueue](int calls) {
+    const SpinEvent start(/*timed=*/true);
+    const SpinEvent end(/*timed=*/true);
+    start.Record(stream);
+    for (int i = 0; i < calls; ++i) Must(enqueue());
+    end.Record(stream);
+    end.Await();
+    return end.SecondsSince(start) / calls;
+  };
+}
+
+// Each timer's median, over rounds in which they take turns.
+std::vector<double> Medians(const std::vector<Timer>& timers, int rounds) {
+  std::vector<std::vector<double>> times(timers.size());
+  std::vector<double> medians;
+  for (const Timer& timer : timers) medians.push_back(timer(1));
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t i = 0; i < timers.size(); ++i) {
+      const double calls = std::clamp(kSecondsPerRound / medians[i], 1.0, kMostCallsPerRound);
+      times[i].push_back(timers[i](static_cast<int>(calls)));
+      std::sort(times[i].begin(), times[i].end());
+      medians[i] = times[i][times[i].size() / 2];
     }
   }
+  return medians;
 }
 
-double Median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
+// The CPU backend's results for a batch.
+class Expected {
+ public:
+  Expected(const Contest& contest, std::span<const Work> works)
+      : dtype_(contest.dtype), relative_(Tolerance(contest.precision)), works_(works) {
+    for (const Work& work : works) {
+      const auto bytes = work.outputs[0].as<const std::byte>();
+      outputs_.emplace_back(bytes.begin(), bytes.end());
+    }
+  }
+
+  // Whether the works' outputs on the host are within rounding of them.
+  absl::Status Compare() const {
+    for (size_t i = 0; i < works_.size(); ++i) {
+      RETURN_IF_ERROR(VisitDType(dtype_, [&]<typename T>(T) {
+        return Compare(works_[i].outputs[0].as<const T>(),
+                       reinterpret_cast<const T*>(outputs_[i].data()));
+      }));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static double Tolerance(DType precision) {
+    if (!IsFloat(precision)) return 0;
+    if (IsHalf(precision)) return precision == DType::kFloat16 ? 0x1p-8 : 0x1p-7;
+    return precision == DType::kFloat32 ? 0x1p-12 : 0x1p-40;
+  }
+
+  // Both sides round each sum in their own order, so the bound follows the results' typical size.
+  template <typename T>
+  absl::Status Compare(std::span<const T> actual, const T* expected) const {
+    const size_t sample = std::min<size_t>(actual.size(), 1 << 16);
+    double typical = 0;
+    for (size_t i = 0; i < sample; ++i) {
+      typical += std::fabs(CastScalar<double>(expected[i])) / static_cast<double>(sample);
+    }
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if (std::memcmp(&actual[i], &expected[i], sizeof(T)) == 0) continue;
+      const auto got = CastScalar<double>(actual[i]);
+      const auto wanted = CastScalar<double>(expected[i]);
+      if (std::fabs(got - wanted) <= relative_ * (typical + std::fabs(wanted))) continue;
+      return absl::DataLossError(
+          absl::StrFormat("element %d is %g, but the CPU backend gives %g", i, got, wanted));
+    }
+    return absl::OkStatus();
+  }
+
+  DType dtype_;
+  double relative_;
+  std::span<const Work> works_;
+  std::vector<std::vector<std::byte>> outputs_;
+};
+
+// Copies of some works, whose results stay on the device until they are fetched.
+class KeptBatch {
+ public:
+  KeptBatch(std::span<const Work> works, TestHousing& housing)
+      : works_(works.begin(), works.end()) {
+    for (Work& work : works_) {
+      work.outputs[0] = housing.Keep(work.outputs[0]);
+      pointers_.push_back(&work);
+    }
+  }
+
+  std::span<Work* const> pointers() const { return pointers_; }
+
+  absl::Status Run(Stream& stream) {
+    stream.Run(pointers_, [] {});
+    for (const Work& work : works_) RETURN_IF_ERROR(work.status);
+    return absl::OkStatus();
+  }
+
+  absl::Status FetchAndCompare(const Expected& expected) const {
+    for (const Work& work : works_) RETURN_IF_ERROR(Residency::Of(work.outputs[0])->Fetch());
+    return expected.Compare();
+  }
+
+ private:
+  std::vector<Work> works_;
+  std::vector<Work*> pointers_;
+};
+
+int64_t Refusals(const Backend& backend) {
+  int64_t refusals = 0;
+  for (const auto& route : backend.routes()) refusals += route.refusals;
+  return refusals;
+}
+
+// The fastest that the library takes and whose result is right. It logs what became of each.
+std::optional<Peer> BestPeer(const Contest& contest, const PeerOperands& operands,
+                             const Expected& expected, int rounds) {
+  std::vector<std::pair<double, Peer>> ranking;
+  for (Peer& peer : contest.peers(operands)) {
+    operands.ClearOutputs();
+    const absl::Status status = peer.enqueue.ok() ? (*peer.enqueue)() : peer.enqueue.status();
+    if (!status.ok()) {
+      absl::PrintF("peer %s is refused: %s\n", peer.name, status.message());
+      continue;
+    }
+    const double seconds = Medians({OnDevice(operands.card().stream(), *peer.enqueue)}, rounds)[0];
+    absl::PrintF("peer %s takes %.1f us\n", peer.name, seconds * 1e6);
+    ranking.emplace_back(seconds, std::move(peer));
+  }
+  std::sort(ranking.begin(), ranking.end(),
+            [](const auto& a, const auto& b) { return a.first < b.first; });
+  for (const auto& [seconds, peer] : ranking) {
+    if (!peer.same_result) return peer;
+    operands.ClearOutputs();
+    Must((*peer.enqueue)());
+    operands.DownloadOutputs();
+    const absl::Status status = expected.Compare();
+    if (status.ok()) return peer;
+    absl::PrintF("peer %s is wrong: %s\n", peer.name, status.message());
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-const void* AddInput(Work& work, DType dtype, int64_t count) {
-  static std::minstd_rand random(1);
-  std::uniform_real_distribution<float> uniform(-1, 1);
-  const Buffer& buffer = work.inputs.emplace_back(Must(Buffer::Allocate(count * SizeOf(dtype))));
-  for (int64_t i = 0; i < std::min(count, kPeriod); ++i) {
-    StoreScalar(buffer.data(), dtype, i, uniform(random));
-  }
-  const int64_t period = kPeriod * SizeOf(dtype);
-  for (int64_t offset = period; offset < buffer.size(); offset += period) {
-    std::memcpy(buffer.data() + offset, buffer.data(), std::min(period, buffer.size() - offset));
-  }
-  return buffer.data();
-}
+Bench::Bench(Scale scale)
+    : scale_(scale),
+      backend_(Must(NewCudaBackend({.streams = 1}))),
+      cpu_(NewCpuBackend(static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)))) {}
 
-void* AddOutput(Work& work, DType dtype, int64_t count) {
-  return work.outputs.emplace_back(Must(Buffer::Allocate(count * SizeOf(dtype)))).data();
-}
-
-PeerOperands::PeerOperands(Card& card, std::span<Work* const> batch)
-    : memory_(batch), block_(card.Allocate(memory_.size())) {
-  memory_.Place(block_);
-  // The outputs go up as zeros, since beta = 0 may not hide NaN in them.
-  for (const Extent& output : memory_.Downloads()) std::memset(output.host, 0, output.size);
-  Must(card.context().staging().Upload(memory_.Downloads(), block_));
-  Must(card.context().staging().Upload(memory_.Uploads(), block_));
-}
-
-void PeerOperands::Download(Card& card) const {
-  Must(card.context().staging().Download(memory_.Downloads(), block_));
-}
-
-std::function<void()> Bench::PrepareKernels(std::span<Work* const> batch) {
-  Context& context = card_.context();
-  const auto plan = std::make_shared<BatchPlan>(batch, SparseKernels::kOwn);
-  Must(plan->Upload(context, card_.Allocate(plan->device_bytes())));
-  const auto launch = [plan, &context] { Must(plan->Launch(context)); };
-  launch();
-  Must(plan->Download(context));
-  return launch;
-}
-
-std::function<void()> Bench::PrepareCalls(std::span<Work* const> batch) {
+absl::Status Bench::Run(const Contest& contest) {
   const auto housing = std::make_shared<TestHousing>(*backend_);
-  const auto works = std::make_shared<std::deque<Work>>();
-  std::vector<Work*> resident_batch;
-  for (const Work* original : batch) {
-    Work& work = works->emplace_back(*original);
+  std::vector<Work> works = contest.make_batch();
+  for (Work& work : works) {
+    RETURN_IF_ERROR(RunAlone(*cpu_, work));
     housing->SettleOperands(work);
-    work.outputs[0] = housing->Keep(work.outputs[0]);
-    resident_batch.push_back(&work);
   }
-  const auto call = [this, works, resident_batch] {
-    stream().Run(resident_batch, [] {});
-    for (const Work& work : *works) Must(work.status);
+  const Expected expected(contest, works);
+
+  const int64_t earlier_refusals = Refusals(*backend_);
+  KeptBatch whole(works, *housing);
+  const Enqueue call = [&] { return whole.Run(backend_->stream(0)); };
+  RETURN_IF_ERROR(call());
+  RETURN_IF_ERROR(WithContext("the whole call", whole.FetchAndCompare(expected)));
+  if (Refusals(*backend_) > earlier_refusals) return absl::InternalError("a route was refused");
+
+  const absl::Cleanup release = [&] { card_.ReleaseAll(); };
+  const int rounds = scale_ == Scale::kTiny ? 1 : kRounds;
+  const std::optional<Peer> peer =
+      BestPeer(contest, PeerOperands(card_, works), expected, rounds / 2);
+  const auto report = [&](const char* way, const Timer& ours, const Timer& theirs, double target) {
+    const Timer absent = [](int) { return 0.0; };
+    const std::vector<double> times = Medians({ours, peer ? theirs : absent}, rounds);
+    absl::PrintF("timing\t%s\t%s\t%s\t%.2f\t%.2f\t%s\t%g\n", contest.group, way, contest.name,
+                 times[0] * 1e6, times[1] * 1e6, peer ? peer->name : "", target);
   };
-  call();
-  for (const Work& work : *works) Must(Residency::Of(work.outputs[0])->Fetch());
-  return call;
-}
-
-Times Bench::Run(const Contest& contest) {
-  const auto ours =
-      contest.whole_calls ? PrepareCalls(contest.batch) : PrepareKernels(contest.batch);
-  Outputs outputs;
-  for (const Work* work : contest.batch) {
-    const auto bytes = work->outputs[0].as<const std::byte>();
-    outputs.emplace_back(bytes.begin(), bytes.end());
-  }
-
-  Work first_rows = *contest.batch[0];
-  Shorten(first_rows.steps[0]);
-  Must(RunAlone(*NewReferenceBackend(), first_rows));
-  Compare(contest, {outputs[0]}, "the reference");
-
-  std::function<void()> peer;
-  if (contest.prepare_peer) {
-    const PeerOperands operands(card_, contest.batch);
-    peer = contest.prepare_peer(operands);
-    peer();
-    operands.Download(card_);
-    if (contest.same_result) Compare(contest, outputs, "the peer");
-  }
-  const auto time_ours = [&] {
-    return contest.whole_calls ? TimeOnHost(ours) : TimeOnDevice(ours);
+  const Enqueue enqueue_peer = [&] { return (*peer->enqueue)(); };
+  const Enqueue call_peer = [&] {
+    absl::Status status = enqueue_peer();
+    card_.Wait();
+    return status;
   };
-  const auto time_peer = [&]() -> double {
-    if (!peer) return NAN;
-    if (!contest.whole_calls) return TimeOnDevice(peer);
-    return TimeOnHost([&] {
-      peer();
-      Must(card_.context().staging().Drain());
-    });
-  };
-  const Times times = Alternate(contest.name, time_ours, time_peer);
-  card_.ReleaseAll();
-  return times;
-}
+  report("whole calls", OnHost(call), OnHost(call_peer), contest.target);
+  if (!contest.kernels_alone) return absl::OkStatus();
 
-Times Bench::Alternate(const std::string& name, const std::function<double()>& ours,
-                       const std::function<double()>& peer) const {
-  std::vector<double> our_times;
-  std::vector<double> peer_times;
-  for (int round = 0; round < (tiny_ ? 1 : kRounds); ++round) {
-    our_times.push_back(ours());
-    peer_times.push_back(peer());
-  }
-  const Times times = {Median(our_times), Median(peer_times)};
-  absl::PrintF("%-52s %10.1f us", name, times.ours * 1e6);
-  if (!std::isnan(times.peer)) {
-    absl::PrintF("   peer %10.1f us   %6.2fx", times.peer * 1e6, times.ratio());
-  }
-  std::puts("");
-  std::fflush(stdout);
-  return times;
-}
-
-void Bench::AddRow(const std::string& name, const std::string& text) {
-  absl::StrAppendFormat(&summary_, "| %-44s | %s\n", name, text);
-}
-
-void Bench::Summarise(const std::string& name, const std::vector<double>& ratios, double target) {
-  double logarithms = 0;
-  for (const double ratio : ratios) logarithms += std::log(ratio);
-  const double mean = std::exp(logarithms / static_cast<double>(ratios.size()));
-  std::string text =
-      absl::StrFormat("%.2fx, least %.2fx", mean, *std::min_element(ratios.begin(), ratios.end()));
-  if (target > 0) absl::StrAppend(&text, mean >= target ? "; meets " : "; MISSES ", target, "x");
-  AddRow(name, text);
-}
-
-double Bench::TimeOnHost(const std::function<void()>& call) const {
-  const int calls = tiny_ ? 1 : kCallsPerRound;
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < calls; ++i) call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
-}
-
-double Bench::TimeOnDevice(const std::function<void()>& enqueue) {
-  const int calls = tiny_ ? 1 : kCallsPerRound;
-  OwnedEvent start;
-  OwnedEvent end;
-  MUST_CALL(cudaEventCreateWithFlags, start.out(), cudaEventBlockingSync);
-  MUST_CALL(cudaEventCreateWithFlags, end.out(), cudaEventBlockingSync);
-  MUST_CALL(cudaEventRecord, start.get(), card_.context().stream());
-  for (int i = 0; i < calls; ++i) enqueue();
-  MUST_CALL(cudaEventRecord, end.get(), card_.context().stream());
-  MUST_CALL(cudaEventSynchronize, end.get());
-  float milliseconds = 0;
-  MUST_CALL(cudaEventElapsedTime, &milliseconds, start.get(), end.get());
-  return milliseconds * 1e-3 / calls;
+  const KeptBatch alone(works, *housing);
+  ASSIGN_OR_RETURN(const Enqueue launch, kernels_alone_.Prepare(alone.pointers()));
+  RETURN_IF_ERROR(WithContext("the kernels alone", alone.FetchAndCompare(expected)));
+  report("kernels", OnDevice(kernels_alone_.stream(), launch),
+         OnDevice(card_.stream(), enqueue_peer), /*target=*/0);
+  return absl::OkStatus();
 }
 
 }  // namespace matlane::kernels::cuda

@@ -1,14 +1,15 @@
 #include "bench/gpu/patterns.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 #include <numeric>
 #include <random>
 
 #include "tensor/io/tensor_file.h"
 #include "tensor/scalar.h"
-#include "tensor/sizes.h"
 #include "tensor/status.h"
+#include "tests/gpu/card.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -56,8 +57,9 @@ Pattern Rmat(int levels, std::mt19937& random) {
   return FromPositions(std::move(positions), int64_t{1} << levels);
 }
 
-// From a Matrix Market file of a square matrix.
-absl::StatusOr<Pattern> ReadPattern(const std::string& path) {
+// From a Matrix Market file of a square matrix, of which at most `most_rows` rows and columns
+// count.
+absl::StatusOr<Pattern> ReadPattern(const std::string& path, int64_t most_rows) {
   ASSIGN_OR_RETURN(const Tensor matrix, io::ReadTensor(path));
   const SparseTensor* coo = matrix.sparse();
   if (coo == nullptr || coo->shape[0] != coo->shape[1]) {
@@ -66,36 +68,50 @@ absl::StatusOr<Pattern> ReadPattern(const std::string& path) {
   const auto index = [&](int64_t i) {
     return LoadScalar<int32_t>(coo->indices.buffer().data(), coo->indices.dtype(), i);
   };
-  Positions positions(coo->nnz());
-  for (int64_t e = 0; e < coo->nnz(); ++e) positions[e] = {index(e), index(coo->nnz() + e)};
-  return FromPositions(std::move(positions), coo->shape[0]);
+  const int64_t side = std::min(coo->shape[0], most_rows);
+  Positions positions;
+  for (int64_t e = 0; e < coo->nnz(); ++e) {
+    const int32_t row = index(e);
+    const int32_t col = index(coo->nnz() + e);
+    if (std::max(row, col) < side) positions.emplace_back(row, col);
+  }
+  return FromPositions(std::move(positions), side);
 }
 
 }  // namespace
 
 std::vector<NamedPattern> StandardPatterns(const std::string& data, bool tiny) {
   std::vector<NamedPattern> patterns;
-  for (const char* name : {"cora", "pubmed", "bcsstk13"}) {
-    if (const auto pattern = ReadPattern(absl::StrCat(data, "/", name, ".mtx")); pattern.ok()) {
-      patterns.push_back({name, *pattern});
+  for (const std::string name : {"pubmed", "cora", "bcsstk13"}) {
+    const std::string path = absl::StrCat(data, "/", name, ".mtx");
+    if (std::filesystem::exists(path)) {
+      patterns.push_back({name, Must(ReadPattern(path, tiny ? 24 : INT32_MAX)), name == "pubmed"});
     } else {
-      std::cout << name << " is left out: " << pattern.status().message() << "\n";
+      std::cerr << name << " is left out: there is no " << path << "\n";
     }
   }
   std::mt19937 random(1);
   const int32_t reach = tiny ? 2 : 128;
   const int32_t global = tiny ? 1 : 16;
-  patterns.push_back({"window", Where(tiny ? 24 : 4096, [&](int32_t row, int32_t col) {
-                        return std::abs(row - col) <= reach || std::min(row, col) < global;
-                      })});
+  const auto in_window = [&](int32_t row, int32_t col) {
+    return std::abs(row - col) <= reach || std::min(row, col) < global;
+  };
+  patterns.push_back({"window", Where(tiny ? 24 : 4096, in_window), true});
   patterns.push_back(
       {"pruned", Where(tiny ? 24 : 2048, [&](int32_t, int32_t) { return random() % 10 == 0; })});
-  patterns.push_back({"rmat", Rmat(tiny ? 4 : 16, random)});
+  patterns.push_back({"rmat", Rmat(tiny ? 4 : 16, random), true});
   return patterns;
 }
 
-std::shared_ptr<const Pattern> ScaleUp(const Pattern& pattern, int64_t entries) {
-  const int64_t copies = CeilDiv(entries, pattern.entries());
+NamedPattern BlockPattern(bool tiny) {
+  std::mt19937 random(1);
+  Pattern pattern = Where(
+      tiny ? 2 : 256, [&](int32_t row, int32_t col) { return row == col || random() % 10 == 0; });
+  pattern.block_rows = pattern.block_cols = 16;
+  return {"blocks", pattern};
+}
+
+std::shared_ptr<const Pattern> AlongDiagonal(const Pattern& pattern, int64_t copies) {
   std::vector<int64_t> offsets = {0};
   std::vector<int32_t> columns;
   for (int64_t copy = 0; copy < copies; ++copy) {

@@ -34,9 +34,9 @@ bool Holds(Card& card, const float* data, int count, float value) {
 bool Strided(Card& card, int m, int k, float start) {
   const float* ones = Filled(card, 1);
   float* c = Filled(card, start);
-  MUST_CALL(cublasGemmStridedBatchedEx, card.context().blas(), CUBLAS_OP_N, CUBLAS_OP_N, m, kSide,
-            k, &kOne, ones, CUDA_R_32F, kSide, 0, ones, CUDA_R_32F, kSide, 0, &kZero, c, CUDA_R_32F,
-            kSide, kSize, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  MUST_CALL(cublasGemmStridedBatchedEx, card.blas(), CUBLAS_OP_N, CUBLAS_OP_N, m, kSide, k, &kOne,
+            ones, CUDA_R_32F, kSide, 0, ones, CUDA_R_32F, kSide, 0, &kZero, c, CUDA_R_32F, kSide,
+            kSize, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   return Holds(card, c, kSize, m == 0 ? start : static_cast<float>(k));
 }
 
@@ -45,9 +45,9 @@ bool Grouped(Card& card, float start) {
   void* const* ones = card.Upload<void*>({Filled(card, 1)});
   const cublasOperation_t as_is = CUBLAS_OP_N;
   const int count = 1;
-  MUST_CALL(cublasGemmGroupedBatchedEx, card.context().blas(), &as_is, &as_is, &kSide, &kSide,
-            &kSide, &kOne, ones, CUDA_R_32F, &kSide, ones, CUDA_R_32F, &kSide, &kZero,
-            card.Upload<void*>({c}), CUDA_R_32F, &kSide, 1, &count, CUBLAS_COMPUTE_32F);
+  MUST_CALL(cublasGemmGroupedBatchedEx, card.blas(), &as_is, &as_is, &kSide, &kSide, &kSide, &kOne,
+            ones, CUDA_R_32F, &kSide, ones, CUDA_R_32F, &kSide, &kZero, card.Upload<void*>({c}),
+            CUDA_R_32F, &kSide, 1, &count, CUBLAS_COMPUTE_32F);
   return Holds(card, c, kSize, kSide);
 }
 
@@ -55,10 +55,9 @@ bool Int8(Card& card, int count) {
   const int8_t* ones = card.Upload(std::vector<int8_t>(kSize, 1));
   int32_t* c = card.Upload(std::vector<int32_t>(count * kSize));
   const int32_t scalars[] = {1, 0};
-  MUST_CALL(cublasGemmStridedBatchedEx, card.context().blas(), CUBLAS_OP_T, CUBLAS_OP_N, kSide,
-            kSide, kSide, &scalars[0], ones, CUDA_R_8I, kSide, 0, ones, CUDA_R_8I, kSide, 0,
-            &scalars[1], c, CUDA_R_32I, kSide, kSize, count, CUBLAS_COMPUTE_32I,
-            CUBLAS_GEMM_DEFAULT);
+  MUST_CALL(cublasGemmStridedBatchedEx, card.blas(), CUBLAS_OP_T, CUBLAS_OP_N, kSide, kSide, kSide,
+            &scalars[0], ones, CUDA_R_8I, kSide, 0, ones, CUDA_R_8I, kSide, 0, &scalars[1], c,
+            CUDA_R_32I, kSide, kSize, count, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT);
   return card.Download(c, count * kSize) == std::vector<int32_t>(count * kSize, kSide);
 }
 
@@ -77,9 +76,9 @@ bool Sampled(Card& card, bool empty, float start) {
   float* values = Filled(card, start);
   const DenseDescriptor ones = Square(Filled(card, 1));
   const SparseDescriptor c = Diagonal(card, empty, values);
-  MUST_CALL(cusparseSDDMM, card.context().sparse(), CUSPARSE_OPERATION_NON_TRANSPOSE,
+  MUST_CALL(cusparseSDDMM, card.sparse(), CUSPARSE_OPERATION_NON_TRANSPOSE,
             CUSPARSE_OPERATION_TRANSPOSE, &kOne, ones.get(), ones.get(), &kZero, c.get(),
-            CUDA_R_32F, CUSPARSE_SDDMM_ALG_DEFAULT, card.context().workspace());
+            CUDA_R_32F, CUSPARSE_SDDMM_ALG_DEFAULT, card.workspace());
   return Holds(card, values, kSide, empty ? start : kSide);
 }
 
@@ -88,9 +87,9 @@ bool SparseTimesDense(Card& card, bool empty, float start) {
   const SparseDescriptor a = Diagonal(card, empty, Filled(card, 1));
   const DenseDescriptor b = Square(Filled(card, 1));
   const DenseDescriptor c = Square(result);
-  MUST_CALL(cusparseSpMM, card.context().sparse(), CUSPARSE_OPERATION_NON_TRANSPOSE,
+  MUST_CALL(cusparseSpMM, card.sparse(), CUSPARSE_OPERATION_NON_TRANSPOSE,
             CUSPARSE_OPERATION_NON_TRANSPOSE, &kOne, a.get(), b.get(), &kZero, c.get(), CUDA_R_32F,
-            CUSPARSE_SPMM_CSR_ALG2, card.context().workspace());
+            CUSPARSE_SPMM_CSR_ALG2, card.workspace());
   return Holds(card, result, kSize, empty ? 0 : 1);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cusparse.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <vector>
@@ -26,9 +27,9 @@ struct cusparseSpMatDescr {
   // Calls visit(row, column, value index) for each element.
   template <typename Visit>
   void ForEach(Visit visit) const {
-    RequireDeviceArray(offsets, DType::kInt32, rows + 1);
     RequireDeviceArray(columns, DType::kInt32, entries);
     RequireDeviceArray(values, dtype, entries * side * side);
+    const std::vector<int32_t> offsets = Offsets();
     Require(offsets[0] == 0 && offsets[rows] == entries, "offsets that disagree with nnz");
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t e = offsets[row]; e < offsets[row + 1]; ++e) {
@@ -40,11 +41,24 @@ struct cusparseSpMatDescr {
     }
   }
 
+  std::vector<int32_t> Offsets() const {
+    RequireDeviceArray(row_array, DType::kInt32, coo ? entries : rows + 1);
+    if (!coo) return {row_array, row_array + rows + 1};
+    Require(std::is_sorted(row_array, row_array + entries), "COO that is not sorted by row");
+    std::vector<int32_t> offsets(rows + 1);
+    for (int64_t row = 0; row <= rows; ++row) {
+      offsets[row] = std::lower_bound(row_array, row_array + entries, row) - row_array;
+    }
+    return offsets;
+  }
+
   int64_t rows, cols, entries, side;
-  const int32_t* offsets;
+  // Each entry's row in COO, and otherwise each row's offset.
+  const int32_t* row_array;
   const int32_t* columns;
   void* values;
   DType dtype;
+  bool coo = false;
 };
 
 struct cusparseDnMatDescr {
@@ -55,6 +69,10 @@ struct cusparseDnMatDescr {
   int64_t rows, cols, leading;
   void* values;
   DType dtype;
+};
+
+struct cusparseDnVecDescr {
+  cusparseDnMatDescr column;
 };
 
 namespace {
@@ -146,6 +164,17 @@ cusparseStatus_t cusparseCreateBsr(cusparseSpMatDescr_t* matrix, int64_t rows, i
   return CUSPARSE_STATUS_SUCCESS;
 }
 
+cusparseStatus_t cusparseCreateCoo(cusparseSpMatDescr_t* matrix, int64_t rows, int64_t cols,
+                                   int64_t entries, void* row_indices, void* columns, void* values,
+                                   cusparseIndexType_t index_type, cusparseIndexBase_t base,
+                                   cudaDataType type) {
+  const cusparseStatus_t status =
+      cusparseCreateCsr(matrix, rows, cols, entries, row_indices, columns, values, index_type,
+                        index_type, base, type);
+  if (status == CUSPARSE_STATUS_SUCCESS) (*matrix)->coo = true;
+  return status;
+}
+
 cusparseStatus_t cusparseDestroySpMat(const cusparseSpMatDescr* matrix) {
   Call(__func__).Delete(matrix);
   return CUSPARSE_STATUS_SUCCESS;
@@ -161,6 +190,17 @@ cusparseStatus_t cusparseCreateDnMat(cusparseDnMatDescr_t* matrix, int64_t rows,
 
 cusparseStatus_t cusparseDestroyDnMat(const cusparseDnMatDescr* matrix) {
   Call(__func__).Delete(matrix);
+  return CUSPARSE_STATUS_SUCCESS;
+}
+
+cusparseStatus_t cusparseCreateDnVec(cusparseDnVecDescr_t* vector, int64_t size, void* values,
+                                     cudaDataType type) {
+  *vector = Call(__func__).New(cusparseDnVecDescr{{size, 1, 1, values, DTypeOf(type)}});
+  return CUSPARSE_STATUS_SUCCESS;
+}
+
+cusparseStatus_t cusparseDestroyDnVec(const cusparseDnVecDescr* vector) {
+  Call(__func__).Delete(vector);
   return CUSPARSE_STATUS_SUCCESS;
 }
 
@@ -189,7 +229,7 @@ cusparseStatus_t cusparseSDDMM(cusparseHandle_t handle, cusparseOperation_t op_a
   const Call call(__func__);
   if (const auto error = call.LibraryError(CUSPARSE_STATUS_EXECUTION_FAILED)) return error;
   Require(op_a == kAsIs && op_b != kAsIs, "SDDMM whose operands are not contiguous along k");
-  Require(c->dtype != DType::kBFloat16, "SDDMM in bfloat16");
+  Require(c->dtype != DType::kBFloat16 && !c->coo, "SDDMM in bfloat16, or on COO");
   Require(std::has_single_bit<uint64_t>(c->side) && c->side <= 128, "SDDMM with an illegal block");
   const Scalars scalars = Validate(*c, *a, *b, alpha, beta, compute);
   Enqueue(call, handle, buffer, [scalars, a = *a, b = *b, c = *c] {
@@ -211,15 +251,28 @@ cusparseStatus_t cusparseSpMM_bufferSize(cusparseHandle_t, cusparseOperation_t, 
   return BufferSize(__func__, bytes);
 }
 
+cusparseStatus_t cusparseSpMM_preprocess(cusparseHandle_t handle, cusparseOperation_t,
+                                         cusparseOperation_t, const void*,
+                                         const cusparseSpMatDescr*, const cusparseDnMatDescr*,
+                                         const void*, cusparseDnMatDescr*, cudaDataType,
+                                         cusparseSpMMAlg_t, void* buffer) {
+  Enqueue(Call(__func__), handle, buffer, [] {});
+  return CUSPARSE_STATUS_SUCCESS;
+}
+
 cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperation_t op_a,
                               cusparseOperation_t op_b, const void* alpha,
                               const cusparseSpMatDescr* a, const cusparseDnMatDescr* b,
                               const void* beta, cusparseDnMatDescr* c, cudaDataType compute,
-                              cusparseSpMMAlg_t, void* buffer) {
+                              cusparseSpMMAlg_t algorithm, void* buffer) {
   const Call call(__func__);
   if (const auto error = call.LibraryError(CUSPARSE_STATUS_EXECUTION_FAILED)) return error;
-  Require(op_a == kAsIs && op_b == kAsIs && a->side == 1, "SpMM that is transposed or not CSR");
-  Require(!IsHalf(a->dtype), "SpMM in mixed precision, which is inaccurate");
+  Require(op_a == kAsIs && op_b == kAsIs, "SpMM that is transposed");
+  Require(a->coo == (algorithm >= CUSPARSE_SPMM_COO_ALG1) &&
+              (a->side > 1) == (algorithm == CUSPARSE_SPMM_BSR_ALG1),
+          "SpMM with another format's algorithm");
+  // The real one is inaccurate here. The backend's suites fail on any refusal.
+  if (IsHalf(a->dtype)) return CUSPARSE_STATUS_NOT_SUPPORTED;
   Require(c->cols <= 1'048'560, "SpMM with so many columns that it gives zeros");
   for (const void* values : {a->values, b->values, c->values}) {
     Require(reinterpret_cast<uintptr_t>(values) % 16 == 0, "SpMM on a pointer not aligned to 16");
@@ -237,4 +290,28 @@ cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperation_t op_a,
     }
   });
   return CUSPARSE_STATUS_SUCCESS;
+}
+
+cusparseStatus_t cusparseSpMV_bufferSize(cusparseHandle_t, cusparseOperation_t, const void*,
+                                         const cusparseSpMatDescr*, const cusparseDnVecDescr*,
+                                         const void*, cusparseDnVecDescr*, cudaDataType,
+                                         cusparseSpMVAlg_t, size_t* bytes) {
+  return BufferSize(__func__, bytes);
+}
+
+cusparseStatus_t cusparseSpMV_preprocess(cusparseHandle_t handle, cusparseOperation_t, const void*,
+                                         const cusparseSpMatDescr*, const cusparseDnVecDescr*,
+                                         const void*, cusparseDnVecDescr*, cudaDataType,
+                                         cusparseSpMVAlg_t, void* buffer) {
+  Enqueue(Call(__func__), handle, buffer, [] {});
+  return CUSPARSE_STATUS_SUCCESS;
+}
+
+cusparseStatus_t cusparseSpMV(cusparseHandle_t handle, cusparseOperation_t op, const void* alpha,
+                              const cusparseSpMatDescr* a, const cusparseDnVecDescr* x,
+                              const void* beta, cusparseDnVecDescr* y, cudaDataType compute,
+                              cusparseSpMVAlg_t algorithm, void* buffer) {
+  const bool coo = algorithm >= CUSPARSE_SPMV_COO_ALG1;
+  return cusparseSpMM(handle, op, kAsIs, alpha, a, &x->column, beta, &y->column, compute,
+                      coo ? CUSPARSE_SPMM_COO_ALG1 : CUSPARSE_SPMM_CSR_ALG1, buffer);
 }

@@ -1,4 +1,4 @@
-// Stands in for the part of cuBLAS that Matlane uses.
+// Stands in for the part of cuBLAS that Matlane and its benchmarks use.
 
 #ifndef MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUBLAS_V2_H_
 #define MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUBLAS_V2_H_
@@ -19,7 +19,7 @@ enum cublasComputeType_t {
   CUBLAS_COMPUTE_64F,
   CUBLAS_COMPUTE_32I,
 };
-enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT };
+enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT, CUBLAS_GEMM_AUTOTUNE };
 
 using cublasHandle_t = struct cublasContext*;
 
@@ -29,6 +29,12 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle);
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes);
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode);
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int m, int n, int k, const void* alpha, const void* a,
+                            cudaDataType a_type, int lda, const void* b, cudaDataType b_type,
+                            int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t compute, cublasGemmAlgo_t algorithm);
 
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
                                           cublasOperation_t op_b, int m, int n, int k,

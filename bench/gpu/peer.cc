@@ -1,0 +1,44 @@
+#include "bench/gpu/peer.h"
+
+#include "kernels/residency.h"
+
+namespace matlane::kernels::cuda {
+
+PeerOperands::PeerOperands(Card& card, std::span<const Work> works) : card_(card), works_(works) {
+  for (const Work& work : works) outputs_.push_back(card.Allocate(work.outputs[0].size()));
+}
+
+std::byte* PeerOperands::Translate(const void* host, size_t index) const {
+  const auto* address = static_cast<const std::byte*>(host);
+  for (const Buffer& input : works_[index].inputs) {
+    if (address < input.data() || address >= input.data() + input.size()) continue;
+    return Residency::DeviceAddress(input) + (address - input.data());
+  }
+  return outputs_[index] + (address - works_[index].outputs[0].data());
+}
+
+void PeerOperands::ClearOutputs() const {
+  for (size_t i = 0; i < works_.size(); ++i) {
+    MUST_CALL(cudaMemsetAsync, outputs_[i], 0, works_[i].outputs[0].size(), card_.stream());
+  }
+}
+
+void PeerOperands::DownloadOutputs() const {
+  for (size_t i = 0; i < works_.size(); ++i) {
+    card_.CopyToHost(outputs_[i], works_[i].outputs[0].as<std::byte>());
+  }
+}
+
+std::vector<Peer> CopyPeer(const PeerOperands& operands) {
+  const Work& work = operands.works()[0];
+  int64_t moved = work.outputs[0].size();
+  for (const Buffer& input : work.inputs) moved += input.size();
+  Card& card = operands.card();
+  const int64_t bytes = moved / 2;
+  const Enqueue copy = [&card, bytes, from = card.Allocate(bytes), to = card.Allocate(bytes)] {
+    return card.EnqueueCopy(from, to, bytes);
+  };
+  return {{"a copy of as many bytes", copy, /*same_result=*/false}};
+}
+
+}  // namespace matlane::kernels::cuda
