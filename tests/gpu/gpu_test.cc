@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <memory>
 
 #include "kernels/cuda/loader.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/kernels/cuda/no_refusals.h"
 #include "tests/ops/operator_suite.h"
 #include "tests/server/server_suite.h"
 
@@ -18,7 +20,7 @@ BackendFactory OnGpu(const char* name, const CudaOptions& options) {
               std::cerr << backend.status() << "\n";
               std::_Exit(EXIT_FAILURE);
             }
-            return *std::move(backend);
+            return std::make_unique<NoRefusals>(*std::move(backend));
           }};
 }
 

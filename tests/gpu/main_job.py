@@ -22,7 +22,7 @@ ROUNDOFF = 2.0**-24
 
 
 def read_csr(path: Path) -> Any:
-    matrix = scipy.sparse.csr_array(scipy.io.mmread(path), dtype=np.float64)
+    matrix = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False), dtype=np.float64)
     matrix.sum_duplicates()
     return matrix
 
