@@ -3,9 +3,9 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_ROUTES_H_
 #define MATLANE_KERNELS_CUDA_PLAN_ROUTES_H_
 
-#include <compare>
 #include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -45,7 +45,9 @@ const char* NameOf(Method method);
 struct Route {
   // Only a library's work has somewhere else to go.
   bool is_library() const { return method <= Method::kCusparseSpmm; }
-  auto operator<=>(const Route&) const = default;
+  bool operator<(const Route& other) const {
+    return std::pair(method, dtype) < std::pair(other.method, other.dtype);
+  }
 
   Method method;
   // That of a library's inputs, or the one that picks a kernel's instance.
