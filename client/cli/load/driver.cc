@@ -4,10 +4,11 @@
 #include <atomic>
 #include <cmath>
 #include <condition_variable>
-#include <mutex>
 #include <random>
 #include <thread>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace matlane::load {
 namespace {
@@ -28,7 +29,7 @@ class Tally {
 
   void Close(Time due, const Outcome& outcome) {
     const Seconds latency = Clock::now() - due;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (outcome.ok()) {
       ++report_.succeeded;
       report_.batch_size_sum += *outcome;
@@ -49,13 +50,13 @@ class Tally {
 
   void AwaitFewerThan(int calls) {
     if (under_way_ < calls) return;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     closed_.wait(lock, [&] { return under_way_ < calls; });
   }
 
   Report Finish() {
     AwaitFewerThan(1);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     report_.elapsed = Clock::now() - began_;
     return report_;
   }
@@ -63,9 +64,9 @@ class Tally {
  private:
   const Time began_ = Clock::now();
   std::atomic<int> under_way_ = 0;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable closed_;
-  Report report_;
+  Report report_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
