@@ -15,10 +15,10 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(libarchive REQUIRED IMPORTED_TARGET libarchive)
-add_library(matlane_io io/archive.cc io/compression.cc io/edge_list.cc io/input.cc io/lines.cc
-                       io/matrix_market.cc io/npy.cc io/npz.cc io/numbers.cc io/output_file.cc
-                       io/safetensors.cc io/scipy_sparse.cc io/shards.cc io/stored_array.cc
-                       io/tar.cc io/tensor_file.cc io/zip.cc)
+add_library(matlane_io io/archive.cc io/compression.cc io/edge_columns.cc io/edge_list.cc
+                       io/input.cc io/lines.cc io/matrix_market.cc io/npy.cc io/npz.cc
+                       io/numbers.cc io/output_file.cc io/safetensors.cc io/scipy_sparse.cc
+                       io/shards.cc io/stored_array.cc io/tar.cc io/tensor_file.cc io/zip.cc)
 target_link_libraries(matlane_io PUBLIC matlane_tensor
                       PRIVATE absl::flat_hash_map absl::flat_hash_set nlohmann_json::nlohmann_json
                               PkgConfig::libarchive PkgConfig::libzip ZLIB::ZLIB)

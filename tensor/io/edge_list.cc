@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "tensor/io/edge_columns.h"
 #include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/lines.h"
@@ -20,8 +20,6 @@
 
 namespace matlane::io {
 namespace {
-
-using Fields = std::vector<absl::string_view>;
 
 // No more of a comment is looked at.
 constexpr size_t kLongestComment = 4096;
@@ -45,90 +43,6 @@ bool IsComment(absl::string_view text) {
 bool SaysUndirected(absl::string_view comment) {
   const std::string text = absl::AsciiStrToLower(comment.substr(0, kLongestComment));
   return absl::StrContains(text, "undirected") || absl::StartsWith(text, "% sym ");
-}
-
-// A space stands for any run of spaces and tabs.
-char DelimiterOf(absl::string_view line) {
-  line = line.substr(0, line.find_first_of("#%{", 1));
-  for (const char delimiter : {'\t', ';', ','}) {
-    // "1, 2" has a comma between its ids even if a tab follows it.
-    if (delimiter == '\t' && (absl::StrContains(line, ",\t") || absl::StrContains(line, ";\t"))) {
-      continue;
-    }
-    if (absl::StrContains(absl::StripAsciiWhitespace(line), delimiter)) return delimiter;
-  }
-  return ' ';
-}
-
-// Splits a line at the delimiters outside quotes. Drops a final comment and final empty fields.
-void Split(absl::string_view line, char delimiter, Fields& fields) {
-  constexpr size_t kMostFields = 4096;
-  fields.clear();
-  for (size_t end = 0; end < line.size() && fields.size() < kMostFields; ++end) {
-    const size_t start = end;
-    for (bool quoted = false; end < line.size(); ++end) {
-      const char c = line[end];
-      quoted ^= c == '"';
-      if (quoted) continue;
-      if (c == delimiter || (delimiter == ' ' && c == '\t')) break;
-      if ((c == '#' || c == '%') && end > 0 && absl::ascii_isspace(line[end - 1])) {
-        line = line.substr(0, end);
-        break;
-      }
-    }
-    absl::string_view field = absl::StripAsciiWhitespace(line.substr(start, end - start));
-    if (field.size() >= 2 && field.front() == '"' && field.back() == '"') {
-      field = absl::StripAsciiWhitespace(field.substr(1, field.size() - 2));
-    }
-    if (delimiter != ' ' || !field.empty()) fields.push_back(field);
-  }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-}
-
-// A header has no number, except that pandas numbers the columns after its unnamed index.
-bool IsHeader(const Fields& fields) {
-  if (fields.size() >= 3 && fields[0].empty() && fields[1] == "0" && fields[2] == "1") return true;
-  const auto numeric = [](absl::string_view field) {
-    return !field.empty() && (absl::ascii_isdigit(field[0]) || absl::StrContains("+-.", field[0]));
-  };
-  return std::none_of(fields.begin(), fields.end(), numeric);
-}
-
-// The first column with one of the names, or the header's size. "FromNodeId" counts as "from".
-int64_t FindColumn(const Fields& header, std::initializer_list<absl::string_view> names) {
-  const auto named = [&](absl::string_view field) {
-    std::string name = absl::AsciiStrToLower(field);
-    std::erase_if(name, [](char c) { return c == '_' || c == ' '; });
-    const absl::string_view stem = absl::StripSuffix(absl::StripSuffix(name, "id"), "node");
-    return std::find(names.begin(), names.end(), stem) != names.end();
-  };
-  return std::find_if(header.begin(), header.end(), named) - header.begin();
-}
-
-int64_t SourceColumn(const Fields& header) {
-  return FindColumn(header, {"source", "src", "from", "row"});
-}
-
-int64_t TargetColumn(const Fields& header) {
-  return FindColumn(header, {"target", "dst", "dest", "destination", "to", "col", "column"});
-}
-
-// The columns, from 0, that a header's names make plain. Empty if they do not.
-std::vector<int64_t> ColumnsByName(const Fields& header) {
-  const int64_t count = std::ssize(header);
-  const int64_t source = SourceColumn(header);
-  const int64_t target = TargetColumn(header);
-  const int64_t weight =
-      FindColumn(header, {"weight", "weights", "w", "value", "val", "data", "rating"});
-  // pandas leaves its index unnamed.
-  const int64_t first = header[0].empty() ? 1 : 0;
-  const bool both_named = source < count && target < count;
-  if (both_named && weight < count) return {source, target, weight};
-  if (both_named && count - first == 2) return {source, target};
-  if (source == first + 1 || target == first) return {};
-  if (count - first == 2 && weight == count) return {first, first + 1};
-  if (count - first == 3 && weight == first + 2) return {first, first + 1, weight};
-  return {};
 }
 
 class EdgeListParser {
@@ -167,7 +81,7 @@ class EdgeListParser {
         delimiter_ = ' ';
       }
     }
-    Split(lines_.line(), delimiter_, fields_);
+    SplitFields(lines_.line(), delimiter_, fields_);
     if (fields_.empty()) return absl::OkStatus();
     if (edges_.empty() && !header_width_ && IsHeader(fields_)) return ParseHeader();
     lines_.CountAsData();
@@ -198,13 +112,11 @@ class EdgeListParser {
     absl::string_view text = last_comment_;
     text.remove_prefix(std::min(text.size(), text.find_first_not_of("#%/ \t")));
     Fields names;
-    Split(text, DelimiterOf(text), names);
-    const int64_t count = std::ssize(names);
-    if (count != std::ssize(fields_) ||
-        std::max(SourceColumn(names), TargetColumn(names)) == count) {
+    SplitFields(text, DelimiterOf(text), names);
+    if (names.size() != fields_.size() || !NamesSourceAndTarget(names)) {
       return absl::OkStatus();
     }
-    header_width_ = count;
+    header_width_ = names.size();
     columns_ = ColumnsByName(names);
     if (!columns_.empty()) return absl::OkStatus();
     return Invalid("a comment names the columns ", Quoted(text), ", but none as a weight; ",

@@ -197,17 +197,6 @@ bool IsTensorFile(const std::string& path) {
 
 bool MayBeTensorFile(const std::string& path) { return ExtensionOf(path) != nullptr; }
 
-absl::StatusOr<std::map<std::string, Tensor>> ReadNamedTensors(const std::string& path) {
-  ASSIGN_OR_RETURN(TensorFile file, TensorFile::Open(path));
-  std::map<std::string, Tensor> tensors;
-  for (const std::string& key : file.keys()) {
-    ASSIGN_OR_RETURN(const Tensor tensor, file.Read(key));
-    if (key == file.default_key()) tensors[file.name()] = tensor;
-    if (!key.empty()) tensors[file.name() + "/" + key] = tensor;
-  }
-  return tensors;
-}
-
 absl::Status CheckWritable(const std::string& path, const std::string& format) {
   return WithContext(path, OutputFor(path, format).status());
 }

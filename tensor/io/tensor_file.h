@@ -70,9 +70,6 @@ bool IsTensorFile(const std::string& path);
 // The same, or one that other files have too, such as .txt or .tar.gz.
 bool MayBeTensorFile(const std::string& path);
 
-// All of a file's tensors, as NAME and NAME/KEY.
-absl::StatusOr<std::map<std::string, Tensor>> ReadNamedTensors(const std::string& path);
-
 // In the next two, a `format` such as "npy" overrides the paths' extensions. A device or a pipe
 // with neither gets .npy if that holds the tensor, and .safetensors if not.
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import shutil
 import stat
 import struct
 import subprocess
@@ -292,6 +293,29 @@ def test_output_keeps_a_files_access_list(output, copy):
         pytest.skip("this file system has no access lists")
     output(*copy, "y.npy")
     assert os.getxattr("y.npy", "system.posix_acl_access") == access
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
+@pytest.mark.parametrize("folder_mode", [0o777, 0o755])
+def test_output_onto_another_users_file(copy, folder_mode):
+    shutil.copy(BIN / "matlane", "matlane")
+    os.chmod("x.npy", 0o644)
+    os.chmod(".", folder_mode)
+    target = Path("y.safetensors")
+    target.write_text("old")
+
+    def write(mode):
+        target.chmod(mode)
+        command = ["./matlane", "compress", "x.npy", "-o", target]
+        result = subprocess.run(command, user=12, group=34, extra_groups=[], capture_output=True)
+        assert (target.stat().st_uid, stat.S_IMODE(target.stat().st_mode)) == (0, mode)
+        assert not list(Path().glob(".*"))
+        return result.stderr.decode()
+
+    assert "Permission denied" in write(0o644)
+    assert target.read_text() == "old"
+    assert write(0o622) == ""
+    assert b"matlane.version" in target.read_bytes()
 
 
 def test_a_new_file_follows_the_umask(cli, copy):
