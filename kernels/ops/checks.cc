@@ -74,7 +74,8 @@ absl::Status RequireFloat(const char* name, DType dtype) {
 absl::Status RequireSameDType(const char* name, DType dtype, const char* other_name, DType other) {
   if (dtype == other) return absl::OkStatus();
   return Invalid(name, " is ", DTypeName(dtype), ", but ", other_name, " is ", DTypeName(other),
-                 "; cast ", name, " to ", DTypeName(other));
+                 "; cast ", name, " to ", DTypeName(other), ", or ", other_name, " to ",
+                 DTypeName(dtype));
 }
 
 absl::Status RequireBroadcastsTo(const char* name, const Shape& shape, const Shape& target) {
@@ -88,7 +89,9 @@ absl::Status CheckGradient(const Tensor& grad, const Shape& shape, DType dtype) 
     return Invalid(HasShape("grad", grad.shape()), ", but ", HasShape("the result", shape));
   }
   if (grad.sparse() != nullptr || !IsFloat(grad.dtype())) return absl::OkStatus();
-  return RequireSameDType("grad", grad.dtype(), "the result", dtype);
+  if (grad.dtype() == dtype) return absl::OkStatus();
+  return Invalid("grad is ", DTypeName(grad.dtype()), ", but the result is ", DTypeName(dtype),
+                 "; cast grad to ", DTypeName(dtype));
 }
 
 std::optional<Shape> Broadcast(const Shape& a, const Shape& b) {

@@ -237,7 +237,7 @@ def test_cli(address, folder, tmp_path, label, route):
     command += [text[name] for name in case.operands]
     command += [f"--{name.replace('_', '-')}={text[name]}" for name in case.options]
     if case.operator == "sparse_matmul_grad":
-        command += ["-o", tmp_path / "da.npz"]
+        command += ["-o", tmp_path / "da.safetensors"]
     check(ask_program([*command, "-o", output], output), case, route)
 
 

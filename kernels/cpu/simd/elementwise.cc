@@ -129,7 +129,7 @@ void NormalizeRows(const T* x, int64_t rows, int64_t width, double epsilon, cons
                    const T* bias, T* y) {
   T sum = SumAll(x, width);
   for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
-    const T centre = double{sum} / width;
+    const T centre = sum * (1.0 / width);
     const auto by = Normalization<T>::Of(centre, DeviationsFrom(x, centre, width), width, epsilon);
     const T* next = row + 1 < rows ? x + width : x;
     sum = SumTerms<T>(width, [&](int64_t i, auto lanes) MATLANE_LAMBDA {

@@ -21,24 +21,18 @@ HWY_INLINE auto FirstLanes(int64_t count) {
   return hn::FirstN(Tag<T>(), count);
 }
 
-// `sum` after sum = add(i, sum) for each i from `begin` on, a vector apart, that is below `end`.
+// Sums the start of a long run in parts, by sum = add(i, sum) for each vector, and moves `i` past
+// it. What is left before `end` is short enough for one chain, and is empty only if the run is.
 template <typename T, typename Add>
-HWY_INLINE Vec<T> Accumulate(int64_t begin, int64_t end, Vec<T> sum, Add add) {
+HWY_INLINE Vec<T> SumLeadingParts(int64_t& i, int64_t end, Add add) {
   constexpr int64_t kPart = kLongestChain / 2 * kLanes<T>;
-  while (HWY_UNLIKELY(end - begin > kPart)) {
+  Vec<T> sum = Splat<T>(0);
+  while (HWY_UNLIKELY(end - i > kPart)) {
     Vec<T> part = Splat<T>(0);
-    for (const int64_t stop = begin + kPart; begin < stop; begin += kLanes<T>)
-      part = add(begin, part);
+    for (const int64_t stop = i + kPart; i < stop; i += kLanes<T>) part = add(i, part);
     sum = hn::Add(sum, part);
   }
-  for (; begin < end; begin += kLanes<T>) sum = add(begin, sum);
   return sum;
-}
-
-// Where the last vector of a run starts, which may be a whole one. An empty run's is at `begin`.
-template <typename T>
-HWY_INLINE int64_t LastVector(int64_t begin, int64_t end) {
-  return begin + (std::max<int64_t>(end - begin - 1, 0) & -kLanes<T>);
 }
 
 // The last vector of a run spills into the next run, which overwrites it.
@@ -54,12 +48,14 @@ void SoftmaxLongRuns(const int64_t* offsets, int64_t count, const T* x, T* y) {
     for (int64_t i = begin; i < last; i += kLanes<T>) max = hn::Max(max, Load<T>(x + i));
     max = hn::MaxOfLanes(Tag<T>(), max);
     const Vec<T> rest_weights = ExpOfNonPositive<T>(hn::Sub(rest, max));
-    const Vec<T> sum =
-        Accumulate<T>(begin, last, rest_weights, [&](int64_t i, Vec<T> so_far) MATLANE_LAMBDA {
-          const Vec<T> weights = ExpOfNonPositive<T>(hn::Sub(Load<T>(x + i), max));
-          Store<T>(weights, y + i);
-          return hn::Add(so_far, weights);
-        });
+    const auto add = [&](int64_t i, Vec<T> sum) MATLANE_LAMBDA {
+      const Vec<T> weights = ExpOfNonPositive<T>(hn::Sub(Load<T>(x + i), max));
+      Store<T>(weights, y + i);
+      return hn::Add(sum, weights);
+    };
+    int64_t next = begin;
+    Vec<T> sum = hn::Add(rest_weights, SumLeadingParts<T>(next, last, add));
+    for (; next < last; next += kLanes<T>) sum = add(next, sum);
     const Vec<T> scale = hn::Div(Splat<T>(1), hn::SumOfLanes(Tag<T>(), sum));
     for (int64_t i = begin; i < last; i += kLanes<T>) {
       Store<T>(hn::Mul(Load<T>(y + i), scale), y + i);
@@ -104,14 +100,14 @@ void SoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary
       Store<T>(hn::Div(all, hn::SumOfLanes(d, all)), y + begin);
       continue;
     }
-    const int64_t last = LastVector<T>(begin, end);
-    const Vec<T> rest = hn::IfThenElseZero(FirstLanes<T>(end - last), Load<T>(temporary + last));
-    const Vec<T> sum =
-        Accumulate<T>(begin, last, rest, [&](int64_t i, Vec<T> so_far) MATLANE_LAMBDA {
-          return hn::Add(so_far, Load<T>(temporary + i));
-        });
+    const auto add = [temporary](int64_t i, Vec<T> sum)
+                         MATLANE_LAMBDA { return hn::Add(sum, Load<T>(temporary + i)); };
+    int64_t i = begin;
+    Vec<T> sum = SumLeadingParts<T>(i, end, add);
+    for (; i + kLanes<T> < end; i += kLanes<T>) sum = add(i, sum);
+    sum = hn::Add(sum, hn::IfThenElseZero(FirstLanes<T>(end - i), Load<T>(temporary + i)));
     const Vec<T> scale = hn::Div(Splat<T>(1), hn::SumOfLanes(d, sum));
-    for (int64_t i = begin; i < end; i += kLanes<T>)
+    for (i = begin; i < end; i += kLanes<T>)
       Store<T>(hn::Mul(Load<T>(temporary + i), scale), y + i);
   }
 }
@@ -121,15 +117,14 @@ void GradientRuns(const int64_t* offsets, int64_t count, const T* y, const T* g,
   for (int64_t run = 0; run < count; ++run) {
     const int64_t begin = offsets[run] - offsets[0];
     const int64_t end = offsets[run + 1] - offsets[0];
-    const int64_t last = LastVector<T>(begin, end);
-    const Vec<T> rest = hn::IfThenElseZero(FirstLanes<T>(end - last),
-                                           hn::Mul(Load<T>(y + last), Load<T>(g + last)));
-    const Vec<T> dots =
-        Accumulate<T>(begin, last, rest, [&](int64_t i, Vec<T> so_far) MATLANE_LAMBDA {
-          return hn::MulAdd(Load<T>(y + i), Load<T>(g + i), so_far);
-        });
-    const Vec<T> dot = hn::SumOfLanes(Tag<T>(), dots);
-    for (int64_t i = begin; i < end; i += kLanes<T>) {
+    const auto add = [y, g](int64_t i, Vec<T> dot)
+                         MATLANE_LAMBDA { return hn::MulAdd(Load<T>(y + i), Load<T>(g + i), dot); };
+    int64_t i = begin;
+    Vec<T> dot = SumLeadingParts<T>(i, end, add);
+    for (; i + kLanes<T> < end; i += kLanes<T>) dot = add(i, dot);
+    const Vec<T> last = hn::Mul(Load<T>(y + i), Load<T>(g + i));
+    dot = hn::SumOfLanes(Tag<T>(), hn::Add(dot, hn::IfThenElseZero(FirstLanes<T>(end - i), last)));
+    for (i = begin; i < end; i += kLanes<T>) {
       Store<T>(hn::Mul(Load<T>(y + i), hn::Sub(Load<T>(g + i), dot)), dx + i);
     }
   }
