@@ -17,16 +17,16 @@ target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVAT
 
 add_library(
   matlane_server
-  config.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc run_server.cc server.cc
-  token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_stream.cc rpc/health_service.cc
-  rpc/listener.cc
+  config.cc cut_gemms.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc run_server.cc
+  server.cc token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_session.cc
+  rpc/execute_stream.cc rpc/health_service.cc rpc/listener.cc
   rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc  rpc/transfers.cc rpc/unary_call.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server
   PUBLIC matlane_store matlane_check
-  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io CLI11::CLI11 gRPC::grpc++_reflection
-          nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::pull spdlog::spdlog)
+  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io CLI11::CLI11
+          nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::core spdlog::spdlog)
 
 add_executable(matlane-server main.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "proto/wire.h"
+#include "server/cut_gemms.h"
 #include "server/job_estimate.h"
 #include "tensor/arrays.h"
 #include "tensor/sizes.h"
@@ -62,7 +63,6 @@ Pipeline::Pipeline(Resources& resources, std::function<void()> on_device_failure
       dispatcher_(PolicyFor(resources), resources.backend.info().streams, *this) {}
 
 Pipeline::~Pipeline() {
-  resources_.metrics.StopServing();
   dispatcher_.Stop();
   resources_.host.Stop();
 }
@@ -208,9 +208,7 @@ absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
   RETURN_IF_ERROR(reserve(0));
   const kernels::Housing::Caller payer(*call.caller.team->residents);
   ASSIGN_OR_RETURN(kernels::Lowered lowered, call.planned_->lower(reserve, call.work));
-  // Once a part is lowered it cannot start again, so this is not held to `most_bytes`.
-  RETURN_IF_ERROR(call.memory.Resize(
-      SatAdd(call.memory.bytes(), resources_.backend.HostBytesToRun(call.work))));
+  RETURN_IF_ERROR(PrepareForDevice(call));
   if (lowered.last) {
     RETURN_IF_ERROR(PrepareDelivery(call, std::move(lowered.results), reserve));
     call.planned_.reset();
@@ -221,6 +219,19 @@ absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
   call.work.cancel_flag = &call.cancelled;
   call.batch_key = lowered.batch_key;
   return EstimateJob(resources_.backend.info(), call.work, lowered.flops, call);
+}
+
+absl::Status Pipeline::PrepareForDevice(Call& call) const {
+  // A part that has been lowered cannot start again, so this never moves it to a longer task.
+  const Reserve reserve = [&call](int64_t more) {
+    return call.memory.Resize(SatAdd(call.memory.bytes(), more));
+  };
+  // One with memory of its own is handed whole steps.
+  if (const kernels::DeviceInfo& device = resources_.backend.info(); device.memory_limit > 0) {
+    const double products_per_turn = device.flops_per_second / 2 * Seconds(BatchQueue::kLeastTurn);
+    RETURN_IF_ERROR(CutGemms(products_per_turn, reserve, call.work));
+  }
+  return reserve(resources_.backend.HostBytesToRun(call.work));
 }
 
 absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <mutex>
+#include <vector>
+
+#include "base/mutex.h"
 
 namespace matlane {
 namespace {
@@ -37,14 +39,14 @@ void Advise(void* data, size_t bytes, size_t page, int advice) {
 class LargeBlocks {
  public:
   void Enable() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     capacity_ = kPooledBytes;
   }
 
   // If none fits, all are freed first, so that kept blocks never add to the peak of large ones.
   Block Take(size_t bytes) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       const auto found = std::find_if(blocks_.begin(), blocks_.end(), [bytes](const Block& block) {
         return block.bytes >= bytes && block.bytes - bytes <= bytes / 16;
       });
@@ -59,7 +61,7 @@ class LargeBlocks {
   }
 
   void Keep(Block& block) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     size_t total = block.bytes;
     for (const Block& kept : blocks_) total += kept.bytes;
     if (total <= capacity_) blocks_.push_back(std::move(block));
@@ -67,14 +69,14 @@ class LargeBlocks {
 
   void Clear() {
     std::vector<Block> freed;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     freed.swap(blocks_);
   }
 
  private:
-  std::mutex mutex_;
-  std::vector<Block> blocks_;
-  size_t capacity_ = 0;
+  Mutex mutex_;
+  std::vector<Block> blocks_ ABSL_GUARDED_BY(mutex_);
+  size_t capacity_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // Never destroyed, since a buffer may outlive main().

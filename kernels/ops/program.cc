@@ -87,6 +87,8 @@ absl::Status Program::LowerStep(int step, Pass& pass) const {
 absl::Status Program::LowerSteps(int end, Pass& pass) const {
   // Only the first part goes on past a cut, to check what follows.
   for (int step = next_step_; step < end && (next_step_ == 0 || !pass.cut); ++step) {
+    // A step that reuses memory would not ask by itself.
+    RETURN_IF_ERROR(pass.lowering.reserve()(0));
     RETURN_IF_ERROR(WithContext(steps_[step].label, LowerStep(step, pass)));
     std::erase_if(pass.values,
                   [&](const auto& value) { return last_use_.at(value.first) <= step; });

@@ -213,6 +213,11 @@ CallRequest TakeRequest(v1::ExecuteCall& wrapper) {
   return {NumberOf(Method::kRunProgram), std::unique_ptr<Message>(wrapper.release_program())};
 }
 
+int PriorityOf(const CallRequest& request) {
+  if (request.message == nullptr) return 0;
+  return std::clamp(OptionsOf(*request.message).priority(), -kMaxPriority, kMaxPriority);
+}
+
 absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, Call& call) {
   if (request.message == nullptr) return Invalid("the call has no operator that is known here");
   RETURN_IF_ERROR(ApplyOptions(OptionsOf(*request.message), call));

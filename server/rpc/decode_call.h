@@ -24,6 +24,9 @@ CallRequest NewRequest(int method);
 CallRequest TakeRequest(v1::OperatorCall& wrapper);
 CallRequest TakeRequest(v1::ExecuteCall& wrapper);
 
+// The priority that it asks for, brought within the range.
+int PriorityOf(const CallRequest& request);
+
 // Sets the call's options, even if the request is then refused.
 absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, Call& call);
 

@@ -2,12 +2,14 @@
 #define MATLANE_SERVER_RPC_EXECUTE_STREAM_H_
 
 #include <memory>
-#include <mutex>
 #include <unordered_set>
 
+#include "base/mutex.h"
 #include "server/rpc/rpc.h"
 
 namespace matlane::server {
+
+class ExecuteSession;
 
 // The open Execute streams. Thread-safe.
 class ExecuteStreams {
@@ -21,10 +23,9 @@ class ExecuteStreams {
  private:
   class Stream;
 
-  std::mutex mutex_;
-  // Both guarded by mutex_.
-  std::unordered_set<std::shared_ptr<Stream>> open_;
-  bool draining_ = false;
+  Mutex mutex_;
+  std::unordered_set<std::shared_ptr<ExecuteSession>> open_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace matlane::server

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <thread>
 #include <vector>
 
 #include "kernels/check/samples.h"
@@ -82,6 +83,34 @@ TEST(CpuPauseTest, NestedRunsShareTheHelpers) {
   };
   run_from(0);
   for (Trial& trial : trials) EXPECT_OK(trial.CompareWithReference());
+}
+
+TEST(CpuPauseTest, RunsOnTwoThreadsMayTakeTurnsAndEndInAnyOrder) {
+  const auto backend = NewCpuBackend(3, kAlways);
+  std::vector<Trial> trials[] = {LongTrials(kLong, 0), LongTrials(kLong, 1)};
+  // Whose turn it is, or kAlone once either has ended.
+  constexpr int kAlone = -1;
+  std::atomic<int> turn = 0;
+  const auto run = [&](int self) {
+    const auto hand_over = [&] {
+      int expected = self;
+      if (turn.compare_exchange_strong(expected, 1 - self)) turn.notify_all();
+      turn.wait(1 - self);
+    };
+    turn.wait(1 - self);
+    for (Trial& trial : trials[self]) {
+      trial.Poison();
+      RunPausing(*backend, {&trial.work()}, hand_over);
+    }
+    turn = kAlone;
+    turn.notify_all();
+  };
+  std::jthread second(run, 1);
+  run(0);
+  second.join();
+  for (std::vector<Trial>& own : trials) {
+    for (Trial& trial : own) EXPECT_OK(trial.CompareWithReference());
+  }
 }
 
 TEST(CpuPauseTest, DoesNotPauseBeforeTheIntervalHasPassed) {

@@ -74,6 +74,48 @@ TEST(ThreadPoolTest, HelpersJoinAnInnerLoopAndTheOuterOneStillEnds) {
   EXPECT_THAT(runs, Each(1));
 }
 
+TEST(ThreadPoolTest, HelpersReturnToALoopThatResumesWhileALaterOneIsPaused) {
+  ThreadPool pool(2);
+  std::latch helper_in_first(1);
+  std::latch second_paused(1);
+  std::latch helper_back(1);
+  std::latch first_done(1);
+  std::atomic<bool> resumed = false;
+  std::vector<int> second_runs(100);
+  std::jthread second_owner;
+  const auto second = [&](int64_t piece, int thread) {
+    ++second_runs[piece];
+    if (thread != 0 || resumed) return;
+    second_paused.count_down();
+    first_done.wait();
+    pool.Resume();
+  };
+  // The helper stays in its first piece until the owner is back, and must then take another.
+  std::vector<int> pieces_by_thread(2);
+  const auto first = [&](int64_t, int thread) {
+    const int nth = ++pieces_by_thread[thread];
+    if (thread == 1 && nth == 1) {
+      helper_in_first.count_down();
+      resumed.wait(false);
+    } else if (thread == 1 && nth == 2) {
+      helper_back.count_down();
+    } else if (nth == 1) {
+      helper_in_first.wait();
+      second_owner = std::jthread([&] { pool.Run(100, 1, second, [] {}); });
+      second_paused.wait();
+      pool.Resume();
+      resumed = true;
+      resumed.notify_all();
+      helper_back.wait();
+    }
+  };
+  pool.Run(100, 1, first, [] {});
+  EXPECT_EQ(pieces_by_thread[0] + pieces_by_thread[1], 100);
+  first_done.count_down();
+  second_owner.join();
+  EXPECT_THAT(second_runs, Each(1));
+}
+
 class LauncherTest : public testing::Test {
  protected:
   void Run(const std::vector<Job>& jobs) {
@@ -109,6 +151,27 @@ TEST_F(LauncherTest, TinyLaunchesStayOnTheCallingThread) {
   };
   Run(std::vector<Job>(20, {1, 1000, note, {&work_}}));
   EXPECT_EQ(on_caller, 20);
+}
+
+TEST_F(LauncherTest, HelpersSetALongUnitAsideForShorterOnesAndKeepItsScratch) {
+  std::latch all_in_long(3);
+  std::latch all_in_short(3);
+  std::atomic<int> short_units = 0;
+  const auto short_unit = [&](int64_t, int64_t, Worker& worker) {
+    worker.Scratch<int64_t>() = -1;
+    all_in_short.arrive_and_wait();
+    ++short_units;
+  };
+  const std::thread::id caller = std::this_thread::get_id();
+  const auto long_unit = [&](int64_t unit, int64_t, Worker& worker) {
+    int64_t& scratch = worker.Scratch<int64_t>() = unit;
+    all_in_long.arrive_and_wait();
+    if (std::this_thread::get_id() == caller) Run({{3, 3e5, short_unit, {&work_}}});
+    while (short_units < 3 && worker.Continue(1 << 20)) std::this_thread::yield();
+    EXPECT_EQ(scratch, unit);
+  };
+  Run({{3, 3e9, long_unit, {&work_}}});
+  EXPECT_EQ(short_units, 3);
 }
 
 TEST_F(LauncherTest, JobsFromManyCallsRunSideBySide) {
