@@ -1,4 +1,5 @@
-// matlane-soak [SECONDS [RUN...]]: SECONDS is the length of the overload run.
+// matlane-soak [SECONDS [RUN...]]: SECONDS is the length of the overload run, and up to a minute,
+// of the two-teams run.
 
 #include <algorithm>
 
@@ -32,6 +33,7 @@ int Main(const std::vector<std::string>& arguments) {
       {"restarts", Restarts},
       {"overload", [&] { return Overload(duration); }},
       {"latency", SmallCallsBehindLargeOnes},
+      {"two-teams", [&] { return TwoTeams(std::min(duration, load::Seconds(60))); }},
       {"round-trip", HugeRoundTrip}};
   int ran = 0;
   int failed = 0;

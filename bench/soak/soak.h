@@ -15,6 +15,7 @@ namespace matlane::bench {
 absl::Status Overload(load::Seconds duration);
 absl::Status Restarts();
 absl::Status SmallCallsBehindLargeOnes();
+absl::Status TwoTeams(load::Seconds duration);
 absl::Status HugeRoundTrip();
 absl::Status KilledClient();
 
