@@ -18,7 +18,7 @@ RUN cmake --preset release -DMATLANE_BUILD_TESTS=OFF -DMATLANE_BUILD_BENCHMARKS=
 FROM ${BASE_IMAGE} AS cpu
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates \
-      libarchive13 libgrpc++1.51 libhwy1 libprometheus-cpp-pull1.0 libspdlog1.10 libzip4 \
+      libarchive13 libgrpc++1.51 libhwy1 libprometheus-cpp-core1.0 libspdlog1.10 libzip4 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /out/ /usr/local/
 # A missing library fails the build, and not the first start.

@@ -65,7 +65,6 @@ class Metrics {
 
   // All of them, in Prometheus's text format.
   std::string Render(const ServerLevels& server) const;
-  void StopServing() {}
 
   void CountCall(int op, absl::StatusCode code);
   void ObserveTimes(int op, double queue_seconds, double compute_seconds);
