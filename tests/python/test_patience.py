@@ -10,9 +10,16 @@ import pytest
 from servers import eventually
 
 import matlane
+from matlane import _replica, _transfers, _wire
 
 # Its square takes 26 MiB.
 COLUMN = np.ones((2600, 1), np.float32)
+
+
+def operand_in_transit(ml, size):
+    """Takes memory as a call does whose operand has been uploaded ahead of it."""
+    replica, x = ml._session.replicas.home(), _wire.to_inline(np.ones(size, np.uint8))
+    return ml._session._adopt(replica, _transfers.upload(replica, x, _replica.Deadline(60), size))
 
 
 def under_asyncio(method):
@@ -44,11 +51,12 @@ def blocking(method):
 def test_a_call_waits_for_room_within_retry_for(serve, style, method, arguments):
     address, call = serve("--memory-limit", "64MiB").address, style(method)
     with matlane.connect(address) as ml, ThreadPoolExecutor(1) as pool:
-        with ml.put(np.ones(40 << 20, np.uint8)):
+        with operand_in_transit(ml, 44 << 20):
             start = time.monotonic()
             with pytest.raises(matlane.ResourceExhausted) as refusal:
                 call(address, {"retry_for": 0.3}, *arguments)
             assert refusal.value.retry_after > 0 and time.monotonic() - start > 0.25
+            assert len(refusal.value.request_id) == 16
             waiting = pool.submit(call, address, {}, *arguments)
             time.sleep(0.3)
             assert not waiting.done()

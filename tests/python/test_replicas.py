@@ -34,8 +34,15 @@ def marked(serve, tmp_path):
     return start
 
 
-def marks_seen(ml):
+def any_mark(ml):
+    """A handle that means whichever version its replica has."""
     mark = ml.preloaded("mark")
+    mark.version = ""
+    return mark
+
+
+def marks_seen(ml):
+    mark = any_mark(ml)
     return {ml.relu(mark).item() for _ in range(6)}
 
 
@@ -68,7 +75,7 @@ def test_calls_take_turns_and_handles_stay_together(marked):
     servers = [marked(number) for number in range(3)]
     with matlane.connect(joined(servers)) as ml:
         eventually(lambda: marks_seen(ml) == {0, 1, 2})
-        mark = ml.preloaded("mark")
+        mark = any_mark(ml)
         handles = [ml.put(0.0), ml.add(0, 0, keep=True), ml.put(0.0)]
         home = servers.index(holder(servers, handles[0]))
         assert {ml.add(handle, mark).item() for handle in handles * 2} == {home}

@@ -1,11 +1,10 @@
-"""TLS, tokens, a full server's hint, and tracing."""
+"""TLS, tokens and tracing."""
 
 import asyncio
 import json
 import re
 import subprocess
 
-import numpy as np
 import pytest
 from servers import eventually
 
@@ -92,23 +91,6 @@ def test_tokens(serve, tmp_path, monkeypatch):
     with matlane.connect(address) as ml:
         assert ml.get(ml.put([1.0])) == 1
         assert secret not in repr(ml)
-
-
-def test_a_full_server_says_when_to_try_again(serve):
-    address = serve("--memory-limit", "64MiB").address
-    column = np.ones((2600, 1), np.float32)
-
-    async def on_a_stream():
-        async with matlane.aio.connect(address, retry_for=0) as ml:
-            await ml.gemm(column, column.T)
-
-    with matlane.connect(address, retry_for=0) as ml:
-        with ml.put(np.ones(40 << 20, np.uint8)):
-            for call in lambda: ml.gemm(column, column.T), lambda: asyncio.run(on_a_stream()):
-                with pytest.raises(matlane.ResourceExhausted) as refusal:
-                    call()
-                assert refusal.value.retry_after > 0 and len(refusal.value.request_id) == 16
-        assert ml.gemm(column, column.T).all()
 
 
 def test_a_call_is_found_in_the_log_by_its_trace_and_its_id(serve):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from . import _arrays as arrays
+from . import _autocast as autocast
 from . import _dtypes as dtypes
 from . import _sparse as sparse
-from . import _torch_modes as torch_modes
 from . import _wire as wire
 from ._dtypes import Form, StepResult, Untyped, dtype_of
 from ._handle import Handle
@@ -148,7 +148,7 @@ def prepare(call: Call) -> Prepared:
             for name, x in operands.items()
             if name not in untyped and (from_torch(x) or dtypes.form_of(x) != "sparse")
         }
-        for name, target in torch_modes.autocast_targets(call.rpc, tensors, device).items():
+        for name, target in autocast.targets(call.rpc, tensors, device).items():
             x = operands[name]
             if is_remote(x) or isinstance(x, TiledTensor | CompressedWeights):
                 conversions[name] = target

@@ -10,6 +10,7 @@ from . import _reports as reports
 from . import _sparse as sparse
 from . import _wire as wire
 from ._calls import Call, CallOptions
+from ._compiler import never_compiled
 from ._errors import InvalidArgument
 from ._handle import Handle
 from ._operators import Operand, Operators
@@ -20,7 +21,6 @@ from ._session import Request, Session
 from ._settings import Options, Pem
 from ._sparse import SparseTensor
 from ._tiles import CompressedWeights, TiledTensor
-from ._torch_modes import never_compiled
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -173,7 +173,6 @@ class Client(Operators[Any, tuple[Any, ...]]):
             x = dtypes.cast("x", x, upload.dtype)
         return self._session.put(wire.to_inline(x), restore, upload.torch, deadline)
 
-    @never_compiled
     def _one(self, call: Call, requires_grad: bool = False) -> Any:
         return self._make(calls.prepare(call), calls.wants_torch(call), requires_grad)
 
@@ -194,7 +193,6 @@ class Client(Operators[Any, tuple[Any, ...]]):
         )
         return self._one(call)
 
-    @never_compiled
     def _many(self, call: Call) -> tuple[Any, ...]:
         return tuple(self._send(gradient_request(call), False))
 

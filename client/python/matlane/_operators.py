@@ -11,9 +11,9 @@ from typing import Any, Generic, SupportsFloat, SupportsIndex, TypeAlias, TypeVa
 
 from . import _arrays as arrays
 from ._calls import Call, CallOptions
+from ._compiler import never_compiled
 from ._errors import InvalidArgument
 from ._schema import ACTIVATIONS, FUNCTIONS
-from ._torch_modes import never_compiled
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -21,7 +21,6 @@ Operand: TypeAlias = Any
 Integers: TypeAlias = Iterable[SupportsIndex]
 
 
-@never_compiled
 def _call(rpc: str, options: CallOptions, operands: dict[str, Any], **parameters: Any) -> Call:
     for name, x in operands.items():
         optional = name in ("c", "bias", "scale", "weight", "key_keep", "attn_keep")
@@ -73,6 +72,7 @@ class Operators(abc.ABC, Generic[One, Many]):
     @abc.abstractmethod
     def _many(self, call: Call) -> Many: ...
 
+    @never_compiled
     def gemm(
         self,
         a: Operand,
@@ -116,6 +116,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         )
         return self._one(call)
 
+    @never_compiled
     def strided_batch_matmul(
         self,
         a: Operand,
@@ -155,6 +156,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         )
         return self._one(call)
 
+    @never_compiled
     def masked_matmul(
         self,
         x: Operand,
@@ -172,6 +174,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             _call("MaskedMatmul", options, operands, trans_y=trans_y, alpha=alpha, beta=beta)
         )
 
+    @never_compiled
     def masked_matmul_grad(
         self,
         x: Operand,
@@ -190,16 +193,19 @@ class Operators(abc.ABC, Generic[One, Many]):
             _call("MaskedMatmulGrad", options, operands, trans_y=trans_y, alpha=alpha, beta=beta)
         )
 
+    @never_compiled
     def softmax(self, x: Operand, axis: int = -1, **options: Unpack[CallOptions]) -> One:
         """Softmax over the stored entries along `axis`. Absent entries take no part."""
         return self._one(_call("SparseSoftmax", options, {"x": x}, axis=axis))
 
+    @never_compiled
     def softmax_grad(
         self, y: Operand, grad: Operand, axis: int = -1, **options: Unpack[CallOptions]
     ) -> One:
         """dx, from the forward call's result and that result's gradient."""
         return self._one(_call("SparseSoftmaxGrad", options, {"y": y, "grad": grad}, axis=axis))
 
+    @never_compiled
     def sparse_compressed_tensor(
         self,
         compressed_indices: Operand,
@@ -229,6 +235,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         )
         return self._one(call, requires_grad)
 
+    @never_compiled
     def sparse_coo_tensor(
         self,
         indices: Operand,
@@ -249,6 +256,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         )
         return self._one(call, requires_grad)
 
+    @never_compiled
     def convert(
         self,
         x: Operand,
@@ -271,6 +279,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         )
         return self._one(call)
 
+    @never_compiled
     def sparse_matmul(
         self,
         a: Operand,
@@ -288,6 +297,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             _call("SparseMatmul", options, operands, alpha=alpha, beta=beta, trans_a=trans_a)
         )
 
+    @never_compiled
     def sparse_matmul_grad(
         self,
         a: Operand,
@@ -306,6 +316,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             _call("SparseMatmulGrad", options, operands, alpha=alpha, beta=beta, trans_a=trans_a)
         )
 
+    @never_compiled
     def sparse_attention(
         self,
         q: Operand,
@@ -330,6 +341,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             operands["scale"], scale = _learnt_scale(q, scale), None
         return self._one(_call("SparseAttention", options, operands, heads=heads, scale=scale))
 
+    @never_compiled
     def sparse_attention_grad(
         self,
         q: Operand,
@@ -354,24 +366,29 @@ class Operators(abc.ABC, Generic[One, Many]):
             _call("Elementwise", options, operands, function=number, negative_slope=slope)
         )
 
+    @never_compiled
     def add(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
         """Dense operands broadcast. A sparse one goes with a scalar, or with its own pattern."""
         return self._map("add", options, a=a, b=b)
 
+    @never_compiled
     def multiply(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
         """Dense operands broadcast. A sparse one goes with a scalar, or with its own pattern."""
         return self._map("multiply", options, a=a, b=b)
 
+    @never_compiled
     def relu(
         self, x: Operand, negative_slope: SupportsFloat = 0.0, **options: Unpack[CallOptions]
     ) -> One:
         """ReLU of a dense tensor, or of a sparse one's values."""
         return self._map("relu", options, negative_slope, a=x)
 
+    @never_compiled
     def gelu(self, x: Operand, **options: Unpack[CallOptions]) -> One:
         """GELU, in its erf form, of a dense tensor or of a sparse one's values."""
         return self._map("gelu", options, a=x)
 
+    @never_compiled
     def layer_norm(
         self,
         x: Operand,
@@ -385,14 +402,17 @@ class Operators(abc.ABC, Generic[One, Many]):
         operands = {"x": x, "weight": weight, "bias": bias}
         return self._one(_call("LayerNorm", options, operands, epsilon=epsilon))
 
+    @never_compiled
     def reshape(self, x: Operand, shape: int | Integers, **options: Unpack[CallOptions]) -> One:
         """A dense tensor under another shape, in which one dimension may be -1."""
         return self._one(_call("Reshape", options, {"x": x}, shape=_tuple(shape, 1)))
 
+    @never_compiled
     def values(self, x: Operand, **options: Unpack[CallOptions]) -> One:
         """A sparse tensor's values. Its indices must be sorted, with no duplicates."""
         return self._one(_call("Values", options, {"x": x}))
 
+    @never_compiled
     def with_values(self, x: Operand, values: Operand, **options: Unpack[CallOptions]) -> One:
         """A sparse tensor's pattern with new values. Its indices must be as for `values`."""
         return self._one(_call("WithValues", options, {"x": x, "values": values}))

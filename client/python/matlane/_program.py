@@ -10,12 +10,12 @@ from . import _arrays as arrays
 from . import _calls as calls
 from . import _wire as wire
 from ._calls import Call, CallOptions
+from ._compiler import never_compiled
 from ._dtypes import StepResult, Untyped, dtype_of, is_untyped
 from ._errors import InvalidArgument, Unimplemented
 from ._operators import Operators
 from ._schema import CALL_FIELDS, DTYPES
 from ._session import Request
-from ._torch_modes import never_compiled
 
 Result = TypeVar("Result")
 
@@ -88,7 +88,6 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
                 needed.update(x._source for x in operands if isinstance(x, Node))
         return {number: step for number, step in enumerate(self._steps) if number in needed}
 
-    @never_compiled
     def _one(self, call: Call, requires_grad: bool = False) -> Node:
         if requires_grad:
             raise Unimplemented("requires_grad is set, but no gradient flows through a program")

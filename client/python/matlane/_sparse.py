@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays as arrays
+from ._compiler import never_compiled
 from ._errors import InvalidArgument
 
 LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
@@ -33,6 +34,7 @@ class SparseTensor(arrays.NotAnArray):
     compressed_indices: Any = None
     plain_indices: Any = None
 
+    @never_compiled
     def __post_init__(self) -> None:
         layout = arrays.layout_name(self.layout)
         if layout not in LAYOUTS:
@@ -56,6 +58,7 @@ class SparseTensor(arrays.NotAnArray):
         """The stored entries, or blocks, in the whole batch."""
         return int(self.indices.shape[-1] if self.layout == "coo" else self.plain_indices.size)
 
+    @never_compiled
     def to_dense(self) -> Any:
         """An array of the same library as `values`. Gradients flow through it."""
         dense = dense_shape(self)
@@ -72,6 +75,7 @@ class SparseTensor(arrays.NotAnArray):
             np.add.at(flat, places, values)
         return flat.reshape(self.shape)
 
+    @never_compiled
     def to_scipy(self) -> Any:
         """A copy as a SciPy sparse array: COO for BSC and batches, float32 for the half types."""
         import scipy.sparse
@@ -87,6 +91,7 @@ class SparseTensor(arrays.NotAnArray):
         parts = (values, self.plain_indices, self.compressed_indices)
         return getattr(scipy.sparse, f"{self.layout}_array")(parts, shape=self.shape, copy=True)
 
+    @never_compiled
     def to_torch(self) -> Any:
         """A PyTorch sparse tensor of the same layout. A batch's members need equal nnz."""
         import torch

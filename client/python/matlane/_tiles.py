@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays as arrays
+from ._compiler import never_compiled
 from ._errors import InvalidArgument
 
 FORMATS = ("nz", "zz", "zn")
@@ -24,6 +25,7 @@ class TiledTensor(arrays.NotAnArray):
     format: str
     shape: tuple[int, ...]
 
+    @never_compiled
     def __post_init__(self) -> None:
         name = arrays.layout_name(self.format)
         if name not in FORMATS:
@@ -53,6 +55,7 @@ class CompressedWeights(arrays.NotAnArray):
     compress_index: Any
     shape: tuple[int, ...]
 
+    @never_compiled
     def __post_init__(self) -> None:
         index = arrays.as_indices("compress_index", self.compress_index)
         if np.array_equal(narrow := index.astype(np.int32), index):
@@ -69,6 +72,7 @@ class CompressedWeights(arrays.NotAnArray):
         return f"CompressedWeights(shape={self.shape}, {dtype}, tiles={len(self.tiles)})"
 
 
+@never_compiled
 def compress(b: Any) -> CompressedWeights:
     """Compresses a matrix for `gemm`, without loss and without a server."""
     b = arrays.as_array("b", b)

@@ -1,15 +1,11 @@
-"""Calls made under PyTorch's autocast, or from a function that torch.compile has compiled."""
+"""The dtypes that operands get under PyTorch's autocast."""
 
-import functools
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from . import _arrays as arrays
 from ._dtypes import dtype_of, form_of
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # The operands that autocast gives its own dtype, as in addmm, bmm, sparse.mm and attention.
 _LOWERED = {
@@ -33,7 +29,7 @@ def _autocast_dtype(device: str) -> str | None:
     return arrays.dtype_name(torch.get_autocast_dtype(device))
 
 
-def autocast_targets(rpc: str, tensors: Mapping[str, Any], device: str) -> dict[str, str]:
+def targets(rpc: str, tensors: Mapping[str, Any], device: str) -> dict[str, str]:
     """The dtype that autocast gives each of an operator's operands, where that is another one."""
     if (lower := _autocast_dtype(device)) is None:
         return {}
@@ -53,21 +49,3 @@ def autocast_targets(rpc: str, tensors: Mapping[str, Any], device: str) -> dict[
         if len({eligible[name] for name in dense}) < 2:
             return {}
     return {name: target for name in names if eligible.get(name, target) != target}
-
-
-def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
-    """Has torch.compile end its graph at the function, and run it as ordinary Python."""
-    disabled = None
-
-    @functools.wraps(function)
-    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
-        nonlocal disabled
-        # PyTorch imports its compiler on first use, which takes seconds.
-        if "torch._dynamo" not in sys.modules:
-            return function(*arguments, **keywords)
-        if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function)
-        result: T = disabled(*arguments, **keywords)
-        return result
-
-    return wrapper
