@@ -245,3 +245,11 @@ def test_float16_gradients_survive_a_seed_beyond_its_range(ml, element, scale, u
     a, b = (torch.full((1, 1), element, dtype=torch.float16, requires_grad=True) for _ in range(2))
     ml.gemm(a, b, scale=scale, dst_dtype="float32").backward(torch.full((1, 1), float(upstream)))
     assert a.grad.item() == b.grad.item() == gradient
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.int8, 2), (np.int64, 0)])
+def test_gradients_beside_integer_operands(ml, random, dtype, offset):
+    a = random.integers(-5, 5, (3, 4), dtype)
+    (b,) = leaves((4, 4), dtype=torch.float32)
+    y = ml.multiply(ml.gemm(a, b, offset_a=offset), a)
+    assert_same_gradients(y, (torch.tensor(a - offset).float() @ b) * torch.tensor(a), [b], 1e-5)
