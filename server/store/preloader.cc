@@ -19,7 +19,7 @@ using Writers = FolderWatch::Writers;
 // machines.
 constexpr Clock::duration kSettlingTime = 900ms;
 
-// Between attempts at a file that did not fit.
+// Between attempts at a file that did not fit, or could not be read.
 constexpr Clock::duration kFirstRetryWait = 250ms;
 constexpr Clock::duration kLongestRetryWait = 30s;
 
@@ -142,7 +142,8 @@ void Preloader::Reload(const std::string& name, const std::stop_token& stop) {
   if (file.read != file.seen) file.retry_wait = kFirstRetryWait;
   file.read = file.seen;
   file.problem = loaded.status();
-  const bool retry = absl::IsResourceExhausted(file.problem) && io::IsTensorFile(name);
+  const bool retry =
+      !loaded.ok() && !absl::IsInvalidArgument(file.problem) && io::IsTensorFile(name);
   file.retry_at = retry ? Clock::now() + file.retry_wait : kNever;
   file.retry_wait = std::min(2 * file.retry_wait, kLongestRetryWait);
   unpublished_ = true;

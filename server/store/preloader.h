@@ -41,7 +41,7 @@ class Preloader {
     absl::Status problem;
     // Absent while callers get an error instead.
     std::optional<LoadedFile> loaded;
-    // If it did not fit, when it may.
+    // When to read it again, if the problem may pass.
     Clock::time_point retry_at = kNever;
     Clock::duration retry_wait = {};
 

@@ -56,7 +56,7 @@ def test_a_paused_client_keeps_its_handles(paused):
 
 def test_a_paused_client_loses_its_handles_to_a_call_that_needs_the_memory(paused):
     ml, _, token = paused
-    eventually(lambda: ml.put(np.ones(16 * MIB, "int8")))
+    ml.put(np.ones(16 * MIB, "int8"))
     with pytest.raises(matlane.NotFound, match="lapsed"):
         ml.borrow(token)
 
