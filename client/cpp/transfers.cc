@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <random>
+#include <vector>
 
 #include "client/cpp/blocking_call.h"
 #include "client/cpp/leases.h"
@@ -58,8 +59,8 @@ struct Part {
   grpc::ByteBuffer reply;
 };
 
-// The parts take turns, so each waits for its window while the others do. Gives the first that ends
-// early, or null.
+// Sends a chunk of every part at a time, so that they wait for their windows together. Gives a part
+// that ends early, or null.
 Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
            const WireWriter& head, int64_t message_bytes) {
   const int count = static_cast<int>(parts.size());
@@ -78,13 +79,20 @@ Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
     which.set_index(which.index() + 1);
   }
   for (int64_t remaining = tensor.bytes(); remaining > 0;) {
+    std::vector<Part*> writing;
     for (Part& part : parts) {
       const int64_t before = part.unsent.remaining();
       if (before == 0) continue;
-      if (!part.stream.Write(ToBytes(ChunkMessage(part.unsent, message_bytes)))) return &part;
+      part.stream.StartWrite(ToBytes(ChunkMessage(part.unsent, message_bytes)));
+      writing.push_back(&part);
       remaining -= before - part.unsent.remaining();
-      Report(effort, /*uploading=*/true, tensor, remaining);
     }
+    Part* failed = nullptr;
+    for (Part* part : writing) {
+      if (!part->stream.AwaitWrite()) failed = part;
+    }
+    if (failed != nullptr) return failed;
+    Report(effort, /*uploading=*/true, tensor, remaining);
   }
   for (Part& part : parts) part.stream.WritesDone();
   return nullptr;

@@ -1,5 +1,6 @@
 #include "server/rpc/lease_holds.h"
 
+#include "matlane/v1/service.pb.h"
 #include "proto/wire.h"
 #include "tensor/status.h"
 
@@ -16,7 +17,8 @@ absl::Status Stopping() { return absl::UnavailableError("the server is stopping"
 class LeaseHolds::Hold final : public Rpc {
  public:
   Hold(const RpcStart& start, LeaseHolds& holds) : Rpc(start), holds_(holds) {
-    start_.resources.store.Connect(start_.caller.client_id);
+    AwaitClient();
+    start_.stream.StartRead(request_);
   }
 
   void End(const absl::Status& status) {
@@ -25,27 +27,40 @@ class LeaseHolds::Hold final : public Rpc {
   }
 
  private:
+  void OnReadDone(bool ok) override {
+    StopAwaitingClient();
+    const absl::Status status = ok && !start_.stream.cancelled() ? Begin() : NoRequest();
+    if (status.ok()) return;
+    Record(status);
+    Finish(status);
+  }
+
+  absl::Status Begin() {
+    v1::HoldLeasesRequest request;
+    RETURN_IF_ERROR(ParseSmall(request_, request));
+    if (start_.caller.client_id == 0)
+      return Invalid("HoldLeases needs the metadata ", kClientIdKey);
+    const MutexLock lock(holds_.mutex_);
+    if (holds_.draining_) return Stopping();
+    std::unordered_set<Hold*>& of_team = holds_.open_[start_.caller.team];
+    if (of_team.size() == kMostHoldsPerTeam) {
+      return Exhausted("a team may hold the leases of ", kMostHoldsPerTeam, " clients at once");
+    }
+    of_team.insert(this);
+    start_.resources.store.Connect(start_.caller.client_id);
+    return absl::OkStatus();
+  }
+
   void OnCancel() override {
     const MutexLock lock(holds_.mutex_);
     if (holds_.open_[start_.caller.team].erase(this) > 0) End(absl::CancelledError());
   }
 
   LeaseHolds& holds_;
+  grpc::ByteBuffer request_;
 };
 
-Rpc* LeaseHolds::Open(const RpcStart& start) {
-  if (start.caller.client_id == 0) {
-    return NewRefusal(start, Invalid("HoldLeases needs the metadata ", kClientIdKey));
-  }
-  const MutexLock lock(mutex_);
-  if (draining_) return NewRefusal(start, Stopping());
-  std::unordered_set<Hold*>& of_team = open_[start.caller.team];
-  if (of_team.size() == kMostHoldsPerTeam) {
-    return NewRefusal(
-        start, Exhausted("a team may hold the leases of ", kMostHoldsPerTeam, " clients at once"));
-  }
-  return *of_team.insert(new Hold(start, *this)).first;
-}
+Rpc* LeaseHolds::Open(const RpcStart& start) { return new Hold(start, *this); }
 
 void LeaseHolds::Drain() {
   const MutexLock lock(mutex_);
