@@ -62,7 +62,8 @@ class Housing {
   Housing& Payer() { return callers_housing_ == nullptr || communal() ? *this : *callers_housing_; }
 
   // It pays for what another housing's `anchor` remembers under `key`, and may have that forgotten.
-  virtual void NoteBorrowed(std::weak_ptr<Residency> /*anchor*/, const DerivedKey& /*key*/) {}
+  virtual void NoteBorrowed(const std::weak_ptr<Residency>& /*anchor*/, const DerivedKey& /*key*/) {
+  }
 
  private:
   static inline thread_local Housing* callers_housing_ = nullptr;

@@ -125,14 +125,15 @@ absl::StatusOr<Buffer> ResidentMemory::SettleOutput(Buffer& output) {
   return output;
 }
 
-void ResidentMemory::NoteBorrowed(std::weak_ptr<Residency> anchor, const kernels::DerivedKey& key) {
+void ResidentMemory::NoteBorrowed(const std::weak_ptr<Residency>& anchor,
+                                  const kernels::DerivedKey& key) {
   const MutexLock lock(mutex_);
   // Only before the list grows, which keeps the cost of a note constant.
   if (borrowed_.size() == borrowed_.capacity()) {
     std::erase_if(borrowed_, [](const auto& note) { return note.first.expired(); });
     borrowed_.reserve(2 * borrowed_.size());
   }
-  borrowed_.emplace_back(std::move(anchor), key);
+  borrowed_.emplace_back(anchor, key);
 }
 
 bool ResidentMemory::ForgetBorrowed() {

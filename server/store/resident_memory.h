@@ -53,7 +53,7 @@ class ResidentMemory final : public kernels::Housing,
 
   absl::StatusOr<Buffer> Settle(Buffer buffer) override;
   bool communal() const override { return owner_ == Owner::kServer; }
-  void NoteBorrowed(std::weak_ptr<kernels::Residency> anchor,
+  void NoteBorrowed(const std::weak_ptr<kernels::Residency>& anchor,
                     const kernels::DerivedKey& key) override;
 
  private:
