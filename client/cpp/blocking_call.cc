@@ -41,9 +41,11 @@ BlockingStream::BlockingStream(const std::shared_ptr<grpc::Channel>& channel,
 }
 
 bool BlockingStream::Write(const grpc::ByteBuffer& message) {
-  stream_->Write(message, this);
-  return Await(queue_);
+  StartWrite(message);
+  return AwaitWrite();
 }
+
+bool BlockingStream::AwaitWrite() { return Await(queue_); }
 
 void BlockingStream::WritesDone() {
   stream_->WritesDone(this);

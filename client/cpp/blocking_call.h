@@ -26,6 +26,9 @@ class BlockingStream {
                  grpc::ClientContext& context);
 
   bool Write(const grpc::ByteBuffer& message);
+  // Write in two steps, between which other streams may be used.
+  void StartWrite(const grpc::ByteBuffer& message) { stream_->Write(message, this); }
+  bool AwaitWrite();
   void WritesDone();
   bool Read(grpc::ByteBuffer& message);
   // Once, and last.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <deque>
 #include <random>
-#include <vector>
 
 #include "client/cpp/blocking_call.h"
 #include "client/cpp/leases.h"
@@ -56,6 +55,8 @@ struct Part {
   Rpc rpc;
   BlockingStream stream;
   ByteCursor unsent;
+  // The size of the chunk under way.
+  int64_t writing = 0;
   grpc::ByteBuffer reply;
 };
 
@@ -79,20 +80,20 @@ Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
     which.set_index(which.index() + 1);
   }
   for (int64_t remaining = tensor.bytes(); remaining > 0;) {
-    std::vector<Part*> writing;
     for (Part& part : parts) {
-      const int64_t before = part.unsent.remaining();
-      if (before == 0) continue;
+      part.writing = part.unsent.remaining();
+      if (part.writing == 0) continue;
       part.stream.StartWrite(ToBytes(ChunkMessage(part.unsent, message_bytes)));
-      writing.push_back(&part);
-      remaining -= before - part.unsent.remaining();
+      part.writing -= part.unsent.remaining();
     }
     Part* failed = nullptr;
-    for (Part* part : writing) {
-      if (!part->stream.AwaitWrite()) failed = part;
+    for (Part& part : parts) {
+      if (part.writing == 0) continue;
+      if (!part.stream.AwaitWrite()) failed = &part;
+      remaining -= part.writing;
+      if (failed == nullptr) Report(effort, /*uploading=*/true, tensor, remaining);
     }
     if (failed != nullptr) return failed;
-    Report(effort, /*uploading=*/true, tensor, remaining);
   }
   for (Part& part : parts) part.stream.WritesDone();
   return nullptr;
