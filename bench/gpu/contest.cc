@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstring>
 #include <optional>
 #include <thread>
 
@@ -50,6 +49,7 @@ Timer OnDevice(cudaStream_t stream, const Enqueue& enqueue) {
 std::vector<double> Medians(const std::vector<Timer>& timers, int rounds) {
   std::vector<std::vector<double>> times(timers.size());
   std::vector<double> medians;
+  medians.reserve(timers.size());
   for (const Timer& timer : timers) medians.push_back(timer(1));
   for (int round = 0; round < rounds; ++round) {
     for (size_t i = 0; i < timers.size(); ++i) {
@@ -100,10 +100,10 @@ class Expected {
       typical += std::fabs(CastScalar<double>(expected[i])) / static_cast<double>(sample);
     }
     for (size_t i = 0; i < actual.size(); ++i) {
-      if (std::memcmp(&actual[i], &expected[i], sizeof(T)) == 0) continue;
       const auto got = CastScalar<double>(actual[i]);
       const auto wanted = CastScalar<double>(expected[i]);
-      if (std::fabs(got - wanted) <= relative_ * (typical + std::fabs(wanted))) continue;
+      if (got == wanted || std::fabs(got - wanted) <= relative_ * (typical + std::fabs(wanted)))
+        continue;
       return absl::DataLossError(
           absl::StrFormat("element %d is %g, but the CPU backend gives %g", i, got, wanted));
     }
