@@ -14,8 +14,6 @@ namespace {
 constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
 // Below this depth no int8 sum reaches 2^31, where cuBLAS does not promise to wrap.
 constexpr int64_t kInt8DepthLimit = int64_t{1} << 17;
-// cuBLAS promises no order of summation, and one running float32 sum strays past this depth.
-constexpr int64_t kMostFloat32Depth = 32'768;
 // A run with this many multiplications is worth a launch of its own.
 constexpr double kLoneProducts = 0x1p30;
 
@@ -143,7 +141,7 @@ std::vector<BlasRun> PlanSharersOfResidents(Planner& planner, std::span<const Bl
 }
 
 bool ShouldShareALaunch(const BlasRun& run) {
-  return IsFloat(run.input) && run.count < kLoneMembers &&
+  return IsFloat(run.input) && run.count < kLoneMembers && run.k <= DepthPerCall(run.input) &&
          static_cast<double>(run.count) * run.m * run.n * run.k < kLoneProducts &&
          IsAlignedForBatching(run);
 }
@@ -176,7 +174,8 @@ std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32) {
       LibraryScalar::Vanishes(input, p.alpha) || std::max({p.m, p.n, p.k}) > kLargestInt) {
     return std::nullopt;
   }
-  if (AccumulatorOf(input) == DType::kFloat32 && p.k > kMostFloat32Depth) return std::nullopt;
+  // Slices add up in y, which must not round them.
+  if (p.k > DepthPerCall(input) && p.y.dtype != AccumulatorOf(input)) return std::nullopt;
   const auto a = Describe(p.a, p.m, p.k);
   const auto b = Describe(p.b, p.k, p.n);
   const auto y = Describe(p.y, p.m, p.n);

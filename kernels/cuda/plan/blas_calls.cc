@@ -25,9 +25,9 @@ void* MemberOf(const BlasOperand& operand, DType dtype, int64_t member) {
   return operand.data + member * operand.stride * SizeOf(dtype);
 }
 
-absl::Status EnqueueStrided(Context& context, const BlasRun& run) {
+absl::Status EnqueueStrided(Context& context, const BlasRun& run, bool add_to_y) {
   const LibraryScalar alpha(run.input, run.alpha);
-  const LibraryScalar beta(run.input, 0);
+  const LibraryScalar beta(run.input, add_to_y ? 1 : 0);
   const cudaDataType input = LibraryType(run.input);
   for (int64_t first = 0; first < run.count; first += kMostMembersPerCall) {
     RETURN_IF_CUDA_ERROR(
@@ -37,6 +37,18 @@ absl::Status EnqueueStrided(Context& context, const BlasRun& run) {
         beta.get(), MemberOf(run.y, run.output, first), LibraryType(run.output), run.y.leading,
         run.y.stride, std::min(run.count - first, kMostMembersPerCall), ComputeTypeOf(run),
         CUBLAS_GEMM_DEFAULT);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EnqueueInSlices(Context& context, const BlasRun& run) {
+  const int64_t depth = DepthPerCall(run.input);
+  for (int64_t first = 0; first < run.k; first += depth) {
+    BlasRun slice = run;
+    slice.k = std::min(run.k - first, depth);
+    slice.a.data += first * run.a.AsMatrix(run.input).col_stride * SizeOf(run.input);
+    slice.b.data += first * run.b.AsMatrix(run.input).row_stride * SizeOf(run.input);
+    RETURN_IF_ERROR(EnqueueStrided(context, slice, first > 0));
   }
   return absl::OkStatus();
 }
@@ -142,7 +154,7 @@ void PlanInParts(Planner& planner, Method method, std::span<const BlasRun> runs)
 
 void PlanStrided(Planner& planner, const BlasRun& run) {
   planner.commands.push_back({{Method::kCublasStrided, run.input},
-                              [run](Context& context) { return EnqueueStrided(context, run); }});
+                              [run](Context& context) { return EnqueueInSlices(context, run); }});
 }
 
 void PlanGrouped(Planner& planner, std::span<const BlasRun> runs) {

@@ -3,6 +3,7 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_BLAS_CALLS_H_
 #define MATLANE_KERNELS_CUDA_PLAN_BLAS_CALLS_H_
 
+#include <limits>
 #include <span>
 
 #include "kernels/cuda/plan/planner.h"
@@ -39,11 +40,18 @@ struct BlasRun {
   BlasOperand a, b, y;
 };
 
+// The most terms of a sum that one call may take. cuBLAS promises no order of summation, and one
+// running float32 sum strays past this depth.
+inline int64_t DepthPerCall(DType input) {
+  return AccumulatorOf(input) == DType::kFloat32 ? 32'768 : std::numeric_limits<int>::max();
+}
+
+// A deeper run goes in slices of k, each added to y.
 void PlanStrided(Planner& planner, const BlasRun& run);
 
-// For these two, the runs have the same float types, fewer than kLoneMembers members each, and
-// pointers that are aligned for batching. A grouped call takes any shapes, but only one type for
-// its inputs and outputs. A list takes one shape.
+// For these two, the runs have the same float types, fewer than kLoneMembers members each, a k
+// within DepthPerCall, and pointers that are aligned for batching. A grouped call takes any shapes,
+// but only one type for its inputs and outputs. A list takes one shape.
 void PlanGrouped(Planner& planner, std::span<const BlasRun> runs);
 void PlanListed(Planner& planner, std::span<const BlasRun> runs);
 

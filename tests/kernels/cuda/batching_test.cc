@@ -82,6 +82,21 @@ TEST(GemmBatchingTest, ALargeProductWithAnEpilogueIsCublasAndOneKernel) {
       (Counts{{kStrided, 1}, {kMembers, 1}, {"launch", 1}}));
 }
 
+TEST(GemmBatchingTest, ALongFloat32SumIsAddedUpFromSlices) {
+  constexpr int64_t kSlice = 32'768;
+  for (const bool trans : {false, true}) {
+    EXPECT_EQ(
+        CallsForGemms(2, {.m = 2, .n = 3, .k = 2 * kSlice + 4, .trans_a = trans, .trans_b = trans}),
+        (Counts{{kStrided, 3}, {kMembers, 6}}));
+  }
+  EXPECT_EQ(CallsForGemms(1, {.k = kSlice}), (Counts{{kStrided, 1}, {kMembers, 1}}));
+  EXPECT_EQ(CallsForGemms(1, {.k = 2 * kSlice, .a = kFloat64}),
+            (Counts{{kStrided, 1}, {kMembers, 1}}));
+  // The epilogue rounds the whole sum, once.
+  EXPECT_EQ(CallsForGemms(1, {.m = 8, .n = 8, .k = kSlice + 8, .a = kFloat16}),
+            (Counts{{kStrided, 2}, {kMembers, 2}, {"launch", 1}}));
+}
+
 TEST(GemmBatchingTest, WhatCublasMayNotDoIsOneOwnLaunch) {
   for (const GemmSample& sample : std::vector<GemmSample>{
            {.m = 8, .n = 8, .k = 8, .a = kUInt8, .b = kInt8, .y = kInt32},

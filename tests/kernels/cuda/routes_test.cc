@@ -148,7 +148,7 @@ TEST(AlignmentTest, PointersInArraysAreAlignedTo16BytesWhateverTheDepth) {
   EXPECT_EQ(Calls(kGrouped) + Calls(kPointerArray), 0);
 }
 
-TEST(LongSumTest, OnlyShortSumsInFloat32GoToALibrary) {
+TEST(LongSumTest, OnlyShortSumsInFloat32GoToCusparse) {
   const auto backend = NewEmulatedBackend(EmulatedOptionsWith(SparseKernels::kCusparse));
   const auto by_library = [&](const Trial& trial) {
     return absl::StartsWith(RoutesTaken(*backend, {trial}).at(0), "cu");
@@ -157,7 +157,6 @@ TEST(LongSumTest, OnlyShortSumsInFloat32GoToALibrary) {
     for (const int64_t extra : {0, 1}) {
       const bool expected = extra == 0 || dtype == kFloat64;
       const PatternSample row = {3, 2048 + extra, 1, PatternSample::Fill::kSkewed};
-      EXPECT_EQ(by_library(GemmTrial({.k = 32'768 + extra, .a = dtype}, 0)), expected);
       EXPECT_EQ(by_library(SpmmTrial({row, 2, dtype}, 0)), expected);
       EXPECT_EQ(by_library(SddmmTrial({{2, 2}, 2048 + extra, dtype}, 0)), expected);
     }
