@@ -59,6 +59,7 @@ TEST(TurnsTest, EachLargeStepIsATurnOfItsOwn) {
   // The emulation would take minutes for them.
   emulation::BreakCall("launch", "drop");
   Trial trial = GemmTrial({}, 0);
+  trial.work().reproducible = true;  // So that they are launches, and not calls to cuBLAS.
   std::get<Gemm>(trial.work().steps[0]).groups[0].k = 1'000'000'000;
   trial.work().steps.resize(5, trial.work().steps[0]);
   Work* const batch[] = {&trial.work()};
