@@ -153,14 +153,16 @@ void NormalizeRows(const LayerNorm& op, int64_t begin, int64_t end, Worker& work
 
   for (int64_t row = begin; row < end; ++row) {
     const Source x = Source{op.x, op.dtype, op.width}.From(row);
-    const T centre = ReduceRow(x, op.width, scratch.x, worker, kernels.sum) / op.width;
-    Deviations deviations;
-    deviations.sum = ReduceRow(x, op.width, scratch.x, worker, [&](const T* part, int64_t count) {
-      const Deviations own = kernels.deviations(part, centre, count);
-      deviations.squares += own.squares;
-      return own.sum;
+    const double sum = ReduceRow(x, op.width, scratch.x, worker, kernels.sum);
+    const auto by = Normalization<T>::Of(sum, op.width, op.epsilon, [&](T unit, T centre) {
+      Deviations all;
+      all.sum = ReduceRow(x, op.width, scratch.x, worker, [&](const T* part, int64_t count) {
+        const Deviations own = kernels.deviations(part, unit, centre, count);
+        all.squares += own.squares;
+        return own.sum;
+      });
+      return all;
     });
-    const auto by = Normalization<T>::Of(centre, deviations, op.width, op.epsilon);
     ForEachSlice(op.width, kSlice, 1, worker, [&](int64_t i, int64_t count) {
       WriteAs(Sink{op.y, op.dtype, op.width}.From(row, i), 1, count, scratch.y, [&](Rows<T> y) {
         kernels.normalize(read(x, i, count, scratch.x), by, read(weight, i, count, scratch.weight),

@@ -177,7 +177,7 @@ class Backward {
     if (!pass(add_up)) return;
     pass([&](int64_t at, const T* y, const T* g, int64_t count) {
       WriteAs(dx_.From(at), 1, count, scratch_.result, [&](Rows<T> dx) {
-        Elementwise<T>().normalize(g, {static_cast<T>(dot), 0, 1}, y, nullptr, count, dx.data);
+        Elementwise<T>().normalize(g, {.centre = static_cast<T>(dot)}, y, nullptr, count, dx.data);
       });
     });
   }

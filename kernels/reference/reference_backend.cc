@@ -237,22 +237,24 @@ void Compute(const Sum& s) {
 }
 
 void Compute(const LayerNorm& n) {
+  // Holds the square of any double.
+  using Wide = long double;
   for (int64_t row = 0; row < n.rows; ++row) {
     const auto x = [&](int64_t j) { return LoadScalar(n.x, n.dtype, row * n.width + j); };
-    double sum = 0;
+    Wide sum = 0;
     for (int64_t j = 0; j < n.width; ++j) sum += x(j);
-    const double mean = sum / n.width;
+    const Wide mean = sum / n.width;
     // What the rounding of the sum and of the mean has lost.
-    double rest = 0;
+    Wide rest = 0;
     for (int64_t j = 0; j < n.width; ++j) rest += x(j) - mean;
     const auto distance = [&](int64_t j) { return x(j) - mean - rest / n.width; };
-    double squares = 0;
+    Wide squares = 0;
     for (int64_t j = 0; j < n.width; ++j) squares += distance(j) * distance(j);
-    const double deviation = std::sqrt(squares / n.width + n.epsilon);
+    const Wide deviation = std::sqrt(squares / n.width + n.epsilon);
     for (int64_t j = 0; j < n.width; ++j) {
-      StoreScalar(
-          n.y, n.dtype, row * n.width + j,
-          distance(j) / deviation * At({n.weight, n.dtype}, j, 1) + At({n.bias, n.dtype}, j, 0));
+      const auto normalized = static_cast<double>(distance(j) / deviation);
+      StoreScalar(n.y, n.dtype, row * n.width + j,
+                  normalized * At({n.weight, n.dtype}, j, 1) + At({n.bias, n.dtype}, j, 0));
     }
   }
 }

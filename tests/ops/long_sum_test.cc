@@ -148,5 +148,32 @@ TEST_P(OperatorTest, LayerNormOfNeighbouringNumbers) {
   }
 }
 
+TEST_P(OperatorTest, LayerNormOfElementsWhoseSquaresLeaveTheRange) {
+  struct Row {
+    DType dtype;
+    double size;
+    double epsilon;
+  };
+  for (const auto [dtype, size, epsilon] : {Row{kFloat32, 1e20, 1e-5},
+                                            {kFloat32, 3e38, 1e-5},
+                                            {kFloat32, 1e-30, 0},
+                                            {kBFloat16, 1e30, 1e-5},
+                                            {kFloat64, 1e308, 1e-5},
+                                            {kFloat64, 1e-200, 0}}) {
+    for (int64_t width : {2, 100, 5000}) {
+      SCOPED_TRACE(absl::StrCat(DTypeName(dtype), " ", size, " ", width));
+      Numbers x(width);
+      Numbers expected(width);
+      for (int64_t i = 0; i < width; ++i) {
+        x[i] = i % 2 == 0 ? 0 : size;
+        expected[i] = i % 2 == 0 ? -1 : 1;
+      }
+      ExpectElements(Result(PlanLayerNorm(Vector(x, dtype), {.epsilon = epsilon})), expected,
+                     kInexact);
+      ExpectElements(Result(PlanLayerNorm(Filled({width}, size, dtype), {})), Numbers(width, 0));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace matlane::kernels

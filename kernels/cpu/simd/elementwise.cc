@@ -59,7 +59,8 @@ void ScaleAdd(T alpha, const T* x, T beta, const T* c, int64_t count, T* y) {
 
 template <typename T>
 HWY_INLINE Vec<T> Normalized(Vec<T> x, Normalization<T> by) {
-  return hn::Mul(hn::Sub(hn::Sub(x, Splat(by.centre)), Splat(by.offset)), Splat(by.scale));
+  const Vec<T> distance = hn::MulSub(x, Splat(by.unit), Splat(by.centre));
+  return hn::Mul(hn::Sub(distance, Splat(by.offset)), Splat(by.scale));
 }
 
 template <typename T>
@@ -107,15 +108,15 @@ T Dot(const T* a, const T* b, int64_t count) {
 }
 
 template <typename T>
-Deviations DeviationsFrom(const T* x, T centre, int64_t count) {
+Deviations DeviationsFrom(const T* x, T unit, T centre, int64_t count) {
   constexpr int kChains = 4;
   Vec<T> sums[kChains];
   Vec<T> squares[kChains];
   MATLANE_UNROLL for (int v = 0; v < kChains; ++v) sums[v] = squares[v] = Splat<T>(0);
   ForEachRun<T, kChains>(count, [&]<int kVectors>(int64_t i, auto lanes) MATLANE_LAMBDA {
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec<T> distance =
-          lanes.Pad(hn::Sub(lanes.Get(x + i + v * kLanes<T>), Splat(centre)), Splat<T>(0));
+      const Vec<T> distance = lanes.Pad(
+          hn::MulSub(lanes.Get(x + i + v * kLanes<T>), Splat(unit), Splat(centre)), Splat<T>(0));
       sums[v] = hn::Add(sums[v], distance);
       squares[v] = hn::MulAdd(distance, distance, squares[v]);
     }
@@ -129,8 +130,9 @@ void NormalizeRows(const T* x, int64_t rows, int64_t width, double epsilon, cons
                    const T* bias, T* y) {
   T sum = SumAll(x, width);
   for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
-    const T centre = sum * (1.0 / width);
-    const auto by = Normalization<T>::Of(centre, DeviationsFrom(x, centre, width), width, epsilon);
+    const auto by = Normalization<T>::Of(sum, width, epsilon, [&](T unit, T centre) {
+      return DeviationsFrom(x, unit, centre, width);
+    });
     const T* next = row + 1 < rows ? x + width : x;
     sum = SumTerms<T>(width, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
       const Vec<T> v = Normalized<T>(lanes.Get(x + i), by);

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "kernels/cpu/simd/types.h"
+#include "kernels/layer_norm_unit.h"
 #include "kernels/primitives.h"
 
 namespace matlane::kernels::cpu {
@@ -17,20 +18,32 @@ struct Deviations {
   double squares = 0;
 };
 
-// Turns x into (x - centre - offset) * scale.
+// Turns x into (x * unit - centre - offset) * scale. A row's mean is more precise than one T, or
+// than a rounded sum can tell, and that matters if the elements lie close together.
 template <typename T>
 struct Normalization {
-  // For a row of `width` elements. Its mean is more precise than one T, or than a rounded sum can
-  // tell, and that matters if the elements lie close together.
-  static Normalization Of(T centre, Deviations deviations, int64_t width, double epsilon) {
-    const double offset = deviations.sum / width;
-    const double variance = std::max(deviations.squares / width - offset * offset, 0.0);
-    return {centre, static_cast<T>(offset), static_cast<T>(1 / std::sqrt(variance + epsilon))};
+  // For a row whose elements add up to about `sum`. deviations(unit, centre) measures it.
+  template <typename Measure>
+  static Normalization Of(double sum, int64_t width, double epsilon, Measure deviations) {
+    const double share = 1.0 / width;
+    for (T unit = 1;;) {
+      const auto centre = static_cast<T>(sum * share);
+      const Deviations measured = deviations(unit, centre);
+      const double offset = measured.sum / width;
+      const double squared_deviation = std::max(measured.squares * share - offset * offset, 0.0) +
+                                       EpsilonIn<double>(unit, epsilon);
+      if (unit != 1 || (unit = LayerNormUnit<T>(centre, squared_deviation)) == 1) {
+        return {unit, centre, static_cast<T>(offset),
+                static_cast<T>(1 / std::sqrt(squared_deviation))};
+      }
+      sum = deviations(unit, 0).sum;
+    }
   }
 
-  T centre;
-  T offset;
-  T scale;
+  T unit = 1;
+  T centre = 0;
+  T offset = 0;
+  T scale = 1;
 };
 
 template <typename T>
@@ -45,7 +58,8 @@ struct ElementwiseKernels {
                     T* y);
   T (*sum)(const T* x, int64_t count);
   T (*dot)(const T* a, const T* b, int64_t count);
-  Deviations (*deviations)(const T* x, T centre, int64_t count);
+  // Of x * unit.
+  Deviations (*deviations)(const T* x, T unit, T centre, int64_t count);
   // Adds each column's sum to `sums`, which is padded.
   void (*add_columns)(Rows<const T> x, int64_t rows, int64_t cols, T* sums);
   // A whole LayerNorm of contiguous rows, with both weight and bias. y must not be x.

@@ -2,6 +2,7 @@
 #define MATLANE_KERNELS_CUDA_DEVICE_LAYER_NORM_CUH_
 
 #include "kernels/cuda/device/strands.cuh"
+#include "kernels/layer_norm_unit.h"
 
 namespace matlane::kernels::cuda {
 
@@ -16,6 +17,7 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
     const Team team(block, p.lanes);
     if (team.index >= p.rows) return;
     const int64_t start = team.index * p.width;
+    Real unit = 1;
     // The means of the elements' distances from `centre`, and of their squares.
     const auto moments_about = [&](Real centre) {
       Vector<Real, 2> sums = {};
@@ -26,8 +28,9 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
         const auto x = LoadVector<T, N>(p.x, start + col);
 #pragma unroll
         for (int j = 0; j < N; ++j) {
-          sums[0] += x[j] - centre;
-          sums[1] += (x[j] - centre) * (x[j] - centre);
+          const Real distance = x[j] * unit - centre;
+          sums[0] += distance;
+          sums[1] += distance * distance;
         }
         if (carry.Due()) Carry(sums, totals);
       }
@@ -35,12 +38,19 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
       const auto width = static_cast<Real>(p.width);
       return Vector<Real, 2>{team.Sum(sums[0]) / width, team.Sum(sums[1]) / width};
     };
-    const Real centre = moments_about(0)[0];
-    const Vector<Real, 2> moments = moments_about(centre);
-    const Real offset = moments[0];
-    const Real spread = moments[1] - offset * offset;
-    const Real variance = spread < 0 ? 0 : spread;
-    const Real factor = 1 / std::sqrt(variance + static_cast<Real>(p.epsilon));
+    Real centre, offset, squared_deviation;
+#pragma unroll 1
+    for (;;) {
+      centre = moments_about(0)[0];
+      const Vector<Real, 2> moments = moments_about(centre);
+      offset = moments[0];
+      const Real spread = moments[1] - offset * offset;
+      squared_deviation = (spread < 0 ? 0 : spread) + EpsilonIn(unit, static_cast<Real>(p.epsilon));
+      if (unit != 1) break;
+      unit = LayerNormUnit(centre, squared_deviation);
+      if (unit == 1) break;
+    }
+    const Real factor = 1 / std::sqrt(squared_deviation);
 
 #pragma unroll 1
     for (int64_t col = team.lane * N; col < p.width; col += team.lanes * N) {
@@ -51,7 +61,8 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
       if (p.bias != nullptr) bias = LoadVector<T, N>(p.bias, col);
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        y[j] = (y[j] - centre - offset) * factor * (p.weight != nullptr ? weight[j] : 1) + bias[j];
+        y[j] = (y[j] * unit - centre - offset) * factor * (p.weight != nullptr ? weight[j] : 1) +
+               bias[j];
       }
       StoreVector<T, N>(p.y, start + col, y);
     }
