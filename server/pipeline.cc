@@ -272,9 +272,10 @@ absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
   call.memory.ShrinkTo(std::max(kCallOverheadBytes, call.memory.bytes() - handed_over));
   using Place = ResidentMemory::Place;
   for (Result& result : call.results_) {
-    ASSIGN_OR_RETURN(call.kept_.emplace_back(),
-                     call.caller.team->residents->Keep(
-                         result.tensor, delivery.keep ? Place::kDevice : Place::kHost, &call.work));
+    ASSIGN_OR_RETURN(
+        call.kept_.emplace_back(),
+        call.caller.team->residents->Keep(
+            {result.tensor}, delivery.keep ? Place::kDevice : Place::kHost, &call.work));
   }
   return absl::OkStatus();
 }

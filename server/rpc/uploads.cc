@@ -147,6 +147,7 @@ class Uploads::Upload : public std::enable_shared_from_this<Upload> {
       RETURN_IF_ERROR(WithContext(
           kTensor, DenseTensor::Create(array->dtype(), array->shape(), array->buffer()).status()));
     }
+    Checked checked = {.tensor = std::move(tensor), .canonical = false};
     if (place == Place::kDevice) {
       MemoryBudget::Reservation scratch(caller_.team->memory);
       const Reserve reserve = [&](int64_t more) {
@@ -154,12 +155,12 @@ class Uploads::Upload : public std::enable_shared_from_this<Upload> {
         RETURN_IF_ERROR(failure());
         return scratch.Resize(SatAdd(scratch.bytes(), more));
       };
-      ASSIGN_OR_RETURN(tensor, CheckedForKeeping(kTensor, tensor, reserve));
+      ASSIGN_OR_RETURN(checked, CheckedForKeeping(kTensor, checked.tensor, reserve));
     }
-    ASSIGN_OR_RETURN(Resident resident, caller_.team->residents->Keep(tensor, place));
+    ASSIGN_OR_RETURN(Resident resident, caller_.team->residents->Keep(checked, place));
     v1::ResidentTensor kept;
     kept.set_handle(resources_.store.Add(std::move(resident), caller_.client_id));
-    Describe(tensor, resources_.store, kept);
+    Describe(checked.tensor, resources_.store, kept);
     return kept;
   }
 

@@ -70,11 +70,12 @@ absl::StatusOr<LoadedFile> FileLoader::Load(const std::string& path, const Loade
 
   const auto keep = [&](const std::string& name, Tensor tensor) -> absl::StatusOr<PreloadedTensor> {
     scratch.ShrinkTo(open_bytes + tensor.bytes());
-    ASSIGN_OR_RETURN(tensor, CheckedForKeeping(name.c_str(), tensor, reserve));
-    ASSIGN_OR_RETURN(std::string version, DigestOf(tensor, reserve));
+    ASSIGN_OR_RETURN(const Checked checked,
+                     CheckedForKeeping(name.c_str(), std::exchange(tensor, {}), reserve));
+    ASSIGN_OR_RETURN(std::string version, DigestOf(checked.tensor, reserve));
     scratch.ShrinkTo(open_bytes);
     if (const PreloadedTensor* same = SameIn(before, name, version)) return *same;
-    ASSIGN_OR_RETURN(Resident resident, memory_->Keep(tensor, ResidentMemory::Place::kDevice));
+    ASSIGN_OR_RETURN(Resident resident, memory_->Keep(checked, ResidentMemory::Place::kDevice));
     return PreloadedTensor{std::move(resident), std::move(version)};
   };
 

@@ -6,6 +6,7 @@
 #include "kernels/ops/checks.h"
 #include "kernels/ops/derived.h"
 #include "tensor/arrays.h"
+#include "tensor/sparse_check.h"
 #include "tensor/sparse_convert.h"
 #include "tensor/status.h"
 #include "tensor/tiles.h"
@@ -159,13 +160,13 @@ absl::StatusOr<Tensor> ResidentMemory::Allocate(const Tensor& outline, Place pla
       outline, [&](const DenseTensor& array) { return NewBuffer(array.buffer().size(), place); });
 }
 
-absl::StatusOr<Resident> ResidentMemory::Keep(const Tensor& given, Place place,
+absl::StatusOr<Resident> ResidentMemory::Keep(const Checked& given, Place place,
                                               kernels::Work* work) {
   const auto owned = [&](const DenseTensor& array) { return OwnedOrCopied(array.buffer(), place); };
-  ASSIGN_OR_RETURN(const Tensor tensor, WithBuffers(given, owned));
+  ASSIGN_OR_RETURN(const Tensor tensor, WithBuffers(given.tensor, owned));
   const auto arrays = ArraysOf(tensor);
-  const bool new_pattern =
-      tensor.sparse() != nullptr && kernels::AnalysisOf(*tensor.sparse()) == nullptr;
+  const bool new_pattern = given.canonical && tensor.sparse() != nullptr &&
+                           kernels::AnalysisOf(*tensor.sparse()) == nullptr;
   const std::span<Buffer> outputs = work != nullptr ? work->outputs : std::span<Buffer>();
   size_t position = 0;
   const auto keep = [&](const DenseTensor& array) -> absl::StatusOr<Buffer> {
@@ -188,15 +189,20 @@ absl::StatusOr<Resident> ResidentMemory::Keep(const Tensor& given, Place place,
   return resident;
 }
 
-absl::StatusOr<Tensor> CheckedForKeeping(const char* name, const Tensor& tensor,
-                                         const Reserve& reserve) {
+absl::StatusOr<Checked> CheckedForKeeping(const char* name, const Tensor& tensor,
+                                          const Reserve& reserve) {
   RETURN_IF_ERROR(kernels::CheckOperand(name, tensor));
   if (const CompressedWeights* weights = tensor.compressed_weights()) {
     RETURN_IF_ERROR(CheckCompressIndex(name, *weights));
   }
-  if (tensor.sparse() == nullptr) return tensor;
+  if (tensor.sparse() == nullptr) return Checked{tensor};
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *tensor.sparse()));
-  return Canonical(name, *tensor.sparse(), form, reserve);
+  absl::StatusOr<SparseTensor> canonical = Canonical(name, *tensor.sparse(), form, reserve);
+  if (canonical.ok()) return Checked{*std::move(canonical)};
+  if (!absl::IsInvalidArgument(canonical.status())) return canonical.status();
+  // If the indices are not at fault, a sum is.
+  RETURN_IF_ERROR(CheckIndices(name, *tensor.sparse(), form).status());
+  return Checked{.tensor = tensor, .canonical = false};
 }
 
 absl::Status FetchElements(const Tensor& tensor) {

@@ -26,13 +26,20 @@ struct Resident {
   const MemoryBudget* owner = nullptr;
 };
 
+// A tensor from a client or a file that has passed every check.
+struct Checked {
+  Tensor tensor;
+  // False for a sparse tensor that is still as it was given.
+  bool canonical = true;
+};
+
 // Makes tensors resident at one owner's expense. Create it as a shared_ptr. Thread-safe.
 class ResidentMemory final : public kernels::Housing,
                              public std::enable_shared_from_this<ResidentMemory> {
  public:
   enum class Place {
-    // Ready for kernels, in the residents' share of memory. A sparse tensor must be canonical, and
-    // keeps what is derived from it.
+    // Ready for kernels, in the residents' share of memory. A canonical sparse tensor keeps what is
+    // derived from it.
     kDevice,
     // As it is, on its way to or from a client, in the calls' share.
     kHost,
@@ -49,7 +56,7 @@ class ResidentMemory final : public kernels::Housing,
 
   // If `work` is yet to fill the tensor, it is told to leave it on the device. Arrays that another
   // team pays for are copied, so that nobody can keep another's quota full.
-  absl::StatusOr<Resident> Keep(const Tensor& given, Place place, kernels::Work* work = nullptr);
+  absl::StatusOr<Resident> Keep(const Checked& given, Place place, kernels::Work* work = nullptr);
 
   absl::StatusOr<Buffer> Settle(Buffer buffer) override;
   bool communal() const override { return owner_ == Owner::kServer; }
@@ -80,9 +87,10 @@ class ResidentMemory final : public kernels::Housing,
       ABSL_GUARDED_BY(mutex_);
 };
 
-// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse.
-absl::StatusOr<Tensor> CheckedForKeeping(const char* name, const Tensor& tensor,
-                                         const Reserve& reserve);
+// Checks a tensor as any operand is checked, and sorts and sums it if it is sparse. One whose dtype
+// cannot hold its duplicates' sums stays as it is, since a call may widen it first.
+absl::StatusOr<Checked> CheckedForKeeping(const char* name, const Tensor& tensor,
+                                          const Reserve& reserve);
 
 // Brings a tensor's elements to the host, if they are on the device alone. It may wait.
 absl::Status FetchElements(const Tensor& tensor);

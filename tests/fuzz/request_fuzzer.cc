@@ -45,8 +45,8 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
                               .compressed_indices = DenseTensor::FromVector<int32_t>({0, 1, 3}),
                               .plain_indices = DenseTensor::FromVector<int32_t>({1, 0, 1}),
                               .values = DenseTensor::FromVector<float>({1, 2, 3})};
-  store.preloaded().Set({{"g", server::PreloadedTensor{
-                                   *team.residents->Keep(graph, ResidentMemory::Place::kDevice)}}});
+  store.preloaded().Set({{"g", server::PreloadedTensor{*team.residents->Keep(
+                                   {graph}, ResidentMemory::Place::kDevice)}}});
 
   CallRequest request = server::TakeRequest(message);
   OfflineCall call(request.method, {&team}, 0, team.memory);

@@ -25,8 +25,6 @@ class Case(NamedTuple):
     # The last result, in its dense form.
     expected: Any
     options: dict[str, Any] = {}  # noqa: RUF012
-    # If an operand cannot be made resident in its own dtype.
-    if_resident: Refused | None = None
 
 
 def csr(rows, dtype=None):
@@ -55,7 +53,6 @@ def attention(mask, expected, dtype=f32, **options):
 CAUSAL = sp.kron(sp.eye_array(2), sp.csr_array(np.tri(2)), format="bsr")
 CAUSAL_MEANS = [[10], [15], [30], [35]]
 BYTES = duplicates(np.uint8([200, 100]))
-BYTES_OVERFLOW = Refused("a sum that uint8 cannot hold")
 ONE = f16([[1]])
 
 CASES = {
@@ -124,13 +121,12 @@ CASES = {
         {"weight": f32([60000, 1]), "bias": f32([70000, 0])},
     ),
     "widened_duplicates": Case(
-        "convert", {"x": BYTES}, i32([[300]]), {"layout": "csr", "dtype": "int32"}, BYTES_OVERFLOW
+        "convert", {"x": BYTES}, i32([[300]]), {"layout": "csr", "dtype": "int32"}
     ),
-    "duplicates_in_a_product": product(BYTES, f32([1]), f32([300]))._replace(
-        if_resident=BYTES_OVERFLOW
-    ),
+    "duplicates_in_a_product": product(BYTES, f32([1]), f32([300])),
+    "float_duplicates": product(duplicates(f32([3e38, 3e38])), f64([0.5]), f64([f32(3e38)])),
     "duplicates_that_overflow": Case(
-        "convert", {"x": BYTES}, BYTES_OVERFLOW, {"layout": "csr"}, BYTES_OVERFLOW
+        "convert", {"x": BYTES}, Refused("a sum that uint8 cannot hold"), {"layout": "csr"}
     ),
     "bool_duplicates": product(duplicates(np.array([True, True])), f32([3]), f32([3])),
 }
@@ -146,19 +142,17 @@ def tensors_of(case):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Holds every tensor of the table as CASE-NAME: in "preloaded", if it can be resident."""
+    """Holds every tensor of the table as CASE-NAME."""
     path = tmp_path_factory.mktemp("operands")
-    (path / "preloaded").mkdir()
     for label, case in CASES.items():
         for name, x in tensors_of(case).items():
-            file = (path if case.if_resident else path / "preloaded") / f"{label}-{name}"
-            (sp.save_npz if sp.issparse(x) else np.save)(file, x)
+            (sp.save_npz if sp.issparse(x) else np.save)(path / f"{label}-{name}", x)
     return path
 
 
 @pytest.fixture(scope="module")
 def address(folder):
-    server = Server("--preload", str(folder / "preloaded"))
+    server = Server("--preload", str(folder))
     yield server.address
     server.kill()
 
@@ -194,13 +188,12 @@ def ask_program(command, output):
 def as_text(label, case, folder, preloaded=False):
     text = {name: str(x) for name, x in (case.operands | case.options).items()}
     for name in tensors_of(case):
-        (path,) = folder.rglob(f"{label}-{name}.*")
+        (path,) = folder.glob(f"{label}-{name}.*")
         text[name] = f"preloaded:{path.stem}" if preloaded else str(path)
     return text
 
 
-def check(answer, case, route):
-    expected = case.if_resident if route == "resident" and case.if_resident else case.expected
+def check(answer, expected):
     if isinstance(expected, Refused):
         assert isinstance(answer, Refused), answer
         assert re.search(rf"\b{re.escape(expected.message)}", answer.message), answer
@@ -216,20 +209,17 @@ both_routes = pytest.mark.parametrize("route", ["inline", "resident"])
 @both_routes
 @every_case
 def test_python(ml, label, route):
-    check(ask_python(ml, CASES[label], route), CASES[label], route)
+    check(ask_python(ml, CASES[label], route), CASES[label].expected)
 
 
 @pytest.mark.parametrize("label", [label for label in CASES if "duplicates" not in label])
 def test_operands_that_a_program_computes(ml, label):
-    check(ask_python(ml, CASES[label], "computed"), CASES[label], "computed")
+    check(ask_python(ml, CASES[label], "computed"), CASES[label].expected)
 
 
 # The CLI's resident tensors are the server's preloaded ones.
-@pytest.mark.parametrize(
-    ("label", "route"),
-    [(label, "inline") for label in CASES]
-    + [(label, "resident") for label, case in CASES.items() if not case.if_resident],
-)
+@both_routes
+@every_case
 def test_cli(address, folder, tmp_path, label, route):
     case, output = CASES[label], tmp_path / "y.npz"
     text = as_text(label, case, folder, preloaded=route == "resident")
@@ -238,7 +228,7 @@ def test_cli(address, folder, tmp_path, label, route):
     command += [f"--{name.replace('_', '-')}={text[name]}" for name in case.options]
     if case.operator == "sparse_matmul_grad":
         command += ["-o", tmp_path / "da.safetensors"]
-    check(ask_program([*command, "-o", output], output), case, route)
+    check(ask_program([*command, "-o", output], output), case.expected)
 
 
 @both_routes
@@ -247,4 +237,4 @@ def test_cpp(address, folder, tmp_path, label, route):
     case, output = CASES[label], tmp_path / "y.npz"
     command = [BIN.parent / "tests/bin/cpp_caller", address, route, output, case.operator]
     command += [f"{name}={value}" for name, value in as_text(label, case, folder).items()]
-    check(ask_program(command, output), case, route)
+    check(ask_program(command, output), case.expected)

@@ -34,7 +34,7 @@ class StoreTest : public testing::Test {
     return std::make_shared<ResidentMemory>(*backend_, team, residents_);
   }
 
-  Resident Keep(const Tensor& tensor) { return memory_->Keep(tensor, Place::kDevice).value(); }
+  Resident Keep(const Tensor& tensor) { return memory_->Keep({tensor}, Place::kDevice).value(); }
   std::string Add(Store::ClientId client = 0) {
     return store_.Add(Keep(Filled({kMiB}, 1, DType::kInt8)), client, now_);
   }
@@ -71,7 +71,7 @@ TEST_F(StoreTest, ACancelledUploadIsNotSorted) {
   const SparseTensor unsorted = Csr({1, 3}, {0, 2}, {2, 0}, {5, 7});
   EXPECT_THAT(CheckedForKeeping("x", unsorted, [](int64_t) { return absl::CancelledError(); }),
               HasError(absl::StatusCode::kCancelled, ""));
-  EXPECT_THAT(ValuesOf(CheckedForKeeping("x", unsorted, NoLimit).value()),
+  EXPECT_THAT(ValuesOf(CheckedForKeeping("x", unsorted, NoLimit)->tensor),
               testing::ElementsAre(7, 5));
 }
 
@@ -188,7 +188,7 @@ TEST_F(StoreTest, ABorrowerPaysForWhatItDerivesAndCanHaveThatBack) {
 TEST_F(StoreTest, ABorrowerKeepsNoneOfTheOwnersMemory) {
   for (const Place place : {Place::kDevice, Place::kHost}) {
     for (const Tensor& tensor : {Tensor(Vector({1, 2})), Tensor(Csr({1, 2}, {0, 1}, {1}, {3}))}) {
-      const Resident view = others_memory_->Keep(Keep(tensor).tensor, place).value();
+      const Resident view = others_memory_->Keep({Keep(tensor).tensor}, place).value();
       EXPECT_EQ(team_.in_use(), 0);
       EXPECT_GT(other_team_.in_use(), tensor.bytes());
       EXPECT_TRUE(Identical(view.tensor, tensor));
@@ -199,7 +199,7 @@ TEST_F(StoreTest, ABorrowerKeepsNoneOfTheOwnersMemory) {
 TEST_F(StoreTest, NoTeamPaysForAPreloadedTensor) {
   const auto servers = std::make_shared<ResidentMemory>(*backend_, budget_, residents_,
                                                         ResidentMemory::Owner::kServer);
-  const Resident graph = servers->Keep(Csr({1, 2}, {0, 1}, {1}, {3}), Place::kDevice).value();
+  const Resident graph = servers->Keep({Csr({1, 2}, {0, 1}, {1}, {3})}, Place::kDevice).value();
   EXPECT_THAT(TransposedProduct(graph.tensor, *memory_), testing::ElementsAre(0, 6));
   const Tensor view = Keep(graph.tensor).tensor;
   EXPECT_EQ(view.stored_values().buffer().data(), graph.tensor.stored_values().buffer().data());
@@ -217,7 +217,7 @@ TEST_F(StoreTest, NoTeamPaysForAPreloadedTensor) {
 }
 
 TEST_F(StoreTest, AnOperandInTransitJoinsTheResidentsShareOnlyIfItIsKept) {
-  const Resident operand = memory_->Keep(Filled({kMiB}, 1, DType::kInt8), Place::kHost).value();
+  const Resident operand = memory_->Keep({Filled({kMiB}, 1, DType::kInt8)}, Place::kHost).value();
   EXPECT_GT(team_.in_use(), kMiB);
   EXPECT_EQ(residents_.in_use(), 0);
   const Resident view = Keep(operand.tensor);
