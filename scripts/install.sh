@@ -9,7 +9,8 @@ build_libraries=(
   libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
 )
 # shellcheck disable=SC2034  # Used by the scripts that source this one.
-build_packages=(ca-certificates ccache cmake g++ ninja-build pkg-config "${build_libraries[@]}")
+build_packages=(ca-certificates ccache cmake g++ ninja-build pkg-config python3
+  "${build_libraries[@]}")
 
 # Says so before installing anything, if this system's packages cannot build Matlane.
 need_recent_system() {
@@ -82,7 +83,7 @@ need_triton() {
   build/triton/bin/pip install --quiet --disable-pip-version-check nvidia-pytriton==0.7.0 psutil
 }
 
-# Debian has no grpcurl. Without micromamba, the one test that needs it skips.
+# Debian has no grpcurl. Without micromamba, the tests that need it skip.
 need_grpcurl() {
   PATH=$PATH:$PWD/build/grpcurl/bin
   if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then

@@ -8,31 +8,38 @@ add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_sh
                           queue/host_work.cc queue/memory_budget.cc queue/turnstile.cc)
 target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
-add_library(matlane_store store/resident_memory.cc store/store.cc)
+add_library(matlane_store store/preloaded_tensors.cc store/resident_memory.cc store/store.cc)
 target_link_libraries(matlane_store PUBLIC matlane_queue matlane_ops)
 
 # From a request's message to its plan. No gRPC yet.
 add_library(matlane_decoding rpc/decode_call.cc rpc/operator_table.cc teams.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
+add_subdirectory(rpc/standard)
+
 add_library(
   matlane_server
-  config.cc cut_gemms.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc run_server.cc
-  server.cc token_file.cc store/preloader.cc rpc/encode_reply.cc rpc/execute_session.cc
-  rpc/execute_stream.cc rpc/health_service.cc rpc/listener.cc
-  rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc  rpc/transfers.cc rpc/unary_call.cc)
+  cgroup.cc config.cc cut_gemms.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc
+  run_server.cc server.cc token_file.cc
+  access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_reloader.cc
+  observe/metrics_protocol.cc observe/reload_status.cc observe/watchdog.cc
+  rpc/encode_reply.cc rpc/execute_session.cc rpc/execute_stream.cc rpc/health_service.cc
+  rpc/lease_holds.cc rpc/listener.cc rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc
+  rpc/small_calls.cc rpc/transfers.cc rpc/unary_call.cc rpc/uploads.cc
+  store/file_loader.cc store/folder_watch.cc store/preloader.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server
   PUBLIC matlane_store matlane_check
-  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io CLI11::CLI11
+  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io matlane_standard_proto CLI11::CLI11
           nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::core spdlog::spdlog)
+if(TARGET absl::log_initialize)
+  target_link_libraries(matlane_server PRIVATE absl::log_globals absl::log_initialize
+                                               absl::log_sink_registry)
+endif()
 
 add_executable(matlane-server main.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader
                                              absl::synchronization absl::time CLI11::CLI11)
 # This code only reads settings, and optimising CLI11 is slow.
 set_source_files_properties(main.cc token_file.cc PROPERTIES COMPILE_OPTIONS -O0)
-
-add_subdirectory(access)
-add_subdirectory(store)

@@ -12,4 +12,3 @@ add_custom_command(
 add_library(matlane_standard_proto ${sources})
 target_include_directories(matlane_standard_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(matlane_standard_proto PUBLIC protobuf::libprotobuf)
-target_link_libraries(matlane_server PRIVATE matlane_standard_proto)
