@@ -54,7 +54,7 @@ TEST_F(TokenTest, EveryRpcButHealthNeedsOne) {
               IsInvalid("the token has"));
   const auto* service = v1::GetInfoReply::descriptor()->file()->service(0);
   for (int i = 0; i < service->method_count(); ++i) {
-    EXPECT_THAT(RawStream(server, service->method(i)->name()).Finish(),
+    EXPECT_THAT(RawStream(server, std::string(service->method(i)->name())).Finish(),
                 IsUnauthenticated("needs a token"));
   }
   EXPECT_TRUE(server.IsServing());

@@ -91,10 +91,11 @@ TEST(WireTest, EveryRpcOfTheProtoIsServed) {
   const google::protobuf::Descriptor* call = v1::OperatorCall::descriptor();
   for (int i = 0; i < service->method_count(); ++i) {
     const auto* rpc = service->method(i);
-    EXPECT_THAT(server.RawCall("/matlane.v1.TensorService/" + rpc->name(), "\xff"),
-                IsInvalid(rpc->input_type()->name()));
+    const std::string name(rpc->name());
+    EXPECT_THAT(server.RawCall("/matlane.v1.TensorService/" + name, "\xff"),
+                IsInvalid(std::string(rpc->input_type()->name())));
     if (i >= call->field_count()) continue;
-    declared.push_back(rpc->name());
+    declared.push_back(name);
     EXPECT_EQ(call->FindFieldByNumber(i + 1)->message_type(), rpc->input_type());
     EXPECT_EQ(rpc->input_type()->field(0)->message_type(), v1::CallOptions::descriptor());
   }
