@@ -25,8 +25,9 @@ struct Lowered {
 // Operators that feed one another, lowered into one Work in which intermediates share memory.
 //
 // A few operators need the host to read an operand's elements: changes of sparse structure, keep
-// masks and Gemm's scalar scale. Where an earlier step computes those, the program is cut into
-// parts, and what is live at the cut passes through the host.
+// masks, attention's mask, a cast that must be checked, and Gemm's scalar scale. Where an earlier
+// step computes those, the program is cut into parts, and what is live at the cut passes through
+// the host.
 class Program {
  public:
   static constexpr int kMaxSteps = 1024;
