@@ -137,7 +137,7 @@ void Parse(CLI::App& app, int argc, char** argv) {
       app.get_options([](CLI::Option* option) { return option->get_expected_min() > 0; });
   for (CLI::Option* flag : flags) {
     flag->description(absl::StrCat(flag->get_description(), " (Env:", VariableFor(*flag), ")"));
-    flag->transform([](std::string value) {
+    flag->transform([](const std::string& value) {
       return value.empty() ? throw CLI::ValidationError(kEmptyValue) : value;
     });
     // CLI11 would take the next argument for the value.
