@@ -244,7 +244,7 @@ const std::vector<Command>& Commands() {
        {kAlpha, kBeta, kTransA},
        SparseMatmul},
       {"sparse-attention",
-       "softmax(scale * q k^T at the mask's positions) v",
+       "softmax(scale * q k^T where the mask is not zero) v",
        {"q", "k", "v", "mask"},
        attention,
        SparseAttention},
