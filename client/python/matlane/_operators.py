@@ -330,7 +330,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         attn_keep: Operand = None,
         **options: Unpack[CallOptions],
     ) -> One:
-        """softmax(scale · q kᵀ on the mask's pattern) v, fused. `scale` is 1/√D by default.
+        """softmax(scale · q kᵀ where the mask is not zero) v, fused. `scale` is 1/√D by default.
 
         With `heads`, operands are [*, tokens, heads · D]. In `key_keep` [B, N] and `attn_keep`
         [M, N], 1 keeps and 0 excludes.

@@ -162,7 +162,7 @@ TEST(CudaServerTest, AHungCardFailsWhatIsInFlightAndEndsServing) {
     const TestServer server(std::move(backend));
     emulation::BreakCall("upload", "hang");
     std::vector<PendingReply> calls;
-    for (int i = 0; i < 5; ++i) calls.push_back(OuterProduct(server.client(), 4 + i));
+    for (int size : {4, 5, 6, 7, 8}) calls.push_back(OuterProduct(server.client(), size));
     for (const PendingReply& call : calls) {
       EXPECT_THAT(call.Wait(), HasError(absl::StatusCode::kUnavailable, "the GPU hangs"));
     }
