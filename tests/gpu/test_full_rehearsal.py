@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 from checks import BUILD, check, needs_cuda_build, needs_matrices, rehearse, start
@@ -40,7 +41,9 @@ def test_the_archive_passes_its_rehearsal_from_another_folder(unpacked, tmp_path
     result = rehearse_unpacked(unpacked, tmp_path / "out")
     assert set(result.verdicts.values()) == {"passed"}
     assert result.files["main-job/job.log"].count("agrees with SciPy") == 3
-    assert not any(str(BUILD) in text.partition("\n")[0] for text in result.files.values())
+    # Python is the machine's own, which ./run installs in the build folder.
+    commands = [text.partition("\n")[0] for text in result.files.values()]
+    assert not any(str(BUILD) in command.replace(sys.executable, "") for command in commands)
     assert f"=> {unpacked}/build/lib/libstdc++" in result.files["device/libraries.log"]
 
     timed = [f"{row['group']} {row['case']}" for row in result.timings if row["way"] == "kernels"]
