@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
 #include "tests/ops/operator_suite.h"
 
 namespace matlane::kernels {

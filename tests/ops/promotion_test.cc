@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
 #include "tests/ops/operator_suite.h"
 
 namespace matlane::kernels {
