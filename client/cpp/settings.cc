@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
@@ -108,16 +110,34 @@ bool IsLocalHost(absl::string_view host_and_port) {
   return absl::EqualsIgnoreCase(host, "localhost");
 }
 
-// By its text alone: what another name resolves to can change while the client runs.
-bool IsLocal(absl::string_view address) {
-  if (absl::StartsWith(address, "unix:") || absl::StartsWith(address, "unix-abstract:"))
-    return true;
+// Each HOST:PORT of an address. A Unix socket has none.
+std::vector<absl::string_view> Endpoints(absl::string_view address) {
+  if (absl::StartsWith(address, "unix:") || absl::StartsWith(address, "unix-abstract:")) return {};
   for (const char* scheme : {"dns:///", "dns:", "ipv4:", "ipv6:"}) {
     if (absl::ConsumePrefix(&address, scheme)) break;
   }
-  const std::vector<absl::string_view> replicas = absl::StrSplit(address, ',');
-  return !absl::StrContains(address, '/') &&
-         std::all_of(replicas.begin(), replicas.end(), IsLocalHost);
+  return absl::StrSplit(address, ',');
+}
+
+// By its text alone: what another name resolves to can change while the client runs.
+bool IsLocal(absl::string_view address) {
+  return std::ranges::all_of(Endpoints(address), [](absl::string_view endpoint) {
+    return !absl::StrContains(endpoint, '/') && IsLocalHost(endpoint);
+  });
+}
+
+// gRPC 1.51 reads a port's leading digits modulo 65536, so a typing error reaches another service.
+absl::Status CheckPorts(absl::string_view address) {
+  for (const absl::string_view endpoint : Endpoints(address)) {
+    const size_t last = endpoint.find_last_of(":]/");
+    if (last == absl::string_view::npos || endpoint[last] != ':') continue;
+    const absl::string_view port = endpoint.substr(last + 1);
+    if (uint32_t number; !absl::SimpleAtoi(port, &number) || number > UINT16_MAX) {
+      return Invalid("the address has the port \"", absl::CHexEscape(port),
+                     "\", but a port is a number up to 65535");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -127,6 +147,7 @@ absl::StatusOr<Settings> ResolveSettings(const std::string& address, const Conne
   ConnectOptions& options = settings.options;
   if (options.use_environment) RETURN_IF_ERROR(ReadEnvironment(settings));
   if (settings.address.empty()) settings.address = kDefaultAddress;
+  RETURN_IF_ERROR(CheckPorts(settings.address));
   if (options.retry_for == ConnectOptions::kUnset) options.retry_for = kDefaultRetryFor;
 
   if (options.tls_cert.empty() != options.tls_key.empty())

@@ -49,6 +49,16 @@ def test_an_invalid_variable_is_refused(address, variable):
     assert f"{variable} must be" in output
 
 
+@pytest.mark.parametrize("scheme", ["", "ipv4:", "dns:///"])
+def test_a_mistyped_port_is_refused_and_not_taken_for_another(address, scheme):
+    host, port = address.rsplit(":", 1)
+    assert run("info", "--server", scheme + address)[0] == 0
+    for mistyped in (f"{port}x", int(port) + 65536):
+        code, output = run("info", "--server", f"{scheme}{host}:{mistyped}")
+        assert code == 2
+        assert f'the port "{mistyped}"' in output
+
+
 def test_a_token_goes_in_plain_text_to_another_host_only_if_that_is_meant(address):
     # This reaches the test's server, by a spelling that is not one of the local ones.
     server = "[::ffff:127.0.0.1]:" + address.rsplit(":", 1)[1]
