@@ -8,7 +8,9 @@ namespace matlane {
 
 using Clock = std::chrono::steady_clock;
 
-inline constexpr Clock::time_point kNever = Clock::time_point::max();
+// Not the greatest time. Built for a glibc before 2.30, as on conda-forge, a condition variable
+// adds the system clock's time to a deadline, and does not wait if that overflows.
+inline constexpr Clock::time_point kNever(Clock::duration::max() / 2);
 
 inline double Seconds(Clock::duration duration) {
   return std::chrono::duration<double>(duration).count();

@@ -72,7 +72,7 @@ class BatchQueue {
     // Jobs found to be past their deadline, or too near it. They have left the queue too.
     std::vector<Job*> expired;
     // If there is neither batch: when one will be due, unless more jobs arrive.
-    Clock::time_point next_due = Clock::time_point::max();
+    Clock::time_point next_due = kNever;
   };
 
   explicit BatchQueue(BatchPolicy policy) : policy_(policy) {}

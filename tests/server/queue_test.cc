@@ -48,7 +48,7 @@ TEST_F(BatchQueueTest, ALoneJobIsDueAtOnce) {
   Job* job = Push(1);
   EXPECT_THAT(Take(), ElementsAre(job));
   EXPECT_THAT(Take(), IsEmpty());
-  EXPECT_EQ(queue_.Take(now_).next_due, Clock::time_point::max());
+  EXPECT_EQ(queue_.Take(now_).next_due, kNever);
 }
 
 TEST_F(BatchQueueTest, TheOldestJobTakesOthersWithItsKey) {

@@ -2,7 +2,9 @@
 
 #include "server/store/store.h"
 
+#include <condition_variable>
 #include <latch>
+#include <mutex>
 #include <thread>
 
 #include "base/timers.h"
@@ -286,6 +288,20 @@ TEST(TimerTest, FiresInOrderUnlessUnsetAndMayDestroyItself) {
   unset.Set(kNever);
   done.wait();
   EXPECT_THAT(fired, testing::ElementsAre(1, 2));
+}
+
+TEST(TimerTest, AThreadThatWaitsForEverDoesNotSpin) {
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  int wakeups = 0;
+  {
+    const std::jthread waiter([&](const std::stop_token& stop) {
+      std::unique_lock lock(mutex);
+      changed.wait_until(lock, stop, kNever, [&] { return ++wakeups < 0; });
+    });
+    std::this_thread::sleep_for(20ms);
+  }
+  EXPECT_LT(wakeups, 10);
 }
 
 TEST(TimerTest, NoneFiresOnceItIsDestroyed) {
