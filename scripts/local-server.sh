@@ -7,7 +7,7 @@ start_server() {
   "$1/matlane-server" --listen 127.0.0.1:0 --metrics-listen off "${@:2}" 2>"$server_log" &
   server_pid=$!
   trap stop_server EXIT
-  until server_address=$(sed -n 's/.*listening on //p' "$server_log") && [[ $server_address ]]; do
+  until server_address=$(sed -n 's/.*listening on \([^"]*\).*/\1/p' "$server_log") && [[ $server_address ]]; do
     if ! kill -0 "$server_pid" 2>/dev/null; then
       cat "$server_log" >&2
       return 1

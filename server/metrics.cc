@@ -36,7 +36,9 @@ struct Families {
 void Add(const Levels& levels, Families& out) {
   out.Family("matlane_queue_depth",
              "Calls and tasks that wait for the device or for a host thread.");
-  out.Sample(levels.queue_depth);
+  out.Sample(levels.device_queue_depth + levels.host_queue_depth);
+  out.Family("matlane_device_queue_depth", "Those of them that wait for the device.");
+  out.Sample(levels.device_queue_depth);
   out.Family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
   out.Sample(levels.memory_in_use, {{"memory", "host"}});
   out.Sample(levels.device_memory_in_use, {{"memory", "device"}});

@@ -22,7 +22,8 @@ struct TeamLevels {
 
 // What is measured when the metrics are scraped.
 struct Levels {
-  int64_t queue_depth = 0;
+  int64_t device_queue_depth = 0;
+  int64_t host_queue_depth = 0;
   int64_t memory_in_use = 0;
   int64_t memory_limit = 0;
   int64_t device_memory_in_use = 0;

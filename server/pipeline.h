@@ -40,8 +40,7 @@ class Pipeline final : Dispatcher::Runner {
   // If the device has failed, fails every call from now on. It can fail outside a batch too.
   absl::Status CheckDevice();
 
-  // What waits for the device, or for a host thread.
-  int64_t queue_depth() const { return dispatcher_.depth() + resources_.host.depth(); }
+  int64_t device_queue_depth() const { return dispatcher_.depth(); }
   // Whether the device and the host threads are each idle, or have got on since the last call.
   bool Advanced();
   // How long a caller that got this status should wait before trying again, if that may help.

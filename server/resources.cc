@@ -9,7 +9,7 @@
 namespace matlane::server {
 
 Resources::Resources(const Config& config, kernels::Backend& backend,
-                     std::vector<std::string> methods, std::function<int64_t()> queue_depth)
+                     std::vector<std::string> methods, std::function<int64_t()> device_queue_depth)
     : config(config),
       max_message_size(std::min(config.max_message_size, config.memory_limit / kParsingCopies)),
       methods(std::move(methods)),
@@ -20,7 +20,7 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
       store(config.lease),
       metrics(this->methods, [this] { return levels(); }),
       host(std::max(2, AvailableCores() / 4)),
-      queue_depth_(std::move(queue_depth)),
+      device_queue_depth_(std::move(device_queue_depth)),
       // Replicas share a log, so each counts from a place of its own.
       next_request_id_(uint64_t{std::random_device()()} << 32) {
   budget.set_reclaimer([this](const MemoryBudget& full) {
@@ -30,7 +30,8 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
 }
 
 Levels Resources::levels() const {
-  return {.queue_depth = queue_depth_(),
+  return {.device_queue_depth = device_queue_depth_(),
+          .host_queue_depth = host.depth(),
           .memory_in_use = budget.in_use(),
           .memory_limit = budget.limit(),
           .device_memory_in_use = backend.memory_in_use(),

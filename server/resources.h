@@ -51,7 +51,7 @@ class Resources {
  public:
   // A method is an index into `methods`, the RPCs' names.
   Resources(const Config& config, kernels::Backend& backend, std::vector<std::string> methods,
-            std::function<int64_t()> queue_depth);
+            std::function<int64_t()> device_queue_depth);
 
   Levels levels() const;
 
@@ -97,7 +97,7 @@ class Resources {
   HostWork host;
 
  private:
-  const std::function<int64_t()> queue_depth_;
+  const std::function<int64_t()> device_queue_depth_;
   std::atomic<uint64_t> next_request_id_;
 };
 

@@ -45,7 +45,8 @@ struct Server::State {
   State(const Config& config, std::unique_ptr<kernels::Backend> device,
         std::function<void()> on_device_failure)
       : backend(std::move(device)),
-        resources(config, *backend, MethodNames(), [this] { return pipeline.queue_depth(); }),
+        resources(config, *backend, MethodNames(),
+                  [this] { return pipeline.device_queue_depth(); }),
         pipeline(resources,
                  [this, notify = std::move(on_device_failure)] {
                    StopBeingReady();

@@ -85,9 +85,9 @@ TEST(ExecuteTest, ACancelledStreamFreesItsCalls) {
   const BusyServer busy;
   RawStream stream(busy.server, "Execute");
   stream.Write(Calls(Relu(1) + "," + Relu(2)));
-  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
   stream.Cancel();
-  busy.server.AwaitMetric("matlane_queue_depth", 0);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 0);
 }
 
 TEST(ExecuteTest, AFloodWaitsOnTheClientInsteadOfBeingRefused) {
@@ -115,11 +115,11 @@ TEST(ExecuteTest, ACallThatFillsTheWindowHoldsUpNoOther) {
   const BusyServer busy(config);
   const AsyncClient client = busy.server.client().async();
   const PendingReply large = client.Gemm(Filled({1200, 1}, 1), Filled({1, 1200}, 1));
-  busy.server.AwaitMetric("matlane_queue_depth", 1);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 1);
   const PendingReply small = client.Relu(Filled({1}, 1));
-  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
   large.Cancel();
-  busy.server.AwaitMetric("matlane_queue_depth", 1);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 1);
 }
 
 TEST(AsyncClientTest, LentOperandsAreNotReadOnceTheOutcomeIsKnown) {
@@ -165,10 +165,9 @@ TEST(AsyncClientTest, AResultOwnsThePatternThatCameBackAsValuesAlone) {
         "indices": {"dtype": 8, "shape": [1, 2], "numbers": )" +
                                 columns + "}}}}";
     v1::OperatorReply reply;
-    reply.ParseFromString(server
-                              .RawCall("/matlane.v1.TensorService/SparseSoftmax",
-                                       FromJson<v1::SparseSoftmaxRequest>(request))
-                              .value());
+    const auto bytes = server.RawCall("/matlane.v1.TensorService/SparseSoftmax",
+                                      FromJson<v1::SparseSoftmaxRequest>(request));
+    EXPECT_TRUE(reply.ParseFromString(bytes.value()));
     return reply.results(0).sparse();
   };
   EXPECT_EQ(reply_to("[1, 3]").pattern_from(), "x");
@@ -191,7 +190,7 @@ TEST(AsyncClientTest, APendingReplyMayOutliveItsClient) {
   const PendingReply pending =
       client->async().Relu(Filled({1}, 1), 0, {.timeout = std::chrono::hours(1)});
   const PendingReply traced = client->async().Relu(Filled({1}, 1), 0, {.traceparent = "00"});
-  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
   client.reset();
   pending.Cancel();
   EXPECT_THAT(pending.Wait(), HasError(StatusCode::kCancelled, ""));

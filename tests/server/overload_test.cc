@@ -27,7 +27,7 @@ TEST(OverloadTest, AFullServerSaysWhenToTryAgain) {
   const Client& client = busy.server.client();
   const DenseTensor column = Filled({1024, 1}, 1);
   const PendingReply accepted = client.async().Gemm(column, column, {.trans_b = true});
-  busy.server.AwaitMetric("matlane_queue_depth", 1);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 1);
 
   RawStream stock(busy.server, "Gemm", {{kRequestBytesKey, "9000"}});
   stock.Write(OuterProduct());
@@ -66,7 +66,7 @@ TEST(OverloadTest, AClientThatStallsLosesItsCall) {
   deaf.Write(OuterProduct());
   RawStream deaf_stream(server, "Execute");
   v1::ExecuteRequest calls;
-  calls.add_calls()->mutable_call()->mutable_gemm()->ParseFromString(OuterProduct());
+  ASSERT_TRUE(calls.add_calls()->mutable_call()->mutable_gemm()->ParseFromString(OuterProduct()));
   deaf_stream.Write(calls.SerializeAsString());
   server.AwaitMetric(R"(matlane_calls_total{operator="Gemm",status="OK"})", 2);
   server.AwaitMetric(kHostMemory, 0);
@@ -95,7 +95,7 @@ TEST(OverloadTest, NumbersCountTowardsTheMessageLimit) {
   v1::ReshapeRequest& step = *request.add_steps()->mutable_reshape();
   WireWriter x;
   Encode(Filled({1 << 16}, 1, DType::kInt8), x);
-  step.mutable_x()->ParseFromString(x.ToString());
+  ASSERT_TRUE(step.mutable_x()->ParseFromString(x.ToString()));
   step.add_shape(-1);
   for (int i = 0; i < 255; ++i) request.add_outputs()->mutable_step_result();
   EXPECT_THAT(server.RawCall("RunProgram", request.SerializeAsString()),

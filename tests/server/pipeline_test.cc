@@ -240,7 +240,7 @@ TEST_F(PipelineTest, APausedCallCountsAsWaitingAndStopsWhenItIsCancelled) {
   connection->Send(OuterProduct(0, 64, 64, -10, kEndless));
   Await([&] { return backend_.endless_begun == 1; });
   connection->Send(OuterProduct(1, 64, 64, 10, kEndless));
-  Await([&] { return backend_.endless_begun == 2 && pipeline_.queue_depth() == 1; });
+  Await([&] { return backend_.endless_begun == 2 && pipeline_.device_queue_depth() == 1; });
   connection->Cancel(0);
   EXPECT_EQ(CodeOf(connection->Await(0)), StatusCode::kCancelled);
   connection->Drop();
@@ -272,7 +272,7 @@ TEST_F(PipelineTest, HostWorkWaitsInTheQueueLeavesItWhenCancelledAndIsCharged) {
   }
   const auto connection = Connect("a");
   connection->Send(Sort(1, 10'000));
-  Await([&] { return running + pipeline_.queue_depth() == hogs + 1; });
+  Await([&] { return running + resources_.levels().host_queue_depth == hogs + 1; });
   connection->Cancel(1);
   EXPECT_EQ(CodeOf(connection->Await(1)), StatusCode::kCancelled);
   released = true;

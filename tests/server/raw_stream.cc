@@ -27,6 +27,7 @@ RawStream::RawStream(const TestServer& server, const std::string& method, const 
   grpc::ChannelArguments arguments;
   // So that what the test has not read stays with the server.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetMaxReceiveMessageSize(-1);
   state_->channel =
       grpc::CreateCustomChannel(server.address(), grpc::InsecureChannelCredentials(), arguments);
   for (const auto& [key, value] : metadata) state_->context.AddMetadata(key, value);

@@ -165,7 +165,7 @@ TEST_P(ServerTest, GemmsOfManyClientsOnOneResidentBRunAsOneBatch) {
     calls.push_back(
         client.async().Gemm(Filled({1, 512}, id), client.Borrow(weights.token).value()));
   }
-  server.AwaitMetric("matlane_queue_depth", kClients);
+  server.AwaitMetric("matlane_device_queue_depth", kClients);
   gate.SetOpen(true);
   for (int id = 0; id < kClients; ++id) {
     const Reply reply = calls[id].Wait().value();

@@ -94,7 +94,7 @@ TEST_F(TokenTest, PriorityIsCappedAtTheTeamsTop) {
   const BusyServer busy(config, {.token = kVision});
   const PendingReply earlier = busy.server.client().async().Gemm(kOne, kOne);
   const PendingReply pushy = busy.server.client().async().Gemm(kOne, kOne, {}, {.priority = 10});
-  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
   std::atomic<bool> earlier_came_first = false;
   pushy.Then([&](const auto&) { earlier_came_first = earlier.ready(); });
   busy.gate->SetOpen(true);

@@ -77,7 +77,7 @@ TEST_P(ServerTest, CallsFromManyClientsBehindABusyDeviceRunAsOneBatch) {
     gate.AwaitBatchAtGate();
     std::vector<std::pair<PendingReply, Numbers>> calls;
     for (int id = 1; id <= kCalls; ++id) calls.push_back(caller(clients[id % 4].async(), id));
-    server.AwaitMetric("matlane_queue_depth", kCalls);
+    server.AwaitMetric("matlane_device_queue_depth", kCalls);
     gate.SetOpen(true);
     ExpectRight(first);
     for (const auto& call : calls) {

@@ -187,7 +187,7 @@ class BusyServerTest : public testing::Test, protected BusyServer {
 TEST_F(BusyServerTest, AFullBudgetRefusesNewCallsAndKeepsAcceptedOnes) {
   const DenseTensor large = Filled({1 << 19}, 1);
   const PendingReply accepted = server.client().async().Relu(large);
-  server.AwaitMetric("matlane_queue_depth", 1);
+  server.AwaitMetric("matlane_device_queue_depth", 1);
   EXPECT_GE(server.Metric(kHostMemory), 4 << 20);
   EXPECT_THAT(server.client().Relu(large), IsExhausted("but other calls hold"));
   gate->SetOpen(true);
@@ -204,12 +204,12 @@ TEST_F(BusyServerTest, AFullBudgetRefusesNewCallsAndKeepsAcceptedOnes) {
 
 TEST_F(BusyServerTest, CancelledAndExpiredCallsLeaveTheQueue) {
   const PendingReply cancelled = Start();
-  server.AwaitMetric("matlane_queue_depth", 1);
+  server.AwaitMetric("matlane_device_queue_depth", 1);
   cancelled.Cancel();
   EXPECT_THAT(cancelled.Wait(), HasError(StatusCode::kCancelled, ""));
   EXPECT_THAT(Start({.timeout = std::chrono::milliseconds(20)}).Wait(),
               HasError(StatusCode::kDeadlineExceeded, ""));
-  server.AwaitMetric("matlane_queue_depth", 0);
+  server.AwaitMetric("matlane_device_queue_depth", 0);
   EXPECT_FALSE(first->ready());
 }
 
@@ -224,7 +224,7 @@ TEST_F(BusyServerTest, DestroyingAClientCancelsItsCalls) {
 
 TEST_F(BusyServerTest, ADeviceFaultFailsEverythingAndEndsServing) {
   const PendingReply queued = Start();
-  server.AwaitMetric("matlane_queue_depth", 1);
+  server.AwaitMetric("matlane_device_queue_depth", 1);
   gate->Fail(absl::InternalError("illegal address"));
   gate->SetOpen(true);
   const auto failed = HasError(StatusCode::kUnavailable, "the device has failed: illegal address");

@@ -44,7 +44,7 @@ TEST(CudaServerTest, APoisonedDeviceFailsWhatIsInFlightAndEndsServing) {
     stall->AwaitSleepers(stream);
   }
   calls.push_back(OuterProduct(server.client(), 4));
-  server.AwaitMetric("matlane_queue_depth", 1);
+  server.AwaitMetric("matlane_device_queue_depth", 1);
   EXPECT_GT(server.Metric("matlane_memory_in_use_bytes{memory=\"device\"}"), 0);
   EXPECT_TRUE(server.IsServing());
 
@@ -70,7 +70,7 @@ TEST(CudaServerTest, RunningOutOfMemoryFailsOneCallOfABatch) {
   const PendingReply before = OuterProduct(server.client(), 2, 3);
   const PendingReply large = OuterProduct(server.client(), 600);
   const PendingReply after = OuterProduct(server.client(), 2, 5);
-  server.AwaitMetric("matlane_queue_depth", 3);
+  server.AwaitMetric("matlane_device_queue_depth", 3);
   gate.SetOpen(true);
 
   EXPECT_THAT(large.Wait(), IsExhausted("out of memory"));

@@ -75,11 +75,11 @@ TEST_F(WithdrawalTest, QueuedCallsEndAndThoseOfOtherTokensGoOn) {
   unary.Write(FromJson<v1::ElementwiseRequest>(
       R"({"function": "FUNCTION_RELU",
           "a": {"dense": {"dtype": "DTYPE_FLOAT32", "shape": [1], "numbers": [1]}}})"));
-  busy.server.AwaitMetric("matlane_queue_depth", 2);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
   Withdraw();
   EXPECT_THAT(streamed.Wait(), kNotAccepted);
   EXPECT_THAT(unary.Finish(), kNotAccepted);
-  busy.server.AwaitMetric("matlane_queue_depth", 0);
+  busy.server.AwaitMetric("matlane_device_queue_depth", 0);
   busy.gate->SetOpen(true);
   EXPECT_OK(busy.first->Wait());
 }
