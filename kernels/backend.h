@@ -26,6 +26,8 @@ struct DeviceInfo {
   // For people: "2 threads, AVX2", or a card's name.
   std::string description;
   int streams = 1;
+  // How many of the host's cores a batch keeps busy.
+  int host_cores = 0;
   // The most that one Work may need in the device's own memory; 0 if it has none.
   int64_t memory_limit = 0;
   // Rough rates, which turn a call's cost into a time for sizing batches.

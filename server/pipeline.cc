@@ -35,6 +35,10 @@ BatchPolicy PolicyFor(const Resources& resources) {
   return policy;
 }
 
+bool NeedsHostThreadsCores(const kernels::DeviceInfo& device) {
+  return device.host_cores > 0 && device.host_cores + HostThreads() > AvailableCores();
+}
+
 void ClearSteps(kernels::Work& work) {
   work = {.name = std::move(work.name), .reproducible = work.reproducible};
 }
@@ -60,6 +64,7 @@ const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
 Pipeline::Pipeline(Resources& resources, std::function<void()> on_device_failure)
     : resources_(resources),
       on_device_failure_(std::move(on_device_failure)),
+      needs_host_threads_cores_(NeedsHostThreadsCores(resources.backend.info())),
       dispatcher_(PolicyFor(resources), resources.backend.info().streams, *this) {}
 
 Pipeline::~Pipeline() {
@@ -143,6 +148,7 @@ void Pipeline::Plan(Call& call, Task task, Pause pause) {
     return Admit(call);
   };
   if (const absl::Status status = plan(); !status.ok()) return Finish(call, status);
+  call.host_slot_.set_priority(call.priority);
   // Keeping a result, or fetching a resident operand's elements, may wait for a GPU.
   const int64_t resident_bytes = call.planned_->resident_bytes;
   const bool waits = resources_.backend.info().never_waits
@@ -293,9 +299,22 @@ absl::Status Pipeline::CheckDevice() {
 void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
   std::vector<kernels::Work*> works;
   works.reserve(batch.size());
-  for (Job* job : batch) works.push_back(&static_cast<Call*>(job)->work);
-  const Clock::duration computing = TimeOutsidePauses(
-      [&](Pause timed) { resources_.backend.stream(stream).Run(works, timed); }, pause);
+  int priority = -kMaxPriority;
+  for (Job* job : batch) {
+    works.push_back(&static_cast<Call*>(job)->work);
+    priority = std::max(priority, job->priority);
+  }
+  const auto claim_cores = [&] {
+    if (needs_host_threads_cores_) resources_.host.ShareCoresWith(priority);
+  };
+  claim_cores();
+  const Clock::duration computing =
+      TimeOutsidePauses([&](Pause timed) { resources_.backend.stream(stream).Run(works, timed); },
+                        [&] {
+                          pause();
+                          claim_cores();
+                        });
+  resources_.host.StopSharingCores();
   const double compute_seconds = Seconds(computing);
   const Clock::time_point end = Clock::now();
   resources_.metrics.ObserveBatch(std::ssize(batch));

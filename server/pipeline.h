@@ -74,6 +74,7 @@ class Pipeline final : Dispatcher::Runner {
 
   Resources& resources_;
   const std::function<void()> on_device_failure_;
+  const bool needs_host_threads_cores_;
 
   Dispatcher dispatcher_;
 };

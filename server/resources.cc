@@ -8,6 +8,8 @@
 
 namespace matlane::server {
 
+int HostThreads() { return std::max(2, AvailableCores() / 4); }
+
 Resources::Resources(const Config& config, kernels::Backend& backend,
                      std::vector<std::string> methods, std::function<int64_t()> device_queue_depth)
     : config(config),
@@ -19,7 +21,7 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
       teams(backend, budget, all_residents),
       store(config.lease),
       metrics(this->methods, [this] { return levels(); }),
-      host(std::max(2, AvailableCores() / 4)),
+      host(HostThreads()),
       device_queue_depth_(std::move(device_queue_depth)),
       // Replicas share a log, so each counts from a place of its own.
       next_request_id_(uint64_t{std::random_device()()} << 32) {

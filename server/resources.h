@@ -46,6 +46,9 @@ inline HostWork::Account AccountOf(Team& team, int priority = 0) {
   return {team.id, std::min<int>(priority, team.max_priority), &team.compute_seconds};
 }
 
+// How many long host tasks run at once.
+int HostThreads();
+
 // What all kinds of call share. Thread-safe.
 class Resources {
  public:

@@ -25,6 +25,7 @@ DeviceInfo Describe(int threads) {
   return {
       .backend = "cpu",
       .description = absl::StrCat(threads, threads == 1 ? " thread, " : " threads, ", target.name),
+      .host_cores = threads,
       .flops_per_second = kFlopsPerSecondPerLane * target.float_lanes * threads,
       .bytes_per_second = kBytesPerSecondPerThread * std::min(threads, kThreadsToFillMemoryBus),
       .never_waits = true};

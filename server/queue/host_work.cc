@@ -1,6 +1,8 @@
 #include "server/queue/host_work.h"
 
+#include <cmath>
 #include <memory>
+#include <thread>
 #include <utility>
 
 namespace matlane::server {
@@ -11,6 +13,8 @@ constexpr double kSortedBytesPerSecond = 1e8;
 
 // Enough to parse a message of the default limit.
 constexpr std::chrono::milliseconds kLongestShortTask(10);
+
+constexpr std::chrono::milliseconds kRestSlice(1);
 
 }  // namespace
 
@@ -36,11 +40,26 @@ void HostWork::Post(Slot& slot, const Account& account, Clock::duration cost, Fu
   dispatcher_.Submit(slot);
 }
 
+void HostWork::GiveWay(const Job& task, Clock::duration worked, Pause pause) const {
+  const Clock::time_point began = Clock::now();
+  for (int rival; (rival = rival_priority_) > task.priority && !task.cancelled; pause()) {
+    const double times_its_share = std::pow(FairShares::kPriorityFactor, rival - task.priority);
+    if (Clock::now() - began + worked >= worked * times_its_share) return;
+    std::this_thread::sleep_for(kRestSlice);
+  }
+}
+
 void HostWork::Run(int /*stream*/, std::span<Job* const> batch, Pause pause) {
   Slot& slot = static_cast<Slot&>(*batch.front());
   std::atomic<double>& seconds = *slot.seconds_;
   const Function function = std::exchange(slot.function_, nullptr);
-  seconds += Seconds(TimeOutsidePauses(function, pause));
+  Clock::time_point resumed = Clock::now();
+  seconds += Seconds(TimeOutsidePauses(function, [&] {
+    const Clock::duration worked = Clock::now() - resumed;
+    pause();
+    if (slot.cost > kLongestShortTask) GiveWay(slot, worked, pause);
+    resumed = Clock::now();
+  }));
 }
 
 void HostWork::Drop(Job& job, const absl::Status& /*reason*/) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <span>
 
 #include "server/queue/dispatcher.h"
@@ -32,6 +33,11 @@ class HostWork final : Dispatcher::Runner {
   // A place in the queue, for one task after another, by which they can be cancelled. A task may
   // post to its slot again, or destroy it, once it has paused for the last time.
   class Slot : Job {
+   public:
+    // For its running task, once that knows better than its account.
+    void set_priority(int known) { priority = known; }
+
+   private:
     friend class HostWork;
 
     Function function_;
@@ -49,6 +55,11 @@ class HostWork final : Dispatcher::Runner {
   // The slot's tasks wait no longer, from now on. It is for them to see that they should stop.
   void Cancel(Slot& slot) { dispatcher_.Cancel(slot); }
 
+  // The system divides cores equally among threads. So a device that needs these threads' cores
+  // names the priority that it is serving, and long tasks of a lower one rest in their pauses.
+  void ShareCoresWith(int priority) { rival_priority_ = priority; }
+  void StopSharingCores() { rival_priority_ = kNoRival; }
+
   // Runs what is left, and ends the threads.
   void Stop() { dispatcher_.Stop(); }
 
@@ -57,9 +68,14 @@ class HostWork final : Dispatcher::Runner {
   bool Advanced() { return dispatcher_.Advanced(); }
 
  private:
+  static constexpr int kNoRival = std::numeric_limits<int>::min();
+
+  // Rests until `worked` is the task's share of the time, or nothing more urgent is running.
+  void GiveWay(const Job& task, Clock::duration worked, Pause pause) const;
   void Run(int stream, std::span<Job* const> batch, Pause pause) override;
   void Drop(Job& job, const absl::Status& reason) override;
 
+  std::atomic<int> rival_priority_ = kNoRival;
   Dispatcher dispatcher_;
 };
 

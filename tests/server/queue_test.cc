@@ -269,6 +269,50 @@ TEST_F(HostWorkTest, AShortTaskPassesLongOnesThatNeverPause) {
   for (const int team : {0, 1}) EXPECT_EQ(RunTask(team, 0, milliseconds(1)), 31);
 }
 
+// Lower bounds only: a busy machine makes a rest longer.
+TEST_F(HostWorkTest, ALongTaskRestsWhileTheDeviceServesAHigherPriorityOnItsCores) {
+  host_.ShareCoresWith(10);
+  std::promise<Clock::duration> rested;
+  host_.Post({.seconds = &seconds_[0]}, std::chrono::seconds(1), [&](Pause pause) {
+    std::this_thread::sleep_for(milliseconds(5));
+    const Clock::time_point began = Clock::now();
+    pause();
+    rested.set_value(Clock::now() - began);
+  });
+  EXPECT_GE(rested.get_future().get(), 8 * milliseconds(5));
+}
+
+TEST_F(HostWorkTest, ARestEndsWithItsCauseAndLetsOtherTasksRun) {
+  // A task that owed this rival its share would rest for years.
+  constexpr int kRival = 150;
+  HostWork::Slot slot;
+  const auto run = [&](Clock::duration cost, const std::function<void()>& meanwhile,
+                       int known_priority = 0) {
+    host_.ShareCoresWith(kRival);
+    const auto ended = std::make_shared<std::promise<void>>();
+    std::atomic<bool> begun = false;
+    host_.Post(slot, {.seconds = &seconds_[0]}, cost, [&, ended](Pause pause) {
+      slot.set_priority(known_priority);
+      begun = true;
+      pause();
+      ended->set_value();
+    });
+    while (!begun) std::this_thread::yield();
+    meanwhile();
+    return ended->get_future().wait_for(std::chrono::minutes(1)) == std::future_status::ready;
+  };
+  const std::chrono::seconds long_cost(1);
+  const auto nothing = [] {};
+  EXPECT_TRUE(run(milliseconds(1), nothing));
+  EXPECT_TRUE(run(long_cost, nothing, kRival));
+  EXPECT_TRUE(run(long_cost, [&] { host_.ShareCoresWith(0); }));
+  EXPECT_TRUE(run(long_cost, [&] {
+    EXPECT_EQ(RunTask(1, 10, long_cost), 1);
+    host_.StopSharingCores();
+  }));
+  EXPECT_TRUE(run(long_cost, [&] { host_.Cancel(slot); }));
+}
+
 TEST_F(HostWorkTest, ACancelledTaskRunsAtOnce) {
   Occupy(0, /*pauses=*/false);
   HostWork::Slot slot;
