@@ -61,15 +61,17 @@ absl::Status BreakTies(std::span<Keyed> items, std::span<Keyed> spare, int bits,
   return absl::OkStatus();
 }
 
-Coordinates CompressedCoordinates(const SparseTensor& t, const SparseForm& form) {
+absl::StatusOr<Coordinates> CompressedCoordinates(const SparseTensor& t, const SparseForm& form,
+                                                  Pacer& pacer) {
   const int rank = form.sparse_rank;
   Coordinates coordinates(rank);
   for (auto& axis : coordinates) axis = ReservedVector<int64_t>(t.nnz() * form.block_size());
   const std::vector<int64_t> offsets = JoinedOffsets(t, form);
   const int64_t major = form.major();
   const bool by_columns = CompressesColumns(t.layout);
-  VisitIndices(t.plain_indices, [&](auto plain) {
+  RETURN_IF_ERROR(VisitIndices(t.plain_indices, [&](auto plain) {
     for (size_t line = 0; line + 1 < offsets.size(); ++line) {
+      RETURN_IF_ERROR(pacer.Count(1 + (offsets[line + 1] - offsets[line]) * form.block_size()));
       const int64_t own = line % major;
       for (int64_t e = offsets[line]; e < offsets[line + 1]; ++e) {
         const int64_t top = (by_columns ? plain[e] : own) * form.block_rows;
@@ -85,23 +87,30 @@ Coordinates CompressedCoordinates(const SparseTensor& t, const SparseForm& form)
         coordinates[axis].resize(coordinates.back().size(), member % t.shape[axis]);
       }
     }
-  });
+    return absl::OkStatus();
+  }));
   return coordinates;
 }
 
 }  // namespace
 
-Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form) {
-  if (tensor.layout != Layout::kCoo) return CompressedCoordinates(tensor, form);
-  Coordinates coordinates;
-  VisitIndices(tensor.indices, [&](auto all) {
-    for (int axis = 0; axis < form.sparse_rank; ++axis) {
-      const auto indices = all.subspan(axis * tensor.nnz(), tensor.nnz());
-      coordinates.emplace_back(ReservedVector<int64_t>(indices.size()))
-          .assign(indices.begin(), indices.end());
-    }
-  });
+absl::StatusOr<Coordinates> CoordinatesOf(const SparseTensor& tensor, const SparseForm& form,
+                                          const Reserve& reserve) {
+  Pacer pacer(reserve);
+  if (tensor.layout != Layout::kCoo) return CompressedCoordinates(tensor, form, pacer);
+  const int64_t nnz = tensor.nnz();
+  Coordinates coordinates(form.sparse_rank);
+  for (int axis = 0; axis < form.sparse_rank; ++axis) {
+    std::vector<int64_t>& wide = coordinates[axis] = ReservedVector<int64_t>(nnz);
+    RETURN_IF_ERROR(VisitIndices(tensor.indices, [&](auto all) {
+      return pacer.For(nnz, [&](int64_t i) { wide.push_back(all[axis * nnz + i]); });
+    }));
+  }
   return coordinates;
+}
+
+Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form) {
+  return CoordinatesOf(tensor, form, NoLimit).value();
 }
 
 absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, int64_t count,

@@ -18,6 +18,9 @@ using Coordinates = std::vector<std::vector<int64_t>>;
 // The positions along the sparse axes of a checked tensor's elements, in the order of its values. A
 // block counts as its elements, and a dense slice as one.
 Coordinates CoordinatesOf(const SparseTensor& tensor, const SparseForm& form);
+// The caller reserves the memory: `reserve` can only pause or stop the work.
+absl::StatusOr<Coordinates> CoordinatesOf(const SparseTensor& tensor, const SparseForm& form,
+                                          const Reserve& reserve);
 
 // Sorts `count` elements stably, in linear time, and gives the place that each one came from. The
 // caller reserves the memory: `reserve` can only stop the sort, which spoils `coordinates`.

@@ -87,9 +87,13 @@ absl::Status PlaceValues(const SparseForm& form, const Coordinates& keys,
 }
 
 absl::StatusOr<DenseTensor> IndexArray(DType dtype, const Shape& shape,
-                                       std::vector<int64_t> indices) {
-  ASSIGN_OR_RETURN(const DenseTensor wide, DenseTensor::FromVector(shape, std::move(indices)));
-  return wide.CastTo(dtype);
+                                       std::vector<int64_t> indices, const Reserve& reserve) {
+  if (dtype == DType::kInt64) return DenseTensor::FromVector(shape, std::move(indices));
+  ASSIGN_OR_RETURN(DenseTensor narrow, DenseTensor::Allocate(dtype, shape));
+  const auto out = narrow.mutable_elements<int32_t>();
+  RETURN_IF_ERROR(Pacer(reserve).For(
+      std::ssize(indices), [&](int64_t i) { out[i] = static_cast<int32_t>(indices[i]); }));
+  return narrow;
 }
 
 DType IndexDTypeFor(const SparseForm& form, int64_t largest) {
@@ -106,9 +110,9 @@ absl::Status SetCooIndices(const SparseForm& form, const Coordinates& keys,
                                        [&](int64_t i) { indices.push_back(axis[leaders[i]]); }));
   }
   const int64_t widest = *std::max_element(&form.shape[0], &form.shape[0] + form.sparse_rank);
-  ASSIGN_OR_RETURN(out.indices,
-                   IndexArray(IndexDTypeFor(form, widest - 1),
-                              {form.sparse_rank, std::ssize(leaders)}, std::move(indices)));
+  ASSIGN_OR_RETURN(out.indices, IndexArray(IndexDTypeFor(form, widest - 1),
+                                           {form.sparse_rank, std::ssize(leaders)},
+                                           std::move(indices), reserve));
   return absl::OkStatus();
 }
 
@@ -143,7 +147,7 @@ absl::Status SetCompressedIndices(const SparseForm& form, const Coordinates& key
   plain_shape.push_back(flat || nnz == 0 ? nnz : nnz / form.members());
   const DType dtype = IndexDTypeFor(form, std::max(nnz, form.minor() - 1));
   ASSIGN_OR_RETURN(out.compressed_indices, wide_offsets.CastTo(dtype));
-  ASSIGN_OR_RETURN(out.plain_indices, IndexArray(dtype, plain_shape, std::move(plain)));
+  ASSIGN_OR_RETURN(out.plain_indices, IndexArray(dtype, plain_shape, std::move(plain), reserve));
   return absl::OkStatus();
 }
 
@@ -181,7 +185,8 @@ absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordi
 absl::StatusOr<SparseTensor> Reform(const SparseTensor& tensor, const SparseForm& from,
                                     const SparseForm& to, const Reserve& reserve) {
   RETURN_IF_ERROR(reserve(SortingBytes(SatMul(tensor.nnz(), from.block_size()), from.sparse_rank)));
-  return Assemble(to, CoordinatesOf(tensor, from), tensor.values, reserve);
+  ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(tensor, from, reserve));
+  return Assemble(to, std::move(coordinates), tensor.values, reserve);
 }
 
 absl::StatusOr<SparseTensor> Canonical(const std::string& name, const SparseTensor& tensor,
@@ -242,7 +247,7 @@ absl::StatusOr<DenseTensor> SparseToDense(const std::string& name, const SparseT
 
   const int64_t elements = canonical.nnz() * form.block_size();
   RETURN_IF_ERROR(reserve(SatMul(elements, form.sparse_rank, 8)));
-  const Coordinates coordinates = CoordinatesOf(canonical, form);
+  ASSIGN_OR_RETURN(const Coordinates coordinates, CoordinatesOf(canonical, form, reserve));
   const int64_t slice_bytes = form.dense_size() * SizeOf(dtype);
   for (int64_t i = 0; i < elements; ++i) {
     std::copy_n(canonical.values.buffer().data() + i * slice_bytes, slice_bytes,
