@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/borrowed_time.h"
+
 namespace matlane::kernels::cpu {
 namespace {
 
@@ -91,7 +93,15 @@ void Launcher::Run(std::span<const Job> jobs, Pacer& pacer) {
   };
   const auto run_on_helper = [&](int64_t piece, int thread) {
     Helper& helper = *helpers_[thread - 1];
-    const auto look = [&] { pool_.HelpWithShorterPieces(thread, piece_length); };
+    BorrowedTime borrowed(piece_length);
+    auto looked = std::chrono::steady_clock::now();
+    const auto look = [&] {
+      const std::chrono::duration<double, std::nano> worked =
+          std::chrono::steady_clock::now() - looked;
+      const double waiting = pool_.WaitingPieceLength();
+      if (borrowed.ShouldRepay(worked.count(), waiting)) pool_.HelpMeanwhile(thread, waiting);
+      looked = std::chrono::steady_clock::now();
+    };
     Pacer looks(look, kHelperLookInterval);
     const int depth = helper.pieces_begun++;
     run_piece(piece, helper.scratch[depth], depth == 0 ? &looks : nullptr);

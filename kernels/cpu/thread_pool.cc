@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 
 namespace matlane::kernels::cpu {
 namespace {
@@ -125,9 +126,14 @@ void ThreadPool::Resume() {
   loop_opened_.notify_all();
 }
 
-void ThreadPool::HelpWithShorterPieces(int thread, double piece_length) {
+double ThreadPool::WaitingPieceLength() {
+  const Lock lock(mutex_);
+  return HasPiecesLeft() ? current_->piece_length : std::numeric_limits<double>::infinity();
+}
+
+void ThreadPool::HelpMeanwhile(int thread, double longest) {
   Lock lock(mutex_);
-  if (HasPiecesLeft() && current_->piece_length < piece_length) Join(thread, lock);
+  if (HasPiecesLeft() && current_->piece_length <= longest) Join(thread, lock);
 }
 
 void ThreadPool::Help(int thread) {

@@ -37,9 +37,12 @@ class ThreadPool {
   // Brings the helpers back to the calling thread's loop, if it has one, after a pause.
   void Resume();
 
+  // The length of the pieces that wait for a helper, or infinity if none does.
+  double WaitingPieceLength();
+
   // For a helper in the middle of a piece: joins the loop that has taken over from its own, if that
-  // one's pieces are shorter. `body` is then called within `body`.
-  void HelpWithShorterPieces(int thread, double piece_length);
+  // one's pieces are no longer than `longest`. `body` is then called within `body`.
+  void HelpMeanwhile(int thread, double longest);
 
  private:
   struct Loop;

@@ -7,12 +7,33 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "kernels/cpu/borrowed_time.h"
 #include "kernels/cpu/launcher.h"
 
 namespace matlane::kernels::cpu {
 namespace {
 
 using testing::Each;
+
+// The millisecond at which a helper first leaves a piece of 500 ms, or 0 if it never does. Its
+// batch and one with pieces of `other_piece` alternate in turns of these lengths.
+int FirstRepayment(int own_turn, int other_turn, double other_piece) {
+  constexpr int kOwnPiece = 500;
+  BorrowedTime borrowed(kOwnPiece);
+  for (int now = 0; now < kOwnPiece; ++now) {
+    const bool paused = now % (own_turn + other_turn) < other_turn;
+    if (borrowed.ShouldRepay(1, paused ? other_piece : kOwnPiece)) return now + 1;
+  }
+  return 0;
+}
+
+TEST(BorrowedTimeTest, AHelperLeavesItsPieceOnlyForABatchThatIsOwedAsMuch) {
+  EXPECT_EQ(FirstRepayment(18, 2, 0.5), 1);
+  EXPECT_EQ(FirstRepayment(18, 2, 13), 0);
+  EXPECT_EQ(FirstRepayment(2, 18, 13), 13);
+  EXPECT_THAT(FirstRepayment(10, 10, 30), testing::AllOf(testing::Gt(60), testing::Lt(90)));
+  EXPECT_EQ(FirstRepayment(2, 18, 600), 0);
+}
 
 TEST(ThreadPoolTest, RunsEachPieceOnceAndPublishesItsWrites) {
   for (int threads : {1, 2, 5}) {
