@@ -95,7 +95,8 @@ absl::StatusOr<std::shared_ptr<const Grant>> Teams::Authenticate(std::string_vie
     if (grants_.empty()) grants_[""] = std::make_shared<Grant>(Named(kEveryone));
     return grants_.begin()->second;
   }
-  if (!absl::StartsWithIgnoreCase({authorization.data(), authorization.size()}, kScheme.data())) {
+  if (!absl::StartsWithIgnoreCase({authorization.data(), authorization.size()},
+                                  {kScheme.data(), kScheme.size()})) {
     return absl::UnauthenticatedError(
         "the server needs a token, as the metadata \"authorization: Bearer TOKEN\"");
   }

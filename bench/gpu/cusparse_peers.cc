@@ -73,7 +73,7 @@ class SparseProducts {
   }
 
   // A routine, its query of the buffer's size and its preprocessing differ in the last argument.
-  absl::StatusOr<Enqueue> Prepare(auto call, auto buffer_size, auto preprocess,
+  absl::StatusOr<Enqueue> Prepare(const auto& call, auto buffer_size, auto preprocess,
                                   auto routine) const {
     size_t bytes = 0;
     RETURN_IF_ERROR(call(buffer_size, &bytes));

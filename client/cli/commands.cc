@@ -5,7 +5,7 @@ namespace {
 
 // Binds a method of the client to all its arguments but the last.
 template <typename Method, typename... Bound>
-Invocation Bind(Method method, Bound... bound) {
+Invocation Bind(Method method, const Bound&... bound) {
   return [=](const Client& client, const CallOptions& call) {
     return (client.*method)(bound..., call);
   };

@@ -113,7 +113,7 @@ absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(Effort& effort, Replica& re
 
 absl::StatusOr<Replica> Connection::Home(Effort& effort, bool doubt) {
   MutexLock lock(mutex_);
-  const Replica old = home_;
+  Replica old = home_;
   lock.unlock();
   Replica home = old;
   if (!doubt || AskInfo(effort, home).ok()) return old;

@@ -90,7 +90,7 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   file.read(text.data(), kLongestTokenFile);
   if (!file && !file.eof()) return Invalid(path, ": ", std::strerror(errno));
   text.resize(file.gcount());
-  const std::string token(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
+  std::string token(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
   if (!file.eof() || token.empty() || token.find_first_of(" \t\r\n") != std::string::npos) {
     return Invalid(path, ": it must hold one token and nothing else");
   }

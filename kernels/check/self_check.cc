@@ -25,7 +25,8 @@ std::string RouteName(const char* method, DType dtype) {
 }
 
 template <typename Sample>
-std::vector<Trial> Batch(Trial (*make)(const Sample&, uint64_t), std::vector<Sample> samples) {
+std::vector<Trial> Batch(Trial (*make)(const Sample&, uint64_t),
+                         const std::vector<Sample>& samples) {
   std::vector<Trial> trials;
   trials.reserve(samples.size());
   for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));

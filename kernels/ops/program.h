@@ -39,7 +39,6 @@ class Program {
     // Which of the step's results, or which input.
     int index = 0;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison.
     auto operator<=>(const Value&) const = default;
   };
 

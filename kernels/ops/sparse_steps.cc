@@ -99,7 +99,7 @@ absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x, c
 absl::StatusOr<DenseTensor> SampledProduct(Lowering& lowering, const OrderedPattern& pattern,
                                            const DenseTensor& a, const DenseTensor& b,
                                            const Scaling& scaling, Shape shape) {
-  ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(a.dtype(), std::move(shape)));
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(a.dtype(), std::move(shape)));
   if (y.size() == 0) return y;
   const Pattern& p = *pattern.pattern;
   Sddmm step = {.pattern = pattern.pattern,

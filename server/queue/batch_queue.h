@@ -113,7 +113,6 @@ class BatchQueue {
     bool is_short;
     FairShares::FlowKey flow;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison.
     auto operator<=>(const LaneKey&) const = default;
   };
   struct Lane {

@@ -26,7 +26,6 @@ class FairShares {
     // Work of very different lengths takes turns, and that of about one length goes in order.
     int length_class;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparison.
     auto operator<=>(const FlowKey&) const = default;
   };
 

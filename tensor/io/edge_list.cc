@@ -198,7 +198,7 @@ class EdgeListParser {
       cols = std::max(cols, (edge.col -= first) + 1);
     }
     if (options_.nodes.empty()) return Shape(2, std::max(rows, cols));
-    const Shape shape = {options_.nodes.front(), options_.nodes.back()};
+    Shape shape = {options_.nodes.front(), options_.nodes.back()};
     if (rows <= shape[0] && cols <= shape[1]) return shape;
     return Invalid("the edges need a matrix of ", rows, " x ", cols, ", but --nodes gives ",
                    shape[0], " x ", shape[1]);

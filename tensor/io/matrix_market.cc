@@ -221,7 +221,7 @@ absl::StatusOr<Tensor> ParseMatrixMarket(TextSource text, const Reserve& reserve
 
 absl::StatusOr<std::string> EncodeMatrixMarket(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
-  const absl::Status unfit =
+  absl::Status unfit =
       Invalid(".mtx holds one plain matrix, not this ", LayoutName(tensor.layout()), " ",
               FormatShape(shape), "; use .safetensors");
   if (shape.size() != 2 || IsTiled(tensor.layout())) return unfit;

@@ -45,7 +45,7 @@ std::string ForeignType(absl::string_view code) {
 }
 
 absl::StatusOr<StoredArray> ParseHeader(absl::string_view text) {
-  const absl::Status damaged = Invalid("the header is damaged: ", Quoted(text));
+  absl::Status damaged = Invalid("the header is damaged: ", Quoted(text));
   const absl::string_view code = TypeCode(text);
   if (code.empty()) return damaged;
   StoredArray array = {.big_endian = code[0] == '>'};
@@ -79,7 +79,7 @@ absl::StatusOr<std::pair<std::string, int64_t>> ReadHeader(const Input& input) {
   constexpr int64_t kLengthAt = kMagic.size() + 2;
   ASSIGN_OR_RETURN(const std::string start, input.Text(0, std::min(input.size(), kLengthAt)));
   if (!absl::StartsWith(start, kMagic)) return Invalid("this is not a NumPy .npy file");
-  const absl::Status truncated = Invalid("the file ends within its header");
+  absl::Status truncated = Invalid("the file ends within its header");
   if (input.size() < kLengthAt + 4) return truncated;
   const int version = static_cast<uint8_t>(start[kMagic.size()]);
   if (version < 1 || version > 3) return Invalid(".npy version ", version, " is not supported");

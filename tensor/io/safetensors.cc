@@ -129,8 +129,7 @@ class SafetensorsFile : public Archive {
 
 absl::StatusOr<std::unique_ptr<Archive>> OpenSafetensors(const Input& input,
                                                          const Reserve& reserve) {
-  const absl::Status foreign =
-      Invalid("this is not a .safetensors file, or it ends within its header");
+  absl::Status foreign = Invalid("this is not a .safetensors file, or it ends within its header");
   int64_t length = 0;
   constexpr int64_t kHeaderAt = sizeof(length);
   if (input.size() <= kHeaderAt) return foreign;

@@ -144,7 +144,7 @@ absl::StatusOr<std::map<std::string, ZipMember>> ListZip(const Input& input,
 }
 
 absl::StatusOr<std::string> Zip(const std::vector<std::pair<std::string, std::string>>& members) {
-  const absl::Status failed = Exhausted("there is not enough memory to make the zip archive");
+  absl::Status failed = Exhausted("there is not enough memory to make the zip archive");
   zip_source_t* output = zip_source_buffer_create(nullptr, 0, 0, nullptr);
   const absl::Cleanup free_output = [&] { zip_source_free(output); };
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive(

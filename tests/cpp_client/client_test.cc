@@ -63,6 +63,7 @@ TEST(OperandsTest, AreReadWhenTheyArePassedUnlessLent) {
   for (const Reply& reply : {server.client().Run(program, {}, outputs).value(),
                              server.client().async().Run(program, {}, outputs).Wait().value()}) {
     std::vector<double> values;
+    values.reserve(reply.results.size());
     for (const Tensor& result : reply.results) values.push_back(ValuesOf(result)[0]);
     EXPECT_THAT(values, ElementsAre(1, 2, 3, 9));
   }

@@ -15,7 +15,8 @@ using enum DType;
 using Fill = PatternSample::Fill;
 
 template <typename Sample>
-std::vector<Trial> TrialsOf(Trial (*make)(const Sample&, uint64_t), std::vector<Sample> samples) {
+std::vector<Trial> TrialsOf(Trial (*make)(const Sample&, uint64_t),
+                            const std::vector<Sample>& samples) {
   std::vector<Trial> trials;
   trials.reserve(samples.size());
   for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));
