@@ -43,6 +43,13 @@ class GatedBackend final : public kernels::Backend, kernels::Stream {
     changed_.notify_all();
   }
 
+  // So many batches pass the closed gate.
+  void LetThrough(int batches) {
+    const std::lock_guard lock(mutex_);
+    passes_ += batches;
+    changed_.notify_all();
+  }
+
   void AwaitBatchAtGate() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return waiting_; });
@@ -53,7 +60,8 @@ class GatedBackend final : public kernels::Backend, kernels::Stream {
     std::unique_lock lock(mutex_);
     waiting_ = true;
     changed_.notify_all();
-    changed_.wait(lock, [this] { return open_; });
+    changed_.wait(lock, [this] { return open_ || passes_ > 0; });
+    if (!open_) --passes_;
     waiting_ = false;
     lock.unlock();
     inner_->stream(0).Run(batch, pause);
@@ -64,6 +72,7 @@ class GatedBackend final : public kernels::Backend, kernels::Stream {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   bool open_ = true;
+  int passes_ = 0;
   bool waiting_ = false;
   absl::Status fault_;
 };

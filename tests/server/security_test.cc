@@ -91,14 +91,17 @@ TEST_F(TokenTest, OneTeamsStalledRequestsDoNotHoldUpAnothers) {
 TEST_F(TokenTest, PriorityIsCappedAtTheTeamsTop) {
   Config config = TwoTeams();
   config.batching.max_jobs = 1;
-  const BusyServer busy(config, {.token = kVision});
-  const PendingReply earlier = busy.server.client().async().Gemm(kOne, kOne);
-  const PendingReply pushy = busy.server.client().async().Gemm(kOne, kOne, {}, {.priority = 10});
-  busy.server.AwaitMetric("matlane_device_queue_depth", 2);
-  std::atomic<bool> earlier_came_first = false;
-  pushy.Then([&](const auto&) { earlier_came_first = earlier.ready(); });
-  busy.gate->SetOpen(true);
-  Await([&] { return earlier_came_first.load(); });
+  for (const auto& [token, overtakes] : {std::pair(kVision, false), std::pair(kSpeech, true)}) {
+    const BusyServer busy(config, {.token = token});
+    const PendingReply earlier = busy.server.client().async().Gemm(kOne, kOne);
+    busy.server.AwaitMetric("matlane_device_queue_depth", 1);
+    const PendingReply pushy = busy.server.client().async().Gemm(kOne, kOne, {}, {.priority = 10});
+    busy.server.AwaitMetric("matlane_device_queue_depth", 2);
+    // Replies may cross on their way back, so only one of the two gets to run.
+    busy.gate->LetThrough(2);
+    Await([&] { return earlier.ready() || pushy.ready(); });
+    EXPECT_EQ(pushy.ready(), overtakes) << token;
+  }
 }
 
 TEST_F(TokenTest, TheFileIsFollowed) {
