@@ -157,6 +157,16 @@ Trial GatherTrial(const GatherSample& sample, uint64_t seed);
 Trial SumTrial(const SumSample& sample, uint64_t seed);
 Trial LayerNormTrial(const LayerNormSample& sample, uint64_t seed);
 
+// A trial of each sample, seeded by its position.
+template <typename Sample>
+std::vector<Trial> TrialsOf(Trial (*make)(const Sample&, uint64_t),
+                            const std::vector<Sample>& samples) {
+  std::vector<Trial> trials;
+  trials.reserve(samples.size());
+  for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));
+  return trials;
+}
+
 }  // namespace matlane::kernels
 
 #endif  // MATLANE_KERNELS_CHECK_SAMPLES_H_

@@ -24,15 +24,6 @@ std::string RouteName(const char* method, DType dtype) {
   return absl::StrCat(method, "/", DTypeName(dtype));
 }
 
-template <typename Sample>
-std::vector<Trial> Batch(Trial (*make)(const Sample&, uint64_t),
-                         const std::vector<Sample>& samples) {
-  std::vector<Trial> trials;
-  trials.reserve(samples.size());
-  for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));
-  return trials;
-}
-
 // Keeps the trials away from libraries.
 std::vector<Trial> Reproducible(std::vector<Trial> trials) {
   for (Trial& trial : trials) trial.work().reproducible = true;
@@ -51,43 +42,47 @@ std::vector<Case> FloatCases(DType dtype) {
   const GemmSample pair = {.m = 3, .n = 8, .k = 8, .count = 2, .a = dtype};
   return {
       {{route("cublas_strided")},
-       Batch(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
-      {{route("cublas_pointer_array")}, Batch(GemmTrial, {pair, pair})},
-      {{route("cublas_grouped")}, Batch(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
+       TrialsOf(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
+      {{route("cublas_pointer_array")}, TrialsOf(GemmTrial, {pair, pair})},
+      {{route("cublas_grouped")},
+       TrialsOf(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
       {{route("cublas_strided"), kernel("gemm_epilogue")},
-       Batch(GemmTrial, {{.m = 5, .n = 7, .k = 9, .a = dtype, .beta = 2, .bias = true}})},
+       TrialsOf(GemmTrial, {{.m = 5, .n = 7, .k = 9, .a = dtype, .beta = 2, .bias = true}})},
       {{kernel("gemm_tiled"), kernel("gemm_dot")},
-       Reproducible(Batch(GemmTrial, {{.m = 66, .n = 10, .k = 20, .a = dtype},
-                                      {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
-      {{route("cusparse_sddmm")}, Batch(SddmmTrial, {{blocks, 16, dtype}})},
-      {{route("cusparse_spmm")}, Batch(SpmmTrial, {{skewed, 2, dtype}})},
-      {{route("sddmm")}, Reproducible(Batch(SddmmTrial, {{skewed, 16, dtype}}))},
-      {{route("spmm"), route("spmm_merge")}, Reproducible(Batch(SpmmTrial, {{skewed, 16, dtype}}))},
+       Reproducible(TrialsOf(GemmTrial, {{.m = 66, .n = 10, .k = 20, .a = dtype},
+                                         {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
+      {{route("cusparse_sddmm")}, TrialsOf(SddmmTrial, {{blocks, 16, dtype}})},
+      {{route("cusparse_spmm")}, TrialsOf(SpmmTrial, {{skewed, 2, dtype}})},
+      {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 16, dtype}}))},
+      {{route("spmm"), route("spmm_merge")},
+       Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
       {{route("attention"), route("attention_merge")},
-       Batch(AttentionTrial,
-             {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
-      {{route("softmax")}, Batch(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
-      {{route("softmax_grad")}, Batch(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
-      {{route("sum")}, Batch(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
-      {{route("layer_norm")}, Batch(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype}})},
+       TrialsOf(AttentionTrial,
+                {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
+      {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("sum")},
+       TrialsOf(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
+      {{route("layer_norm")}, TrialsOf(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype}})},
       {{RouteName("gather", kUInt8)},
-       Batch(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
+       TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")},
-       Batch(MapTrial, {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true},
-                        {.function = Map::Function::kGelu, .shape = {37}, .dtype = dtype}})},
+       TrialsOf(MapTrial, {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true},
+                           {.function = Map::Function::kGelu, .shape = {37}, .dtype = dtype}})},
   };
 }
 
 std::vector<Case> AllCases() {
   std::vector<Case> cases = {
       {{RouteName("cublas_strided", kInt8), RouteName("gemm_epilogue", kInt32)},
-       Batch(GemmTrial,
-             {{.m = 16, .n = 16, .k = 64, .a = kInt8, .y = kInt32, .trans_b = true, .beta = 1}})},
+       TrialsOf(
+           GemmTrial,
+           {{.m = 16, .n = 16, .k = 64, .a = kInt8, .y = kInt32, .trans_b = true, .beta = 1}})},
       {{RouteName("gemm_tiled", kInt32), RouteName("gemm_dot", kInt32)},
-       Batch(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
-                         {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
+       TrialsOf(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
+                            {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
       {{RouteName("map", kInt64)},
-       Batch(MapTrial, {{.shape = {37}, .dtype = kInt32, .y = kInt64}})},
+       TrialsOf(MapTrial, {{.shape = {37}, .dtype = kInt32, .y = kInt64}})},
   };
   std::vector<Case> floats;
   for (const DType dtype : kAllDTypes) {

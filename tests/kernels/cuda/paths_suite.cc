@@ -14,15 +14,6 @@ namespace {
 using enum DType;
 using Fill = PatternSample::Fill;
 
-template <typename Sample>
-std::vector<Trial> TrialsOf(Trial (*make)(const Sample&, uint64_t),
-                            const std::vector<Sample>& samples) {
-  std::vector<Trial> trials;
-  trials.reserve(samples.size());
-  for (const Sample& sample : samples) trials.push_back(make(sample, trials.size()));
-  return trials;
-}
-
 absl::Status RunAll(Backend& backend, std::vector<Trial> trials) {
   return RunTrials(backend.stream(0), trials);
 }
