@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -160,20 +161,40 @@ class EdgeListParser {
     return ParseNumber(text, id) && id >= 0 && id < kTooLarge;
   }
 
-  // Some lists start with "NODES EDGES" or "ROWS COLUMNS EDGES", which reads like an edge.
   absl::Status CheckFirstLineIsAnEdge() const {
-    if (options_.skip_lines || header_width_ || edges_.size() < 3) return absl::OkStatus();
+    if (options_.skip_lines || header_width_ || edges_.size() < 2) return absl::OkStatus();
+    const char* const doubt = MayStartWithSizes()    ? " may give the numbers of nodes and edges"
+                              : MayStartWithLabels() ? " may number the columns, as pandas does"
+                                                     : nullptr;
+    if (doubt == nullptr) return absl::OkStatus();
+    return Invalid("line ", first_line_, doubt, "; pass --skip-lines ", first_line_,
+                   " if it does, or --skip-lines 0 if it is an edge");
+  }
+
+  // Some lists start with "NODES EDGES" or "ROWS COLUMNS EDGES", which reads like an edge.
+  bool MayStartWithSizes() const {
     const Entry<double>& first = edges_.front();
     const bool weighted = columns_.size() == 3;
     const int64_t cols = weighted ? first.col : first.row;
     const auto within = [&](const auto& edge) { return edge.row <= first.row && edge.col <= cols; };
-    if ((weighted ? first.value : static_cast<double>(first.col)) !=
-            static_cast<double>(edges_.size() - 1) ||
-        !std::all_of(edges_.begin() + 1, edges_.end(), within)) {
-      return absl::OkStatus();
+    return edges_.size() >= 3 &&
+           (weighted ? first.value : static_cast<double>(first.col)) ==
+               static_cast<double>(edges_.size() - 1) &&
+           std::all_of(edges_.begin() + 1, edges_.end(), within);
+  }
+
+  // pandas heads unnamed columns with "0,1" or "0,1,2". Most sorted lists start with the edge 0,1
+  // too, so that one is doubted only if it comes again, or is the only edge without its reverse.
+  bool MayStartWithLabels() const {
+    const Entry<double>& first = edges_.front();
+    if (delimiter_ != ',' || first.row != 0 || first.col != 1) return false;
+    if (columns_.size() == 3) return first.value == 2;
+    size_t asymmetry = 0;
+    for (auto edge = edges_.begin() + 1; edge != edges_.end(); ++edge) {
+      if (edge->row == 0 && edge->col == 1) return true;
+      asymmetry += absl::HashOf(edge->row, edge->col) - absl::HashOf(edge->col, edge->row);
     }
-    return Invalid("line ", first_line_, " may give the numbers of nodes and edges; pass ",
-                   "--skip-lines ", first_line_, " if it does, or --skip-lines 0 if it is an edge");
+    return asymmetry == 0;
   }
 
   // Turns the ids into indices, and gives the matrix's shape.

@@ -50,6 +50,16 @@ TEST(EdgeListTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
   }
 }
 
+TEST(EdgeListTest, ColumnNumbersFromPandasAreNotTakenForAnEdge) {
+  for (const std::string text : {"0,1\n0,2\n2,0\n", "0,1\n0,1\n1,0\n", "0,1,2\n0.0,2.0,0.5\n"}) {
+    EXPECT_THAT(Parse(text), IsInvalid("line 1 may number the columns")) << text;
+  }
+  EXPECT_THAT(Matrix("0,1\n0,2\n2,0", {.skip_lines = 1}), ElementsAre(0, 0, 1, 0, 0, 0, 1, 0, 0));
+  EXPECT_THAT(Matrix("0,1\n0,2\n2,0", {.skip_lines = 0}), ElementsAre(0, 1, 1, 0, 0, 0, 1, 0, 0));
+  EXPECT_THAT(Matrix("0,1\n1,0"), ElementsAre(0, 1, 1, 0));
+  EXPECT_THAT(Matrix("0,1,3\n1,0,2"), ElementsAre(0, 3, 2, 0));
+}
+
 TEST(EdgeListTest, ReadsWeights) {
   for (const std::string text :
        {"0 1 0.5\n1 1 -2", "u,v,weight\n0,1,.5\n1,1,-2", "0 1 {'weight': 0.5}\n1 1 {'weight': -2}",
