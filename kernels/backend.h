@@ -86,6 +86,15 @@ class Backend {
     return nullptr;
   }
 
+  // How many bytes a packed copy of the group's b takes, or 0 if the backend would not gain by one.
+  // The copy must serve every group with the same b, n, k and dtypes, whatever its rows.
+  virtual int64_t PackedBytes(const GemmGroup& /*group*/) const { return 0; }
+
+  // Fills that many bytes, aligned to 64, for GemmGroup::packed_b. It runs on the calling thread,
+  // and calls `pause` every few milliseconds.
+  virtual void Pack(const GemmGroup& /*group*/, std::span<std::byte> /*packed*/,
+                    absl::FunctionRef<void()> /*pause*/) const {}
+
   // Bytes of the device's own memory in use.
   virtual int64_t memory_in_use() const { return 0; }
 

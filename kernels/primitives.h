@@ -1,4 +1,4 @@
-// The primitives: all that a backend implements. kernels/ops lowers every operator to them, and
+// The primitives: all that a backend implements. graph/ops lowers every operator to them, and
 // kernels/reference spells out what each computes.
 //
 // They share these rules:
@@ -17,6 +17,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/map_functions.h"
 #include "kernels/pattern.h"
 #include "matlane/activation.h"
 #include "matlane/dtype.h"
@@ -76,6 +77,8 @@ struct GemmGroup {
   Activation activation = Activation::kNone;
   // Permits, but does not demand, rounding float32 operands to TF32.
   bool allow_tf32 = false;
+  // Optional: b again, as this backend's Pack wrote it. All members then share b.
+  const void* packed_b = nullptr;
 };
 
 // Groups that write disjoint elements, in any order.
@@ -198,14 +201,7 @@ using MutableStridedView = BasicStridedView<void*>;
 // An elementwise map over `rank` (at least 1) strided dimensions. kCopy takes any two dtypes and
 // casts as CastScalar does; the others take one float dtype throughout.
 struct Map {
-  enum class Function {
-    kCopy,      // a
-    kScale,     // a * parameter
-    kRelu,      // a < 0 ? a * parameter : a, where a parameter of 0 gives 0 even for -inf
-    kGelu,      // a * (1 + erf(a / sqrt(2))) / 2
-    kAdd,       // a + b
-    kMultiply,  // a * b
-  };
+  using Function = MapFunction;
   Function function = Function::kCopy;
   double parameter = 0;
   int rank = 1;

@@ -2,9 +2,9 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include "base/status.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/codec.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <bit>
 
+#include "base/status.h"
 #include "proto/wire.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

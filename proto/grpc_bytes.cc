@@ -2,9 +2,9 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include "base/status.h"
 #include "proto/chunks.h"
 #include "proto/parse_cost.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

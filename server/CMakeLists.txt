@@ -9,23 +9,25 @@ add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_sh
 target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
 add_library(matlane_store store/preloaded_tensors.cc store/resident_memory.cc store/store.cc)
-target_link_libraries(matlane_store PUBLIC matlane_queue matlane_ops)
+target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 
 # From a request's message to its plan. No gRPC yet.
-add_library(matlane_decoding rpc/decode_call.cc rpc/operator_table.cc teams.cc)
+add_library(matlane_decoding access/teams.cc call/decode_call.cc call/operator_table.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
 add_subdirectory(rpc/standard)
 
 add_library(
   matlane_server
-  cgroup.cc config.cc cut_gemms.cc job_estimate.cc log.cc metrics.cc pipeline.cc resources.cc
-  run_server.cc server.cc token_file.cc
-  access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_reloader.cc
-  observe/metrics_protocol.cc observe/reload_status.cc observe/watchdog.cc
-  rpc/encode_reply.cc rpc/execute_session.cc rpc/execute_stream.cc rpc/health_service.cc
-  rpc/lease_holds.cc rpc/listener.cc rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc
-  rpc/small_calls.cc rpc/transfers.cc rpc/unary_call.cc rpc/uploads.cc
+  cgroup.cc config.cc run_server.cc server.cc
+  access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_file.cc
+  access/token_reloader.cc
+  call/encode_reply.cc call/job_estimate.cc call/pipeline.cc call/resources.cc
+  observe/log.cc observe/metrics.cc observe/metrics_protocol.cc observe/reload_status.cc
+  observe/watchdog.cc
+  rpc/execute_session.cc rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc
+  rpc/listener.cc rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc
+  rpc/transfers.cc rpc/unary_call.cc rpc/uploads.cc
   store/file_loader.cc store/folder_watch.cc store/preloader.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
@@ -42,4 +44,4 @@ add_executable(matlane-server main.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader
                                              absl::synchronization absl::time CLI11::CLI11)
 # This code only reads settings, and optimising CLI11 is slow.
-set_source_files_properties(main.cc token_file.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc access/token_file.cc PROPERTIES COMPILE_OPTIONS -O0)

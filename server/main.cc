@@ -9,13 +9,13 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/loader.h"
 #include "kernels/reference/reference_backend.h"
-#include "server/log.h"
+#include "server/observe/log.h"
 #include "server/run_server.h"
-#include "tensor/allocator.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

@@ -10,10 +10,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/allocator.h"
 #include "base/periodic.h"
-#include "server/log.h"
+#include "server/observe/log.h"
 #include "server/server.h"
-#include "tensor/allocator.h"
 #include "tensor/sizes.h"
 
 namespace matlane::server {

@@ -5,18 +5,18 @@
 #include <map>
 
 #include "base/periodic.h"
+#include "base/status.h"
 #include "kernels/check/self_check.h"
 #include "server/access/tls_reloader.h"
 #include "server/access/token_reloader.h"
-#include "server/log.h"
+#include "server/call/methods.h"
+#include "server/observe/log.h"
 #include "server/observe/metrics_protocol.h"
 #include "server/observe/reload_status.h"
 #include "server/observe/watchdog.h"
 #include "server/rpc/listener.h"
-#include "server/rpc/methods.h"
 #include "server/rpc/tensor_service.h"
 #include "server/store/preloader.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

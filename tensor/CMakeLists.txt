@@ -1,7 +1,7 @@
 # Elements and dense arrays: all that a backend needs.
-add_library(matlane_dense allocator.cc buffer.cc dense_tensor.cc dtype.cc sizes.cc)
+add_library(matlane_dense buffer.cc dense_tensor.cc dtype.cc sizes.cc)
 target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
-target_link_libraries(matlane_dense PUBLIC absl::cord absl::statusor absl::strings absl::str_format)
+target_link_libraries(matlane_dense PUBLIC matlane_base absl::str_format)
 
 add_library(matlane_tensor arrays.cc coordinates.cc packed.cc sparse_check.cc sparse_convert.cc
                            sparse_form.cc tensor.cc tiles.cc)

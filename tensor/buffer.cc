@@ -1,8 +1,8 @@
 #include "matlane/buffer.h"
 
-#include "tensor/allocator.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 

@@ -4,10 +4,10 @@
 #include <bit>
 #include <numeric>
 
-#include "tensor/allocator.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -1,7 +1,7 @@
 #include "matlane/packed.h"
 
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "absl/strings/str_join.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane {
 namespace {

@@ -6,11 +6,11 @@
 #include <numeric>
 #include <optional>
 
-#include "tensor/allocator.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

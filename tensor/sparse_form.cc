@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

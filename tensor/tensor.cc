@@ -1,7 +1,7 @@
 #include "matlane/tensor.h"
 
+#include "base/status.h"
 #include "tensor/sparse_convert.h"
-#include "tensor/status.h"
 #include "tensor/tiles.h"
 
 namespace matlane {

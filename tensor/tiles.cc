@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

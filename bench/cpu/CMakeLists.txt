@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Loaded by the Python modules here, so that Matlane and its peers run in one process.
 add_library(matlane_bench MODULE calls.cc limits.cc)
-target_link_libraries(matlane_bench PRIVATE matlane_cpu matlane_ops hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(matlane_bench PRIVATE matlane_cpu matlane_graph hwy::hwy OpenMP::OpenMP_CXX)
 # The instruction sets that the kernels are compiled for.
 target_compile_definitions(matlane_bench PRIVATE $<TARGET_PROPERTY:matlane_simd,COMPILE_DEFINITIONS>)
 

@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "base/allocator.h"
+#include "base/status.h"
+#include "graph/ops/operators.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/ops/operators.h"
 #include "matlane/packed.h"
-#include "tensor/allocator.h"
-#include "tensor/status.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 // Memory that Python owns.
@@ -98,10 +98,10 @@ absl::StatusOr<Plan> PlanByName(const std::string& name, const Arguments& x) {
 
   if (name == "softmax") return PlanSoftmax(x[0], -1);
   if (name == "softmax_grad") return PlanSoftmaxGrad(x[0], x[1], -1);
-  if (name == "add") return PlanAdd(x[0], x[1]);
-  if (name == "multiply") return PlanMultiply(x[0], x[1]);
-  if (name == "relu") return PlanRelu(x[0], 0);
-  if (name == "gelu") return PlanGelu(x[0]);
+  if (name == "add") return PlanMap(MapFunction::kAdd, x[0], {x[1]});
+  if (name == "multiply") return PlanMap(MapFunction::kMultiply, x[0], {x[1]});
+  if (name == "relu") return PlanMap(MapFunction::kRelu, x[0]);
+  if (name == "gelu") return PlanMap(MapFunction::kGelu, x[0]);
   if (name == "layer_norm") return PlanLayerNorm(x[0], {x[1], x[2]});
   return absl::InvalidArgumentError("no such operator: " + name);
 }
@@ -183,7 +183,7 @@ const char* MessageOf(const absl::Status& status) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph
 
 using matlane::kernels::Backend;
 
@@ -201,26 +201,26 @@ const char* bench_describe(Backend* backend) { return backend->info().descriptio
 
 void* bench_new_call(const char* name, const void* arrays, int64_t array_count,
                      const int64_t* numbers, int64_t number_count) {
-  using matlane::kernels::Array;
-  matlane::kernels::Arguments arguments = {{}, {numbers, numbers + number_count}};
+  using matlane::graph::Array;
+  matlane::graph::Arguments arguments = {{}, {numbers, numbers + number_count}};
   for (const Array& array : std::span(static_cast<const Array*>(arrays), array_count)) {
     const matlane::DType dtype = matlane::ParseDType(array.dtype).value();
     const matlane::Shape shape(array.shape, array.shape + array.rank);
     const matlane::Buffer data(nullptr, array.data, matlane::SatProduct(shape) * SizeOf(dtype));
     arguments.arrays.push_back(matlane::DenseTensor::Create(dtype, shape, data).value());
   }
-  return new matlane::kernels::Call(name, std::move(arguments));
+  return new matlane::graph::Call(name, std::move(arguments));
 }
 
-void bench_delete_call(void* call) { delete static_cast<matlane::kernels::Call*>(call); }
+void bench_delete_call(void* call) { delete static_cast<matlane::graph::Call*>(call); }
 
 const char* bench_run(Backend* backend, void* call, bool steady) {
-  auto& typed = *static_cast<matlane::kernels::Call*>(call);
-  return matlane::kernels::MessageOf(steady ? typed.RunSteady(*backend) : typed.RunWhole(*backend));
+  auto& typed = *static_cast<matlane::graph::Call*>(call);
+  return matlane::graph::MessageOf(steady ? typed.RunSteady(*backend) : typed.RunWhole(*backend));
 }
 
 const void* bench_result(void* call, int64_t* bytes) {
-  const matlane::Buffer& result = static_cast<matlane::kernels::Call*>(call)->result();
+  const matlane::Buffer& result = static_cast<matlane::graph::Call*>(call)->result();
   *bytes = result.size();
   return result.data();
 }

@@ -6,9 +6,9 @@
 #include <numeric>
 #include <random>
 
+#include "base/status.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/scalar.h"
-#include "tensor/status.h"
 #include "tests/gpu/card.h"
 
 namespace matlane::kernels::cuda {

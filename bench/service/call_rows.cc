@@ -3,10 +3,10 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include "base/status.h"
 #include "bench/service/rows.h"
 #include "client/cli/load/workload.h"
 #include "peer.grpc.pb.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::bench {
 namespace {

@@ -6,10 +6,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "bench/service/rows.h"
-#include "tensor/allocator.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 namespace {

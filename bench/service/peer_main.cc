@@ -6,9 +6,9 @@
 #include <iostream>
 
 #include "absl/synchronization/mutex.h"
+#include "base/allocator.h"
 #include "bench/service/tcp.h"
 #include "peer.grpc.pb.h"
-#include "tensor/allocator.h"
 
 namespace matlane::bench {
 namespace {

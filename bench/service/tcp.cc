@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::bench {
 namespace {

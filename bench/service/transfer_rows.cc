@@ -3,9 +3,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/status.h"
 #include "bench/service/rows.h"
 #include "bench/service/tcp.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 namespace {

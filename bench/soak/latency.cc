@@ -1,8 +1,8 @@
 #include <future>
 
+#include "base/status.h"
 #include "bench/process.h"
 #include "bench/soak/soak.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "absl/synchronization/mutex.h"
+#include "base/allocator.h"
 #include "bench/soak/soak.h"
-#include "tensor/allocator.h"
 
 namespace matlane::bench {
 

@@ -2,10 +2,10 @@
 #include <cstring>
 #include <thread>
 
+#include "base/status.h"
 #include "bench/process.h"
 #include "bench/soak/soak.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 

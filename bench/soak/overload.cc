@@ -4,10 +4,10 @@
 #include <thread>
 
 #include "base/periodic.h"
+#include "base/status.h"
 #include "bench/process.h"
 #include "bench/soak/soak.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "bench/process.h"
 #include "bench/soak/soak.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 

@@ -7,9 +7,9 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/status.h"
 #include "bench/process.h"
 #include "bench/soak/soak.h"
-#include "tensor/status.h"
 
 namespace matlane::bench {
 namespace {

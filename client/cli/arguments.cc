@@ -4,10 +4,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "base/status.h"
 #include "client/cli/files.h"
 #include "tensor/io/numbers.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "client/cli/session.h"
 #include "matlane/tensor.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 

@@ -2,11 +2,11 @@
 
 #include <google/protobuf/wrappers.pb.h>
 
+#include "base/status.h"
 #include "client/cpp/blocking_call.h"
 #include "client/cpp/channels.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

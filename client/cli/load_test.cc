@@ -3,9 +3,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "client/cli/load/workload.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

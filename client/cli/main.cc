@@ -7,6 +7,8 @@
 
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
+#include "base/allocator.h"
+#include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/files.h"
 #include "client/cli/health.h"
@@ -15,10 +17,8 @@
 #include "client/cli/progress.h"
 #include "client/cli/show.h"
 #include "client/cpp/settings.h"
-#include "tensor/allocator.h"
 #include "tensor/io/output_file.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "tensor/coordinates.h"
 #include "tensor/io/element_text.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "client/cli/session.h"
 
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::cli {
 

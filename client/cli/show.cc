@@ -6,12 +6,12 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "base/status.h"
 #include "client/cli/picture.h"
 #include "client/cli/print.h"
 #include "tensor/io/element_text.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_convert.h"
-#include "tensor/status.h"
 
 namespace matlane::cli {
 namespace {

@@ -12,10 +12,10 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "base/status.h"
 #include "client/cpp/blocking_call.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -1,8 +1,8 @@
 #include "matlane/client.h"
 
+#include "base/status.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/multiplexer.h"
-#include "tensor/status.h"
 
 namespace matlane {
 

@@ -5,10 +5,10 @@
 #include <random>
 #include <set>
 
+#include "base/status.h"
 #include "client/cpp/multiplexer.h"
 #include "client/cpp/transfers.h"
 #include "proto/grpc_bytes.h"
-#include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <utility>
 
+#include "base/status.h"
 #include "client/cpp/channels.h"
 #include "client/cpp/open_hold.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/grpc_bytes.h"
-#include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {

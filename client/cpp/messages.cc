@@ -1,10 +1,10 @@
 #include "client/cpp/messages.h"
 
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "client/cpp/leases.h"
 #include "proto/codec.h"
 #include "tensor/arrays.h"
-#include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {

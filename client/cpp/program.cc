@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "base/status.h"
 #include "client/cpp/request.h"
 #include "matlane/v1/operators.pb.h"
-#include "tensor/status.h"
 
 namespace matlane {
 namespace {

@@ -16,7 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::internal {
 namespace {

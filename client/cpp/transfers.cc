@@ -4,6 +4,7 @@
 #include <deque>
 #include <random>
 
+#include "base/status.h"
 #include "client/cpp/blocking_call.h"
 #include "client/cpp/leases.h"
 #include "proto/chunks.h"
@@ -11,7 +12,6 @@
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/check/samples.h"
-#include "tensor/status.h"
 
 namespace matlane::kernels {
 namespace {

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
+#include "base/status.h"
 #include "kernels/reference/reference_backend.h"
 #include "tensor/scalar.h"
-#include "tensor/status.h"
 
 namespace matlane::kernels {
 namespace {

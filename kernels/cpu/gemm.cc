@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/allocator.h"
 #include "kernels/cpu/gemm_epilogue.h"
 #include "kernels/cpu/gemm_tile.h"
 #include "kernels/cpu/gemm_tiling.h"
@@ -13,7 +14,6 @@
 #include "kernels/cpu/partial_sums.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/views.h"
-#include "tensor/allocator.h"
 
 namespace matlane::kernels::cpu {
 namespace {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/status.h"
 #include "kernels/cuda/module.h"
-#include "tensor/status.h"
 
 namespace matlane::kernels {
 namespace {

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "base/clock.h"
 #include "server/access/listening_sockets.h"
-#include "server/metrics.h"
+#include "server/observe/metrics.h"
 #include "server/observe/watchdog.h"
 
 namespace matlane::server {

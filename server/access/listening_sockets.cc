@@ -15,7 +15,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::server {
 namespace {

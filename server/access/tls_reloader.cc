@@ -14,8 +14,8 @@
 #include <sstream>
 
 #include "absl/time/time.h"
-#include "server/log.h"
-#include "tensor/status.h"
+#include "base/status.h"
+#include "server/observe/log.h"
 
 namespace matlane::server {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "server/log.h"
-#include "tensor/status.h"
+#include "base/status.h"
+#include "server/observe/log.h"
 
 namespace matlane::server {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "base/clock.h"
 #include "base/mutex.h"
-#include "server/teams.h"
+#include "server/access/teams.h"
 
 namespace matlane::server {
 

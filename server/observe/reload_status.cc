@@ -1,7 +1,7 @@
 #include "server/observe/reload_status.h"
 
 #include "absl/strings/str_cat.h"
-#include "server/log.h"
+#include "server/observe/log.h"
 
 namespace matlane::server {
 

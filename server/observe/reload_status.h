@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "base/mutex.h"
-#include "server/metrics.h"
+#include "server/observe/metrics.h"
 
 namespace matlane::server {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 

@@ -27,7 +27,7 @@ class MemoryBudget {
     ~Reservation() { ShrinkTo(0); }
 
     // Never waits. RESOURCE_EXHAUSTED leaves the reservation as it was, and is temporary (see
-    // tensor/status.h) only if there will be room once the other calls have ended. `headroom` is
+    // base/status.h) only if there will be room once the other calls have ended. `headroom` is
     // for a growth that the holder knows is to come: it must be free too, but is not taken.
     absl::Status Resize(int64_t bytes, int64_t headroom = 0);
     // Does nothing if it is already that small.

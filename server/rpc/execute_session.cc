@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "server/rpc/decode_call.h"
-#include "server/rpc/encode_reply.h"
-#include "tensor/status.h"
+#include "base/status.h"
+#include "server/call/decode_call.h"
+#include "server/call/encode_reply.h"
 
 namespace matlane::server {
 namespace {

@@ -13,7 +13,7 @@
 #include "base/timers.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/wire_writer.h"
-#include "server/pipeline.h"
+#include "server/call/pipeline.h"
 
 namespace matlane::server {
 

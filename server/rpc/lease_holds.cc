@@ -1,8 +1,8 @@
 #include "server/rpc/lease_holds.h"
 
+#include "base/status.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

@@ -9,8 +9,8 @@
 #include <climits>
 #include <thread>
 
+#include "base/status.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

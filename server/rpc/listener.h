@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "server/access/acceptor.h"
-#include "server/resources.h"
+#include "server/call/resources.h"
 #include "server/rpc/health_service.h"
 #include "server/rpc/reflection_service.h"
 

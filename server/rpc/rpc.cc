@@ -8,9 +8,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/status.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/pipeline.h"
+#include "server/call/pipeline.h"
 #include "server/rpc/server_stream.h"
 
 namespace matlane::server {

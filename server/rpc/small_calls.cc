@@ -1,12 +1,12 @@
 // The RPCs that carry no tensor, and are answered on the spot.
 
+#include "base/status.h"
 #include "proto/grpc_bytes.h"
-#include "server/rpc/decode_call.h"
-#include "server/rpc/encode_reply.h"
-#include "server/rpc/methods.h"
+#include "server/call/decode_call.h"
+#include "server/call/encode_reply.h"
+#include "server/call/methods.h"
 #include "server/rpc/rpc.h"
 #include "server/rpc/uploads.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {
@@ -27,7 +27,7 @@ v1::GetInfoReply InfoOf(const Resources& resources, const Team& team) {
   info.set_memory_in_use_bytes(levels.memory_in_use);
   info.set_device_memory_limit_bytes(levels.device_memory_limit);
   info.set_device_memory_in_use_bytes(levels.device_memory_in_use);
-  info.set_max_program_steps(kernels::Program::kMaxSteps);
+  info.set_max_program_steps(graph::Program::kMaxSteps);
   info.set_lease_seconds(Seconds(resources.store.lease()));
   info.set_resident_limit_bytes(levels.resident_limit);
   info.set_resident_bytes(levels.resident_bytes);

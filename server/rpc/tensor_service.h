@@ -2,9 +2,9 @@
 #define MATLANE_SERVER_RPC_TENSOR_SERVICE_H_
 
 #include "proto/wire.h"
+#include "server/call/methods.h"
 #include "server/rpc/execute_stream.h"
 #include "server/rpc/lease_holds.h"
-#include "server/rpc/methods.h"
 #include "server/rpc/raw_service.h"
 #include "server/rpc/uploads.h"
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/chunks.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "server/rpc/decode_call.h"
+#include "server/call/decode_call.h"
 #include "server/rpc/rpc.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

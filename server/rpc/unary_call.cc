@@ -1,10 +1,10 @@
 // An operator or a program as an RPC of its own.
 
+#include "base/status.h"
 #include "proto/grpc_bytes.h"
-#include "server/rpc/decode_call.h"
-#include "server/rpc/encode_reply.h"
+#include "server/call/decode_call.h"
+#include "server/call/encode_reply.h"
 #include "server/rpc/rpc.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

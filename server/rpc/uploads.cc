@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "kernels/ops/checks.h"
+#include "base/status.h"
+#include "graph/ops/checks.h"
 #include "matlane/v1/service.pb.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "server/rpc/encode_reply.h"
-#include "tensor/status.h"
+#include "server/call/encode_reply.h"
 
 namespace matlane::server {
 namespace {
@@ -230,7 +230,7 @@ absl::Status Uploads::Part::Join(v1::UploadRequest& first) {
                    ", but 0 <= index < count <= ", kMostParts, " must hold");
   }
   ASSIGN_OR_RETURN(const Tensor outline, DecodeOutline(kTensor, *first.mutable_outline()));
-  if (!first.unchecked()) RETURN_IF_ERROR(kernels::CheckOperand(kTensor, outline));
+  if (!first.unchecked()) RETURN_IF_ERROR(graph::CheckOperand(kTensor, outline));
   upload_ = first.has_part() ? uploads_.Shared(part.upload_id(), start_)
                              : std::make_shared<Upload>(start_.resources, start_.caller);
   ASSIGN_OR_RETURN(unfilled_, upload_->Join(outline, first));

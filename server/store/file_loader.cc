@@ -3,12 +3,12 @@
 #include <openssl/evp.h>
 
 #include "absl/strings/escaping.h"
+#include "base/status.h"
 #include "matlane/v1/tensor.pb.h"
 #include "proto/chunks.h"
 #include "proto/wire.h"
 #include "tensor/arrays.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::server {
 namespace {

@@ -4,9 +4,9 @@
 #include <set>
 #include <thread>
 
-#include "server/log.h"
+#include "base/status.h"
+#include "server/observe/log.h"
 #include "tensor/io/tensor_file.h"
-#include "tensor/status.h"
 
 namespace matlane::server {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <span>
 
-#include "kernels/ops/checks.h"
-#include "kernels/ops/derived.h"
+#include "base/status.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/derived.h"
 #include "tensor/arrays.h"
 #include "tensor/sparse_check.h"
 #include "tensor/sparse_convert.h"
-#include "tensor/status.h"
 #include "tensor/tiles.h"
 
 namespace matlane::server {
@@ -166,7 +166,7 @@ absl::StatusOr<Resident> ResidentMemory::Keep(const Checked& given, Place place,
   ASSIGN_OR_RETURN(const Tensor tensor, WithBuffers(given.tensor, owned));
   const auto arrays = ArraysOf(tensor);
   const bool new_pattern = given.canonical && tensor.sparse() != nullptr &&
-                           kernels::AnalysisOf(*tensor.sparse()) == nullptr;
+                           graph::AnalysisOf(*tensor.sparse()) == nullptr;
   const std::span<Buffer> outputs = work != nullptr ? work->outputs : std::span<Buffer>();
   size_t position = 0;
   const auto keep = [&](const DenseTensor& array) -> absl::StatusOr<Buffer> {
@@ -191,7 +191,7 @@ absl::StatusOr<Resident> ResidentMemory::Keep(const Checked& given, Place place,
 
 absl::StatusOr<Checked> CheckedForKeeping(const char* name, const Tensor& tensor,
                                           const Reserve& reserve) {
-  RETURN_IF_ERROR(kernels::CheckOperand(name, tensor));
+  RETURN_IF_ERROR(graph::CheckOperand(name, tensor));
   if (const CompressedWeights* weights = tensor.compressed_weights()) {
     RETURN_IF_ERROR(CheckCompressIndex(name, *weights));
   }

@@ -7,7 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::server {
 namespace {

@@ -1,7 +1,7 @@
 #include "tensor/io/archive.h"
 
+#include "base/status.h"
 #include "tensor/io/formats.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::io {
 namespace {

@@ -12,12 +12,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "tensor/io/edge_columns.h"
 #include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/lines.h"
 #include "tensor/io/numbers.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

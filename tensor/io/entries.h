@@ -9,10 +9,10 @@
 #include <limits>
 
 #include "absl/status/statusor.h"
+#include "base/status.h"
 #include "matlane/tensor.h"
 #include "tensor/reserve.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 

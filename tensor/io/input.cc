@@ -12,7 +12,7 @@
 #include <memory>
 #include <sstream>
 
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::io {
 

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
+#include "base/status.h"
 #include "tensor/reserve.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 

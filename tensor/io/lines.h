@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "base/status.h"
 #include "tensor/io/compression.h"
 #include "tensor/reserve.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 

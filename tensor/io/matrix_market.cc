@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "base/status.h"
 #include "tensor/coordinates.h"
 #include "tensor/io/element_text.h"
 #include "tensor/io/entries.h"
@@ -16,7 +17,6 @@
 #include "tensor/io/numbers.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

@@ -8,10 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/stored_array.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

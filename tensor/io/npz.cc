@@ -1,9 +1,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/scipy_sparse.h"
 #include "tensor/io/zip.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

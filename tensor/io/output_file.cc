@@ -15,7 +15,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/string_view.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::io {
 namespace {

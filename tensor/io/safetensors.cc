@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "tensor/arrays.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/json.h"
 #include "tensor/io/stored_array.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/status.h"
 #include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

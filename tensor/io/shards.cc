@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/json.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

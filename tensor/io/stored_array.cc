@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "base/status.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

@@ -12,10 +12,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "tensor/io/compression.h"
 #include "tensor/io/entries.h"
 #include "tensor/io/formats.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

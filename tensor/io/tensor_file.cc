@@ -5,10 +5,10 @@
 #include <functional>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "tensor/io/compression.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/output_file.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

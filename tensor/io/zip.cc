@@ -7,10 +7,10 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/status.h"
 #include "tensor/io/compression.h"
 #include "tensor/io/formats.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::io {
 namespace {

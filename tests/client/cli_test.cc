@@ -1,13 +1,14 @@
 // The CLI as users run it. Every flag crosses the client, the wire and the server, and must give
 // what the operator gives when it is called directly.
 
-#include "kernels/ops/operators.h"
+#include "graph/ops/operators.h"
 #include "kernels/reference/reference_backend.h"
 #include "tests/client/cli_runner.h"
 #include "tests/server/test_server.h"
+#include "tests/support/map_plans.h"
 #include "tests/support/tensors.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -27,7 +28,7 @@ class CliTest : public CliRunner {
     SCOPED_TRACE(arguments);
     Work work;
     const std::vector<Tensor> expected = Prepare(plan.value(), NoLimit, work).value();
-    ASSERT_OK(RunAlone(*NewReferenceBackend(), work));
+    ASSERT_OK(RunAlone(*kernels::NewReferenceBackend(), work));
     for (size_t i = 0; i < expected.size(); ++i)
       arguments += " -o " + std::to_string(i) + ".safetensors";
     ASSERT_THAT(Run(arguments), Pair(0, HasSubstr("0.safetensors: ")));
@@ -156,4 +157,4 @@ TEST_F(CliTest, FailuresNameTheirCauseAndWriteNothing) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "tensor/io/formats.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace matlane::fuzz {

@@ -7,12 +7,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "kernels/reference/reference_backend.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
 #include "proto/parse_cost.h"
-#include "server/rpc/decode_call.h"
-#include "tensor/status.h"
+#include "server/call/decode_call.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace matlane::fuzz {
@@ -55,7 +55,7 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
   const Reserve reserve = [&](int64_t more) {
     return call.memory.Resize(SatAdd(call.memory.bytes(), more));
   };
-  kernels::Lowered lowered;
+  graph::Lowered lowered;
   do {
     kernels::Work work;
     ASSIGN_OR_RETURN(lowered, planned.lower(reserve, work));

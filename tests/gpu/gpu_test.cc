@@ -13,6 +13,8 @@
 namespace matlane::kernels {
 namespace {
 
+using graph::OperatorTest;
+
 BackendFactory OnGpu(const char* name, const CudaOptions& options) {
   return {name, [options] {
             auto backend = LoadCudaBackend(options);

@@ -1,9 +1,9 @@
 add_library(matlane_operator_suite OBJECT dense_test.cc gradient_test.cc layout_test.cc
             long_sum_test.cc operator_suite.cc promotion_test.cc sparse_test.cc)
-target_link_libraries(matlane_operator_suite PUBLIC matlane_ops matlane_test_support)
+target_link_libraries(matlane_operator_suite PUBLIC matlane_graph matlane_test_support)
 
-matlane_test(ops_test SOURCES backends_test.cc refusal_test.cc
-             LIBRARIES matlane_operator_suite matlane_cpu matlane_reference)
+matlane_test(ops_test SOURCES backends_test.cc cut_gemms_test.cc refusal_test.cc
+             LIBRARIES matlane_operator_suite matlane_check matlane_cpu)
 
 add_executable(cpp_caller cpp_caller.cc)
 target_link_libraries(cpp_caller PRIVATE matlane_client matlane_io)

@@ -2,11 +2,12 @@
 #include "kernels/reference/reference_backend.h"
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 
 INSTANTIATE_TEST_SUITE_P(Host, OperatorTest,
-                         testing::Values(BackendFactory{"reference", NewReferenceBackend},
-                                         BackendFactory{"cpu", [] { return NewCpuBackend(2); }}),
+                         testing::Values(BackendFactory{"reference", kernels::NewReferenceBackend},
+                                         BackendFactory{"cpu",
+                                                        [] { return kernels::NewCpuBackend(2); }}),
                          NameOf);
 
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -5,7 +5,7 @@
 #include "matlane/packed.h"
 #include "tests/ops/oracle.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -288,4 +288,4 @@ TEST_P(OperatorTest, LayerNormAndReshape) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "kernels/ops/sparse_steps.h"
+#include "graph/ops/sparse_steps.h"
 #include "tests/ops/oracle.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -176,4 +176,4 @@ TEST_P(OperatorTest, AttentionGradient) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

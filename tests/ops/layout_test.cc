@@ -4,7 +4,7 @@
 
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -128,4 +128,4 @@ TEST_P(OperatorTest, ConvertKeepsWhatItShould) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -177,4 +177,4 @@ TEST_P(OperatorTest, LayerNormOfElementsWhoseSquaresLeaveTheRange) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/status.h"
+#include "base/status.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 
 Results OperatorTest::Run(const absl::StatusOr<Plan>& plan) {
   RETURN_IF_ERROR(plan.status());
@@ -105,4 +105,4 @@ int64_t IndexOf(const Shape& position, const Shape& shape) {
   return index;
 }
 
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

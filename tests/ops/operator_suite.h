@@ -8,12 +8,15 @@
 #include <memory>
 #include <random>
 
-#include "kernels/ops/operators.h"
+#include "graph/ops/operators.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/support/map_plans.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
+
+using kernels::BackendFactory, kernels::NameOf;
 
 inline constexpr DType kFloatDTypes[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16,
                                          DType::kBFloat16};
@@ -56,6 +59,6 @@ void ExpectElements(const Tensor& actual, const Numbers& expected, Exactness exa
 Shape PositionOf(int64_t flat, const Shape& shape);
 int64_t IndexOf(const Shape& position, const Shape& shape);
 
-}  // namespace matlane::kernels
+}  // namespace matlane::graph
 
 #endif  // MATLANE_TESTS_OPS_OPERATOR_SUITE_H_

@@ -8,7 +8,7 @@
 
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 
 // a' b' of the given shape, with the batch dimensions broadcast.
 inline Numbers Product(const Tensor& a, bool trans_a, const Tensor& b, bool trans_b,
@@ -68,6 +68,6 @@ inline Numbers MaskedSoftmax(const Numbers& x, const Numbers& stored, const Shap
   return y;
 }
 
-}  // namespace matlane::kernels
+}  // namespace matlane::graph
 
 #endif  // MATLANE_TESTS_OPS_ORACLE_H_

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -220,4 +220,4 @@ TEST_P(OperatorTest, AnAttentionMaskMeansWhatItsSumsMean) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

@@ -4,7 +4,7 @@
 
 #include "tests/ops/operator_suite.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -237,4 +237,4 @@ TEST(RefusalTest, SortingAndTransposingStopOnceTheCallIsCancelled) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

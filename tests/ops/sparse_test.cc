@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "kernels/ops/checks.h"
+#include "graph/ops/checks.h"
 #include "tests/ops/oracle.h"
 
-namespace matlane::kernels {
+namespace matlane::graph {
 namespace {
 
 using enum DType;
@@ -237,4 +237,4 @@ TEST_P(OperatorTest, AttentionsMemoryDoesNotGrowWithScoresTimesHeads) {
 }
 
 }  // namespace
-}  // namespace matlane::kernels
+}  // namespace matlane::graph

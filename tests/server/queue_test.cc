@@ -6,11 +6,11 @@
 #include <thread>
 
 #include "base/executor.h"
+#include "base/status.h"
 #include "server/queue/dispatcher.h"
 #include "server/queue/host_work.h"
 #include "server/queue/memory_budget.h"
 #include "server/queue/turnstile.h"
-#include "tensor/status.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::server {

@@ -6,7 +6,7 @@
 
 #include "matlane/v1/service.pb.h"
 #include "proto/wire.h"
-#include "server/token_file.h"
+#include "server/access/token_file.h"
 #include "tests/server/cpu_server.h"
 #include "tests/server/raw_stream.h"
 #include "tests/support/scratch_folder.h"

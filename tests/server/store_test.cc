@@ -7,10 +7,10 @@
 #include <mutex>
 #include <thread>
 
+#include "base/status.h"
 #include "base/timers.h"
-#include "kernels/ops/operators.h"
+#include "graph/ops/operators.h"
 #include "kernels/reference/reference_backend.h"
-#include "tensor/status.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
@@ -52,8 +52,8 @@ class StoreTest : public testing::Test {
   Numbers TransposedProduct(const Tensor& graph, ResidentMemory& caller) {
     const kernels::Housing::Caller scope(caller);
     kernels::Work work;
-    const auto plan = kernels::PlanSparseMatmul(graph, Filled({1}, 2), {.trans_a = true});
-    const Tensor y = kernels::Prepare(*plan, NoLimit, work).value()[0];
+    const auto plan = graph::PlanSparseMatmul(graph, Filled({1}, 2), {.trans_a = true});
+    const Tensor y = graph::Prepare(*plan, NoLimit, work).value()[0];
     EXPECT_OK(kernels::RunAlone(*backend_, work));
     return ValuesOf(y);
   }
@@ -253,8 +253,8 @@ TEST_F(StoreTest, ThreadsMayAnalyseRenewAndReleaseATensorAtOnce) {
       if (!graph.ok()) return;
       const kernels::Housing::Caller scope(*caller);
       kernels::Work work;
-      EXPECT_OK(kernels::Prepare(
-          *kernels::PlanSparseMatmul(*graph, Filled({2}, 1), {.trans_a = true}), NoLimit, work));
+      EXPECT_OK(graph::Prepare(*graph::PlanSparseMatmul(*graph, Filled({2}, 1), {.trans_a = true}),
+                               NoLimit, work));
       other_team_.Reclaim();
     };
     const std::jthread users[] = {std::jthread(use, memory_.get()),

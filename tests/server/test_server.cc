@@ -6,9 +6,9 @@
 
 #include <thread>
 
+#include "base/status.h"
 #include "gtest/gtest.h"
 #include "proto/wire.h"
-#include "tensor/status.h"
 #include "tests/server/raw_stream.h"
 
 namespace matlane::server {

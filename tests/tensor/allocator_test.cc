@@ -1,4 +1,4 @@
-#include "tensor/allocator.h"
+#include "base/allocator.h"
 
 #include "gtest/gtest.h"
 

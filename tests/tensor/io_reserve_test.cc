@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "tensor/io/compression.h"
 #include "tensor/io/formats.h"
 #include "tensor/io/tensor_file.h"
 #include "tensor/io/zip.h"
-#include "tensor/status.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"

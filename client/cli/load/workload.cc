@@ -5,9 +5,9 @@
 #include <cstring>
 #include <random>
 
+#include "base/status.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
-#include "tensor/status.h"
 
 namespace matlane::load {
 namespace {

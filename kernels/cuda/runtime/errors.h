@@ -11,7 +11,7 @@
 #include <cusparse.h>
 
 #include "absl/status/status.h"
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::kernels::cuda {
 

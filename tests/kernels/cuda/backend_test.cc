@@ -8,6 +8,7 @@ namespace matlane::kernels {
 namespace {
 
 using emulation::ThreadOrder;
+using graph::OperatorTest;
 
 BackendFactory Emulated(const char* name, SparseKernels sparse_kernels, ThreadOrder order) {
   return {name, [=] { return NewEmulatedBackend(EmulatedOptionsWith(sparse_kernels), {order}); }};

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/check/samples.h"
-#include "tensor/status.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"

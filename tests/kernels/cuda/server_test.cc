@@ -11,7 +11,7 @@
 #include <optional>
 #include <thread>
 
-#include "server/log.h"
+#include "server/observe/log.h"
 #include "server/run_server.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/server/gated_backend.h"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "tensor/status.h"
+#include "base/status.h"
 
 namespace matlane::kernels {
 namespace {

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/check/samples.h"
 #include "kernels/cuda/plan/batch_plan.h"
-#include "tensor/status.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,0 +1,19 @@
+// The names of kernels/ that a graph is written in.
+
+#ifndef MATLANE_GRAPH_KERNEL_NAMES_H_
+#define MATLANE_GRAPH_KERNEL_NAMES_H_
+
+#include "kernels/backend.h"
+
+namespace matlane::graph {
+
+using kernels::Attention, kernels::Gather, kernels::Gemm, kernels::GemmGroup, kernels::LayerNorm,
+    kernels::Map, kernels::Sddmm, kernels::Softmax, kernels::SoftmaxGrad, kernels::Spmm,
+    kernels::Step, kernels::Sum;
+using kernels::Backend, kernels::Work, kernels::Housing, kernels::Residency;
+using kernels::Extents, kernels::MapFunction, kernels::MatrixView, kernels::MutableMatrixView,
+    kernels::MutableStridedView, kernels::Pattern, kernels::Segments, kernels::StridedView;
+
+}  // namespace matlane::graph
+
+#endif  // MATLANE_GRAPH_KERNEL_NAMES_H_

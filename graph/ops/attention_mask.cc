@@ -1,0 +1,70 @@
+#include "graph/ops/attention_mask.h"
+
+#include <cstdint>
+#include <span>
+
+#include "base/status.h"
+#include "graph/ops/derived.h"
+#include "graph/ops/patterns.h"
+#include "tensor/scalar.h"
+
+namespace matlane::graph {
+namespace {
+
+// What one array of values leaves of one pattern.
+struct NonZeros {
+  // Without a pattern if no value is zero.
+  OrderedPattern filtered;
+  // Its address is this entry's key, and cannot be reused while it is held.
+  std::weak_ptr<const Pattern> source;
+};
+
+absl::Status SettleIn(Housing& housing, NonZeros& kept) {
+  return kept.filtered.pattern == nullptr ? absl::OkStatus()
+                                          : graph::SettleIn(housing, kept.filtered);
+}
+
+template <typename T>
+absl::StatusOr<NonZeros> FindNonZeros(std::span<const T> values, const OrderedPattern& stored,
+                                      const Reserve& reserve) {
+  NonZeros kept = {.source = stored.pattern};
+  int64_t count = 0;
+  RETURN_IF_ERROR(Pacer(reserve).For(
+      std::ssize(values), [&](int64_t i) { count += CastScalar<bool>(values[i]) ? 1 : 0; }));
+  if (count == std::ssize(values)) return kept;
+  if (count == 0) {
+    return Invalid(
+        "mask has entries, but all are zero, and a zero excludes its pair; to attend at every "
+        "stored position, give the mask ones");
+  }
+  const auto order = stored.order.as<const int64_t>();
+  const auto keep = [&](const PatternElement& element) {
+    return CastScalar<bool>(values[order.empty() ? element.value : order[element.value]]);
+  };
+  ASSIGN_OR_RETURN(kept.filtered.pattern, Filtered(*stored.pattern, keep, reserve));
+  return kept;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Pattern>> AttendedPattern(Lowering& lowering,
+                                                               const SparseTensor& mask,
+                                                               const SparseForm& form) {
+  ASSIGN_OR_RETURN(const OrderedPattern stored,
+                   PatternOf("mask", mask, form, false, lowering.reserve()));
+  const auto find = [&]() -> absl::StatusOr<NonZeros> {
+    RETURN_IF_ERROR(lowering.Read(mask.values));
+    return VisitDType(mask.values.dtype(), [&]<typename T>(T) {
+      return FindNonZeros(mask.values.elements<T>(), stored, lowering.reserve());
+    });
+  };
+  // WithValues lets any values go with any pattern, so both must be resident and both are the key.
+  const bool pattern_stays = Residency::Of(stored.pattern->offset_buffer) != nullptr;
+  ASSIGN_OR_RETURN(
+      const NonZeros kept,
+      Derived<NonZeros>(pattern_stays ? Residency::Of(mask.values.buffer()) : nullptr,
+                        {"non-zeros", {reinterpret_cast<intptr_t>(stored.pattern.get())}}, find));
+  return kept.filtered.pattern != nullptr ? kept.filtered.pattern : stored.pattern;
+}
+
+}  // namespace matlane::graph

@@ -1,0 +1,234 @@
+#include "graph/ops/dense_steps.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "tensor/tiles.h"
+
+namespace matlane::graph {
+namespace {
+
+// A copy between contiguous tensors, of y's shape.
+Map CopyInto(Lowering& lowering, const DenseTensor& y, const DenseTensor& a) {
+  Map map = {.rank = y.rank()};
+  std::copy(y.shape().begin(), y.shape().end(), map.shape.begin());
+  map.a = {lowering.Address(a), a.dtype(), BroadcastStrides(a.shape(), y.rank())};
+  map.y = {lowering.Address(y), y.dtype(), BroadcastStrides(y.shape(), y.rank())};
+  return map;
+}
+
+// Part of an axis: `tiles` tiles of `length` elements, from element `first` on.
+struct Stretch {
+  int64_t first;
+  int64_t tiles;
+  int64_t length;
+};
+
+// The whole tiles, and the partial one after them.
+std::array<Stretch, 2> StretchesOf(const Tiling::Axis& axis) {
+  const int64_t whole = axis.length / axis.tile;
+  return {{{0, whole, axis.tile}, {whole * axis.tile, 1, axis.length % axis.tile}}};
+}
+
+enum class Direction { kToTiles, kFromTiles };
+
+// Copies the elements, and leaves the padding alone.
+void CopyTiles(Lowering& lowering, const DenseTensor& dense, const TiledTensor& tiled,
+               Direction direction) {
+  if (dense.size() == 0) return;
+  const DType dtype = dense.dtype();
+  const Tiling t(tiled.format, dtype, tiled.shape);
+  const auto at = [&](const DenseTensor& tensor, int64_t index) -> void* {
+    return static_cast<std::byte*>(lowering.Address(tensor)) + index * SizeOf(dtype);
+  };
+  const int64_t width = t.cols.length;
+  for (const Stretch& rows : StretchesOf(t.rows)) {
+    for (const Stretch& cols : StretchesOf(t.cols)) {
+      if (rows.tiles * rows.length * cols.tiles * cols.length == 0) continue;
+      MutableStridedView from = {
+          at(dense, rows.first * width + cols.first),
+          dtype,
+          {t.rows.length * width, t.rows.tile * width, t.cols.tile, width, 1}};
+      MutableStridedView to = {at(tiled.data, t.Offset(rows.first, cols.first)),
+                               dtype,
+                               {t.member_stride, t.rows.tile_stride, t.cols.tile_stride,
+                                t.rows.element_stride, t.cols.element_stride}};
+      if (direction == Direction::kFromTiles) std::swap(from, to);
+      AddMap(lowering, {.rank = 5,
+                        .shape = {t.members, rows.tiles, cols.tiles, rows.length, cols.length},
+                        .a = {from.data, dtype, from.strides},
+                        .y = to});
+    }
+  }
+}
+
+absl::StatusOr<TiledTensor> Decompressed(Lowering& lowering, const char* name,
+                                         const CompressedWeights& weights) {
+  RETURN_IF_ERROR(CheckCompressIndex(name, weights));
+  RETURN_IF_ERROR(lowering.reserve()(weights.compress_index.size() * sizeof(int64_t)));
+  ASSIGN_OR_RETURN(const DenseTensor places, weights.compress_index.CastTo(DType::kInt64));
+  const Tiling tiling(Layout::kZn, weights.tiles.dtype(), weights.shape);
+  ASSIGN_OR_RETURN(DenseTensor data,
+                   Gathered(lowering, weights.tiles, places.buffer(), tiling.stored_shape));
+  return TiledTensor{std::move(data), Layout::kZn, weights.shape};
+}
+
+}  // namespace
+
+Extents BroadcastStrides(const Shape& shape, size_t rank) {
+  Extents strides = {};
+  int64_t stride = 1;
+  for (auto dim = shape.rbegin(); dim != shape.rend(); stride *= *dim++) {
+    strides[--rank] = *dim == 1 ? 0 : stride;
+  }
+  return strides;
+}
+
+void AddMap(Lowering& lowering, Map map) {
+  if (SatProduct(std::span(map.shape).first(map.rank)) == 0) return;
+  Extents* const all_strides[] = {&map.a.strides, &map.b.strides, &map.y.strides};
+  int rank = 0;
+  for (int axis = 0; axis < map.rank; ++axis) {
+    const int64_t length = map.shape[axis];
+    if (length == 1) continue;
+    const bool joins = rank > 0 && std::all_of(all_strides, all_strides + 3, [&](Extents* strides) {
+                         return (*strides)[rank - 1] == (*strides)[axis] * length;
+                       });
+    if (joins) --rank;
+    map.shape[rank] = joins ? map.shape[rank] * length : length;
+    for (Extents* strides : all_strides) (*strides)[rank] = (*strides)[axis];
+    ++rank;
+  }
+  if (rank == 0) {
+    map.shape[rank++] = 1;
+    for (Extents* strides : all_strides) (*strides)[0] = 1;
+  }
+  map.rank = rank;
+  lowering.Add(map);
+}
+
+absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, const Shape& shape,
+                                   const DenseTensor& a, const DenseTensor& b, double parameter) {
+  // A sparse tensor's values can exceed the highest rank by one. Nothing broadcasts then.
+  if (std::ssize(shape) > kMaxRank) {
+    ASSIGN_OR_RETURN(const DenseTensor flat_a, a.Reshaped({a.size()}));
+    ASSIGN_OR_RETURN(const DenseTensor flat_b, b.Reshaped({b.size()}));
+    ASSIGN_OR_RETURN(const DenseTensor y,
+                     Mapped(lowering, function, flat_a.shape(), flat_a, flat_b, parameter));
+    return y.Reshaped(shape);
+  }
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(a.dtype(), shape));
+  Map map = CopyInto(lowering, y, a);
+  map.function = function;
+  map.parameter = parameter;
+  if (map.binary()) map.b = {lowering.Address(b), b.dtype(), BroadcastStrides(b.shape(), y.rank())};
+  AddMap(lowering, map);
+  return y;
+}
+
+absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, x.shape()));
+  AddMap(lowering, {.shape = {x.size()},
+                    .a = {lowering.Address(x), x.dtype(), {1}},
+                    .y = {lowering.Address(y), dtype, {1}}});
+  return y;
+}
+
+absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x) {
+  return Casted(lowering, x, IsHalf(x.dtype()) ? DType::kFloat32 : x.dtype());
+}
+
+absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape) {
+  ASSIGN_OR_RETURN(const DenseTensor zero, DenseTensor::Zeros(dtype, {}));
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, std::move(shape)));
+  AddMap(lowering, {.shape = {y.size()},
+                    .a = {lowering.Address(zero), dtype, {0}},
+                    .y = {lowering.Address(y), dtype, {1}}});
+  return y;
+}
+
+absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis) {
+  if (axis < 0) axis += x.rank();
+  Shape shape = x.shape();
+  std::swap(shape[axis], shape[axis + 1]);
+  if (shape[axis] == 1 || shape[axis + 1] == 1) return x.Reshaped(std::move(shape));
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), std::move(shape)));
+  Map map = CopyInto(lowering, y, x);
+  std::swap(map.a.strides[axis], map.a.strides[axis + 1]);
+  AddMap(lowering, map);
+  return y;
+}
+
+absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,
+                                      const Shape& shape) {
+  if (beta == 0) return Zeros(lowering, x.dtype(), shape);
+  ASSIGN_OR_RETURN(DenseTensor sum, Widened(lowering, x));
+  const int missing = x.rank() - static_cast<int>(shape.size());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.dim(axis) == (axis < missing ? 1 : shape[axis - missing])) continue;
+    Shape reduced = sum.shape();
+    reduced[axis] = 1;
+    ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(sum.dtype(), reduced));
+    if (y.size() > 0) {
+      const int64_t outer = SatProduct(std::span(reduced).first(axis));
+      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.Address(sum),
+                       lowering.Address(y)});
+    }
+    sum = std::move(y);
+  }
+  ASSIGN_OR_RETURN(sum, Mapped(lowering, Map::Function::kScale, sum.shape(), sum, {}, beta));
+  ASSIGN_OR_RETURN(sum, Casted(lowering, sum, x.dtype()));
+  return sum.Reshaped(shape);
+}
+
+absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
+                                     const Buffer& indices, Shape shape) {
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), std::move(shape)));
+  if (y.size() == 0) return y;
+  const int64_t count = std::ssize(indices.as<int64_t>());
+  lowering.Add(Gather{count, y.size() / count, x.dtype(),
+                      static_cast<const int64_t*>(lowering.Address(indices)), lowering.Address(x),
+                      lowering.Address(y)});
+  return y;
+}
+
+absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name,
+                                        const Tensor& tensor) {
+  if (tensor.dense() != nullptr) return *tensor.dense();
+  if (tensor.sparse() != nullptr) {
+    RETURN_IF_ERROR(lowering.Read(tensor.stored_values()));
+    return SparseToDense(name, *tensor.sparse(), lowering.reserve());
+  }
+  ASSIGN_OR_RETURN(const TiledTensor tiled,
+                   tensor.tiled() != nullptr
+                       ? *tensor.tiled()
+                       : Decompressed(lowering, name, *tensor.compressed_weights()));
+  ASSIGN_OR_RETURN(DenseTensor dense, lowering.NewTensor(tensor.dtype(), tensor.shape()));
+  CopyTiles(lowering, dense, tiled, Direction::kFromTiles);
+  return dense;
+}
+
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x) {
+  RETURN_IF_ERROR(lowering.Read(x.stored_values()));
+  if (x.dense() != nullptr) return *x.dense();
+  RETURN_IF_ERROR(lowering.reserve()(SatMul(SatProduct(x.shape()), SizeOf(x.dtype()), 2)));
+  return x.ToDense();
+}
+
+absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format) {
+  const Shape stored = Tiling(format, x.dtype(), x.shape()).stored_shape;
+  const bool padded = SatProduct(stored) != x.size();
+  TiledTensor tiled = {.format = format, .shape = x.shape()};
+  ASSIGN_OR_RETURN(tiled.data, padded ? Zeros(lowering, x.dtype(), stored)
+                                      : lowering.NewTensor(x.dtype(), stored));
+  CopyTiles(lowering, x, tiled, Direction::kToTiles);
+  return tiled;
+}
+
+MatrixView MatricesOf(Lowering& lowering, const DenseTensor& x) {
+  const int64_t matrix_size = x.dim(-2) * x.dim(-1);
+  return {lowering.Address(x), x.dtype(), x.dim(-1), 1, x.size() == matrix_size ? 0 : matrix_size};
+}
+
+}  // namespace matlane::graph

@@ -1,0 +1,60 @@
+// Steps on dense tensors that operators compose. Each returns the tensor that its steps will fill,
+// or its argument if there is nothing to do.
+
+#ifndef MATLANE_GRAPH_OPS_DENSE_STEPS_H_
+#define MATLANE_GRAPH_OPS_DENSE_STEPS_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "graph/lowering.h"
+#include "matlane/tensor.h"
+
+namespace matlane::graph {
+
+// The host memory to reserve for each group of a Gemm: its own, and what a backend makes of it.
+inline constexpr int64_t kBytesPerGemmGroup = 1024;
+
+// The strides that read a contiguous tensor of `shape` as one of `rank` dimensions, broadcasting.
+Extents BroadcastStrides(const Shape& shape, size_t rank);
+
+// Adds `map` with as few dimensions as it can have, unless it is empty.
+void AddMap(Lowering& lowering, Map map);
+
+// `function` of a, and of b if it takes two, both broadcast to `shape`.
+absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, const Shape& shape,
+                                   const DenseTensor& a, const DenseTensor& b = {},
+                                   double parameter = 0);
+
+absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DType dtype);
+
+// Casts a half type to float32, so that a chain of steps rounds only at its end.
+absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x);
+
+absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape);
+
+// Exchanges `axis` and the next one. A negative axis counts from the end.
+absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis = -2);
+
+// beta times the sum over the axes along which `shape` broadcasts to x's. Zeros if beta is 0.
+absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,
+                                      const Shape& shape);
+
+// A tensor of `shape` whose rows are the rows of x that `indices` (int64) name, or zeros for -1.
+absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
+                                     const Buffer& indices, Shape shape);
+
+// Any checked tensor, as a dense one.
+absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name, const Tensor& tensor);
+
+// A dense, tiled or compressed tensor, as a dense one that the host may read.
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x);
+
+absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format);
+
+// x's last two dimensions as a batch of matrices. One matrix alone is shared by the batch.
+MatrixView MatricesOf(Lowering& lowering, const DenseTensor& x);
+
+}  // namespace matlane::graph
+
+#endif  // MATLANE_GRAPH_OPS_DENSE_STEPS_H_

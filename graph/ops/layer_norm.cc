@@ -1,0 +1,51 @@
+#include "base/status.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/operators.h"
+#include "graph/ops/promotion.h"
+
+namespace matlane::graph {
+namespace {
+
+// The weight or the bias. An absent one is empty, and so has no address.
+absl::StatusOr<DenseTensor> Affine(const char* name, const std::optional<Tensor>& operand,
+                                   const DenseTensor& x) {
+  if (!operand) return DenseTensor();
+  if (operand->shape() != Shape{x.dim(-1)}) {
+    return Invalid(HasShape(name, operand->shape()), ", but must be [", x.dim(-1), "]");
+  }
+  return RequireDense(name, *operand);
+}
+
+Results Lower(Lowering& lowering, DenseTensor x, DenseTensor weight, DenseTensor bias,
+              double epsilon) {
+  const DType dtype = x.dtype();
+  ASSIGN_OR_RETURN(weight, PromotedNumbers(lowering, "weight", weight, dtype));
+  ASSIGN_OR_RETURN(bias, PromotedNumbers(lowering, "bias", bias, dtype));
+  RETURN_IF_ERROR(Unify(lowering, dtype, {&x, &weight, &bias}));
+  ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(x.dtype(), x.shape()));
+  if (y.size() > 0) {
+    lowering.Add(LayerNorm{x.size() / x.dim(-1), x.dim(-1), x.dtype(), lowering.Address(x),
+                           lowering.Address(weight), lowering.Address(bias), lowering.Address(y),
+                           epsilon});
+  }
+  return Rounded(lowering, dtype, {y});
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanLayerNorm(const Tensor& operand, const LayerNormOptions& options) {
+  ASSIGN_OR_RETURN(const DenseTensor x, RequireDense("x", operand, 1));
+  RETURN_IF_ERROR(RequireFloat("x", x.dtype()));
+  ASSIGN_OR_RETURN(const DenseTensor weight, Affine("weight", options.weight, x));
+  ASSIGN_OR_RETURN(const DenseTensor bias, Affine("bias", options.bias, x));
+  const double epsilon = options.epsilon;
+  if (!(epsilon >= 0)) return Invalid("epsilon is ", epsilon, ", but must be at least 0");
+  RETURN_IF_ERROR(CheckParameter("epsilon", epsilon, x.dtype()));
+  return Plan{
+      .batch_key = BatchKey<LayerNorm>(x.dtype()),
+      .flops = 8.0 * x.size(),
+      .result_bytes = x.buffer().size(),
+      .lower = [=](Lowering& lowering) { return Lower(lowering, x, weight, bias, epsilon); }};
+}
+
+}  // namespace matlane::graph

@@ -1,0 +1,278 @@
+#include <cmath>
+
+#include "base/status.h"
+#include "graph/ops/attention_mask.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/dense_steps.h"
+#include "graph/ops/operators.h"
+#include "graph/ops/promotion.h"
+#include "graph/ops/sparse_steps.h"
+#include "tensor/scalar.h"
+
+namespace matlane::graph {
+namespace {
+
+struct Operands {
+  DenseTensor q;
+  DenseTensor k;
+  DenseTensor v;
+  SparseTensor mask;
+  SparseForm form;
+  std::optional<DenseTensor> key_keep;
+  std::optional<DenseTensor> attn_keep;
+  // The sizes, the dtype and the scale. It points at nothing yet.
+  Attention step;
+
+  int64_t keys() const { return k.dim(-2); }
+  Shape result() const { return WithMatrix(BatchShape(q.shape()), q.dim(-2), v.dim(-1)); }
+  // Over all heads.
+  int64_t scores() const {
+    const int64_t members = form.members();
+    return members == 0 ? 0 : SatMul(mask.values.size(), SatMul(step.batch, step.heads) / members);
+  }
+  double flops() const { return 2.0 * scores() * (16.0 + step.depth + step.value_depth); }
+};
+
+absl::Status CheckMasks(const SparseAttentionOptions& options, Operands& in) {
+  const Shape batch = BatchShape(in.q.shape());
+  const Shape matrix = {in.q.dim(-2), in.keys()};
+  const Shape per_head = WithMatrix({SatMul(in.step.batch, in.step.heads)}, matrix[0], matrix[1]);
+  const Shape& shape = in.mask.shape;
+  if (shape != matrix && shape != per_head && shape != WithMatrix(batch, matrix[0], matrix[1])) {
+    return Invalid(HasShape("mask", shape), ", but must be ", FormatShape(matrix),
+                   ", that after q's batch dimensions, or ", FormatShape(per_head));
+  }
+  if (options.attn_keep) {
+    ASSIGN_OR_RETURN(in.attn_keep, RequireDense("attn_keep", *options.attn_keep));
+    if (options.attn_keep->shape() != matrix) {
+      return Invalid(HasShape("attn_keep", options.attn_keep->shape()), ", but must be ",
+                     FormatShape(matrix));
+    }
+  }
+  if (options.key_keep) {
+    ASSIGN_OR_RETURN(in.key_keep, RequireDense("key_keep", *options.key_keep));
+    const Shape wanted = {batch.empty() ? 1 : batch[0], in.keys()};
+    if (options.key_keep->shape() != wanted) {
+      return Invalid(HasShape("key_keep", options.key_keep->shape()), ", but must be ",
+                     FormatShape(wanted));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v,
+                               const Tensor& mask, const SparseAttentionOptions& options) {
+  Operands in;
+  ASSIGN_OR_RETURN(in.q, RequireDense("q", q, 2));
+  ASSIGN_OR_RETURN(in.k, RequireDense("k", k, 2));
+  ASSIGN_OR_RETURN(in.v, RequireDense("v", v, 2));
+  ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("mask", mask));
+  in.mask = *mask.sparse();
+  ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"q", q}, {"k", k}, {"v", v}}));
+
+  const Shape batch = BatchShape(q.shape());
+  if (k.shape() != WithMatrix(batch, in.keys(), in.q.dim(-1))) {
+    return Invalid(HasShape("k", k.shape()), " and ", HasShape("q", q.shape()),
+                   ", but they may differ only in their number of rows");
+  }
+  if (v.shape() != WithMatrix(batch, in.keys(), in.v.dim(-1))) {
+    return Invalid(HasShape("v", v.shape()), " and ", HasShape("k", k.shape()),
+                   ", but they may differ only in their last dimension");
+  }
+  const int64_t heads = options.heads.value_or(1);
+  if (heads < 1 || in.q.dim(-1) % heads != 0 || in.v.dim(-1) % heads != 0) {
+    return Invalid("heads is ", heads,
+                   ", but must be positive and divide the last dimensions of q (", in.q.dim(-1),
+                   ") and v (", in.v.dim(-1), ")");
+  }
+  const int64_t depth = in.q.dim(-1) / heads;
+  in.step = {.batch = SatProduct(batch),
+             .heads = heads,
+             .depth = depth,
+             .value_depth = in.v.dim(-1) / heads,
+             .dtype = dtype,
+             .scale = options.scale.value_or(1 / std::sqrt(std::max<int64_t>(depth, 1)))};
+  RETURN_IF_ERROR(CheckParameter("scale", in.step.scale, dtype));
+  RETURN_IF_ERROR(CheckMasks(options, in));
+  return in;
+}
+
+absl::Status PromoteFactors(Lowering& lowering, Operands& in) {
+  ASSIGN_OR_RETURN(in.q, Promoted(lowering, "q", in.q, in.step.dtype));
+  ASSIGN_OR_RETURN(in.k, Promoted(lowering, "k", in.k, in.step.dtype));
+  ASSIGN_OR_RETURN(in.v, Promoted(lowering, "v", in.v, in.step.dtype));
+  return absl::OkStatus();
+}
+
+// A keep mask as bytes, with each row `copies` times over. Empty if there is no mask.
+absl::StatusOr<std::vector<uint8_t>> KeepFlags(Lowering& lowering, const char* name,
+                                               const std::optional<DenseTensor>& keep,
+                                               int64_t copies) {
+  std::vector<uint8_t> flags;
+  if (!keep) return flags;
+  RETURN_IF_ERROR(lowering.reserve()(SatMul(keep->size(), copies)));
+  RETURN_IF_ERROR(lowering.Read(*keep));
+  flags.resize(keep->size() * copies);
+  const int64_t width = keep->dim(1);
+  for (int64_t i = 0; i < keep->size(); ++i) {
+    const double value = LoadScalar(keep->buffer().data(), keep->dtype(), i);
+    if (value != 0 && value != 1) {
+      return Invalid(name, "[", i / width, ", ", i % width, "] is ", value,
+                     ", but must be 1 to keep or 0 to exclude");
+    }
+    for (int64_t copy = 0; copy < copies; ++copy) {
+      flags[(i / width * copies + copy) * width + i % width] = value == 1 ? 1 : 0;
+    }
+  }
+  return flags;
+}
+
+// The mask's checked contents.
+struct Masks {
+  // Null if the result is empty.
+  std::shared_ptr<const Pattern> pattern;
+  // [batch, keys] and [queries, keys], or empty.
+  std::vector<uint8_t> key_keep;
+  std::vector<uint8_t> attn_keep;
+};
+
+absl::StatusOr<Masks> PrepareMasks(Lowering& lowering, const Operands& in) {
+  Masks masks;
+  const bool empty = SatProduct(in.result()) == 0;
+  const int64_t copies = empty || !in.key_keep ? 0 : in.step.batch / in.key_keep->dim(0);
+  ASSIGN_OR_RETURN(masks.key_keep, KeepFlags(lowering, "key_keep", in.key_keep, copies));
+  ASSIGN_OR_RETURN(masks.attn_keep, KeepFlags(lowering, "attn_keep", in.attn_keep, 1));
+  ASSIGN_OR_RETURN(const SparseTensor mask,
+                   Sorted(lowering, "mask", in.mask, in.form, DType::kFloat64));
+  if (empty) return masks;
+  ASSIGN_OR_RETURN(masks.pattern, AttendedPattern(lowering, mask, in.form));
+  return masks;
+}
+
+Results Lower(Lowering& lowering, Operands in) {
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  ASSIGN_OR_RETURN(Masks masks, PrepareMasks(lowering, in));
+  ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(in.q.dtype(), in.result()));
+  if (y.size() == 0) return ResultsOf(y);
+  Attention step = in.step;
+  step.pattern = masks.pattern;
+  if (!masks.attn_keep.empty()) {
+    const auto keep = [&](const PatternElement& e) {
+      return masks.attn_keep[e.row * in.keys() + e.col] != 0;
+    };
+    ASSIGN_OR_RETURN(step.pattern, Filtered(*masks.pattern, keep, lowering.reserve()));
+  }
+  step.q = lowering.Address(in.q);
+  step.k = lowering.Address(in.k);
+  step.v = lowering.Address(in.v);
+  step.key_keep =
+      static_cast<const uint8_t*>(lowering.Address(Buffer::Adopt(std::move(masks.key_keep))));
+  step.y = lowering.Address(y);
+  lowering.Add(std::move(step));
+  return ResultsOf(y);
+}
+
+// From [*, tokens, heads * depth] to [batch, heads, tokens, depth], widened.
+absl::StatusOr<DenseTensor> SplitHeads(Lowering& lowering, const Attention& sizes,
+                                       const DenseTensor& x) {
+  ASSIGN_OR_RETURN(DenseTensor split,
+                   x.Reshaped({sizes.batch, x.dim(-2), sizes.heads, x.dim(-1) / sizes.heads}));
+  ASSIGN_OR_RETURN(split, Swapped(lowering, split, 1));
+  return Widened(lowering, split);
+}
+
+// The backward pass is not fused: it stores the weights of every head.
+Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
+  RETURN_IF_ERROR(PromoteFactors(lowering, in));
+  const Reserve& reserve = lowering.reserve();
+  ASSIGN_OR_RETURN(const Masks masks, PrepareMasks(lowering, in));
+  ASSIGN_OR_RETURN(DenseTensor g, Promoted(lowering, "grad", grad, in.step.dtype));
+  std::vector<Tensor> gradients;
+  if (g.size() == 0) {
+    for (const DenseTensor* operand : {&in.q, &in.k, &in.v}) {
+      ASSIGN_OR_RETURN(gradients.emplace_back(), Zeros(lowering, in.step.dtype, operand->shape()));
+    }
+    return gradients;
+  }
+
+  Attention sizes = in.step;
+  sizes.pattern = masks.pattern;
+  const auto source_member = [&](int64_t p) {
+    return sizes.MemberOf(p / sizes.heads, p % sizes.heads);
+  };
+  const auto keep = [&](const PatternElement& e) {
+    return (masks.key_keep.empty() ||
+            masks.key_keep[e.member / sizes.heads * in.keys() + e.col] != 0) &&
+           (masks.attn_keep.empty() || masks.attn_keep[e.row * in.keys() + e.col] != 0);
+  };
+  OrderedPattern by_query;
+  ASSIGN_OR_RETURN(by_query.pattern, Filtered(*masks.pattern, sizes.batch * sizes.heads,
+                                              source_member, keep, reserve));
+  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed("mask", by_query, reserve));
+  ASSIGN_OR_RETURN(const DenseTensor q, SplitHeads(lowering, sizes, in.q));
+  ASSIGN_OR_RETURN(const DenseTensor k, SplitHeads(lowering, sizes, in.k));
+  ASSIGN_OR_RETURN(const DenseTensor v, SplitHeads(lowering, sizes, in.v));
+  ASSIGN_OR_RETURN(g, SplitHeads(lowering, sizes, g));
+
+  const Pattern& pattern = *by_query.pattern;
+  const Shape entries = {pattern.entries()};
+  ASSIGN_OR_RETURN(const DenseTensor s,
+                   SampledProduct(lowering, by_query, q, k, {sizes.scale}, entries));
+  ASSIGN_OR_RETURN(const DenseTensor dp, SampledProduct(lowering, by_query, g, v, {}, entries));
+  ASSIGN_OR_RETURN(const DenseTensor p, lowering.NewTensor(q.dtype(), entries));
+  ASSIGN_OR_RETURN(const DenseTensor ds, lowering.NewTensor(q.dtype(), entries));
+  if (pattern.entries() > 0) {
+    const Segments rows = {pattern.members * pattern.rows,
+                           static_cast<const int64_t*>(lowering.Address(pattern.offset_buffer))};
+    lowering.Add(Softmax{rows, q.dtype(), lowering.Address(s), lowering.Address(p)});
+    lowering.Add(SoftmaxGrad{rows, q.dtype(), lowering.Address(p), lowering.Address(dp),
+                             lowering.Address(ds)});
+  }
+
+  const auto add_gradient = [&](const DenseTensor& operand, const DenseTensor& split,
+                                const OrderedPattern& weights_pattern, const DenseTensor& weights,
+                                const DenseTensor& factor, double alpha) -> absl::Status {
+    ASSIGN_OR_RETURN(DenseTensor d, SparseProduct(lowering, weights_pattern, weights, factor,
+                                                  {alpha}, split.shape()));
+    ASSIGN_OR_RETURN(d, Casted(lowering, d, operand.dtype()));
+    ASSIGN_OR_RETURN(d, Swapped(lowering, d, 1));
+    ASSIGN_OR_RETURN(gradients.emplace_back(), d.Reshaped(operand.shape()));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(add_gradient(in.q, q, by_query, ds, k, sizes.scale));
+  RETURN_IF_ERROR(add_gradient(in.k, k, by_key, ds, q, sizes.scale));
+  RETURN_IF_ERROR(add_gradient(in.v, v, by_key, p, g, 1));
+  return gradients;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanSparseAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                         const Tensor& mask,
+                                         const SparseAttentionOptions& options) {
+  ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
+  const int64_t result_bytes = BytesOf(in.step.dtype, in.result());
+  return Plan{.batch_key = BatchKey<Attention>(in.step.dtype),
+              .flops = in.flops(),
+              .result_bytes = result_bytes,
+              .scratch_bytes = result_bytes == 0 ? 0 : PatternBytes(in.mask, in.form),
+              .lower = [in](Lowering& lowering) { return Lower(lowering, in); }};
+}
+
+absl::StatusOr<Plan> PlanSparseAttentionGrad(const Tensor& q, const Tensor& k, const Tensor& v,
+                                             const Tensor& mask, const Tensor& grad,
+                                             const SparseAttentionOptions& options) {
+  ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
+  const DType dtype = in.step.dtype;
+  RETURN_IF_ERROR(CheckGradient(grad, in.result(), dtype));
+  // Per score: six arrays of floats, two patterns and the order between them.
+  constexpr int64_t kBytesPerScore = 6 * 4 + 2 * 4 + 3 * 8;
+  return Plan{
+      .batch_key = BatchKey<Sddmm>(dtype),
+      .flops = 2.5 * in.flops(),
+      .result_bytes = BytesAs(dtype, q) + BytesAs(dtype, k) + BytesAs(dtype, v),
+      .scratch_bytes = SatProduct(in.result()) == 0 ? 0 : SatMul(in.scores(), kBytesPerScore),
+      .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
+}
+
+}  // namespace matlane::graph

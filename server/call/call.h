@@ -1,0 +1,113 @@
+#ifndef MATLANE_SERVER_CALL_CALL_H_
+#define MATLANE_SERVER_CALL_CALL_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "graph/program.h"
+#include "server/call/resources.h"
+#include "server/queue/job.h"
+
+namespace matlane::server {
+
+// A decoded request.
+struct PlannedCall {
+  // How much the host must do to prepare it, in rising order.
+  enum class Preparation {
+    // Dense operands need only memory.
+    kLight,
+    // Sparse ones may need sorting or transposing.
+    kUnknown,
+    // It reads and rearranges every element.
+    kHeavy,
+  };
+  Preparation preparation = Preparation::kLight;
+  // What its own operands take in memory, which for lists is more than on the wire.
+  int64_t operand_bytes = 0;
+  // The size of the resident ones, which are paid for.
+  int64_t resident_bytes = 0;
+  // The sizes of those that were uploaded for this call alone, by their values' address.
+  std::map<const void*, int64_t> staged;
+  // What the metadata shows it to need. `lower` reserves whatever more it does.
+  int64_t result_bytes = 0;
+  int64_t scratch_bytes = 0;
+  // Lowers the call's next part.
+  std::function<absl::StatusOr<graph::Lowered>(const Reserve&, kernels::Work&)> lower;
+  // The operands whose indices the caller does not want back, by name.
+  std::vector<std::pair<const char*, SparseTensor>> known_patterns;
+};
+
+// What the caller wants done with the results. See v1::CallOptions.
+struct Delivery {
+  bool keep = false;
+  std::optional<int64_t> keep_above_bytes;
+  bool as_numbers = false;
+};
+
+struct Result {
+  Tensor tensor;
+  // The operand that has its indices, if they are to be left out.
+  const char* pattern_from = nullptr;
+  // Set if it was kept.
+  std::string handle;
+};
+
+struct CallStats {
+  double queue_seconds = 0;
+  double compute_seconds = 0;
+  int batch_size = 0;
+};
+
+// One operator call or program on its way through the pipeline. A transport derives from it.
+class Call : public Job {
+ public:
+  Call(int method, Caller caller, uint64_t request_id, MemoryBudget& budget)
+      : method(method), caller(std::move(caller)), request_id(request_id), memory(budget) {
+    team = this->caller.team->id;
+  }
+  virtual ~Call() = default;
+
+  // Only after Pipeline::Receive. Reads the request, and then calls the pipeline's Submit or
+  // Refuse. Must not block.
+  virtual void StartReading() {}
+
+  // Parses the request and lets go of its bytes. Sets `priority`, `delivery` and work's options.
+  virtual absl::StatusOr<PlannedCall> Decode() = 0;
+
+  // Called exactly once, on any thread. The pipeline does not touch the call afterwards.
+  virtual void Respond(absl::StatusOr<std::vector<Result>> results) = 0;
+
+  const int method;
+  const Caller caller;
+  const uint64_t request_id;
+  MemoryBudget::Reservation memory;
+  kernels::Work work;
+  Delivery delivery;
+  CallStats stats;
+
+ private:
+  friend class Pipeline;
+
+  bool reading_unsized_ = false;
+  HostWork::Slot host_slot_;
+  // The sum of PlannedCall::staged.
+  int64_t staged_bytes_ = 0;
+  // Held while there are parts left to lower.
+  std::optional<PlannedCall> planned_;
+  // What the reservation goes back to between parts.
+  int64_t carried_bytes_ = 0;
+  std::vector<Result> results_;
+  // The same tensors, if they are to be kept.
+  std::vector<Resident> kept_;
+  int64_t reply_bytes_ = 0;
+};
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_CALL_CALL_H_

@@ -1,0 +1,40 @@
+#include "server/call/encode_reply.h"
+
+#include "matlane/v1/service.pb.h"
+#include "proto/codec.h"
+
+namespace matlane::server {
+
+void EncodeReply(const Call& call, std::span<const Result> results, const Store& store,
+                 WireWriter& out) {
+  const Elements elements = call.delivery.as_numbers ? Elements::kNumbers : Elements::kBytes;
+  for (const Result& result : results) {
+    out.Message(v1::OperatorReply::kResultsFieldNumber, [&] {
+      if (result.handle.empty()) {
+        return Encode(result.tensor, out,
+                      {elements, result.pattern_from != nullptr ? result.pattern_from : ""});
+      }
+      v1::ResidentTensor kept;
+      kept.set_handle(result.handle);
+      Describe(result.tensor, store, kept);
+      out.String(v1::Operand::kResident, kept.SerializeAsString());
+    });
+  }
+  out.Message(v1::OperatorReply::kStatsFieldNumber, [&] {
+    out.Double(v1::CallStats::kQueueSecondsFieldNumber, call.stats.queue_seconds);
+    out.Double(v1::CallStats::kComputeSecondsFieldNumber, call.stats.compute_seconds);
+    out.Varint(v1::CallStats::kBatchSizeFieldNumber, call.stats.batch_size);
+    out.Varint(v1::CallStats::kRequestIdFieldNumber, static_cast<int64_t>(call.request_id));
+  });
+}
+
+void Describe(const Tensor& tensor, const Store& store, v1::ResidentTensor& message) {
+  message.set_layout(ToProto(tensor.layout()));
+  message.set_dtype(ToProto(tensor.dtype()));
+  message.mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
+  message.set_nnz(tensor.sparse() != nullptr ? tensor.sparse()->nnz() : 0);
+  message.set_bytes(tensor.bytes());
+  message.set_lease_seconds(message.has_handle() ? Seconds(store.lease()) : 0);
+}
+
+}  // namespace matlane::server

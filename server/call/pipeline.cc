@@ -1,0 +1,373 @@
+#include "server/call/pipeline.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/status.h"
+#include "graph/passes/cut_gemms.h"
+#include "proto/wire.h"
+#include "server/call/job_estimate.h"
+#include "tensor/arrays.h"
+#include "tensor/sizes.h"
+
+namespace matlane::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Preparation = PlannedCall::Preparation;
+
+// Preparing may scan a resident operand without allocating, so a call with more than this moves to
+// a host thread at once.
+constexpr int64_t kInlineResidentBytes = 1 << 20;
+
+// A sparse call that needs this much more than its plan shows is sorting or transposing.
+constexpr int64_t kSlowPreparationBytes = 2 << 20;
+
+// Freeing memory and lending it to a reply is this many times quicker than copying it.
+constexpr int64_t kFinishingSpeedup = 8;
+
+constexpr char kResultWouldBe[] = "the result would be ";
+
+BatchPolicy PolicyFor(const Resources& resources) {
+  BatchPolicy policy = resources.config.batching;
+  if (resources.backend.info().never_waits) policy.max_inline_cost = 150us;
+  return policy;
+}
+
+bool NeedsHostThreadsCores(const kernels::DeviceInfo& device) {
+  return device.host_cores > 0 && device.host_cores + HostThreads() > AvailableCores();
+}
+
+void ClearSteps(kernels::Work& work) {
+  work = {.name = std::move(work.name), .reproducible = work.reproducible};
+}
+
+// The operand whose index arrays the result shares, or null.
+const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
+  const SparseTensor* y = result.sparse();
+  for (const auto& [name, x] : planned.known_patterns) {
+    const auto same = [y, &x = x](DenseTensor SparseTensor::*array) {
+      return (x.*array).buffer().data() == (y->*array).buffer().data() &&
+             (x.*array).dtype() == (y->*array).dtype() && (x.*array).shape() == (y->*array).shape();
+    };
+    if (y != nullptr && y->layout == x.layout && same(&SparseTensor::indices) &&
+        same(&SparseTensor::compressed_indices) && same(&SparseTensor::plain_indices)) {
+      return name;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Resources& resources, std::function<void()> on_device_failure)
+    : resources_(resources),
+      on_device_failure_(std::move(on_device_failure)),
+      needs_host_threads_cores_(NeedsHostThreadsCores(resources.backend.info())),
+      dispatcher_(PolicyFor(resources), resources.backend.info().streams, *this) {}
+
+Pipeline::~Pipeline() {
+  dispatcher_.Stop();
+  resources_.host.Stop();
+}
+
+bool Pipeline::Advanced() {
+  const bool on_device = dispatcher_.Advanced();
+  return resources_.host.Advanced() && on_device;
+}
+
+std::optional<Clock::duration> Pipeline::RetryAfter(const absl::Status& status) const {
+  if (!absl::IsResourceExhausted(status) || !IsTemporary(status)) return std::nullopt;
+  return std::clamp<Clock::duration>(dispatcher_.backlog() / 2, 10ms, 5s);
+}
+
+void Pipeline::Receive(Call& call, std::optional<int64_t> declared_bytes) {
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes);
+  if (!status.ok()) return Finish(call, status);
+  if (declared_bytes) {
+    StartReading(call, *declared_bytes);
+    return;
+  }
+  Team& team = *call.caller.team;
+  const int64_t turns = resources_.MemoryOf(team) / kUnsizedShare /
+                        std::max<int64_t>(resources_.UnsizedBytes(team), 1);
+  if (team.unsized_reads.Enter(call, std::max<int64_t>(turns, 1))) UseTurn(&call);
+}
+
+bool Pipeline::StartReading(Call& call, int64_t bytes) {
+  // Requests must not fill the memory so that none of them can be parsed.
+  const int64_t to_parse = call.reading_unsized_ ? 0 : (kParsingCopies - 1) * bytes;
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes + bytes, to_parse);
+  status.ok() ? call.StartReading() : Finish(call, status);
+  return status.ok();
+}
+
+void Pipeline::UseTurn(Job* next) {
+  while (next != nullptr) {
+    Call& call = static_cast<Call&>(*next);
+    Team& team = *call.caller.team;
+    call.reading_unsized_ = true;
+    if (StartReading(call, resources_.UnsizedBytes(team))) return;
+    next = team.unsized_reads.Leave();
+  }
+}
+
+void Pipeline::EndReading(Call& call) {
+  if (std::exchange(call.reading_unsized_, false)) UseTurn(call.caller.team->unsized_reads.Leave());
+}
+
+void Pipeline::Submit(Call& call, int64_t request_bytes) {
+  const absl::Status status = call.memory.Resize(kCallOverheadBytes + request_bytes);
+  if (!status.ok()) return Refuse(call, status);
+  EndReading(call);
+  if (request_bytes <= kInlineBytes) return Plan(call, Task::kInline, [] {});
+  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team), CopyTime(request_bytes),
+                       [this, &call](Pause pause) {
+                         Plan(call, Task::kPass, pause);
+                         Start();
+                       });
+}
+
+void Pipeline::Refuse(Call& call, const absl::Status& reason) {
+  call.memory.ShrinkTo(kCallOverheadBytes);
+  EndReading(call);
+  Finish(call, reason);
+}
+
+void Pipeline::Cancel(Call& call) {
+  if (call.caller.team->unsized_reads.GiveUp(call)) return Finish(call, CancelledError());
+  dispatcher_.Cancel(call);
+  resources_.host.Cancel(call.host_slot_);
+}
+
+void Pipeline::Plan(Call& call, Task task, Pause pause) {
+  const auto plan = [&] {
+    if (call.cancelled) return CancelledError();
+    ASSIGN_OR_RETURN(call.planned_, call.Decode());
+    return Admit(call);
+  };
+  if (const absl::Status status = plan(); !status.ok()) return Finish(call, status);
+  call.host_slot_.set_priority(call.priority);
+  // Keeping a result, or fetching a resident operand's elements, may wait for a GPU.
+  const int64_t resident_bytes = call.planned_->resident_bytes;
+  const bool waits = resources_.backend.info().never_waits
+                         ? resident_bytes > kInlineResidentBytes
+                         : resident_bytes > 0 || call.delivery.keep;
+  const bool heavy = call.planned_->preparation == Preparation::kHeavy;
+  const bool move_on = task == Task::kInline ? waits : heavy;
+  move_on ? PrepareAfter(call, task) : PrepareAndQueue(call, task, pause);
+}
+
+absl::Status Pipeline::Admit(Call& call) const {
+  const PlannedCall& planned = *call.planned_;
+  if (!call.delivery.keep && !call.delivery.keep_above_bytes) {
+    RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, planned.result_bytes));
+  }
+  for (const auto& [values, bytes] : planned.staged) call.staged_bytes_ += bytes;
+  call.memory.AlsoHolds(call.staged_bytes_);
+  return call.memory.Resize(SatAdd(kCallOverheadBytes, planned.operand_bytes, planned.scratch_bytes,
+                                   planned.result_bytes));
+}
+
+void Pipeline::PrepareAfter(Call& call, Task task) {
+  const PlannedCall& planned = *call.planned_;
+  const Task next =
+      task == Task::kPass || planned.preparation == Preparation::kHeavy ? Task::kSort : Task::kPass;
+  const Clock::duration cost = next == Task::kSort
+                                   ? SortTime(call.memory.bytes() + planned.resident_bytes)
+                                   : CopyTime(planned.operand_bytes + call.staged_bytes_);
+  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team, call.priority), cost,
+                       [this, &call, next](Pause pause) {
+                         PrepareAndQueue(call, next, pause);
+                         Start();
+                       });
+}
+
+// Only the data tells how much work preparing is, so it starts in this task, and starts again in a
+// longer one if it comes to need much memory.
+void Pipeline::PrepareAndQueue(Call& call, Task task, Pause pause) {
+  const int64_t admitted = call.memory.bytes();
+  int64_t most_bytes = kTooLarge;
+  if (task == Task::kInline) {
+    most_bytes = kCallOverheadBytes + kInlineBytes;
+  } else if (task == Task::kPass && call.planned_->preparation != Preparation::kLight) {
+    most_bytes = admitted + kSlowPreparationBytes;
+  }
+  const absl::Status status = Prepare(call, most_bytes, pause);
+  if (absl::IsAborted(status)) {
+    call.results_.clear();
+    ClearSteps(call.work);
+    call.memory.ShrinkTo(admitted);
+    return PrepareAfter(call, task);
+  }
+  status.ok() ? dispatcher_.Enqueue(call) : Finish(call, status);
+}
+
+absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
+  const Reserve reserve = [&call, most_bytes, pause](int64_t more) {
+    pause();
+    if (call.cancelled) return CancelledError();
+    const int64_t bytes = SatAdd(call.memory.bytes(), more);
+    return bytes > most_bytes ? absl::AbortedError("") : call.memory.Resize(bytes);
+  };
+  RETURN_IF_ERROR(reserve(0));
+  const kernels::Housing::Caller payer(*call.caller.team->residents);
+  ASSIGN_OR_RETURN(graph::Lowered lowered, call.planned_->lower(reserve, call.work));
+  RETURN_IF_ERROR(PrepareForDevice(call));
+  if (lowered.last) {
+    RETURN_IF_ERROR(PrepareDelivery(call, std::move(lowered.results), reserve));
+    call.planned_.reset();
+  } else {
+    call.carried_bytes_ = kCallOverheadBytes + call.planned_->operand_bytes;
+    for (const Tensor& carried : lowered.results) call.carried_bytes_ += carried.bytes();
+  }
+  call.work.cancel_flag = &call.cancelled;
+  call.batch_key = lowered.batch_key;
+  return EstimateJob(resources_.backend.info(), call.work, lowered.flops, call);
+}
+
+absl::Status Pipeline::PrepareForDevice(Call& call) const {
+  // A part that has been lowered cannot start again, so this never moves it to a longer task.
+  const Reserve reserve = [&call](int64_t more) {
+    return call.memory.Resize(SatAdd(call.memory.bytes(), more));
+  };
+  // One with memory of its own is handed whole steps.
+  if (const kernels::DeviceInfo& device = resources_.backend.info(); device.memory_limit > 0) {
+    const double products_per_turn = device.flops_per_second / 2 * Seconds(BatchQueue::kLeastTurn);
+    RETURN_IF_ERROR(graph::CutGemms(products_per_turn, reserve, call.work));
+  }
+  return reserve(resources_.backend.HostBytesToRun(call.work));
+}
+
+absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
+                                       const Reserve& reserve) const {
+  const Delivery& delivery = call.delivery;
+  int64_t bytes = 0;
+  int64_t sent_bytes = 0;
+  for (Tensor& tensor : results) {
+    const char* pattern_from = PatternSource(tensor, *call.planned_);
+    bytes += tensor.bytes();
+    sent_bytes += pattern_from != nullptr ? tensor.stored_values().buffer().size() : tensor.bytes();
+    if (delivery.as_numbers) {
+      for (const DenseTensor* array : ArraysOf(tensor)) {
+        if (array->size() > kMaxNumbers) continue;
+        bytes += array->size() * int64_t{sizeof(double)};
+        sent_bytes += array->size() * int64_t{sizeof(double)} - array->buffer().size();
+      }
+    }
+    call.results_.push_back({std::move(tensor), pattern_from});
+  }
+  const bool too_large =
+      delivery.keep_above_bytes &&
+      sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size);
+  if (!delivery.keep && !too_large) {
+    RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
+    call.reply_bytes_ = bytes;
+    const int64_t own = call.memory.bytes() - kCallOverheadBytes;
+    RETURN_IF_ERROR(reserve(std::max<int64_t>(call.reply_bytes_ - own, 0)));
+    for (const Result& result : call.results_) RETURN_IF_ERROR(FetchElements(result.tensor));
+    return absl::OkStatus();
+  }
+
+  // From here on the results pay for themselves.
+  int64_t handed_over = 0;
+  for (const Buffer& output : call.work.outputs) handed_over += output.size();
+  // A view has no output, but keeping it may take a copy.
+  handed_over = std::max(handed_over, call.planned_->result_bytes);
+  call.memory.ShrinkTo(std::max(kCallOverheadBytes, call.memory.bytes() - handed_over));
+  using Place = ResidentMemory::Place;
+  for (Result& result : call.results_) {
+    ASSIGN_OR_RETURN(
+        call.kept_.emplace_back(),
+        call.caller.team->residents->Keep(
+            {result.tensor}, delivery.keep ? Place::kDevice : Place::kHost, &call.work));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Pipeline::CheckDevice() {
+  const absl::Status health = resources_.backend.health();
+  if (health.ok()) return absl::OkStatus();
+  absl::Status failure =
+      absl::UnavailableError(absl::StrCat("the device has failed: ", health.message()));
+  on_device_failure_();
+  dispatcher_.Close(failure);
+  return failure;
+}
+
+void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
+  std::vector<kernels::Work*> works;
+  works.reserve(batch.size());
+  int priority = -kMaxPriority;
+  for (Job* job : batch) {
+    works.push_back(&static_cast<Call*>(job)->work);
+    priority = std::max(priority, job->priority);
+  }
+  const auto claim_cores = [&] {
+    if (needs_host_threads_cores_) resources_.host.ShareCoresWith(priority);
+  };
+  claim_cores();
+  const Clock::duration computing =
+      TimeOutsidePauses([&](Pause timed) { resources_.backend.stream(stream).Run(works, timed); },
+                        [&] {
+                          pause();
+                          claim_cores();
+                        });
+  resources_.host.StopSharingCores();
+  const double compute_seconds = Seconds(computing);
+  const Clock::time_point end = Clock::now();
+  resources_.metrics.ObserveBatch(std::ssize(batch));
+
+  const absl::Status failure = CheckDevice();
+  for (Job* job : batch) {
+    Call& call = static_cast<Call&>(*job);
+    call.stats.queue_seconds += Seconds(end - call.queued_at - computing);
+    call.stats.compute_seconds += compute_seconds;
+    call.stats.batch_size = static_cast<int>(batch.size());
+    call.caller.team->compute_seconds += compute_seconds / batch.size();
+    const absl::Status status = failure.ok() ? call.work.status : failure;
+    if (status.ok() && call.planned_) {
+      ClearSteps(call.work);
+      call.memory.ShrinkTo(call.carried_bytes_);
+      PrepareAfter(call, Task::kInline);
+      continue;
+    }
+    resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,
+                                    call.stats.compute_seconds);
+    if (call.bytes <= kInlineBytes) {
+      Finish(call, status);
+      continue;
+    }
+    // Freeing and sending much would keep the device waiting.
+    resources_.host.Post(AccountOf(*call.caller.team, call.priority),
+                         CopyTime(call.bytes / kFinishingSpeedup),
+                         [this, &call, status](Pause) { Finish(call, status); });
+  }
+}
+
+void Pipeline::Drop(Job& job, const absl::Status& reason) {
+  Finish(static_cast<Call&>(job), reason);
+}
+
+void Pipeline::Finish(Call& call, absl::Status status) {
+  if (absl::IsCancelled(status) && Clock::now() >= call.deadline) {
+    status = absl::DeadlineExceededError("the deadline passed");
+  }
+  resources_.Record(call.method, call.caller, call.request_id, call.work.name, status,
+                    call.stats.batch_size);
+  call.planned_.reset();
+  ClearSteps(call.work);
+  std::vector<Result> results = std::move(call.results_);
+  for (size_t i = 0; status.ok() && i < call.kept_.size(); ++i) {
+    results[i].handle = resources_.store.Add(std::move(call.kept_[i]), call.caller.client_id);
+  }
+  call.kept_.clear();
+  if (!status.ok()) results.clear();
+  call.memory.ShrinkTo(kCallOverheadBytes + (status.ok() ? call.reply_bytes_ : 0));
+  if (status.ok()) return call.Respond(std::move(results));
+  const std::string& name = call.work.name;
+  call.Respond(name.empty() ? status : WithContext(absl::StrCat("call \"", name, "\""), status));
+}
+
+}  // namespace matlane::server
