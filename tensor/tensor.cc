@@ -29,19 +29,19 @@ int64_t SparseTensor::nnz() const {
 Layout Tensor::layout() const {
   if (sparse() != nullptr) return sparse()->layout;
   if (tiled() != nullptr) return tiled()->format;
-  if (handle() != nullptr) return handle()->layout;
+  if (remote() != nullptr) return remote()->layout;
   return compressed_weights() != nullptr ? Layout::kZn : Layout::kDense;
 }
 
 const Shape& Tensor::shape() const {
   if (sparse() != nullptr) return sparse()->shape;
   if (tiled() != nullptr) return tiled()->shape;
-  if (handle() != nullptr) return handle()->shape;
+  if (remote() != nullptr) return remote()->shape;
   return compressed_weights() != nullptr ? compressed_weights()->shape : stored_values().shape();
 }
 
 DType Tensor::dtype() const {
-  return handle() != nullptr ? handle()->dtype : stored_values().dtype();
+  return remote() != nullptr ? remote()->dtype : stored_values().dtype();
 }
 
 const DenseTensor& Tensor::stored_values() const {

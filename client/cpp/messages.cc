@@ -3,6 +3,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "client/cpp/leases.h"
+#include "matlane/program.h"
 #include "proto/codec.h"
 #include "tensor/arrays.h"
 
@@ -15,7 +16,7 @@ constexpr int kOptionsField = v1::GemmRequest::kOptionsFieldNumber;
 void EncodeOperand(const Tensor& tensor, WireWriter& out) {
   if (const Handle* handle = tensor.handle()) {
     out.String(v1::Operand::kResident, IdOf(*handle).SerializeAsString());
-  } else if (const ProgramValue* value = tensor.program_value(); value == nullptr) {
+  } else if (const ProgramValue* value = tensor.reference<ProgramValue>(); value == nullptr) {
     Encode(tensor, out);
   } else if (value->step) {
     out.Message(v1::Operand::kStepResult, [&] {

@@ -48,7 +48,8 @@ internal::Request Program::ToRequest(const std::vector<Tensor>& inputs,
         Invalid("the program takes ", state_->inputs, " inputs, but was given ", inputs.size());
   }
   ForEachOperand(request, [&](const Tensor& operand) {
-    if (operand.program_value() != nullptr && operand.program_value()->program != state_->id) {
+    const ProgramValue* value = operand.reference<ProgramValue>();
+    if (value != nullptr && value->program != state_->id) {
       request.refusal = Invalid("the program uses a value of another program");
     }
   });

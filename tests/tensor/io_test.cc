@@ -284,10 +284,8 @@ TEST(TensorFileTest, AFailedWriteLeavesOldFilesAndNoNewOnes) {
 TEST(TensorFileTest, RefusesATensorThatIsNotLocal) {
   const ScratchFolder folder;
   for (const char* name : {"t.npy", "t.npz", "t.mtx", "t.mtx.gz", "t.safetensors"}) {
-    for (const Tensor& tensor : {Tensor(Handle{.shape = {1, 1}}), Tensor(ProgramValue())}) {
-      EXPECT_THAT(WriteTensors(std::vector{folder / name}, {&tensor, 1}),
-                  IsInvalid("get it first"));
-    }
+    const Tensor tensor(RemoteTensor{.shape = {1, 1}});
+    EXPECT_THAT(WriteTensors(std::vector{folder / name}, {&tensor, 1}), IsInvalid("get it first"));
   }
   EXPECT_TRUE(std::filesystem::is_empty(folder / ""));
 }

@@ -3,6 +3,7 @@
 #ifndef MATLANE_TENSOR_H_
 #define MATLANE_TENSOR_H_
 
+#include <any>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -61,36 +62,16 @@ struct CompressedWeights {
   Shape shape;
 };
 
-namespace internal {
-class Lease;
-}
-
-// A tensor that stays on a server. Its client renews it for as long as a copy of this lives, and
-// releases it when the last one goes.
-struct Handle {
-  // Lets another client borrow the tensor, so it is a secret. Empty if the tensor is preloaded.
-  std::string token;
-  // A preloaded tensor's.
-  std::string name;
+// A tensor whose elements are not in this process, described as far as it is known.
+struct RemoteTensor {
   Layout layout = Layout::kDense;
   DType dtype = DType::kFloat32;
   Shape shape;
-  // 0 unless it is sparse.
-  int64_t nnz = 0;
-  int64_t bytes = 0;
-  std::shared_ptr<internal::Lease> lease;
-  // A preloaded tensor's: the contents that this handle goes on meaning. Empty means the newest.
-  std::string version;
+  // Says where the elements are, to whoever made this.
+  std::any reference;
 };
 
-// An input or an intermediate of a Program. Its shape is not known until the program runs.
-struct ProgramValue {
-  uint64_t program = 0;
-  // Absent for an input.
-  std::optional<int> step;
-  // Which of the step's results, or which input.
-  int index = 0;
-};
+struct Handle;
 
 // Any operand or result. Copies share the elements.
 class Tensor {
@@ -100,8 +81,8 @@ class Tensor {
   Tensor(SparseTensor sparse) : value_(std::move(sparse)) {}
   Tensor(TiledTensor tiled) : value_(std::move(tiled)) {}
   Tensor(CompressedWeights weights) : value_(std::move(weights)) {}
-  Tensor(Handle handle) : value_(std::move(handle)) {}
-  Tensor(ProgramValue value) : value_(value) {}
+  explicit Tensor(RemoteTensor remote)
+      : value_(std::make_shared<const RemoteTensor>(std::move(remote))) {}
 
   // Null if the tensor is of another kind.
   const DenseTensor* dense() const { return std::get_if<DenseTensor>(&value_); }
@@ -110,11 +91,20 @@ class Tensor {
   const CompressedWeights* compressed_weights() const {
     return std::get_if<CompressedWeights>(&value_);
   }
-  const Handle* handle() const { return std::get_if<Handle>(&value_); }
-  const ProgramValue* program_value() const { return std::get_if<ProgramValue>(&value_); }
+  const RemoteTensor* remote() const {
+    const auto* shared = std::get_if<std::shared_ptr<const RemoteTensor>>(&value_);
+    return shared != nullptr ? shared->get() : nullptr;
+  }
+  // Null unless it is remote, with a reference of this type.
+  template <typename Reference>
+  const Reference* reference() const {
+    return local() ? nullptr : std::any_cast<Reference>(&remote()->reference);
+  }
+  // Short for reference<Handle>(). Like Handle, it is defined by the client library.
+  const Handle* handle() const;
 
-  // Whether its elements are in this process: it is neither of the last two.
-  bool local() const { return handle() == nullptr && program_value() == nullptr; }
+  // Whether its elements are in this process.
+  bool local() const { return remote() == nullptr; }
 
   // Compressed weights count as kZn.
   Layout layout() const;
@@ -130,7 +120,8 @@ class Tensor {
   absl::StatusOr<DenseTensor> ToDense() const;
 
  private:
-  std::variant<DenseTensor, SparseTensor, TiledTensor, CompressedWeights, Handle, ProgramValue>
+  std::variant<DenseTensor, SparseTensor, TiledTensor, CompressedWeights,
+               std::shared_ptr<const RemoteTensor>>
       value_;
 };
 

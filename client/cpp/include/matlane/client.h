@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "matlane/handle.h"
 #include "matlane/operators.h"
 #include "matlane/packed.h"
 #include "matlane/program.h"

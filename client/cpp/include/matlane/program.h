@@ -10,11 +10,24 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "matlane/handle.h"
 #include "matlane/operators.h"
 
 namespace matlane {
+
+// An input or an intermediate of a Program. Its shape is not known until the program runs.
+struct ProgramValue {
+  operator Tensor() const { return Tensor(RemoteTensor{.shape = {0}, .reference = *this}); }
+
+  uint64_t program = 0;
+  // Absent for an input.
+  std::optional<int> step;
+  // Which of the step's results, or which input.
+  int index = 0;
+};
 
 // What a step will give. It stands for its first result.
 class StepResults {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "matlane/handle.h"
 #include "matlane/tensor.h"
 
 namespace matlane {
