@@ -1,5 +1,5 @@
 // Where and how a client connects, once the environment has had its say. docs/clients.md gives the
-// rules, which client/python/matlane/_settings.py follows too.
+// rules, which client/python/matlane/_transport/settings.py follows too.
 
 #ifndef MATLANE_CLIENT_CPP_SETTINGS_H_
 #define MATLANE_CLIENT_CPP_SETTINGS_H_

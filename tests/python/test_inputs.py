@@ -13,7 +13,7 @@ from servers import ROOT
 from tensors import assert_close, scipy_sparse
 
 import matlane
-from matlane import _calls
+from matlane._calls import call as calls
 
 
 def read_only(x):
@@ -70,8 +70,8 @@ def test_uncoalesced_and_hybrid_pytorch_coo(ml):
 def test_a_transposed_view_is_a_flag_and_no_copy(library):
     stored = np.ones((2, 3, 4))
     view = library(stored).swapaxes(1, 2)
-    call = _calls.Call("Gemm", {"a": view, "b": view}, {"trans_a": False, "trans_b": True}, {})
-    request = _calls.to_request(call, torch=False)
+    call = calls.Call("Gemm", {"a": view, "b": view}, {"trans_a": False, "trans_b": True}, {})
+    request = calls.to_request(call, torch=False)
     sent = matlane._schema.message("GemmRequest").FromString(b"".join(request.encode(0)))
     assert (sent.trans_a, sent.trans_b, sent.a.dense.shape) == (True, False, [2, 3, 4])
     for _, operand in request.operands:

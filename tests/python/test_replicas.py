@@ -11,7 +11,7 @@ import pytest
 from servers import eventually
 
 import matlane
-from matlane import _replicas
+from matlane._transport import replicas as discovery
 
 
 def joined(servers):
@@ -88,9 +88,9 @@ def test_calls_take_turns_and_handles_stay_together(marked):
 
 def test_new_replicas_are_found(marked, monkeypatch):
     servers = [marked(0)]
-    resolve = _replicas.resolve
-    monkeypatch.setattr(_replicas, "resolve", lambda name: resolve(joined(servers)))
-    monkeypatch.setattr(_replicas, "_REFRESH_SECONDS", 0.1)
+    resolve = discovery.resolve
+    monkeypatch.setattr(discovery, "resolve", lambda name: resolve(joined(servers)))
+    monkeypatch.setattr(discovery, "_REFRESH_SECONDS", 0.1)
     with matlane.connect("localhost:1") as ml:
         handle = ml.put([7.0])
         servers.append(marked(1))

@@ -13,7 +13,7 @@ import torch
 from servers import BIN
 
 import matlane
-from matlane import _session
+from matlane._transport import session
 
 SECRET = "0123456789abcdef-right"
 FAR = "192.0.2.1:50051"
@@ -22,7 +22,7 @@ FAR = "192.0.2.1:50051"
 @pytest.fixture
 def settings(monkeypatch):
     """What `connect` settles on. It reaches no network."""
-    monkeypatch.setattr(_session, "Replicas", lambda _: socket.socket())
+    monkeypatch.setattr(session, "Replicas", lambda _: socket.socket())
 
     def connect(*address, **options):
         with matlane.connect(*address, **options) as ml:

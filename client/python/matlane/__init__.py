@@ -4,6 +4,10 @@ Start with `matlane.connect`, or `matlane.aio.connect` under asyncio.
 """
 
 from . import aio
+from ._arrays.sparse import SparseTensor
+from ._arrays.tiles import CompressedWeights, TiledTensor, compress
+from ._calls.packed import packed
+from ._calls.program import Node, Program
 from ._client import Client, connect
 from ._errors import (
     Aborted,
@@ -25,12 +29,8 @@ from ._errors import (
     Unimplemented,
     Unknown,
 )
-from ._handle import Handle
-from ._packed import packed
-from ._program import Node, Program
-from ._reports import CallStats, ServerInfo, last_stats
-from ._sparse import SparseTensor
-from ._tiles import CompressedWeights, TiledTensor, compress
+from ._transport.handle import Handle
+from ._transport.reports import CallStats, ServerInfo, last_stats
 
 __all__ = [
     "Aborted",

@@ -3,24 +3,22 @@
 import os
 from typing import Any, NamedTuple, Self, TypedDict
 
-from . import _arrays as arrays
-from . import _calls as calls
-from . import _dtypes as dtypes
-from . import _reports as reports
-from . import _sparse as sparse
-from . import _wire as wire
-from ._calls import Call, CallOptions
-from ._compiler import never_compiled
+from ._arrays import dense as arrays
+from ._arrays import dtypes, sparse
+from ._arrays.sparse import SparseTensor
+from ._arrays.tiles import CompressedWeights, TiledTensor
+from ._calls import call as calls
+from ._calls.call import Call, CallOptions
+from ._calls.operators import Operand, Operators
+from ._calls.program import Program
 from ._errors import InvalidArgument
-from ._handle import Handle
-from ._operators import Operand, Operators
-from ._program import Program
-from ._replica import Deadline
 from ._schema import DTYPES
-from ._session import Request, Session
-from ._settings import Options, Pem
-from ._sparse import SparseTensor
-from ._tiles import CompressedWeights, TiledTensor
+from ._torch_modes.compiler import never_compiled
+from ._transport import reports, wire
+from ._transport.handle import Handle
+from ._transport.replica import Deadline
+from ._transport.session import Request, Session
+from ._transport.settings import Options, Pem
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -181,9 +179,9 @@ class Client(Operators[Any, tuple[Any, ...]]):
         for name, dtype in prepared.conversions.items():
             call.operands[name] = self._convert_resident(call.operands[name], dtype, call.options)
         if requires_grad or calls.needs_gradient(call):
-            from . import _autograd
+            from ._torch_autograd import function as autograd
 
-            return _autograd.record(self, call, requires_grad)
+            return autograd.record(self, call, requires_grad)
         return self._send(calls.to_request(call, torch), True)
 
     def _convert_resident(self, x: Any, dtype: str, options: CallOptions) -> Any:

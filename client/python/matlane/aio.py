@@ -10,15 +10,17 @@ import operator
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Self, TypeAlias, Unpack
 
-from . import _calls as calls
-from . import _client, _reports, _stream
-from ._calls import Call
+from . import _client
+from ._calls import call as calls
+from ._calls.call import Call
+from ._calls.operators import Operand, Operators
+from ._calls.program import Program
 from ._errors import Error, NotFound, ResourceExhausted, Unavailable
-from ._handle import Handle
-from ._operators import Operand, Operators
-from ._program import Program
-from ._replica import Replica
-from ._session import Answer, Request
+from ._transport import reports
+from ._transport import stream as streams
+from ._transport.handle import Handle
+from ._transport.replica import Replica
+from ._transport.session import Answer, Request
 
 __all__ = ["Client", "connect"]
 
@@ -47,9 +49,9 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __init__(self, blocking: _client.Client) -> None:
         self._blocking = blocking
         self._session = blocking._session
-        self._streams: dict[Replica, _stream.Stream] = {}
+        self._streams: dict[Replica, streams.Stream] = {}
 
-    async def info(self, *, timeout: float | None = None) -> _reports.ServerInfo:
+    async def info(self, *, timeout: float | None = None) -> reports.ServerInfo:
         return await asyncio.to_thread(self._blocking.info, timeout=timeout)
 
     def put(
@@ -126,9 +128,9 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
 
     async def _make(self, prepared: calls.Prepared, torch: bool, requires_grad: bool) -> Any:
         result, stats = await asyncio.to_thread(
-            lambda: (self._blocking._make(prepared, torch, requires_grad), _reports.last_stats())
+            lambda: (self._blocking._make(prepared, torch, requires_grad), reports.last_stats())
         )
-        _reports.latest.set(stats)
+        reports.latest.set(stats)
         return result
 
     async def _answer(self, request: Request, gather: Callable[[list[Any]], Any]) -> Any:
@@ -141,7 +143,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         if answer is None:
             answer = await asyncio.to_thread(self._session.run, request)
         results, stats = answer
-        _reports.latest.set(stats)
+        reports.latest.set(stats)
         return gather(results)
 
     async def _await_room(self, request: Request) -> Answer | None:
@@ -159,12 +161,12 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
             return None
         replica = self._session.choose(handles, request.keep)
         elsewhere = any(x._lease and x._lease.place.replica is not replica for x in handles)
-        if elsewhere or not replica.up or not _stream.fits(request, replica):
+        if elsewhere or not replica.up or not streams.fits(request, replica):
             return None
         stream = self._streams.get(replica)
         if stream is None or not stream.open or stream.loop is not asyncio.get_running_loop():
             self._streams = {at: other for at, other in self._streams.items() if other.open}
-            stream = self._streams[replica] = _stream.Stream(replica)
+            stream = self._streams[replica] = streams.Stream(replica)
         reply = await stream.call(request)
         if not request.keep and any(result.HasField("resident") for result in reply.results):
             return await asyncio.to_thread(self._session.collect, replica, request, reply)

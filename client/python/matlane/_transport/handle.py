@@ -1,18 +1,19 @@
 """Handles to tensors that stay on the server."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex
+from typing import Any, Protocol, Self, SupportsIndex
 
 import numpy as np
 
-from ._arrays import NotAnArray
-from ._errors import InvalidArgument
-from ._schema import DTYPES, LAYOUTS
+from .._arrays.dense import NotAnArray
+from .._errors import InvalidArgument
+from .._schema import DTYPES, LAYOUTS
+from .leases import Lease, Leases
 
-if TYPE_CHECKING:
-    from ._leases import Lease
-    from ._session import Session
+
+class Owner(Protocol):
+    """The session that a handle comes from, and keeps open."""
+
+    leases: Leases
 
 
 class Handle(NotAnArray):
@@ -26,7 +27,7 @@ class Handle(NotAnArray):
     _ADVICE = "the client's get() fetches its tensor"
 
     def __init__(
-        self, session: Session, description: Any, lease: Lease | None, torch: bool = False
+        self, session: Owner, description: Any, lease: Lease | None, torch: bool = False
     ) -> None:
         self.shape: tuple[int, ...] = tuple(description.shape)
         dtype = DTYPES.names[description.dtype]

@@ -9,11 +9,11 @@ import numbers
 from collections.abc import Iterable
 from typing import Any, Generic, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, Unpack
 
-from . import _arrays as arrays
-from ._calls import Call, CallOptions
-from ._compiler import never_compiled
-from ._errors import InvalidArgument
-from ._schema import ACTIVATIONS, FUNCTIONS
+from .._arrays import dense as arrays
+from .._errors import InvalidArgument
+from .._schema import ACTIVATIONS, FUNCTIONS
+from .._torch_modes.compiler import never_compiled
+from .call import Call, CallOptions
 
 One = TypeVar("One")
 Many = TypeVar("Many")

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from . import _arrays as arrays
-from . import _autocast as autocast
-from . import _dtypes as dtypes
-from . import _sparse as sparse
-from . import _wire as wire
-from ._dtypes import Form, StepResult, Untyped, dtype_of
-from ._handle import Handle
-from ._replica import Deadline
-from ._schema import DTYPES, LAYOUTS
-from ._session import Request
-from ._sparse import SparseTensor
-from ._tiles import CompressedWeights, TiledTensor
+from .. import _operator_tables as tables
+from .._arrays import dense as arrays
+from .._arrays import dtypes, sparse
+from .._arrays.dtypes import Form, StepResult, Untyped, dtype_of
+from .._arrays.sparse import SparseTensor
+from .._arrays.tiles import CompressedWeights, TiledTensor
+from .._schema import DTYPES, LAYOUTS
+from .._torch_modes import autocast
+from .._transport import wire
+from .._transport.handle import Handle
+from .._transport.replica import Deadline
+from .._transport.session import Request
 
 
 class CallOptions(TypedDict, total=False):
@@ -46,31 +46,7 @@ class Call:
     options: CallOptions
 
 
-_INDICES = ("indices", "compressed_indices", "plain_indices")
-# The operators whose operands need not be floats of one dtype.
-_STRUCTURAL = (
-    "SparseCompressedTensor",
-    "SparseCooTensor",
-    "Convert",
-    "Reshape",
-    "Values",
-    "WithValues",
-)
-# The operands that decide a result's dtype, and those that take part whatever their own is.
-_LEADING = ("a", "b", "x", "y", "q", "k", "v", "mask")
-_YIELDING = ("c", "bias", "weight", "scale")
-# The results that are sparse whatever the operands are, and the operators that keep a form.
-_SPARSE_RESULTS = {
-    "MaskedMatmul": 0,
-    "MaskedMatmulGrad": 2,
-    "SparseMatmulGrad": 0,
-    "SparseCompressedTensor": 0,
-    "SparseCooTensor": 0,
-    "WithValues": 0,
-}
-_KEEP_THE_FORM = ("SparseSoftmax", "SparseSoftmaxGrad", "Elementwise", "Convert")
 _GEMM_INTEGERS = ("int8", "uint8", "int32")
-_TRANSPOSE_FLAGS = {"Gemm": {"a": "trans_a", "b": "trans_b"}, "MaskedMatmul": {"y": "trans_y"}}
 
 
 def as_tensor(name: str, x: Any) -> Any:
@@ -141,21 +117,23 @@ def prepare(call: Call) -> Prepared:
     operands = {name: as_tensor(name, x) for name, x in call.operands.items()}
     untyped = [name for name, x in call.operands.items() if dtypes.is_untyped(x)]
     conversions = {}
-    if device := _device(call):
+    if (device := _device(call)) and (lower := autocast.lower_dtype(device)):
         # Other libraries' sparse values need no cast, and so lose nothing.
         tensors = {
             name: x
             for name, x in operands.items()
             if name not in untyped and (from_torch(x) or dtypes.form_of(x) != "sparse")
         }
-        for name, target in autocast.targets(call.rpc, tensors, device).items():
+        own = {name: dtype_of(x) for name, x in tensors.items()}
+        dense = [name for name, x in tensors.items() if dtypes.form_of(x) == "dense"]
+        for name, target in autocast.targets(call.rpc, own, dense, device, lower).items():
             x = operands[name]
             if is_remote(x) or isinstance(x, TiledTensor | CompressedWeights):
                 conversions[name] = target
             else:
                 operands[name] = dtypes.cast(name, x, target)
     prepared = Call(call.rpc, operands, dict(call.parameters), call.options)
-    if call.rpc in _STRUCTURAL:
+    if call.rpc in tables.STRUCTURAL:
         dtype = _type_structure(prepared, untyped)
     else:
         dtype = _type_arithmetic(prepared, untyped, conversions)
@@ -166,7 +144,7 @@ def prepare(call: Call) -> Prepared:
 def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]) -> str:
     """Gives lists and numbers their dtypes, and returns the one that the call computes in."""
     operands = call.operands
-    leading = [name for name in operands if name in _LEADING]
+    leading = [name for name in operands if name in tables.LEADING]
     if _mask_is_no_addend(call):
         leading.remove("mask")
     if call.rpc == "SparseSoftmaxGrad":
@@ -182,7 +160,7 @@ def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]
     # In a sum or a product, the server casts lists and numbers itself.
     binary_map = call.rpc == "Elementwise" and "b" in operands
     for name in untyped:
-        if name in _YIELDING or binary_map:
+        if name in tables.YIELDING or binary_map:
             operands[name] = arrays.cast(operands[name], "float64")
         elif name in leading or name == "grad":
             operands[name] = dtypes.cast_list(name, operands[name], dtype)
@@ -194,7 +172,7 @@ def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]
 def _type_structure(call: Call, untyped: list[str]) -> str:
     """Gives index arrays one width: that of the arrays, for a list among them."""
     operands = call.operands
-    names = [name for name in operands if name in _INDICES]
+    names = [name for name in operands if name in tables.INDICES]
     widths = {dtype_of(operands[name]) for name in names if name not in untyped}
     width = "int64" if "int64" in widths or not widths else "int32"
     for name in names:
@@ -210,9 +188,9 @@ def _type_structure(call: Call, untyped: list[str]) -> str:
 def result_form(call: Call, result: int) -> Form:
     """The form of a prepared call's result, on which the dtypes of later steps depend."""
     layout = LAYOUTS.names.get(call.parameters.get("layout") or 0)
-    if layout in sparse.LAYOUTS or _SPARSE_RESULTS.get(call.rpc) == result:
+    if layout in sparse.LAYOUTS or tables.SPARSE_RESULTS.get(call.rpc) == result:
         return "sparse"
-    if call.rpc in _KEEP_THE_FORM:
+    if call.rpc in tables.KEEP_THE_FORM:
         forms = (dtypes.form_of(x) for name, x in call.operands.items() if name != "grad")
         form = min(forms, key=("sparse", "dense", "scalar").index)
         return "dense" if layout and form == "sparse" else form
@@ -231,7 +209,7 @@ def _inner_dimensions_differ(call: Call) -> bool:
 def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
     """A prepared call's operands and parameters, in the form that is cheapest to send."""
     operands, parameters = dict(call.operands), dict(call.parameters)
-    for name, flag in _TRANSPOSE_FLAGS.get(call.rpc, {}).items():
+    for name, flag in tables.TRANSPOSE_FLAGS.get(call.rpc, {}).items():
         x = operands[name]
         if (isinstance(x, np.ndarray) or arrays.is_torch(x)) and x.ndim >= 2:
             data = arrays.to_raw(x).data

@@ -10,16 +10,16 @@ from typing import Any
 
 import grpc
 
-from . import _wire as wire
-from ._errors import (
+from .._errors import (
     DeadlineExceeded,
     FailedPrecondition,
     InvalidArgument,
     Unavailable,
     from_rpc,
 )
-from ._schema import SERVICE, message
-from ._settings import Settings
+from .._schema import SERVICE, message
+from . import wire
+from .settings import Settings
 
 # Past this, streaming beats one message even where the server would take it.
 _LARGEST_REQUEST = 32 << 20

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from . import _wire as wire
-from ._errors import Error, Unavailable, from_outcome
-from ._replica import Deadline, Replica
-from ._schema import CALL_FIELDS
-from ._session import Request
+from .._errors import Error, Unavailable, from_outcome
+from .._schema import CALL_FIELDS
+from . import wire
+from .replica import Deadline, Replica
+from .session import Request
 
 # The server sets this much aside for as long as a stream is open.
 _MESSAGE_BYTES = 1 << 20

@@ -11,10 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from . import _settings as settings
-from . import _transfers as transfers
-from . import _wire as wire
-from ._errors import (
+from .._errors import (
     DeadlineExceeded,
     FailedPrecondition,
     LostHandle,
@@ -22,14 +19,15 @@ from ._errors import (
     ResourceExhausted,
     Unavailable,
 )
-from ._handle import Handle
-from ._leases import Lease, Leases, Place
-from ._patience import Patience
-from ._replica import Deadline, Replica
-from ._replicas import Replicas
-from ._reports import CallStats, call_stats
-from ._settings import Options
-from ._wire import Inline
+from . import settings, transfers, wire
+from .handle import Handle
+from .leases import Lease, Leases, Place
+from .patience import Patience
+from .replica import Deadline, Replica
+from .replicas import Replicas
+from .reports import CallStats, call_stats
+from .settings import Options
+from .wire import Inline
 
 T = TypeVar("T")
 

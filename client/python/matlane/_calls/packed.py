@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from ._errors import InvalidArgument
+from .._errors import InvalidArgument
 
 _USES = ("bmm1", "bmm1_grad1", "bmm1_grad2", "bmm2", "bmm2_grad1", "bmm2_grad2")
 _LISTS = ("m", "k", "n", "lda", "stride_a", "ldb", "stride_b", "ldc", "stride_c")

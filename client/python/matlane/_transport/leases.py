@@ -10,10 +10,10 @@ import weakref
 from collections import defaultdict
 from typing import Any, Literal, NamedTuple
 
-from ._errors import Error
-from ._replica import Deadline, Replica
-from ._schema import message
-from ._wire import Inline
+from .._errors import Error
+from .._schema import message
+from .replica import Deadline, Replica
+from .wire import Inline
 
 # A silent replica must not hold up the others' renewals. A failed release is left to the lease.
 _LONGEST_WAIT_SECONDS = 2.0

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import FailedPrecondition, InvalidArgument, Unimplemented
-from ._schema import DTYPES, LAYOUTS
+from .._errors import FailedPrecondition, InvalidArgument, Unimplemented
+from .._schema import DTYPES, LAYOUTS
 
 Array: TypeAlias = Any
 """A numpy.ndarray or a torch.Tensor."""

@@ -11,9 +11,9 @@ import threading
 import time
 import weakref
 
-from ._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
-from ._replica import Deadline, Replica
-from ._settings import Settings, endpoints, is_unix
+from .._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from .replica import Deadline, Replica
+from .settings import Settings, endpoints, is_unix
 
 # How often a client that is making calls looks for new replicas, and retries those that are down.
 _REFRESH_SECONDS = 2.0

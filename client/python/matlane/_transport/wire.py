@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _arrays as arrays
-from ._arrays import Raw
-from ._errors import InvalidArgument
-from ._schema import DTYPES, LAYOUTS, field_number, message
-from ._sparse import SparseTensor, index_parts
-from ._tiles import CompressedWeights, TiledTensor
+from .._arrays import dense as arrays
+from .._arrays.dense import Raw
+from .._arrays.sparse import SparseTensor, index_parts
+from .._arrays.tiles import CompressedWeights, TiledTensor
+from .._errors import InvalidArgument
+from .._schema import DTYPES, LAYOUTS, field_number, message
 
 Pieces: TypeAlias = list[Any]
 """Byte buffers that, joined, are a serialised message."""

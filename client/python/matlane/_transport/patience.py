@@ -4,8 +4,8 @@ import math
 import random
 import time
 
-from ._errors import ResourceExhausted
-from ._replica import Deadline
+from .._errors import ResourceExhausted
+from .replica import Deadline
 
 _FIRST_PAUSE_SECONDS = 0.2
 _SHORTEST_PAUSE_SECONDS = 0.02

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _wire as wire
-from ._errors import DataLoss, ResourceExhausted
-from ._replica import CHUNK_BYTES, Deadline, Replica
+from .._errors import DataLoss, ResourceExhausted
+from . import wire
+from .replica import CHUNK_BYTES, Deadline, Replica
 
 # More than a chunk's framing takes.
 _FRAMING_BYTES = 32

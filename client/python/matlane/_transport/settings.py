@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
-from ._errors import InvalidArgument
+from .._errors import InvalidArgument
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 

@@ -6,32 +6,38 @@ The server computes every product and softmax. PyTorch does what takes one pass 
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from . import _arrays as arrays
-from . import _calls as calls
-from . import _sparse as sparse
-from ._calls import Call
-from ._dtypes import cast, dtype_of
-from ._handle import Handle
-from ._schema import ACTIVATIONS, DTYPES, FUNCTIONS
-from ._sparse import SparseTensor
-
-if TYPE_CHECKING:
-    from ._client import Client
+from .._arrays import dense as arrays
+from .._arrays import sparse
+from .._arrays.dtypes import cast, dtype_of
+from .._arrays.sparse import SparseTensor
+from .._calls import call as calls
+from .._calls.call import Call, CallOptions
+from .._schema import ACTIVATIONS, DTYPES, FUNCTIONS
+from .._transport.handle import Handle
+from .._transport.session import Request
 
 Gradients = dict[str, Any]
+
+
+class Client(Protocol):
+    """What a gradient needs of the blocking client."""
+
+    def _send(self, request: Request, single: bool) -> Any: ...
+
+    def _convert_resident(self, x: Any, dtype: str, options: CallOptions) -> Any: ...
 
 
 @dataclasses.dataclass
 class Backward:
     """A forward call, its result (for softmax), that result's gradient, and who needs one."""
 
-    client: "Client"
+    client: Client
     call: Call
     result: Any
     grad: Any

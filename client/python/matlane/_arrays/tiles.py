@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays as arrays
-from ._compiler import never_compiled
-from ._errors import InvalidArgument
+from .._errors import InvalidArgument
+from .._torch_modes.compiler import never_compiled
+from . import dense as arrays
 
 FORMATS = ("nz", "zz", "zn")
 

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _arrays as arrays
-from . import _sparse as sparse
-from ._errors import InvalidArgument
-from ._sparse import SparseTensor
+from .._errors import InvalidArgument
+from . import dense as arrays
+from . import sparse
+from .sparse import SparseTensor
 
 Form: TypeAlias = Literal["dense", "sparse", "scalar"]
 

@@ -1,28 +1,25 @@
-"""Puts a call into PyTorch's graph. `_gradients` has each operator's rule."""
+"""Puts a call into PyTorch's graph. `gradients` has each operator's rule."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from . import _arrays as arrays
-from . import _calls as calls
-from . import _sparse as sparse
-from . import _wire as wire
-from ._calls import Call
-from ._dtypes import dtype_of
-from ._errors import InvalidArgument, Unimplemented
-from ._gradients import RULES, Backward, read_at
-from ._handle import Handle
-from ._sparse import SparseTensor
-from ._tiles import CompressedWeights, TiledTensor
-
-if TYPE_CHECKING:
-    from ._client import Client
+from .._arrays import dense as arrays
+from .._arrays import sparse
+from .._arrays.dtypes import dtype_of
+from .._arrays.sparse import SparseTensor
+from .._arrays.tiles import CompressedWeights, TiledTensor
+from .._calls import call as calls
+from .._calls.call import Call
+from .._errors import InvalidArgument, Unimplemented
+from .._transport import wire
+from .._transport.handle import Handle
+from .gradients import RULES, Backward, Client, read_at
 
 
-def record(client: "Client", call: Call, requires_grad: bool) -> Any:
+def record(client: Client, call: Call, requires_grad: bool) -> Any:
     """Makes a prepared call, and returns a result through which gradients flow."""
     wanted = {
         name: elements

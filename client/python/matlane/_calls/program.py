@@ -6,16 +6,17 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-from . import _arrays as arrays
-from . import _calls as calls
-from . import _wire as wire
-from ._calls import Call, CallOptions
-from ._compiler import never_compiled
-from ._dtypes import StepResult, Untyped, dtype_of, is_untyped
-from ._errors import InvalidArgument, Unimplemented
-from ._operators import Operators
-from ._schema import CALL_FIELDS, DTYPES
-from ._session import Request
+from .. import _operator_tables as tables
+from .._arrays import dense as arrays
+from .._arrays.dtypes import StepResult, Untyped, dtype_of, is_untyped
+from .._errors import InvalidArgument, Unimplemented
+from .._schema import CALL_FIELDS, DTYPES
+from .._torch_modes.compiler import never_compiled
+from .._transport import wire
+from .._transport.session import Request
+from . import call as calls
+from .call import Call, CallOptions
+from .operators import Operators
 
 Result = TypeVar("Result")
 
@@ -115,13 +116,10 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
 
     def _many(self, call: Call) -> tuple[Node, ...]:
         step = self._one(call)._source
-        return tuple(Node(self, step, result) for result in range(_result_count(call)))
-
-
-def _result_count(call: Call) -> int:
-    if call.rpc == "SparseMatmulGrad":
-        return 3 if "c" in call.operands else 2
-    return 3 if call.rpc in ("MaskedMatmulGrad", "SparseAttentionGrad") else 1
+        return tuple(
+            Node(self, step, result)
+            for result in range(tables.result_count(call.rpc, call.operands))
+        )
 
 
 def _constant(x: Any) -> Any:
@@ -201,7 +199,7 @@ class _Run:
             StepResult(
                 self._count - 1, i, dtype, calls.result_form(call, i), calls.wants_torch(step)
             )
-            for i in range(_result_count(step))
+            for i in range(tables.result_count(step.rpc, step.operands))
         ]
 
     def _operand(self, given: Any, x: Any, altered: bool) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Operators and programs: from what the user passed to a request."""

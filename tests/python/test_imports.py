@@ -1,0 +1,68 @@
+"""The package's imports point one way. Those in functions or under TYPE_CHECKING count too."""
+
+import ast
+import graphlib
+import importlib.util
+import subprocess
+import sys
+
+from servers import ROOT
+
+SOURCE = ROOT / "client/python"
+# Each part may import those before it.
+LAYERS = [
+    "matlane._errors",
+    "matlane._schema",
+    "matlane._operator_tables",
+    "matlane._torch_modes",
+    "matlane._arrays",
+    "matlane._transport",
+    "matlane._calls",
+    "matlane._torch_autograd",
+    "matlane._client",
+    "matlane.aio",
+    "matlane",
+]
+MODULES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (SOURCE / "matlane").rglob("*.py")
+}
+
+
+def imports_of(path):
+    package = ".".join(path.parent.relative_to(SOURCE).parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                yield name if (name := f"{base}.{alias.name}") in MODULES else base
+
+
+GRAPH = {module: set(imports_of(path)) for module, path in MODULES.items()}
+
+
+def test_there_is_no_cycle():
+    assert "matlane._torch_autograd.function" in GRAPH["matlane._client"], "it is in a function"
+    graphlib.TopologicalSorter(GRAPH).prepare()
+
+
+def test_no_part_imports_a_later_one():
+    def layer(module):
+        return LAYERS.index(".".join(module.split(".")[:2]))
+
+    upward = [
+        (module, other)
+        for module, imported in GRAPH.items()
+        for other in imported & MODULES.keys()
+        if layer(other) > layer(module)
+    ]
+    assert not upward
+
+
+def test_importing_the_package_loads_no_optional_library():
+    program = "import sys, matlane; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, text=True).split()
+    assert "matlane.aio" in loaded
+    assert not {"torch", "scipy", "paddle", "ml_dtypes"} & set(loaded)
