@@ -40,7 +40,7 @@ class CliTest : public CliRunner {
   }
 
   std::mt19937 random_{3};
-  server::TestServer server_{NewReferenceBackend(),
+  server::TestServer server_{kernels::NewReferenceBackend(),
                              {.listen = "127.0.0.1:0", .metrics_listen = "off"}};
   const Tensor x_ = SaveRandom("x.npy", {4, 4});
   const Tensor y_ = SaveRandom("y.npy", {4, 4});
