@@ -66,3 +66,17 @@ def test_importing_the_package_loads_no_optional_library():
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, text=True).split()
     assert "matlane.aio" in loaded
     assert not {"torch", "scipy", "paddle", "ml_dtypes"} & set(loaded)
+
+
+def test_grpc_is_behind_the_transport():
+    def importers(package):
+        return {
+            module
+            for module, imported in GRAPH.items()
+            if any(f"{name}.".startswith(f"{package}.") for name in imported)
+        }
+
+    inside = "matlane._transport.over_grpc"
+    assert importers("grpc") == {f"{inside}.channel"}
+    outside = {module for module in importers(inside) if not module.startswith(inside)}
+    assert outside == {"matlane._transport.replicas"}, "which alone chooses a transport"

@@ -72,11 +72,13 @@ def test_a_transposed_view_is_a_flag_and_no_copy(library):
     view = library(stored).swapaxes(1, 2)
     call = calls.Call("Gemm", {"a": view, "b": view}, {"trans_a": False, "trans_b": True}, {})
     request = calls.to_request(call, torch=False)
-    sent = matlane._schema.message("GemmRequest").FromString(b"".join(request.encode(0)))
-    assert (sent.trans_a, sent.trans_b, sent.a.dense.shape) == (True, False, [2, 3, 4])
+    sent = matlane._schema.message("GemmRequest").FromString(request.parameters)
+    assert (sent.trans_a, sent.trans_b) == (True, False)
     for _, operand in request.operands:
         data = operand.parts["dense"].data
-        assert data.flags.c_contiguous and np.shares_memory(data, stored)
+        assert (
+            data.shape == (2, 3, 4) and data.flags.c_contiguous and np.shares_memory(data, stored)
+        )
 
 
 def test_results_are_writable_and_their_own(ml, random):

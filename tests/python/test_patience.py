@@ -10,8 +10,8 @@ import pytest
 from servers import eventually
 
 import matlane
-from matlane._transport import transfers, wire
-from matlane._transport.replica import Deadline
+from matlane._transport import wire
+from matlane._transport.deadline import Deadline
 
 # Its square takes 26 MiB.
 COLUMN = np.ones((2600, 1), np.float32)
@@ -20,7 +20,7 @@ COLUMN = np.ones((2600, 1), np.float32)
 def operand_in_transit(ml, size):
     """Takes memory as a call does whose operand has been uploaded ahead of it."""
     replica, x = ml._session.replicas.home(), wire.to_inline(np.ones(size, np.uint8))
-    return ml._session._adopt(replica, transfers.upload(replica, x, Deadline(60), size))
+    return ml._session._adopt(replica, replica.upload(x, Deadline(60), size))
 
 
 def under_asyncio(method):

@@ -7,7 +7,8 @@ from . import aio
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor, compress
 from ._calls.packed import packed
-from ._calls.program import Node, Program
+from ._calls.program import Program
+from ._calls.program_encoder import Node
 from ._client import Client, connect
 from ._errors import (
     Aborted,

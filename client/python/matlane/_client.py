@@ -15,9 +15,10 @@ from ._errors import InvalidArgument
 from ._schema import DTYPES
 from ._torch_modes.compiler import never_compiled
 from ._transport import reports, wire
+from ._transport.deadline import Deadline
 from ._transport.handle import Handle
-from ._transport.replica import Deadline
-from ._transport.session import Request, Session
+from ._transport.request import Request
+from ._transport.session import Session
 from ._transport.settings import Options, Pem
 
 
@@ -136,7 +137,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     def program(self) -> Program[Any]:
         """An empty program, whose `run` calls this client's server."""
-        return Program(self._send)
+        return Program(self._send, self._request_limit)
 
     def close(self) -> None:
         """Releases this client's handles, and disconnects."""
@@ -156,6 +157,9 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     def __repr__(self) -> str:
         return f"Client({self._session.address!r})"
+
+    def _request_limit(self) -> int:
+        return self._session.request_limit()
 
     def _send(self, request: Request, single: bool) -> Any:
         results, stats = self._session.run(request)

@@ -99,7 +99,7 @@ _BY_CODE: dict[int, type[Error]] = {
 }
 
 
-def _new(code: int, message: str, retry_after: float, request_id: str | None) -> Error:
+def from_status(code: int, message: str, retry_after: float, request_id: str | None) -> Error:
     error = _BY_CODE.get(code, Unknown)(message)
     error.retry_after, error.request_id = retry_after or None, request_id
     return error
@@ -108,13 +108,4 @@ def _new(code: int, message: str, retry_after: float, request_id: str | None) ->
 def from_outcome(outcome: Any) -> Error:
     """Translates a failed CallOutcome."""
     request_id = f"{outcome.request_id:016x}" if outcome.request_id else None
-    return _new(outcome.code, outcome.message, outcome.retry_after_seconds, request_id)
-
-
-def from_rpc(failure: Any) -> Error:
-    """Translates a grpc.RpcError."""
-    trailer = dict(failure.trailing_metadata() or ())
-    code, meaning = failure.code().value
-    message = failure.details() or f"the server answered: {meaning}"
-    retry_after = int(trailer.get("matlane-retry-after-ms", 0)) / 1000
-    return _new(code, message, retry_after, trailer.get("matlane-request-id"))
+    return from_status(outcome.code, outcome.message, outcome.retry_after_seconds, request_id)

@@ -15,12 +15,14 @@ from ._calls import call as calls
 from ._calls.call import Call
 from ._calls.operators import Operand, Operators
 from ._calls.program import Program
-from ._errors import Error, NotFound, ResourceExhausted, Unavailable
+from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._transport import reports
-from ._transport import stream as streams
 from ._transport.handle import Handle
+from ._transport.interface import Stream
 from ._transport.replica import Replica
-from ._transport.session import Answer, Request
+from ._transport.request import Request
+from ._transport.session import Answer
+from ._transport.wire import Inline
 
 __all__ = ["Client", "connect"]
 
@@ -49,7 +51,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __init__(self, blocking: _client.Client) -> None:
         self._blocking = blocking
         self._session = blocking._session
-        self._streams: dict[Replica, streams.Stream] = {}
+        self._streams: dict[Replica, Stream] = {}
 
     async def info(self, *, timeout: float | None = None) -> reports.ServerInfo:
         return await asyncio.to_thread(self._blocking.info, timeout=timeout)
@@ -78,7 +80,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
 
     def program(self) -> Program[_Pending]:
         """An empty program, whose `run` is awaited."""
-        return Program(self._send)
+        return Program(self._send, self._blocking._request_limit)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._blocking.close)
@@ -155,22 +157,35 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
                 await asyncio.sleep(patience.pause_after(refusal))
 
     async def _send_on_stream(self, request: Request) -> Answer | None:
-        handles = request.handles
+        """None if the call is for the blocking path."""
         # A stream has one set of metadata for all its calls.
-        if request.deadline.metadata or any(x._session is not self._session for x in handles):
+        if request.deadline.metadata or request.borrows(self._session):
             return None
-        replica = self._session.choose(handles, request.keep)
-        elsewhere = any(x._lease and x._lease.place.replica is not replica for x in handles)
-        if elsewhere or not replica.up or not streams.fits(request, replica):
+        replica = self._session.choose(request.leases, request.keep)
+        if not replica.up or (message := request.message(replica)) is None:
             return None
+        while True:
+            if not (stream := self._stream_to(replica)).fits(message):
+                return None
+            try:
+                reply = await stream.run(message, request.deadline)
+                break
+            except DeadlineExceeded:
+                replica.doubted = True
+                raise
+            except Error as error:
+                if not request.add_lost_steps(message, replica, error):
+                    raise
+        if not request.keep and not all([isinstance(x, Inline) for x in reply.results]):
+            return await asyncio.to_thread(self._session.collect, replica, request, reply)
+        return self._session.collect(replica, request, reply)
+
+    def _stream_to(self, replica: Replica) -> Stream:
         stream = self._streams.get(replica)
         if stream is None or not stream.open or stream.loop is not asyncio.get_running_loop():
             self._streams = {at: other for at, other in self._streams.items() if other.open}
-            stream = self._streams[replica] = streams.Stream(replica)
-        reply = await stream.call(request)
-        if not request.keep and any(result.HasField("resident") for result in reply.results):
-            return await asyncio.to_thread(self._session.collect, replica, request, reply)
-        return self._session.collect(replica, request, reply)
+            stream = self._streams[replica] = replica.transport.open_stream()
+        return stream
 
 
 class _Connecting:

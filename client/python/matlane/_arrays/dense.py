@@ -156,6 +156,7 @@ class Raw(NamedTuple):
     data: NDArray[Any]
 
 
+@functools.cache
 def storage_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder("<")
 

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._schema import DTYPES, LAYOUTS
 from .._torch_modes import autocast
 from .._transport import wire
+from .._transport.deadline import Deadline
 from .._transport.handle import Handle
-from .._transport.replica import Deadline
-from .._transport.session import Request
+from .._transport.request import Request
 
 
 class CallOptions(TypedDict, total=False):
@@ -210,31 +210,44 @@ def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
     """A prepared call's operands and parameters, in the form that is cheapest to send."""
     operands, parameters = dict(call.operands), dict(call.parameters)
     for name, flag in tables.TRANSPOSE_FLAGS.get(call.rpc, {}).items():
-        x = operands[name]
-        if (isinstance(x, np.ndarray) or arrays.is_torch(x)) and x.ndim >= 2:
-            data = arrays.to_raw(x).data
-            transposed = not data.flags.c_contiguous and data.swapaxes(-1, -2).flags.c_contiguous
-            # The server's complaint about a mismatch should show the caller's own shapes.
-            if transposed and not _inner_dimensions_differ(call):
-                operands[name], parameters[flag] = x.swapaxes(-1, -2), not parameters[flag]
-    if _positions_say_all(call):
-        mask = operands["mask"]
-        operands["mask"] = sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
+        # The server's complaint about a mismatch should show the caller's own shapes.
+        if is_transposed_view(x := operands[name]) and not _inner_dimensions_differ(call):
+            operands[name], parameters[flag] = x.swapaxes(-1, -2), not parameters[flag]
+    if use := mask_use(call):
+        operands["mask"] = lighten_mask(operands["mask"], use)
     if _is_attention(call) and "scale" in operands:
         parameters["scale"] = operands.pop("scale").item()
     return operands, parameters
 
 
-def _positions_say_all(call: Call) -> bool:
-    """Whether the call has a mask whose values make no difference."""
-    if not (_mask_is_no_addend(call) and isinstance(mask := call.operands["mask"], SparseTensor)):
+def is_transposed_view(x: Any) -> bool:
+    """Whether it is an array that would be contiguous with its last two axes swapped."""
+    if isinstance(x, np.ndarray):
+        return x.ndim >= 2 and not x.flags.c_contiguous and x.swapaxes(-1, -2).flags.c_contiguous
+    if not arrays.is_torch(x):
         return False
-    if not _is_attention(call):
-        return True
-    # In attention a zero excludes, and so do duplicates that cancel.
-    dtype, data = arrays.to_raw(mask.values)
-    # A bfloat16's bits have its sign when they are read as an integer.
-    return bool(((data.view(np.int16) if dtype == "bfloat16" else data) > 0).all())
+    return bool(x.ndim >= 2 and not x.is_contiguous() and x.mT.is_contiguous())
+
+
+MaskUse: TypeAlias = Literal["positions", "nonzeros"]
+
+
+def mask_use(call: Call) -> MaskUse | None:
+    """What a prepared call reads of its mask, if that is a SparseTensor and is not added."""
+    if not (_mask_is_no_addend(call) and isinstance(call.operands["mask"], SparseTensor)):
+        return None
+    return "nonzeros" if _is_attention(call) else "positions"
+
+
+def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:
+    """With values of one byte, if its own make no difference."""
+    if use == "nonzeros":
+        # A zero excludes, and so do duplicates that cancel.
+        dtype, data = arrays.to_raw(mask.values)
+        # A bfloat16's bits have its sign when they are read as an integer.
+        if not ((data.view(np.int16) if dtype == "bfloat16" else data) > 0).all():
+            return mask
+    return sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
 
 
 def check_options(options: CallOptions) -> None:
@@ -243,22 +256,20 @@ def check_options(options: CallOptions) -> None:
             raise TypeError(f"unexpected keyword argument {name!r}")
 
 
-def new_request(
-    rpc: str, parameters: bytes, operands: list[tuple[str, Any]], options: CallOptions, torch: bool
-) -> Request:
+def split_options(options: CallOptions) -> tuple[dict[str, Any], Deadline]:
+    """Those that the request carries, and the rest."""
     check_options(options)
     sent: dict[str, Any] = dict(options)
-    deadline = Deadline(sent.pop("timeout", None), sent.pop("traceparent", None))
-    travelling = [
-        (field, x if isinstance(x, Handle) else wire.to_inline(x)) for field, x in operands
-    ]
-    return Request(rpc, parameters, travelling, sent, deadline, torch)
+    return sent, Deadline(sent.pop("timeout", None), sent.pop("traceparent", None))
 
 
 def to_request(call: Call, torch: bool) -> Request:
     operands, parameters = lighten(call)
     serialized = wire.serialize(f"{call.rpc}Request", parameters)
-    return new_request(call.rpc, serialized, list(operands.items()), call.options, torch)
+    travelling = [
+        (field, x if isinstance(x, Handle) else wire.to_inline(x)) for field, x in operands.items()
+    ]
+    return Request(call.rpc, serialized, travelling, *split_options(call.options), torch)
 
 
 def wants_torch(call: Call) -> bool:

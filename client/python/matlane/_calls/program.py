@@ -3,53 +3,61 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import _operator_tables as tables
 from .._arrays import dense as arrays
-from .._arrays.dtypes import StepResult, Untyped, dtype_of, is_untyped
+from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
-from .._schema import CALL_FIELDS, DTYPES
+from .._torch_modes import autocast
 from .._torch_modes.compiler import never_compiled
 from .._transport import wire
-from .._transport.session import Request
+from .._transport.request import Request
 from . import call as calls
+from .cache import LruCache
 from .call import Call, CallOptions
 from .operators import Operators
+from .program_encoder import EncodedProgram, Encoder, Node, kind_of
 
 Result = TypeVar("Result")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Node(arrays.NotAnArray):
-    """A tensor inside a Program: one of its inputs, or a step's result."""
+# The sets of outputs, and of kinds of arguments, for which a program stays encoded.
+_CACHE_ENTRIES = 32
+# The constants inside steps take at most this, and at most a quarter of a message.
+_CONSTANT_BYTES = 4 << 20
 
-    _ADVICE = "only its own program's operators take it"
 
-    _program: object
-    # An input's name, or a step's number.
-    _source: str | int
-    _result: int = 0
+class _Needed(NamedTuple):
+    """What leads to some outputs. Steps are only ever appended, so it never changes."""
 
-    def __repr__(self) -> str:
-        return f"Node({'input' if isinstance(self._source, str) else 'step'} {self._source!r})"
+    steps: dict[int, Call]
+    inputs: list[str]
 
 
 class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     """Records operators, and runs them in one call as often as wanted. From `Client.program`.
 
-    An operand may be a Node, a Handle, or any tensor. The last is copied as its step is added,
-    and travels with each run. Of the call options a step takes only `name`, which labels its
-    errors.
+    An operand may be a Node, a Handle, or any tensor. The last is copied as its step is added.
+    Of the call options a step takes only `name`, which labels its errors.
+
+    The server keeps the steps, so later runs send only their arguments, the handles' tokens and
+    any large tensors among the operands.
     """
 
-    def __init__(self, send: Callable[[Request, bool], Result]) -> None:
+    def __init__(
+        self, send: Callable[[Request, bool], Result], request_limit: Callable[[], int]
+    ) -> None:
         self._send = send
+        self._request_limit = request_limit
         self._steps: list[Call] = []
         self._inputs: dict[str, Node] = {}
         # The latest copy of each operand, by the id of what was passed.
         self._copies: dict[int, Any] = {}
+        self._needs: LruCache[_Needed] = LruCache(_CACHE_ENTRIES)
+        self._encodings: LruCache[EncodedProgram] = LruCache(_CACHE_ENTRIES)
 
     def input(self, name: str) -> Node:
         """A tensor that each `run` supplies as the keyword argument `name`."""
@@ -73,21 +81,42 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             self._check("outputs", node)
             if isinstance(node._source, str):
                 raise InvalidArgument(f"an output must be a step's result, but is {node}")
-        request = _Run(arguments).request(self._needed(wanted), wanted, options)
-        return self._send(request, isinstance(outputs, Node))
+        return self._send(self._request(wanted, arguments, options), isinstance(outputs, Node))
+
+    def _request(
+        self, outputs: list[Node], arguments: dict[str, Any], options: CallOptions
+    ) -> Request:
+        results = tuple([(node._source, node._result) for node in outputs])
+        needed = self._needs.get(results) or self._needs.add(results, self._needed(outputs))
+        room = min(self._request_limit() // 4, _CONSTANT_BYTES)
+        try:
+            tensors = {name: calls.as_tensor(name, arguments[name]) for name in needed.inputs}
+            key = results, room, _circumstances(arguments, tensors)
+            encoded = self._encodings.get(key)
+            operands = encoded.operands(tensors) if encoded else []
+        except (KeyError, InvalidArgument, Unimplemented):
+            # The encoder meets the same fault, and says at which step.
+            Encoder(needed.steps, arguments, room).encode(outputs)
+            raise
+        if encoded is None:
+            encoded = Encoder(needed.steps, arguments, room).encode(outputs)
+            encoded = self._encodings.add(key, encoded)
+            operands = encoded.operands(tensors)
+        sent, deadline = calls.split_options(options)
+        return Request("RunProgram", b"", operands, sent, deadline, encoded.torch, encoded.prepared)
 
     def _check(self, name: str, node: object) -> None:
         if not isinstance(node, Node) or node._program is not self:
             raise InvalidArgument(f"{name} must come from this program")
 
-    def _needed(self, outputs: list[Node]) -> dict[int, Call]:
-        """The steps that lead to `outputs`, in order."""
+    def _needed(self, outputs: list[Node]) -> _Needed:
         needed = {node._source for node in outputs}
         for number in reversed(range(len(self._steps))):
             if number in needed:
                 operands = self._steps[number].operands.values()
                 needed.update(x._source for x in operands if isinstance(x, Node))
-        return {number: step for number, step in enumerate(self._steps) if number in needed}
+        steps = {number: step for number, step in enumerate(self._steps) if number in needed}
+        return _Needed(steps, sorted(name for name in needed if isinstance(name, str)))
 
     def _one(self, call: Call, requires_grad: bool = False) -> Node:
         if requires_grad:
@@ -122,6 +151,22 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         )
 
 
+def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashable:
+    """All that a run's encoding depends on, beside its steps. Sizes and values are not among it."""
+    key: list[Hashable] = []
+    # An array that is passed under several names travels once.
+    first_names: dict[int, str] = {}
+    for name, tensor in tensors.items():
+        given = arguments[name]
+        first = name if calls.is_remote(given) else first_names.setdefault(id(given), name)
+        key += kind_of(given, tensor), first
+        if arrays.is_torch(given):
+            key += given.device.type, autocast.lower_dtype(given.device.type)
+    if torch := sys.modules.get("torch"):
+        key += torch.is_grad_enabled(), autocast.lower_dtype("cpu")
+    return tuple(key)
+
+
 def _constant(x: Any) -> Any:
     """A copy that requires a gradient if `x` does, so that `run` can refuse it."""
     copy = calls.snapshot(x)
@@ -137,77 +182,3 @@ def _requires_grad(x: Any) -> bool:
 def _same(a: Any, b: Any) -> bool:
     alike = all(trait(a) == trait(b) for trait in (calls.from_torch, _requires_grad))
     return alike and wire.to_inline(a).equals(wire.to_inline(b))
-
-
-def _reference(x: StepResult) -> dict[str, Any]:
-    return {"step_result": {"step": x.step, "result": x.result}}
-
-
-class _Run:
-    """Builds one run's request. Only now are the inputs known, and so the dtypes of all steps."""
-
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        self._arguments = arguments
-        # The steps as they are sent, and the results of each of the program's.
-        self._sent: wire.Pieces = []
-        self._count = 0
-        self._results: dict[int, list[StepResult]] = {}
-        self._inputs: list[Any] = []
-        self._places: dict[object, int] = {}
-        self._torch = False
-
-    def request(self, steps: dict[int, Call], outputs: list[Node], options: CallOptions) -> Request:
-        for number, step in steps.items():
-            try:
-                operands = {name: self._given(x) for name, x in step.operands.items()}
-                self._results[number] = self._add(dataclasses.replace(step, operands=operands))
-            except (InvalidArgument, Unimplemented) as error:
-                label = step.options.get("name") or step.rpc
-                raise type(error)(f"step {self._count} ({label}): {error}") from None
-        for node in outputs:
-            output = wire.serialize("Operand", _reference(self._given(node)))
-            self._sent += wire.nest("RunProgramRequest", "outputs", [output])
-        inputs = [("inputs", x) for x in self._inputs]
-        return calls.new_request("RunProgram", b"".join(self._sent), inputs, options, self._torch)
-
-    def _given(self, x: Any) -> Any:
-        if not isinstance(x, Node):
-            return x
-        if isinstance(x._source, int):
-            return self._results[x._source][x._result]
-        if x._source not in self._arguments:
-            raise InvalidArgument(f"the input {x._source!r} is missing")
-        return self._arguments[x._source]
-
-    def _add(self, step: Call) -> list[StepResult]:
-        call, dtype, conversions = calls.prepare(step)
-        for name, target in conversions.items():
-            parameters = {"dtype": DTYPES.numbers[target]}
-            conversion = Call("Convert", {"x": step.operands[name]}, parameters, step.options)
-            (call.operands[name],) = self._add(conversion)
-        for name, x in call.operands.items():
-            arrays.refuse_gradient(name, calls.elements_of(x), "a program")
-        operands, fields = calls.lighten(call)
-        for name, x in operands.items():
-            altered = x is not call.operands[name]
-            fields[name] = self._operand(step.operands[name], x, altered)
-        serialized = wire.serialize(f"{step.rpc}Request", {**fields, "options": step.options})
-        request = wire.nest("OperatorCall", CALL_FIELDS[step.rpc], [serialized])
-        self._sent += wire.nest("RunProgramRequest", "steps", request)
-        self._count += 1
-        return [
-            StepResult(
-                self._count - 1, i, dtype, calls.result_form(call, i), calls.wants_torch(step)
-            )
-            for i in range(tables.result_count(step.rpc, step.operands))
-        ]
-
-    def _operand(self, given: Any, x: Any, altered: bool) -> dict[str, Any]:
-        """Refers to `x`, which travels once however many steps use it in the same form."""
-        if isinstance(x, StepResult):
-            return _reference(x)
-        self._torch |= calls.from_torch(given)
-        place = self._places.setdefault((id(given), dtype_of(x), altered), len(self._inputs))
-        if place == len(self._inputs):
-            self._inputs.append(x)
-        return {"input": place}

@@ -20,7 +20,7 @@ from .._calls import call as calls
 from .._calls.call import Call, CallOptions
 from .._schema import ACTIVATIONS, DTYPES, FUNCTIONS
 from .._transport.handle import Handle
-from .._transport.session import Request
+from .._transport.request import Request
 
 Gradients = dict[str, Any]
 

@@ -83,3 +83,10 @@ class Handle(NotAnArray):
         name = f"{self._name!r}, " if self._name else ""
         nnz = f", nnz={self.nnz}" if self.nnz else ""
         return f"Handle({name}{self.layout}, shape={self.shape}, {self.dtype}{nnz})"
+
+
+def identify(handle: Handle) -> dict[str, str]:
+    """The fields of ResidentTensor that say which tensor it is."""
+    if handle._lease is None:
+        return {"preloaded": handle._name, "version": handle.version}
+    return {"handle": handle.token}

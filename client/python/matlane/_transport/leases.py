@@ -12,7 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 from .._errors import Error
 from .._schema import message
-from .replica import Deadline, Replica
+from .deadline import Deadline
+from .interface import Hold
+from .replica import Replica
 from .wire import Inline
 
 # A silent replica must not hold up the others' renewals. A failed release is left to the lease.
@@ -29,7 +31,7 @@ class Place(NamedTuple):
     token: str
 
 
-@dataclasses.dataclass(eq=False, repr=False)
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class Lease:
     """The state behind a Handle. It outlives the Handle, so that it can be released afterwards."""
 
@@ -48,8 +50,8 @@ class Leases:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._held: set[Lease] = set()
-        # A call of HoldLeases to each replica that has leases, as a grpc.Future.
-        self._holds: dict[Replica, Any] = {}
+        # A call of HoldLeases to each replica that has leases.
+        self._holds: dict[Replica, Hold] = {}
         self._period = 3600.0
         self._process = os.getpid()
         # Finalizers may run anywhere, even under the lock, and only SimpleQueue.put is safe there.
@@ -95,10 +97,8 @@ class Leases:
     def _hold(self, replica: Replica) -> None:
         """Keeps a call open, by which the server tells a paused client from one that has gone."""
         if replica not in self._holds or self._holds[replica].done():
-            with contextlib.suppress(Error), replica.translating():
-                self._holds[replica] = replica.start(
-                    "HoldLeases", b"", 0, Deadline(None), wait=False
-                )
+            with contextlib.suppress(Error):
+                self._holds[replica] = replica.transport.hold_leases()
 
     def _review_holds(self) -> None:
         with self._lock:

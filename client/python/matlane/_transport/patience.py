@@ -5,7 +5,7 @@ import random
 import time
 
 from .._errors import ResourceExhausted
-from .replica import Deadline
+from .deadline import Deadline
 
 _FIRST_PAUSE_SECONDS = 0.2
 _SHORTEST_PAUSE_SECONDS = 0.02

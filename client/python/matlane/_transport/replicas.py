@@ -12,8 +12,10 @@ import time
 import weakref
 
 from .._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
-from .replica import Deadline, Replica
-from .settings import Settings, endpoints, is_unix
+from .deadline import Deadline
+from .over_grpc.transport import GrpcTransport
+from .replica import Replica
+from .settings import Settings, endpoints, is_unix, plain_address
 
 # How often a client that is making calls looks for new replicas, and retries those that are down.
 _REFRESH_SECONDS = 2.0
@@ -63,13 +65,19 @@ class Replicas:
             self._closed = True
             replicas = list(self._known.values())
         for replica in replicas:
-            replica.close()
+            replica.transport.close()
 
     def listed(self) -> list[Replica]:
         return self._listed
 
     def any_up(self) -> bool:
         return any(replica.up for replica in self._listed)
+
+    def request_limit(self) -> int:
+        """The largest message that all the replicas which may be chosen take."""
+        listed = self._listed
+        limits = [replica.request_limit for replica in listed if replica.up]
+        return min(limits or [replica.request_limit for replica in listed])
 
     def next(self) -> Replica:
         """Takes turns among the replicas that are up, or among all if none is."""
@@ -146,6 +154,7 @@ class Replicas:
                     self._spawn(replica)
 
     def _replica(self, target: str, host: str) -> Replica:
-        replica = self._known.get(target) or Replica(target, host, self._settings)
-        self._known[target] = replica
+        if (replica := self._known.get(target)) is None:
+            transport = GrpcTransport(target, host, self._settings)
+            replica = self._known[target] = Replica(plain_address(target), transport)
         return replica

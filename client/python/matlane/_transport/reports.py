@@ -46,8 +46,7 @@ class CallStats:
     """The call's id in the server's log."""
 
 
-def call_stats(reply: Any) -> CallStats:
-    stats = reply.stats
+def call_stats(stats: Any) -> CallStats:
     request_id = f"{stats.request_id:016x}"
     return CallStats(stats.queue_seconds, stats.compute_seconds, stats.batch_size, request_id)
 

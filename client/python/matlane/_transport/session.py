@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import os
 import random
 import threading
@@ -13,19 +12,23 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._errors import (
     DeadlineExceeded,
+    Error,
     FailedPrecondition,
     LostHandle,
     NotFound,
     ResourceExhausted,
     Unavailable,
 )
-from . import settings, transfers, wire
-from .handle import Handle
+from . import settings, wire
+from .deadline import Deadline
+from .handle import Handle, identify
+from .interface import Message, Reply, operand_size
 from .leases import Lease, Leases, Place
 from .patience import Patience
-from .replica import Deadline, Replica
+from .replica import Replica
 from .replicas import Replicas
 from .reports import CallStats, call_stats
+from .request import Request, encode_handle
 from .settings import Options
 from .wire import Inline
 
@@ -33,65 +36,11 @@ T = TypeVar("T")
 
 _FIRST_BACKOFF_SECONDS = 0.02
 _LONGEST_BACKOFF_SECONDS = 1.0
-# More than a request's options take, or a handle.
-_OPTIONS_BYTES = 320
-_HANDLE_BYTES = 400
-
-
-@dataclasses.dataclass(repr=False)
-class Request:
-    rpc: str
-    # The serialised fields, apart from the operands and the options.
-    parameters: bytes
-    operands: list[tuple[str, Inline | Handle]]
-    # Fields of CallOptions.
-    options: dict[str, Any]
-    deadline: Deadline
-    # Whether results are PyTorch's.
-    torch: bool
-
-    @property
-    def handles(self) -> list[Handle]:
-        return [x for _, x in self.operands if isinstance(x, Handle)]
-
-    @property
-    def keep(self) -> bool:
-        return bool(self.options.get("keep"))
-
-    @property
-    def size(self) -> int:
-        """An upper bound on what it takes as a message."""
-        sizes = (x.size if isinstance(x, Inline) else _HANDLE_BYTES for _, x in self.operands)
-        return len(self.parameters) + _OPTIONS_BYTES + sum(sizes)
-
-    def copy_operands(self) -> None:
-        """So that the caller may change them before the request is sent."""
-        self.operands = [
-            (field, x.copy() if type(x) is Inline else x) for field, x in self.operands
-        ]
-
-    def encode(self, keep_above_bytes: int) -> wire.Pieces:
-        name = f"{self.rpc}Request"
-        options = {**self.options, "keep_above_bytes": keep_above_bytes, "omit_known_pattern": True}
-        pieces = [self.parameters]
-        pieces += wire.nest(name, "options", [wire.serialize("CallOptions", options)])
-        for field, x in self.operands:
-            if isinstance(x, Handle):
-                pieces += wire.nest(name, field, [wire.serialize("Operand", {"resident": _id(x)})])
-            else:
-                pieces += wire.nest(name, field, wire.encode(x))
-        return pieces
 
 
 class Answer(NamedTuple):
     results: list[Any]
     stats: CallStats
-
-
-def _id(handle: Handle) -> dict[str, str]:
-    if handle._lease is None:
-        return {"preloaded": handle._name, "version": handle.version}
-    return {"handle": handle.token}
 
 
 def _leases(handles: Sequence[Handle]) -> list[Lease]:
@@ -138,19 +87,26 @@ class Session:
     def patience(self, deadline: Deadline) -> Patience:
         return Patience(self.settings.retry_for, deadline)
 
+    def request_limit(self) -> int:
+        """The size of a message that any replica takes, or 0 if none has been asked yet."""
+        return self.replicas.request_limit() if self.connected else 0
+
     def run(self, request: Request) -> Answer:
-        operands = [(field, self._own(x, request.deadline)) for field, x in request.operands]
-        request = dataclasses.replace(request, operands=operands)
+        if request.borrows(self):
+            request = request.with_handles_listed()
+            request.operands = [
+                (field, self._own(x, request.deadline)) for field, x in request.operands
+            ]
         return self.replaying(
             lambda replica: self._attempt(replica, request),
             request.deadline,
-            request.handles,
+            request.leases,
             makes_handles=request.keep,
         )
 
     def put(self, x: Inline, restore: bool, torch: bool, deadline: Deadline) -> Handle:
         def upload(replica: Replica) -> Handle:
-            description = transfers.upload(replica, x, deadline)
+            description = replica.upload(x, deadline)
             return self._adopt(replica, description, torch, x if restore else None)
 
         return self.replaying(upload, deadline, makes_handles=True)
@@ -158,7 +114,7 @@ class Session:
     def get(self, handle: Handle, deadline: Deadline) -> Inline:
         own = self._own(handle, deadline)
         return self.replaying(
-            lambda at: transfers.download(at, _id(own), False, deadline), deadline, [own]
+            lambda at: at.download(identify(own), False, deadline), deadline, _leases([own])
         )
 
     def preloaded(self, name: str, deadline: Deadline) -> Handle:
@@ -184,7 +140,7 @@ class Session:
 
         return self.replaying(search, deadline)
 
-    def choose(self, handles: Sequence[Handle], makes_handles: bool) -> Replica:
+    def choose(self, leases: Sequence[Lease], makes_handles: bool) -> Replica:
         """The replica for a call's next attempt."""
         if self._closed:
             raise FailedPrecondition("the client is closed")
@@ -192,11 +148,14 @@ class Session:
             self.connect()
         if os.getpid() != self._process:
             raise FailedPrecondition("a client does not survive fork(): connect in the child")
-        leases = _leases(handles)
-        if any(lease.released for lease in leases):
-            raise LostHandle("a handle was used after its release")
-        for lease in sorted(leases, key=lambda lease: lease.copy is not None):
-            if lease.copy is None or lease.place.replica.up:
+        for lease in leases:
+            if lease.released:
+                raise LostHandle("a handle was used after its release")
+        for lease in leases:
+            if lease.copy is None:
+                return lease.place.replica
+        for lease in leases:
+            if lease.place.replica.up:
                 return lease.place.replica
         return self.replicas.home() if leases or makes_handles else self.replicas.next()
 
@@ -204,16 +163,14 @@ class Session:
         self,
         attempt: Callable[[Replica], T],
         deadline: Deadline,
-        handles: Sequence[Handle] = (),
+        leases: Sequence[Lease] = (),
         makes_handles: bool = False,
     ) -> T:
         """Repeats `attempt` while servers are unavailable or full, and restores what it can."""
-        leases = _leases(handles)
-        pinned = any(lease.copy is None for lease in leases)
         give_up = patience = None
         backoff = _FIRST_BACKOFF_SECONDS
         while True:
-            replica = self.choose(handles, makes_handles)
+            replica = self.choose(leases, makes_handles)
             try:
                 if leases or makes_handles:
                     return self._restoring(attempt, replica, leases, deadline)
@@ -224,6 +181,7 @@ class Session:
             except Unavailable as error:
                 give_up = give_up or time.monotonic() + self.settings.retry_for
                 left = give_up - time.monotonic()
+                pinned = any(lease.copy is None for lease in leases)
                 # A lone server may only be suspended, and the caller has nowhere else to go.
                 if left <= 0 and pinned and self.replicas.any_up():
                     raise LostHandle(f"a handle's replica is gone: {error}") from None
@@ -252,15 +210,24 @@ class Session:
             raise
 
     def _restoring(
-        self, attempt: Callable[[Replica], T], at: Replica, leases: list[Lease], deadline: Deadline
+        self,
+        attempt: Callable[[Replica], T],
+        at: Replica,
+        leases: Sequence[Lease],
+        deadline: Deadline,
     ) -> T:
         for lease in leases:
             if lease.copy is not None and (place := lease.place).replica is not at:
                 self._restore(lease, place, at, deadline)
-        here = {lease: lease.place for lease in leases if lease.place.replica is at}
+        places = [lease.place for lease in leases]
         try:
             return attempt(at)
         except NotFound as error:
+            here = {
+                lease: place
+                for lease, place in zip(leases, places, strict=True)
+                if place.replica is at
+            }
             # It may also have been a preloaded name.
             tokens = at.lost([place.token for place in here.values()], deadline) if here else set()
             lost = [lease for lease, place in here.items() if place.token in tokens]
@@ -275,7 +242,7 @@ class Session:
     def _restore(self, lease: Lease, old: Place, at: Replica, deadline: Deadline) -> None:
         with lease.restoring:
             if lease.place == old and (copy := lease.copy) is not None:
-                description = transfers.upload(at, copy, deadline)
+                description = at.upload(copy, deadline)
                 lease.place = Place(at, description.handle)
                 lease.seconds = description.lease_seconds
                 self.leases.add(lease)
@@ -294,24 +261,18 @@ class Session:
 
     def _attempt(self, replica: Replica, request: Request) -> Answer:
         deadline = request.deadline
-        request = dataclasses.replace(request, operands=list(request.operands))
-        operands = request.operands
-        for i, (field, x) in enumerate(operands):
-            if isinstance(x, Handle) and x._lease and x._lease.place.replica is not replica:
-                operands[i] = field, self.get(x, deadline)
-        call_bytes = sum(x.nbytes for _, x in operands if type(x) is Inline)
+        while (message := request.message(replica)) is None:
+            request = self._with_distant_handles_fetched(replica, request)
         uploads: list[Handle] = []
         try:
-            while request.size > replica.request_limit:
-                inline = [(x.size, i, x) for i, (_, x) in enumerate(operands) if type(x) is Inline]
-                if not inline:
+            while True:
+                self._upload_what_does_not_fit(replica, message, deadline, uploads)
+                try:
+                    reply = replica.run(message, deadline)
                     break
-                _, i, largest = max(inline)
-                description = transfers.upload(replica, largest, deadline, call_bytes)
-                uploads.append(self._adopt(replica, description))
-                operands[i] = operands[i][0], uploads[-1]
-            message = b"".join(request.encode(replica.request_limit))
-            reply = replica.call(request.rpc, message, deadline)
+                except Error as error:
+                    if not request.add_lost_steps(message, replica, error):
+                        raise
         except NotFound:
             if uploads and replica.lost([upload.token for upload in uploads], deadline):
                 raise Unavailable(f"{replica.address} lost an operand during the call") from None
@@ -321,24 +282,48 @@ class Session:
                 self.leases.release(_leases(uploads))
         return self.collect(replica, request, reply)
 
-    def collect(self, replica: Replica, request: Request, reply: Any) -> Answer:
+    def _with_distant_handles_fetched(self, replica: Replica, request: Request) -> Request:
+        request = request.with_handles_listed()
+        for i, (field, x) in enumerate(request.operands):
+            if isinstance(x, Handle) and x._lease and x._lease.place.replica is not replica:
+                request.operands[i] = field, self.get(x, request.deadline)
+        return request
+
+    def _upload_what_does_not_fit(
+        self, replica: Replica, message: Message, deadline: Deadline, uploads: list[Handle]
+    ) -> None:
+        """Replaces the largest operands by handles, which it adds to `uploads`."""
+        if (excess := message.size - replica.request_limit) <= 0:
+            return
+        inline = [(x.size, i, x) for i, (_, x) in enumerate(message.operands) if type(x) is Inline]
+        call_bytes = sum(x.nbytes for _, _, x in inline) + sum(x.nbytes for x in uploads)
+        for _, i, x in sorted(inline, reverse=True):
+            uploads.append(self._adopt(replica, replica.upload(x, deadline, call_bytes)))
+            resident = encode_handle(uploads[-1])
+            message.operands[i] = message.operands[i][0], resident
+            excess -= operand_size(x) - operand_size(resident)
+            if excess <= 0:
+                return
+
+    def collect(self, replica: Replica, request: Request, reply: Reply) -> Answer:
         """A reply's results. It downloads those that were too large for it."""
-        sent = dict(request.operands)
+        if request.program:
+            request.program.remember(replica, reply.prepared_program)
         results: list[Any] = [
-            self._adopt(replica, result.resident, request.torch)
-            if result.HasField("resident")
-            else wire.from_inline(wire.decode(result, sent), request.torch)
-            for result in reply.results
+            wire.from_inline(x, request.torch)
+            if isinstance(x, Inline)
+            else self._adopt(replica, x, request.torch)
+            for x in reply.results
         ]
         for i, kept in enumerate(results):
             if isinstance(kept, Handle) and not request.keep:
                 try:
-                    result = transfers.download(replica, _id(kept), True, request.deadline)
+                    result = replica.download(identify(kept), True, request.deadline)
                 except NotFound:
                     raise Unavailable(f"{replica.address} lost a result during the call") from None
                 self.leases.forget(_leases([kept]))
                 results[i] = wire.from_inline(result, request.torch)
-        return Answer(results, call_stats(reply))
+        return Answer(results, call_stats(reply.stats))
 
 
 _open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()

@@ -64,6 +64,11 @@ def is_unix(address: str) -> bool:
     return address.startswith(("unix:", "unix-abstract:"))
 
 
+def plain_address(target: str) -> str:
+    """A replica's address as messages show it."""
+    return re.sub("^ipv[46]:", "", target)
+
+
 def endpoints(address: str) -> list[tuple[str, int]]:
     """The hosts and ports of an address that is not a Unix socket's."""
     result = []

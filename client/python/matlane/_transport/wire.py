@@ -5,6 +5,7 @@ without their arrays, and those are appended as fields of their own, in a single
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -25,11 +26,12 @@ _MESSAGES = {
     "tiled": "TiledTensor",
     "compressed_weights": "CompressedWeights",
 }
-# More than an array's dtype, shape and framing take.
-_ARRAY_OVERHEAD = 256
+# More than an array's or a tensor's dtype, layout and framing take, and than a dimension does.
+_FRAMING_BYTES = 24
+_DIMENSION_BYTES = 10
 
 
-@dataclasses.dataclass(repr=False)
+@dataclasses.dataclass(repr=False, slots=True)
 class Inline:
     """A tensor's bytes and description. `kind` is its field in Operand."""
 
@@ -45,7 +47,10 @@ class Inline:
     @property
     def size(self) -> int:
         """An upper bound on what it takes in a message."""
-        return self.nbytes + _ARRAY_OVERHEAD * len(self.parts)
+        size = _FRAMING_BYTES + _DIMENSION_BYTES * len(self.header.get("shape", ()))
+        for _, data in self.parts.values():
+            size += _FRAMING_BYTES + _DIMENSION_BYTES * data.ndim + data.nbytes
+        return size
 
     def copy(self) -> "Inline":
         parts = {name: arrays.copied(raw) for name, raw in self.parts.items()}
@@ -117,8 +122,17 @@ def _varint(value: int) -> bytes:
 
 def nest(message_name: str, field: str, content: Pieces) -> Pieces:
     """`content` as a message's field of bytes, or of a message type."""
-    tag = field_number(message_name, field) << 3 | 2
-    return [_varint(tag) + _varint(sum(map(len, content))), *content]
+    return [_field_head(message_name, field, sum(map(len, content))), *content]
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_head(message_name: str, field: str, length: int) -> bytes:
+    return _varint(field_number(message_name, field) << 3 | 2) + _varint(length)
+
+
+@functools.lru_cache(maxsize=1024)
+def _array_head(dtype: str, shape: tuple[int, ...]) -> bytes:
+    return serialize("DenseTensor", {"dtype": DTYPES.numbers[dtype], "shape": shape})
 
 
 def _bytes_of(dtype: str, data: Any) -> Any:
@@ -129,9 +143,7 @@ def encode(x: Inline, with_data: bool = True) -> Pieces:
     """An Operand. Without data, it is the outline that starts an upload."""
 
     def dense(raw: Raw) -> Pieces:
-        head = serialize(
-            "DenseTensor", {"dtype": DTYPES.numbers[raw.dtype], "shape": raw.data.shape}
-        )
+        head = _array_head(raw.dtype, raw.data.shape)
         return [head, *nest("DenseTensor", "data", [_bytes_of(*raw)])] if with_data else [head]
 
     if x.kind == "dense":

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import Error, Unavailable, from_outcome
-from .._schema import CALL_FIELDS
-from . import wire
-from .replica import Deadline, Replica
-from .session import Request
+from ..._errors import Error, Unavailable, from_outcome
+from ..._schema import CALL_FIELDS
+from .. import wire
+from ..deadline import Deadline
+from ..interface import Message, Reply
+from . import codec
+from .channel import Channel
 
 # The server sets this much aside for as long as a stream is open.
 _MESSAGE_BYTES = 1 << 20
@@ -21,34 +23,36 @@ _IDLE_SECONDS = 1.0
 _FRAMING_BYTES = 64
 
 
-def fits(request: Request, replica: Replica) -> bool:
-    return request.size + _FRAMING_BYTES <= min(_MESSAGE_BYTES, replica.request_limit)
-
-
-class Stream:
+class ExecuteStream:
     """Belongs to one event loop. It ends when it has been idle for a while, or when it breaks."""
 
-    def __init__(self, replica: Replica) -> None:
+    def __init__(self, channel: Channel, request_limit: int) -> None:
         self.open = True
         self.loop = asyncio.get_running_loop()
-        self._replica = replica
-        self._limit = min(_MESSAGE_BYTES, replica.request_limit)
+        self._channel = channel
+        self._limit = min(_MESSAGE_BYTES, request_limit)
+        self._started = False
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         # Fields of ExecuteRequest, gathered over one turn of the loop.
         self._unsent: wire.Pieces = []
         self._unsent_bytes = 0
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        threading.Thread(target=self._read, name="matlane-stream", daemon=True).start()
 
-    async def call(self, request: Request) -> Any:
-        """The OperatorReply. Unavailable means that the call is unanswered."""
-        number, timeout = next(self._ids), request.deadline.remaining()
-        work = request.encode(self._replica.request_limit)
-        if request.rpc == "RunProgram":
+    def fits(self, message: Message) -> bool:
+        return message.size + _FRAMING_BYTES <= self._limit
+
+    async def run(self, message: Message, deadline: Deadline) -> Reply:
+        number, timeout = next(self._ids), deadline.remaining()
+        # The server sets memory aside for the RPC, so that begins only once a call has fitted.
+        if not self._started:
+            self._started = True
+            threading.Thread(target=self._read, name="matlane-stream", daemon=True).start()
+        work = codec.encode(message)
+        if message.rpc == "RunProgram":
             work = wire.nest("ExecuteCall", "program", work)
         else:
-            work = wire.nest("OperatorCall", CALL_FIELDS[request.rpc], work)
+            work = wire.nest("OperatorCall", CALL_FIELDS[message.rpc], work)
             work = wire.nest("ExecuteCall", "call", work)
         head = wire.serialize("ExecuteCall", {"id": number, "timeout_seconds": timeout})
         self._write(wire.nest("ExecuteRequest", "calls", [head, *work]))
@@ -59,14 +63,13 @@ class Stream:
         except (asyncio.CancelledError, TimeoutError) as interruption:
             self._write([wire.serialize("ExecuteRequest", {"cancel": [number]})])
             if isinstance(interruption, TimeoutError):
-                self._replica.doubted = True
-                raise request.deadline.exceeded() from None
+                raise deadline.exceeded() from None
             raise
         if answer is None:
-            raise Unavailable(f"the stream to {self._replica.address} ended")
+            raise Unavailable(f"the stream to {self._channel.address} ended")
         if answer.code:
             raise from_outcome(answer)
-        return answer.reply
+        return codec.decode(answer.reply, message)
 
     def _write(self, pieces: wire.Pieces) -> None:
         size = sum(map(len, pieces))
@@ -121,8 +124,8 @@ class Stream:
     def _read(self) -> None:
         # Whatever broke the stream, its calls are replayed one by one and so learn their own fate.
         try:
-            with contextlib.suppress(Error), self._replica.translating():
-                replies = self._replica.start(
+            with contextlib.suppress(Error), self._channel.translating():
+                replies = self._channel.start(
                     "Execute", self._requests(), self._limit, Deadline(None)
                 )
                 for reply in replies:

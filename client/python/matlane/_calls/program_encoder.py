@@ -1,0 +1,207 @@
+"""Serialises a program's steps, once for all the runs whose arguments are of the same kinds.
+
+What is the same in every run goes in the steps, which the server keeps. Handles, the run's
+arguments and large constants are the request's `inputs`.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+from .. import _operator_tables as tables
+from .._arrays import dense as arrays
+from .._arrays import dtypes
+from .._arrays.dtypes import StepResult, dtype_of
+from .._errors import InvalidArgument, Unimplemented
+from .._schema import CALL_FIELDS, DTYPES
+from .._transport import wire
+from .._transport.handle import Handle
+from .._transport.request import PreparedProgram
+from .._transport.wire import Inline
+from . import call as calls
+from .call import Call
+
+# A constant is repeated in each step that reads it. It goes there if the copies take no more than
+# this together, or if it is tiny.
+_SMALL_BYTES = 64 << 10
+_TINY_BYTES = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Node(arrays.NotAnArray):
+    """A tensor inside a Program: one of its inputs, or a step's result."""
+
+    _ADVICE = "only its own program's operators take it"
+
+    _program: object
+    # An input's name, or a step's number.
+    _source: str | int
+    _result: int = 0
+
+    def __repr__(self) -> str:
+        return f"Node({'input' if isinstance(self._source, str) else 'step'} {self._source!r})"
+
+
+def kind_of(given: Any, tensor: Any) -> Hashable:
+    """Everything about an argument that the steps depend on. `tensor` is from `as_tensor`."""
+    untyped = dtypes.is_untyped(given)
+    return (
+        type(tensor),
+        tensor.dtype,
+        dtypes.form_of(tensor),
+        untyped,
+        # An empty list can stand for indices.
+        untyped and tensor.size == 0,
+        calls.from_torch(given),
+        arrays.needs_gradient(calls.elements_of(tensor)),
+        # Only a matrix can travel transposed.
+        len(tensor.shape) >= 2,
+        calls.is_transposed_view(tensor),
+    )
+
+
+class _Argument(NamedTuple):
+    """How a run's argument becomes one of the request's inputs."""
+
+    name: str
+    # What it is cast to, if anything, and whether as a list.
+    dtype: str | None
+    untyped: bool
+    transposed: bool
+    mask: calls.MaskUse | None
+
+    def bind(self, x: Any) -> Inline | Handle:
+        if isinstance(x, Handle):
+            return x
+        if self.dtype:
+            x = (dtypes.cast_list if self.untyped else dtypes.cast)(self.name, x, self.dtype)
+        if self.transposed:
+            x = x.swapaxes(-1, -2)
+        return wire.to_inline(calls.lighten_mask(x, self.mask) if self.mask else x)
+
+
+class EncodedProgram(NamedTuple):
+    """It holds none of the arguments that it was encoded for."""
+
+    prepared: PreparedProgram
+    # The inputs that follow the program's handles.
+    inputs: list[_Argument | Inline]
+    # Whether results are PyTorch's.
+    torch: bool
+
+    def operands(self, tensors: Mapping[str, Any]) -> list[tuple[str, Inline | Handle]]:
+        return [
+            ("inputs", x if isinstance(x, Inline) else x.bind(tensors[x.name])) for x in self.inputs
+        ]
+
+
+class Encoder:
+    """Encodes a program once. Only a run's arguments tell the dtypes of all its steps."""
+
+    def __init__(self, steps: dict[int, Call], arguments: Mapping[str, Any], room: int) -> None:
+        """`room` is the most that constants may add to the steps, in bytes."""
+        self._steps = steps
+        self._arguments = arguments
+        self._room = room
+        operands = [x for step in steps.values() for x in step.operands.values()]
+        self._uses = Counter(map(id, operands))
+        self._handles = list(dict.fromkeys(x for x in operands if isinstance(x, Handle)))
+        self._inputs: list[_Argument | Inline] = []
+        # Each input's index.
+        self._places: dict[Hashable, int] = {x: i for i, x in enumerate(self._handles)}
+        self._first_names: dict[int, str] = {}
+        # The steps as they are sent, and the results of each of the program's.
+        self._sent: wire.Pieces = []
+        self._count = 0
+        self._results: dict[int, list[StepResult]] = {}
+        self._torch = False
+
+    def encode(self, outputs: list[Node]) -> EncodedProgram:
+        for number, step in self._steps.items():
+            try:
+                self._results[number] = self._add(step)
+            except (InvalidArgument, Unimplemented) as error:
+                label = step.options.get("name") or step.rpc
+                raise type(error)(f"step {self._count} ({label}): {error}") from None
+        for node in outputs:
+            self._sent += wire.nest("RunProgramRequest", "outputs", _reference(self._given(node)))
+        prepared = PreparedProgram(b"".join(self._sent), self._handles)
+        return EncodedProgram(prepared, self._inputs, self._torch)
+
+    def _given(self, x: Any) -> Any:
+        if not isinstance(x, Node):
+            return x
+        if isinstance(x._source, int):
+            return self._results[x._source][x._result]
+        if x._source not in self._arguments:
+            raise InvalidArgument(f"the input {x._source!r} is missing")
+        return self._arguments[x._source]
+
+    def _add(self, step: Call) -> list[StepResult]:
+        operands = {name: self._given(x) for name, x in step.operands.items()}
+        given = Call(step.rpc, operands, step.parameters, step.options)
+        call, dtype, conversions = calls.prepare(given)
+        for name, target in conversions.items():
+            parameters = {"dtype": DTYPES.numbers[target]}
+            conversion = Call("Convert", {"x": step.operands[name]}, parameters, step.options)
+            (call.operands[name],) = self._add(conversion)
+        for name, x in call.operands.items():
+            arrays.refuse_gradient(name, calls.elements_of(x), "a program")
+        lightened, fields = calls.lighten(call)
+        request = f"{step.rpc}Request"
+        pieces = [wire.serialize(request, {**fields, "options": step.options})]
+        for name, x in lightened.items():
+            source, altered = step.operands[name], x is not call.operands[name]
+            if isinstance(x, StepResult):
+                operand = _reference(x)
+            elif isinstance(source, Node):
+                operand = self._argument(str(source._source), call, name, altered)
+            else:
+                operand = self._constant(source, x, altered)
+            self._torch |= calls.from_torch(operands[name])
+            pieces += wire.nest(request, name, operand)
+        pieces = wire.nest("OperatorCall", CALL_FIELDS[step.rpc], pieces)
+        self._sent += wire.nest("RunProgramRequest", "steps", pieces)
+        self._count += 1
+        torch = calls.wants_torch(given)
+        return [
+            StepResult(self._count - 1, i, dtype, calls.result_form(call, i), torch)
+            for i in range(tables.result_count(step.rpc, step.operands))
+        ]
+
+    def _argument(self, name: str, call: Call, operand: str, altered: bool) -> wire.Pieces:
+        """Refers to an argument, which travels once however many steps use it in the same form."""
+        given, x = self._arguments[name], call.operands[operand]
+        if not isinstance(given, Handle):
+            name = self._first_names.setdefault(id(given), name)
+        cast = dtype_of(x) != dtype_of(calls.as_tensor(name, given))
+        mask = calls.mask_use(call) if operand == "mask" else None
+        argument = _Argument(
+            name,
+            dtype_of(x) if cast else None,
+            dtypes.is_untyped(given),
+            altered and not mask,
+            mask,
+        )
+        return self._input(argument, argument)
+
+    def _constant(self, source: Any, x: Any, altered: bool) -> wire.Pieces:
+        if isinstance(x, Handle):
+            return [wire.serialize("Operand", {"input": self._places[x]})]
+        inline, key = wire.to_inline(x), (id(source), dtype_of(x), altered)
+        small = inline.nbytes <= max(_SMALL_BYTES // self._uses[id(source)], _TINY_BYTES)
+        if small and inline.size <= self._room:
+            self._room -= inline.size
+            return wire.encode(inline)
+        return self._input(key, inline)
+
+    def _input(self, key: Hashable, x: _Argument | Inline) -> wire.Pieces:
+        if key not in self._places:
+            self._places[key] = len(self._places)
+            self._inputs.append(x)
+        return [wire.serialize("Operand", {"input": self._places[key]})]
+
+
+def _reference(x: StepResult) -> wire.Pieces:
+    return [wire.serialize("Operand", {"step_result": {"step": x.step, "result": x.result}})]

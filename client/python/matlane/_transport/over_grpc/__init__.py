@@ -1,0 +1,1 @@
+"""The Transport that every server has. Nothing outside this package imports grpc."""
