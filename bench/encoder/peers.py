@@ -1,0 +1,87 @@
+"""all-MiniLM-L6-v2 in the caller's process. Each peer maps token ids to the last hidden state."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from sentence_encoder import MODEL
+
+Ids: TypeAlias = NDArray[np.int64]
+Peer: TypeAlias = Callable[[Ids], Any]
+
+# What the compilers make, kept between runs.
+CACHE = Path(__file__).resolve().parents[2] / "build/encoder"
+
+
+class Bert(torch.nn.Module):  # type: ignore[misc,unused-ignore]
+    def __init__(self) -> None:
+        super().__init__()
+        transformers.logging.disable_progress_bar()
+        self.model = transformers.AutoModel.from_pretrained(MODEL)
+        # It comes after the last hidden state.
+        self.model.pooler = None
+        self.eval().requires_grad_(False)
+
+    def forward(self, ids: Any, mask: Any = None) -> Any:
+        return self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
+def _inferring(model: Any) -> Callable[..., Any]:
+    def call(*arrays: Ids) -> Any:
+        with torch.inference_mode():
+            return model(*map(torch.from_numpy, arrays)).numpy()
+
+    return call
+
+
+def eager() -> Callable[..., Any]:
+    """It also takes a mask of the tokens that are not padding."""
+    return _inferring(Bert())
+
+
+def inductor() -> Peer:
+    """Compiled for each exact shape, with the weights frozen so that they are packed once."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(CACHE / "inductor")
+    # Dynamo reads this too, so it cannot be an option of compile().
+    import torch._inductor.config as config
+
+    config.freezing = True
+    config.compile_threads = 1
+    return _inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
+
+
+def onnx_runtime(threads: int) -> dict[str, Peer]:
+    """The published export, as it is and after ONNX Runtime's optimizer for BERT."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    optimized = CACHE / f"optimized-{onnxruntime.__version__}.onnx"
+    if not optimized.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = optimized.with_suffix(".partial.onnx")
+        optimize_model(published, "bert").save_model_to_file(str(partial))
+        partial.replace(optimized)
+
+    def load(path: str) -> Peer:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+        def call(ids: Ids) -> Any:
+            feed = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
+            return session.run(["last_hidden_state"], feed)[0]
+
+        return call
+
+    return {"ONNX Runtime": load(published), "ONNX Runtime, optimizer": load(str(optimized))}
