@@ -3,8 +3,8 @@
 #include <google/protobuf/wrappers.pb.h>
 
 #include "base/status.h"
-#include "client/cpp/blocking_call.h"
-#include "client/cpp/channels.h"
+#include "client/cpp/transport/grpc/blocking_call.h"
+#include "client/cpp/transport/grpc/channels.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 
@@ -19,8 +19,9 @@ constexpr int kServing = 1;
 }  // namespace
 
 absl::Status CheckHealth(const Session& session) {
-  ASSIGN_OR_RETURN(const auto channels,
-                   internal::Channels::Create(session.address, session.connect));
+  ASSIGN_OR_RETURN(const auto settings,
+                   internal::ResolveSettings(session.address, session.connect));
+  ASSIGN_OR_RETURN(const auto channels, internal::Channels::Create(settings));
   HealthCheckRequest question;
   question.set_value(kServiceName);
   const grpc::ByteBuffer request = ToBytes(question);

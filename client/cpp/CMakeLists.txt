@@ -1,6 +1,8 @@
-add_library(matlane_client blocking_call.cc call_stream.cc channels.cc client.cc connection.cc
-                           handle.cc leases.cc messages.cc multiplexer.cc open_hold.cc
-                           operators.cc program.cc reply.cc settings.cc transfers.cc)
+add_library(matlane_client
+    call_stream.cc client.cc connection.cc handle.cc leases.cc messages.cc multiplexer.cc
+    operators.cc program.cc reply.cc retry_after.cc settings.cc
+    transport/grpc/blocking_call.cc transport/grpc/channels.cc transport/grpc/execute_stream.cc
+    transport/grpc/grpc_transport.cc transport/grpc/lease_hold.cc transport/grpc/transfers.cc)
 add_library(matlane::client ALIAS matlane_client)
 target_include_directories(matlane_client PUBLIC include)
 target_link_libraries(matlane_client PUBLIC matlane_tensor

@@ -4,27 +4,27 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 
 #include "base/timers.h"
-#include "client/cpp/effort.h"
+#include "client/cpp/call_context.h"
 #include "client/cpp/reply_state.h"
 #include "client/cpp/request.h"
+#include "client/cpp/transport/transport.h"
 #include "proto/wire_writer.h"
 
 namespace matlane::internal {
 
 // An asynchronous call, until it has its outcome.
 struct AsyncCall {
-  explicit AsyncCall(Request given) : request(std::move(given)), effort(request.call) {}
+  explicit AsyncCall(Request given) : request(std::move(given)), context(request.call) {}
 
   const Request request;
-  Effort effort;
+  CallContext context;
   const std::shared_ptr<PendingReply::State> outcome = std::make_shared<PendingReply::State>();
   uint64_t id = 0;
   // The replica that it needs, or empty.
-  std::string replica;
+  Replica replica;
   // The field of its ExecuteCall that holds the request.
   WireWriter work;
   // Fires at the deadline, or at once on cancellation.

@@ -1,10 +1,7 @@
 #include "client/cpp/call_stream.h"
 
-#include <grpcpp/generic/generic_stub.h>
-
 #include <algorithm>
-
-#include "proto/grpc_bytes.h"
+#include <utility>
 
 namespace matlane::internal {
 namespace {
@@ -16,21 +13,16 @@ constexpr int64_t kMostCancelBytes = 16;
 
 }  // namespace
 
-CallStream::CallStream(Channels& channels, std::shared_ptr<grpc::Channel> channel,
-                       int64_t most_message_bytes, Owner& owner)
-    : channel(std::move(channel)),
+CallStream::CallStream(Transport& transport, Replica target, int64_t most_message_bytes,
+                       Owner& owner)
+    : target(std::move(target)),
       most_message_bytes(most_message_bytes),
-      channels_(channels),
-      owner_(owner) {}
+      owner_(owner),
+      stream_(transport.NewExecuteStream(this->target, most_message_bytes, *this)) {}
 
 void CallStream::Start() {
-  channels_.AddMetadata(context_, most_message_bytes);
-  grpc::GenericStub(channel).PrepareBidiStreamingCall(&context_, PathOf("Execute"), {}, this);
-  // Other threads write, so the stream must not end until the writing side is given up.
-  AddHold();
-  StartRead(&incoming_);
-  StartCall();
-  OnWriteDone(true);
+  stream_->Start();
+  OnWritten(true);
 }
 
 bool CallStream::Add(const AsyncCallPointer& call) {
@@ -76,8 +68,7 @@ void CallStream::Flush() {
     // For good.
     writing_ = true;
     lock.unlock();
-    StartWritesDone();
-    return RemoveHold();
+    return stream_->WritesDone();
   }
   if (unsent_.empty() && cancels_.empty()) return;
 
@@ -91,9 +82,9 @@ void CallStream::Flush() {
     if (out.size() > 0 && out.size() + call->work.size() + kCallFramingBytes > full) break;
     out.Message(v1::ExecuteRequest::kCallsFieldNumber, [&] {
       out.Varint(v1::ExecuteCall::kIdFieldNumber, static_cast<int64_t>(call->id));
-      if (call->effort.deadline != kNever) {
+      if (call->context.deadline != kNever) {
         out.Double(v1::ExecuteCall::kTimeoutSecondsFieldNumber,
-                   Seconds(call->effort.deadline - Clock::now()));
+                   Seconds(call->context.deadline - Clock::now()));
       }
       out.Append(call->work);
     });
@@ -103,8 +94,7 @@ void CallStream::Flush() {
   }
   writing_ = true;
   lock.unlock();
-  outgoing_ = ToBytes(out);
-  StartWrite(&outgoing_);
+  stream_->Write(out);
 }
 
 void CallStream::Break() {
@@ -112,30 +102,22 @@ void CallStream::Break() {
   broken_ = retired_ = true;
 }
 
-void CallStream::OnWriteDone(bool ok) {
+void CallStream::OnWritten(bool ok) {
   if (!ok) Break();
-  outgoing_.Clear();
   MutexLock lock(mutex_);
   writing_ = false;
   lending_.clear();
   const std::vector<AsyncCallPointer> withdrawing = std::exchange(withdrawing_, {});
   lock.unlock();
-  for (const AsyncCallPointer& call : withdrawing) call->effort.InterruptAgain();
+  for (const AsyncCallPointer& call : withdrawing) call->context.InterruptAgain();
   Flush();
 }
 
-void CallStream::OnReadDone(bool ok) {
-  v1::ExecuteReply reply;
-  if (!ok || !Parse(incoming_, reply).ok()) {
-    if (ok) Cancel();
-    Break();
-    return Flush();
-  }
+void CallStream::OnReply(v1::ExecuteReply& reply, const Replica& from) {
   std::vector<AsyncCallPointer> calls;
   calls.reserve(reply.outcomes_size());
   MutexLock lock(mutex_);
-  if (replica_.empty()) replica_ = channels_.AnsweredBy(context_);
-  const Replica from = replica_;
+  if (replica_.empty()) replica_ = from;
   for (const v1::CallOutcome& outcome : reply.outcomes()) {
     auto found = sent_.extract(outcome.id());
     calls.push_back(found ? std::move(found.mapped()) : nullptr);
@@ -144,11 +126,15 @@ void CallStream::OnReadDone(bool ok) {
   for (int i = 0; i < reply.outcomes_size(); ++i) {
     owner_.OnOutcome(std::exchange(calls[i], nullptr), *reply.mutable_outcomes(i), from);
   }
-  StartRead(&incoming_);
   Flush();
 }
 
-void CallStream::OnDone(const grpc::Status& status) {
+void CallStream::OnRepliesDone() {
+  Break();
+  Flush();
+}
+
+void CallStream::OnEnd(const absl::Status& status) {
   std::vector<AsyncCallPointer> unanswered;
   MutexLock lock(mutex_);
   for (auto& entry : std::exchange(sent_, {})) {
@@ -156,7 +142,7 @@ void CallStream::OnDone(const grpc::Status& status) {
   }
   for (auto& entry : std::exchange(unsent_, {})) unanswered.push_back(std::move(entry.second));
   lock.unlock();
-  owner_.OnEnd(*this, channels_.StatusOf(context_, status), std::move(unanswered));
+  owner_.OnEnd(*this, status, std::move(unanswered));
 }
 
 }  // namespace matlane::internal

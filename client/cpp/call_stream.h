@@ -1,27 +1,25 @@
 #ifndef MATLANE_CLIENT_CPP_CALL_STREAM_H_
 #define MATLANE_CLIENT_CPP_CALL_STREAM_H_
 
-#include <grpcpp/support/client_callback.h>
-
 #include <map>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include "base/mutex.h"
 #include "client/cpp/async_call.h"
-#include "client/cpp/channels.h"
-#include "matlane/v1/service.pb.h"
+#include "client/cpp/transport/transport.h"
 
 namespace matlane::internal {
 
-// One Execute stream. A call is written at once if the stream is free, and otherwise with all that
-// have gathered when it is. Thread-safe.
-class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+// The calls on one Execute stream. A call is written at once if the stream is free, and otherwise
+// with all that have gathered when it is. Thread-safe.
+class CallStream final : ExecuteStream::Listener {
  public:
   // What a call's id, timeout and framing may add to its request.
   static constexpr int64_t kCallFramingBytes = 64;
 
-  // Called on gRPC's threads, with no lock held.
+  // Called on the transport's threads, with no lock held.
   class Owner {
    public:
     virtual ~Owner() = default;
@@ -33,21 +31,20 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
                        std::vector<AsyncCallPointer> unanswered) = 0;
   };
 
-  CallStream(Channels& channels, std::shared_ptr<grpc::Channel> channel, int64_t most_message_bytes,
-             Owner& owner);
+  CallStream(Transport& transport, Replica target, int64_t most_message_bytes, Owner& owner);
   // Once, after the stream has been stored.
   void Start();
 
   // False if the stream is retired or broken, or the call too large for it. Flush must follow.
   bool Add(const AsyncCallPointer& call);
-  // False if the call is not here, or gRPC may still read memory that its caller lent, in which
-  // case it is interrupted again later. Flush must follow.
+  // False if the call is not here, or the transport may still read memory that its caller lent, in
+  // which case it is interrupted again later. Flush must follow.
   bool Withdraw(uint64_t id);
   void Flush();
 
   // It takes no more calls, and closes when those it has are answered. Flush must follow.
   void Retire();
-  void Cancel() { context_.TryCancel(); }
+  void Cancel() { stream_->Cancel(); }
 
   struct State {
     bool open;
@@ -57,22 +54,20 @@ class CallStream final : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuf
   // Empty until it has had an answer.
   Replica replica() const;
 
-  const std::shared_ptr<grpc::Channel> channel;
+  // The replica that it was opened to, or empty for any.
+  const Replica target;
   const int64_t most_message_bytes;
   const Clock::time_point opened_at = Clock::now();
 
  private:
-  void OnWriteDone(bool ok) override;
-  void OnReadDone(bool ok) override;
-  void OnDone(const grpc::Status& status) override;
+  void OnWritten(bool ok) override;
+  void OnReply(v1::ExecuteReply& reply, const Replica& from) override;
+  void OnRepliesDone() override;
+  void OnEnd(const absl::Status& status) override;
   void Break();
 
-  Channels& channels_;
-
   Owner& owner_;
-  grpc::ClientContext context_;
-  grpc::ByteBuffer incoming_;
-  grpc::ByteBuffer outgoing_;
+  const std::unique_ptr<ExecuteStream> stream_;
 
   mutable Mutex mutex_;
   // Ids rise, so calls are sent in order.

@@ -6,7 +6,7 @@
 
 namespace matlane {
 
-using internal::Effort;
+using internal::CallContext;
 
 PendingReply AsyncClient::Send(internal::Request request) const {
   return connection_->multiplexer().Start(std::move(request));
@@ -29,8 +29,8 @@ Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
 
 absl::StatusOr<Reply> Client::Send(internal::Request request) const {
-  Effort effort(request.call);
-  return connection_->Call(request, effort);
+  CallContext context(request.call);
+  return connection_->Call(request, context);
 }
 
 absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tensor>& inputs,
@@ -41,34 +41,34 @@ absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tens
 
 absl::StatusOr<Handle> Client::Put(const Tensor& tensor, const PutOptions& options,
                                    const CallOptions& call) const {
-  Effort effort(call);
-  return connection_->Put(tensor, options.restore, effort);
+  CallContext context(call);
+  return connection_->Put(tensor, options.restore, context);
 }
 
 absl::StatusOr<Tensor> Client::Get(const Handle& handle, const CallOptions& call) const {
-  Effort effort(call);
-  return connection_->Get(handle, effort);
+  CallContext context(call);
+  return connection_->Get(handle, context);
 }
 
 absl::Status Client::Release(const Handle& handle, const CallOptions& call) const {
-  Effort effort(call);
-  return connection_->Release(handle, effort);
+  CallContext context(call);
+  return connection_->Release(handle, context);
 }
 
 absl::StatusOr<Handle> Client::Preloaded(const std::string& name, const CallOptions& call) const {
-  Effort effort(call);
-  return connection_->Describe(internal::IdOf({.name = name}), effort);
+  CallContext context(call);
+  return connection_->Describe(internal::IdOf({.name = name}), context);
 }
 
 absl::StatusOr<Handle> Client::Borrow(const std::string& token, const CallOptions& call) const {
   if (token.empty()) return Invalid("the token is empty");
-  Effort effort(call);
-  return connection_->Describe(internal::IdOf({.token = token}), effort);
+  CallContext context(call);
+  return connection_->Describe(internal::IdOf({.token = token}), context);
 }
 
 absl::StatusOr<ServerInfo> Client::GetInfo(const CallOptions& call) const {
-  Effort effort(call);
-  ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection_->GetInfo(effort));
+  CallContext context(call);
+  ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection_->GetInfo(context));
   return ServerInfo{.version = info.version(),
                     .backend = info.backend(),
                     .device = info.device(),

@@ -7,8 +7,8 @@
 
 #include "base/status.h"
 #include "client/cpp/multiplexer.h"
-#include "client/cpp/transfers.h"
-#include "proto/grpc_bytes.h"
+#include "client/cpp/transport/grpc/grpc_transport.h"
+#include "tensor/arrays.h"
 
 namespace matlane::internal {
 namespace {
@@ -46,14 +46,14 @@ Clock::time_point AfterBackoff(int failures) {
 
 // Sleeps before another attempt at a full server, or gives false if the call's time is up. A call
 // asks more often as its time runs out, so that room goes to those that have waited longest.
-bool SleepForRoom(Effort& effort, Clock::duration hint, Clock::duration retry_for) {
+bool SleepForRoom(CallContext& context, Clock::duration hint, Clock::duration retry_for) {
   const Clock::time_point now = Clock::now();
-  if (!effort.refused_since) effort.refused_since = now;
+  if (!context.refused_since) context.refused_since = now;
   const Clock::duration left =
-      std::min(retry_for - (now - *effort.refused_since), effort.deadline - now);
+      std::min(retry_for - (now - *context.refused_since), context.deadline - now);
   if (left <= kShortestPause) return false;
   const Clock::duration pause = std::min(std::max(2 * hint, kFirstPause), left / 10);
-  effort.SleepUntil(AfterUpTo(std::max(pause, kShortestPause)));
+  context.SleepUntil(AfterUpTo(std::max(pause, kShortestPause)));
   return true;
 }
 
@@ -61,14 +61,14 @@ bool SleepForRoom(Effort& effort, Clock::duration hint, Clock::duration retry_fo
 
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& address,
                                                              const ConnectOptions& options) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Channels> channels, Channels::Create(address, options));
-  const Settings& settings = channels->settings();
+  ASSIGN_OR_RETURN(const Settings settings, ResolveSettings(address, options));
+  ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, NewGrpcTransport(settings));
   RETURN_IF_ERROR(CheckTokenIsProtected(settings));
-  std::unique_ptr<Connection> connection(new Connection(std::move(channels)));
+  std::unique_ptr<Connection> connection(new Connection(settings, std::move(transport)));
   const CallOptions call = {.timeout = options.timeout};
-  Effort effort(call);
+  CallContext context(call);
   Replica home;
-  const absl::StatusOr<v1::GetInfoReply> info = connection->AskInfo(effort, home);
+  const absl::StatusOr<v1::GetInfoReply> info = connection->AskInfo(context, home);
   const absl::Status& status = info.status();
   if (absl::IsUnauthenticated(status)) {
     return absl::UnauthenticatedError(absl::StrCat(
@@ -85,15 +85,16 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& 
     const MutexLock lock(connection->mutex_);
     connection->home_ = home;
   }
-  connection->link_.max_message_bytes = info->max_message_bytes();
-  connection->link_.max_upload_parts = info->max_upload_parts();
+  connection->max_message_bytes_ = info->max_message_bytes();
+  connection->max_upload_parts_ = info->max_upload_parts();
   connection->keeper_ =
-      std::make_shared<LeaseKeeper>(*connection->channels_, info->max_message_bytes());
+      std::make_shared<LeaseKeeper>(*connection->transport_, info->max_message_bytes());
   connection->multiplexer_ = std::make_unique<Multiplexer>(*connection);
   return connection;
 }
 
-Connection::Connection(std::unique_ptr<Channels> channels) : channels_(std::move(channels)) {}
+Connection::Connection(Settings settings, std::unique_ptr<Transport> transport)
+    : settings_(std::move(settings)), transport_(std::move(transport)) {}
 
 Connection::~Connection() {
   // Its last callbacks may still start calls.
@@ -101,57 +102,60 @@ Connection::~Connection() {
   if (keeper_ != nullptr) keeper_->Close();
 }
 
-Clock::duration Connection::retry_for() const { return channels_->settings().options.retry_for; }
-
-absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(Effort& effort, Replica& replica) {
-  Rpc rpc(*channels_, effort, "GetInfo", replica, 0);
+absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(CallContext& context, Replica& replica) {
   v1::GetInfoReply info;
-  RETURN_IF_ERROR(rpc.Unary(ToBytes(v1::GetInfoRequest()), info));
-  replica = rpc.answered_by;
+  RETURN_IF_ERROR(transport_->Call(context, "GetInfo", replica, {}, info));
   return info;
 }
 
-absl::StatusOr<Replica> Connection::Home(Effort& effort, bool doubt) {
+absl::StatusOr<Uploaded> Connection::Upload(CallContext& context, const Replica& replica,
+                                            const Tensor& tensor,
+                                            std::optional<int64_t> call_bytes) {
+  return transport_->Upload(context, replica, tensor,
+                            {max_message_bytes_, max_upload_parts_, call_bytes});
+}
+
+absl::StatusOr<Replica> Connection::Home(CallContext& context, bool doubt) {
   MutexLock lock(mutex_);
   Replica old = home_;
   lock.unlock();
   Replica home = old;
-  if (!doubt || AskInfo(effort, home).ok()) return old;
+  if (!doubt || AskInfo(context, home).ok()) return old;
   home.clear();
-  RETURN_IF_ERROR(AskInfo(effort, home).status());
+  RETURN_IF_ERROR(AskInfo(context, home).status());
   lock.lock();
   // Another call may have moved it meanwhile.
   if (home_ == old) home_ = home;
   return home_;
 }
 
-absl::Status Connection::Restore(Effort& effort, Lease& lease, const Replica& replica, bool doubt) {
+absl::Status Connection::Restore(CallContext& context, Lease& lease, const Replica& replica,
+                                 bool doubt) {
   if (!lease.restorable() || (!doubt && lease.place().replica == replica)) return absl::OkStatus();
   const MutexLock lock(lease.restoring);
   if (const Place place = lease.place(); place.replica == replica) {
-    ASSIGN_OR_RETURN(const bool present, Renew(*channels_, effort, place));
+    ASSIGN_OR_RETURN(const bool present, Renew(*transport_, context, place));
     if (present) return absl::OkStatus();
   }
   const std::optional<Tensor> source = lease.source();
   if (!source) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(*channels_, effort, replica, *source,
-                                                   /*call_bytes=*/std::nullopt, link_));
+  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *source));
   lease.MoveTo({uploaded.resident.handle(), uploaded.replica}, uploaded.resident.lease_seconds());
   return absl::OkStatus();
 }
 
-absl::StatusOr<Replica> Connection::Route(Effort& effort, const Leases& leases, bool at_home,
+absl::StatusOr<Replica> Connection::Route(CallContext& context, const Leases& leases, bool at_home,
                                           bool doubt) {
   if (leases.empty() && !at_home) return Replica();
   const auto fixed = std::find_if(leases.begin(), leases.end(),
                                   [](const Lease* lease) { return !lease->restorable(); });
   ASSIGN_OR_RETURN(Replica replica,
-                   fixed != leases.end() ? (*fixed)->place().replica : Home(effort, doubt));
-  for (Lease* lease : leases) RETURN_IF_ERROR(Restore(effort, *lease, replica, doubt));
+                   fixed != leases.end() ? (*fixed)->place().replica : Home(context, doubt));
+  for (Lease* lease : leases) RETURN_IF_ERROR(Restore(context, *lease, replica, doubt));
   return replica;
 }
 
-absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_home,
+absl::Status Connection::Replay(CallContext& context, const Leases& leases, bool at_home,
                                 absl::FunctionRef<absl::Status(const Replica&)> attempt) {
   const auto restorable =
       std::count_if(leases.begin(), leases.end(), std::mem_fn(&Lease::restorable));
@@ -160,23 +164,23 @@ absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_ho
   int fresh_starts_left = kFreshStarts;
   for (int failures = 0;;) {
     const Clock::time_point started = Clock::now();
-    const absl::StatusOr<Replica> replica = Route(effort, leases, at_home, /*doubt=*/failures > 0);
+    const absl::StatusOr<Replica> replica = Route(context, leases, at_home, /*doubt=*/failures > 0);
     absl::Status status = replica.ok() ? attempt(*replica) : replica.status();
     if (const auto hint = RetryAfter(status)) {
-      if (!SleepForRoom(effort, *hint, retry_for())) return status;
+      if (!SleepForRoom(context, *hint, retry_for())) return status;
       continue;
     }
-    if (absl::IsNotFound(status) && channels_->several_replicas() && searches_left-- > 0) continue;
+    if (absl::IsNotFound(status) && transport_->several_replicas() && searches_left-- > 0) continue;
     ++failures;
     if (absl::IsAborted(status) || (absl::IsNotFound(status) && restores_left-- > 0)) continue;
     if (!absl::IsUnavailable(status)) return status;
 
     const bool lasted = Clock::now() - started > kLongestBackoff && fresh_starts_left-- > 0;
-    if (!effort.failing_since || lasted) effort.failing_since = Clock::now();
+    if (!context.failing_since || lasted) context.failing_since = Clock::now();
     const Clock::time_point next = AfterBackoff(failures - 1);
-    if (next - *effort.failing_since < retry_for() && next < effort.deadline) {
-      effort.SleepUntil(next);
-    } else if (restorable < std::ssize(leases) && channels_->several_replicas()) {
+    if (next - *context.failing_since < retry_for() && next < context.deadline) {
+      context.SleepUntil(next);
+    } else if (restorable < std::ssize(leases) && transport_->several_replicas()) {
       return absl::NotFoundError(
           absl::StrCat("a handle is lost with its replica: ", status.message()));
     } else {
@@ -187,7 +191,7 @@ absl::Status Connection::Replay(Effort& effort, const Leases& leases, bool at_ho
 
 // A lease from a client of another address says nothing of where its tensor is from here.
 Lease* Connection::OwnLease(const Handle& handle) const {
-  const bool own = handle.lease != nullptr && handle.lease->address() == channels_->address();
+  const bool own = handle.lease != nullptr && handle.lease->address() == settings_.address;
   return own ? handle.lease.get() : nullptr;
 }
 
@@ -215,8 +219,8 @@ Replica Connection::ReplicaFor(const Request& request) {
 absl::StatusOr<Handle> Connection::Adopt(const v1::ResidentTensor& resident, const Replica& replica,
                                          std::optional<Tensor> source) {
   ASSIGN_OR_RETURN(Handle handle, DecodeHandle(resident));
-  handle.lease = std::make_shared<Lease>(channels_->address(), Place{handle.token, replica},
-                                         keeper_, resident.lease_seconds(), std::move(source));
+  handle.lease = std::make_shared<Lease>(settings_.address, Place{handle.token, replica}, keeper_,
+                                         resident.lease_seconds(), std::move(source));
   return handle;
 }
 
@@ -226,14 +230,14 @@ absl::StatusOr<Reply> Connection::Decode(const Request& request, v1::OperatorRep
                      [&](const v1::ResidentTensor& resident) { return Adopt(resident, replica); });
 }
 
-absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, Effort& effort) {
+absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, CallContext& context) {
   for (Tensor& result : reply.results) {
     if (request.call.keep || result.handle() == nullptr) continue;
     const std::shared_ptr<Lease> lease = result.handle()->lease;
     v1::DownloadRequest download;
     *download.mutable_tensor() = IdOf(*result.handle());
     download.set_release(true);
-    absl::StatusOr<Tensor> tensor = Download(*channels_, effort, lease->place().replica, download);
+    absl::StatusOr<Tensor> tensor = transport_->Download(context, lease->place().replica, download);
     if (absl::IsNotFound(tensor.status())) return absl::UnavailableError(tensor.status().message());
     ASSIGN_OR_RETURN(result, std::move(tensor));
     lease->End();
@@ -241,7 +245,8 @@ absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, Eff
   return absl::OkStatus();
 }
 
-absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort, Replica replica) {
+absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& context,
+                                          Replica replica) {
   Staged staged;
   WireWriter message;
   EncodeRequest(request, staged, message);
@@ -253,8 +258,7 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort
     for (const auto& entry : by_size) call_bytes += entry.second->local() ? entry.first : 0;
     for (const auto& [bytes, operand] : by_size) {
       if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
-      ASSIGN_OR_RETURN(const Uploaded uploaded,
-                       Upload(*channels_, effort, replica, *operand, call_bytes, link_));
+      ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *operand, call_bytes));
       replica = uploaded.replica;
       ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
       size -= bytes - kHandleBytes;
@@ -263,103 +267,98 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, Effort& effort
   }
 
   v1::OperatorReply answer;
-  absl::Status status;
-  {
-    Rpc rpc(*channels_, effort, MethodOf(request), replica, message.size());
-    status = rpc.Unary(ToBytes(message), answer);
-    replica = rpc.answered_by;
-  }
+  absl::Status status = transport_->Call(context, MethodOf(request), replica, message, answer);
   for (const auto& [operand, handle] : staged) {
     // The caller's next call may need the room, so this does not wait for the lease keeper.
     const Place place = handle.lease->place();
-    if (absl::IsNotFound(status) && !Renew(*channels_, effort, place).value_or(false)) {
+    if (absl::IsNotFound(status) && !Renew(*transport_, context, place).value_or(false)) {
       status = absl::UnavailableError(status.message());
     }
-    if (internal::Release(*channels_, effort, place).ok()) handle.lease->End();
+    if (internal::Release(*transport_, context, place).ok()) handle.lease->End();
   }
   RETURN_IF_ERROR(status);
   ASSIGN_OR_RETURN(Reply reply, Decode(request, answer, replica));
-  RETURN_IF_ERROR(DownloadLarge(request, reply, effort));
+  RETURN_IF_ERROR(DownloadLarge(request, reply, context));
   return reply;
 }
 
-absl::StatusOr<Reply> Connection::Call(const Request& request, Effort& effort) {
+absl::StatusOr<Reply> Connection::Call(const Request& request, CallContext& context) {
   RETURN_IF_ERROR(request.refusal);
   bool at_home = false;
   const Leases leases = LeasesOf(request, at_home);
   absl::StatusOr<Reply> reply;
-  RETURN_IF_ERROR(Replay(effort, leases, at_home, [&](const Replica& replica) {
-    return (reply = Attempt(request, effort, replica)).status();
+  RETURN_IF_ERROR(Replay(context, leases, at_home, [&](const Replica& replica) {
+    return (reply = Attempt(request, context, replica)).status();
   }));
   return reply;
 }
 
-absl::StatusOr<Reply> Connection::Collect(const Request& request, Reply reply, Effort& effort) {
-  const absl::Status status = DownloadLarge(request, reply, effort);
+absl::StatusOr<Reply> Connection::Collect(const Request& request, Reply reply,
+                                          CallContext& context) {
+  const absl::Status status = DownloadLarge(request, reply, context);
   if (absl::IsUnavailable(status) || absl::IsAborted(status) || RetryAfter(status))
-    return Call(request, effort);
+    return Call(request, context);
   RETURN_IF_ERROR(status);
   return reply;
 }
 
-absl::StatusOr<v1::GetInfoReply> Connection::GetInfo(Effort& effort) {
+absl::StatusOr<v1::GetInfoReply> Connection::GetInfo(CallContext& context) {
   absl::StatusOr<v1::GetInfoReply> info;
-  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](Replica replica) {
-    return (info = AskInfo(effort, replica)).status();
+  RETURN_IF_ERROR(Replay(context, {}, /*at_home=*/true, [&](Replica replica) {
+    return (info = AskInfo(context, replica)).status();
   }));
   return info;
 }
 
-absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, Effort& effort) {
+absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, CallContext& context) {
   if (!tensor.local()) return Invalid("only a tensor in this process can be put");
   std::optional<Tensor> source;
   if (restore) {
     ASSIGN_OR_RETURN(source, DeepCopy(tensor));
   }
   Uploaded uploaded;
-  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/true, [&](const Replica& replica) {
-    ASSIGN_OR_RETURN(uploaded, Upload(*channels_, effort, replica, tensor,
-                                      /*call_bytes=*/std::nullopt, link_));
+  RETURN_IF_ERROR(Replay(context, {}, /*at_home=*/true, [&](const Replica& replica) {
+    ASSIGN_OR_RETURN(uploaded, Upload(context, replica, tensor));
     return absl::OkStatus();
   }));
   return Adopt(uploaded.resident, uploaded.replica, std::move(source));
 }
 
-absl::StatusOr<Tensor> Connection::Get(const Handle& handle, Effort& effort) {
+absl::StatusOr<Tensor> Connection::Get(const Handle& handle, CallContext& context) {
   Leases leases;
   if (Lease* lease = OwnLease(handle)) leases.push_back(lease);
   absl::StatusOr<Tensor> tensor;
-  RETURN_IF_ERROR(Replay(effort, leases, !handle.token.empty(), [&](const Replica& replica) {
+  RETURN_IF_ERROR(Replay(context, leases, !handle.token.empty(), [&](const Replica& replica) {
     v1::DownloadRequest request;
     *request.mutable_tensor() = IdOf(handle);
-    return (tensor = Download(*channels_, effort, replica, request)).status();
+    return (tensor = transport_->Download(context, replica, request)).status();
   }));
   return tensor;
 }
 
-absl::Status Connection::Release(const Handle& handle, Effort& effort) {
+absl::Status Connection::Release(const Handle& handle, CallContext& context) {
   if (handle.token.empty()) return Invalid("a preloaded tensor cannot be released");
   Lease* lease = OwnLease(handle);
   if (lease == nullptr) {
-    ASSIGN_OR_RETURN(const Replica home, Home(effort, /*doubt=*/false));
-    return internal::Release(*channels_, effort, {IdOf(handle).handle(), home});
+    ASSIGN_OR_RETURN(const Replica home, Home(context, /*doubt=*/false));
+    return internal::Release(*transport_, context, {IdOf(handle).handle(), home});
   }
   lease->End();
-  return internal::Release(*channels_, effort, lease->place());
+  return internal::Release(*transport_, context, lease->place());
 }
 
-absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, Effort& effort) {
-  const grpc::ByteBuffer request = ToBytes(id);
+absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, CallContext& context) {
+  const WireWriter request = ToWire(id);
   v1::ResidentTensor resident;
   Replica found_at;
-  RETURN_IF_ERROR(Replay(effort, {}, /*at_home=*/false, [&](const Replica& any) {
+  RETURN_IF_ERROR(Replay(context, {}, /*at_home=*/false, [&](const Replica& any) {
     // Any replica may have a handle, and they take turns to answer.
     std::multiset<Replica> asked;
     absl::Status status;
     do {
-      Rpc rpc(*channels_, effort, "Describe", any, static_cast<int64_t>(request.Length()));
-      status = rpc.Unary(request, resident);
-      asked.insert(found_at = rpc.answered_by);
+      found_at = any;
+      status = transport_->Call(context, "Describe", found_at, request, resident);
+      asked.insert(found_at);
     } while (absl::IsNotFound(status) && id.has_handle() &&
              asked.count(found_at) < kAsksPerReplica);
     return status;
@@ -367,7 +366,7 @@ absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, Effort
   ASSIGN_OR_RETURN(Handle handle, DecodeHandle(resident));
   if (id.has_handle())
     handle.lease =
-        std::make_shared<Lease>(channels_->address(), Place{handle.token, found_at}, nullptr, 0);
+        std::make_shared<Lease>(settings_.address, Place{handle.token, found_at}, nullptr, 0);
   return handle;
 }
 

@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "client/cpp/effort.h"
+#include "client/cpp/call_context.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/messages.h"
-#include "client/cpp/transfers.h"
+#include "client/cpp/settings.h"
+#include "client/cpp/transport/transport.h"
 #include "matlane/client.h"
 
 namespace matlane::internal {
@@ -25,55 +26,61 @@ class Connection {
                                                           const ConnectOptions& options);
   ~Connection();
 
-  absl::StatusOr<v1::GetInfoReply> GetInfo(Effort& effort);
-  absl::StatusOr<Reply> Call(const Request& request, Effort& effort);
-  absl::StatusOr<Handle> Put(const Tensor& tensor, bool restore, Effort& effort);
-  absl::StatusOr<Tensor> Get(const Handle& handle, Effort& effort);
-  absl::Status Release(const Handle& handle, Effort& effort);
-  absl::StatusOr<Handle> Describe(const v1::ResidentTensor& id, Effort& effort);
+  absl::StatusOr<v1::GetInfoReply> GetInfo(CallContext& context);
+  absl::StatusOr<Reply> Call(const Request& request, CallContext& context);
+  absl::StatusOr<Handle> Put(const Tensor& tensor, bool restore, CallContext& context);
+  absl::StatusOr<Tensor> Get(const Handle& handle, CallContext& context);
+  absl::Status Release(const Handle& handle, CallContext& context);
+  absl::StatusOr<Handle> Describe(const v1::ResidentTensor& id, CallContext& context);
 
   // The rest is for the asynchronous calls, which come here whenever one RPC is not enough.
 
   Multiplexer& multiplexer() { return *multiplexer_; }
-  Channels& channels() { return *channels_; }
-  Clock::duration retry_for() const;
-  int64_t most_inline_bytes() const { return std::min(link_.max_message_bytes, kMostInlineBytes); }
+  Transport& transport() { return *transport_; }
+  Clock::duration retry_for() const { return settings_.options.retry_for; }
+  int64_t most_inline_bytes() const { return std::min(max_message_bytes_, kMostInlineBytes); }
 
   // Where a request goes if all is well. Empty for any replica.
-  std::string ReplicaFor(const Request& request);
+  Replica ReplicaFor(const Request& request);
   absl::StatusOr<Reply> Decode(const Request& request, v1::OperatorReply& message,
-                               const std::string& replica);
+                               const Replica& replica);
   // Downloads the results that were kept only for being large, and sends the call again if they
   // are gone.
-  absl::StatusOr<Reply> Collect(const Request& request, Reply reply, Effort& effort);
+  absl::StatusOr<Reply> Collect(const Request& request, Reply reply, CallContext& context);
 
  private:
   using Leases = std::vector<Lease*>;
 
-  explicit Connection(std::unique_ptr<Channels> channels);
+  Connection(Settings settings, std::unique_ptr<Transport> transport);
 
   // Repeats `attempt` while it gets no answer or the server is full. It is told the replica to use,
   // at which `leases` have been restored if need be: any, unless there are leases or `at_home` is
   // set.
-  absl::Status Replay(Effort& effort, const Leases& leases, bool at_home,
-                      absl::FunctionRef<absl::Status(const std::string& replica)> attempt);
-  absl::StatusOr<std::string> Route(Effort& effort, const Leases& leases, bool at_home, bool doubt);
-  absl::StatusOr<std::string> Home(Effort& effort, bool doubt);
-  absl::Status Restore(Effort& effort, Lease& lease, const std::string& replica, bool doubt);
+  absl::Status Replay(CallContext& context, const Leases& leases, bool at_home,
+                      absl::FunctionRef<absl::Status(const Replica& replica)> attempt);
+  absl::StatusOr<Replica> Route(CallContext& context, const Leases& leases, bool at_home,
+                                bool doubt);
+  absl::StatusOr<Replica> Home(CallContext& context, bool doubt);
+  absl::Status Restore(CallContext& context, Lease& lease, const Replica& replica, bool doubt);
 
   Leases LeasesOf(const Request& request, bool& at_home) const;
   Lease* OwnLease(const Handle& handle) const;
-  absl::StatusOr<Handle> Adopt(const v1::ResidentTensor& resident, const std::string& replica,
+  absl::StatusOr<Handle> Adopt(const v1::ResidentTensor& resident, const Replica& replica,
                                std::optional<Tensor> source = {});
-  absl::StatusOr<v1::GetInfoReply> AskInfo(Effort& effort, std::string& replica);
-  absl::StatusOr<Reply> Attempt(const Request& request, Effort& effort, std::string replica);
-  absl::Status DownloadLarge(const Request& request, Reply& reply, Effort& effort);
+  absl::StatusOr<v1::GetInfoReply> AskInfo(CallContext& context, Replica& replica);
+  absl::StatusOr<Uploaded> Upload(CallContext& context, const Replica& replica,
+                                  const Tensor& tensor, std::optional<int64_t> call_bytes = {});
+  absl::StatusOr<Reply> Attempt(const Request& request, CallContext& context, Replica replica);
+  absl::Status DownloadLarge(const Request& request, Reply& reply, CallContext& context);
 
-  const std::unique_ptr<Channels> channels_;
-  Link link_;
+  const Settings settings_;
+  const std::unique_ptr<Transport> transport_;
+  // The server's limits.
+  int64_t max_message_bytes_ = 0;
+  int max_upload_parts_ = 0;
   Mutex mutex_;
   // The replica on which new handles are made.
-  std::string home_ ABSL_GUARDED_BY(mutex_);
+  Replica home_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<LeaseKeeper> keeper_;
   std::unique_ptr<Multiplexer> multiplexer_;
 };

@@ -3,10 +3,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "client/cpp/channels.h"
-#include "client/cpp/open_hold.h"
-#include "matlane/v1/service.pb.h"
-#include "proto/grpc_bytes.h"
 
 namespace matlane::internal {
 namespace {
@@ -20,12 +16,12 @@ constexpr std::chrono::seconds kLongestWait(2);
 constexpr int64_t kMostTokenBytes = 64 << 10;
 constexpr int64_t kBytesPerToken = 64;
 
-absl::Status Send(Channels& channels, Effort& effort, const char* method, const Replica& replica,
-                  const google::protobuf::Message& request, google::protobuf::Message& reply) {
-  const grpc::ByteBuffer bytes = ToBytes(request);
+absl::Status Send(Transport& transport, CallContext& context, const char* method,
+                  const Replica& replica, const google::protobuf::Message& request,
+                  google::protobuf::Message& reply) {
   const auto attempt = [&] {
-    return Rpc(channels, effort, method, replica, static_cast<int64_t>(bytes.Length()))
-        .Unary(bytes, reply);
+    Replica asked = replica;
+    return transport.Call(context, method, asked, ToWire(request), reply);
   };
   const absl::Status status = attempt();
   return absl::IsAborted(status) ? attempt() : status;
@@ -76,8 +72,8 @@ void Lease::End() {
   if (const auto keeper = keeper_.lock()) keeper->Drop(place_, /*release=*/false);
 }
 
-LeaseKeeper::LeaseKeeper(Channels& channels, int64_t max_message_bytes)
-    : channels_(channels),
+LeaseKeeper::LeaseKeeper(Transport& transport, int64_t max_message_bytes)
+    : transport_(transport),
       tokens_per_message_(std::min(kMostTokenBytes, max_message_bytes) / kBytesPerToken) {}
 
 LeaseKeeper::~LeaseKeeper() = default;
@@ -95,8 +91,8 @@ void LeaseKeeper::Hold(const Place& place, double lease_seconds) {
   const MutexLock lock(mutex_);
   if (closed_) return;
   held_[place.replica].insert(place.token);
-  if (std::unique_ptr<OpenHold>& hold = holds_[place.replica]; hold == nullptr || hold->ended())
-    hold = std::make_unique<OpenHold>(channels_, place.replica);
+  if (std::unique_ptr<LeaseHold>& hold = holds_[place.replica]; hold == nullptr || hold->ended())
+    hold = transport_.HoldLeases(place.replica);
   const auto interval = std::chrono::round<Clock::duration>(
       std::chrono::duration<double>(lease_seconds / kRenewalsPerLease));
   if (renew_at_ == kNever || interval < interval_) {
@@ -117,19 +113,19 @@ void LeaseKeeper::Drop(const Place& place, bool release) {
   changed_.notify_one();
 }
 
-absl::StatusOr<bool> Renew(Channels& channels, Effort& effort, const Place& place) {
+absl::StatusOr<bool> Renew(Transport& transport, CallContext& context, const Place& place) {
   v1::RenewLeasesRequest request;
   request.add_handles(place.token);
   v1::RenewLeasesReply reply;
-  RETURN_IF_ERROR(Send(channels, effort, "RenewLeases", place.replica, request, reply));
+  RETURN_IF_ERROR(Send(transport, context, "RenewLeases", place.replica, request, reply));
   return reply.lost().empty();
 }
 
-absl::Status Release(Channels& channels, Effort& effort, const Place& place) {
+absl::Status Release(Transport& transport, CallContext& context, const Place& place) {
   v1::ReleaseRequest request;
   request.add_handles(place.token);
   v1::ReleaseReply reply;
-  return Send(channels, effort, "Release", place.replica, request, reply);
+  return Send(transport, context, "Release", place.replica, request, reply);
 }
 
 template <typename Request, typename Reply>
@@ -142,9 +138,9 @@ bool LeaseKeeper::SendAll(const char* method, const Tokens& tokens, Clock::durat
       Request request;
       while (token != own.end() && request.handles_size() < tokens_per_message_)
         request.add_handles(*token++);
-      Effort effort(options);
+      CallContext context(options);
       Reply reply;
-      answered = Send(channels_, effort, method, replica, request, reply).ok();
+      answered = Send(transport_, context, method, replica, request, reply).ok();
     }
     all_answered = all_answered && answered;
   }
@@ -152,14 +148,14 @@ bool LeaseKeeper::SendAll(const char* method, const Tokens& tokens, Clock::durat
 }
 
 void LeaseKeeper::ReviewHolds() {
-  // Ending a hold waits for gRPC's threads, which may want the lock.
+  // Ending a hold waits for the transport's threads, which may want the lock.
   decltype(holds_) unwanted;
   const MutexLock lock(mutex_);
   unwanted.swap(holds_);
   for (const auto& [replica, tokens] : held_) {
-    std::unique_ptr<OpenHold>& old = unwanted[replica];
-    const bool stands = old != nullptr && !old->ended() && old->channel == channels_.To(replica);
-    holds_[replica] = stands ? std::move(old) : std::make_unique<OpenHold>(channels_, replica);
+    std::unique_ptr<LeaseHold>& old = unwanted[replica];
+    const bool stands = old != nullptr && !old->ended() && !old->may_be_misrouted();
+    holds_[replica] = stands ? std::move(old) : transport_.HoldLeases(replica);
   }
 }
 

@@ -13,19 +13,17 @@
 #include "absl/status/statusor.h"
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "client/cpp/transport/transport.h"
 #include "matlane/tensor.h"
 
 namespace matlane::internal {
 
-class Channels;
-class Effort;
 class LeaseKeeper;
-class OpenHold;
 
 // Where a handle's tensor is.
 struct Place {
   std::string token;
-  std::string replica;
+  Replica replica;
 };
 
 // What the copies of a Handle share. It may outlive its client. Thread-safe.
@@ -59,17 +57,17 @@ class Lease {
 };
 
 // Both wait for the server. Renew gives whether the tensor is still there.
-absl::StatusOr<bool> Renew(Channels& channels, Effort& effort, const Place& place);
-absl::Status Release(Channels& channels, Effort& effort, const Place& place);
+absl::StatusOr<bool> Renew(Transport& transport, CallContext& context, const Place& place);
+absl::Status Release(Transport& transport, CallContext& context, const Place& place);
 
 // Renews a client's leases, and releases the tensors it drops, from a thread of its own.
 // Thread-safe.
 class LeaseKeeper {
  public:
-  LeaseKeeper(Channels& channels, int64_t max_message_bytes);
+  LeaseKeeper(Transport& transport, int64_t max_message_bytes);
   ~LeaseKeeper();
 
-  // Releases everything. Nothing reaches the channels afterwards.
+  // Releases everything. Nothing reaches the transport afterwards.
   void Close();
 
   void Hold(const Place& place, double lease_seconds);
@@ -77,7 +75,7 @@ class LeaseKeeper {
   void Drop(const Place& place, bool release = true);
 
  private:
-  using Tokens = std::map<std::string, std::set<std::string>>;
+  using Tokens = std::map<Replica, std::set<std::string>>;
 
   void Work();
   // Leaves an open hold at each replica that has leases, and at no other.
@@ -86,14 +84,13 @@ class LeaseKeeper {
   template <typename Request, typename Reply>
   bool SendAll(const char* method, const Tokens& tokens, Clock::duration timeout);
 
-  Channels& channels_;
+  Transport& transport_;
   const size_t tokens_per_message_;
   Mutex mutex_;
   std::condition_variable changed_;
-  // Tokens are by replica.
   Tokens held_ ABSL_GUARDED_BY(mutex_);
   Tokens dropped_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::unique_ptr<OpenHold>> holds_ ABSL_GUARDED_BY(mutex_);
+  std::map<Replica, std::unique_ptr<LeaseHold>> holds_ ABSL_GUARDED_BY(mutex_);
   Clock::duration interval_ ABSL_GUARDED_BY(mutex_) = {};
   Clock::time_point renew_at_ ABSL_GUARDED_BY(mutex_) = kNever;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cpp/connection.h"
+#include "client/cpp/retry_after.h"
 
 namespace matlane::internal {
 namespace {
@@ -21,7 +22,7 @@ constexpr size_t kBusyCalls = 32;
 
 void Finish(AsyncCall& call, absl::StatusOr<Reply> outcome) {
   // The call may outlive the client, and must keep nothing of it.
-  call.effort.SetInterrupt(nullptr);
+  call.context.SetInterrupt(nullptr);
   call.give_up.reset();
   call.outcome->Complete(std::move(outcome));
 }
@@ -44,11 +45,11 @@ PendingReply Multiplexer::Start(Request request) {
   call->id = ++calls_started_;
   const std::weak_ptr<AsyncCall> weak = call;
   call->outcome->cancel = [weak] {
-    if (const AsyncCallPointer live = weak.lock()) live->effort.Cancel();
+    if (const AsyncCallPointer live = weak.lock()) live->context.Cancel();
   };
   Timer& give_up = call->give_up.emplace(timers_, [this, weak] { GiveUp(weak.lock()); });
-  call->effort.SetInterrupt([&give_up] { give_up.Set(Clock::now()); });
-  if (call->effort.deadline != kNever) give_up.Set(call->effort.deadline);
+  call->context.SetInterrupt([&give_up] { give_up.Set(Clock::now()); });
+  if (call->context.deadline != kNever) give_up.Set(call->context.deadline);
 
   EncodeWork(call->request, call->work);
   const bool fits =
@@ -60,8 +61,8 @@ PendingReply Multiplexer::Start(Request request) {
 
 absl::Status Multiplexer::ReasonToStop(const AsyncCall& call) const {
   if (closed_) return absl::CancelledError("the client is closing");
-  if (call.effort.cancelled()) return absl::CancelledError("the call was cancelled");
-  if (call.effort.deadline != kNever && Clock::now() >= call.effort.deadline) {
+  if (call.context.cancelled()) return absl::CancelledError("the call was cancelled");
+  if (call.context.deadline != kNever && Clock::now() >= call.context.deadline) {
     return absl::DeadlineExceededError("the deadline passed");
   }
   return absl::OkStatus();
@@ -69,8 +70,8 @@ absl::Status Multiplexer::ReasonToStop(const AsyncCall& call) const {
 
 void Multiplexer::Send(const AsyncCallPointer& call) {
   call->replica = connection_.ReplicaFor(call->request);
-  Channels& channels = connection_.channels();
-  std::shared_ptr<grpc::Channel> channel = channels.To(call->replica);
+  Transport& transport = connection_.transport();
+  Replica target = transport.several_replicas() ? call->replica : Replica();
   MutexLock lock(mutex_);
   if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
     lock.unlock();
@@ -79,14 +80,13 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   absl::InlinedVector<const StreamPointer*, 4> open;
   size_t under_way = 0;
   for (const StreamPointer& stream : streams_) {
-    if (stream->channel != channel) continue;
+    if (stream->target != target) continue;
     const CallStream::State state = stream->state();
     under_way += state.unanswered;
     if (state.open) open.push_back(&stream);
   }
   const bool busy = under_way >= kBusyCalls;
-  const size_t wanted =
-      std::max<size_t>(channels.IsBalanced(*channel) ? replicas_.size() : 1, busy ? 2 : 1);
+  const size_t wanted = std::max<size_t>(target.empty() ? replicas_.size() : 1, busy ? 2 : 1);
   const StreamPointer chosen = open.size() < wanted ? nullptr : *open[call->id % open.size()];
   const int64_t least_width =
       std::min(busy ? kBusyStreamWidth : kQuietStreamWidth, connection_.most_inline_bytes() / 32);
@@ -100,7 +100,7 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   if (streams_.empty()) rotation_.Set(After(kStreamLife));
   Owner& owner = *this;
   const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(
-      channels, std::move(channel), std::min(width, connection_.most_inline_bytes()), owner));
+      transport, std::move(target), std::min(width, connection_.most_inline_bytes()), owner));
   fresh->Add(call);
   if (chosen != nullptr) chosen->Retire();
   lock.unlock();
@@ -120,7 +120,7 @@ void Multiplexer::HandOver(const AsyncCallPointer& call, std::optional<Reply> re
 
 void Multiplexer::AwaitRoom(const AsyncCallPointer& call, absl::Status refusal) {
   if (connection_.retry_for() <= Clock::duration::zero()) return Finish(*call, std::move(refusal));
-  call->effort.refused_since = Clock::now();
+  call->context.refused_since = Clock::now();
   HandOver(call);
 }
 
@@ -131,8 +131,8 @@ void Multiplexer::Help(const AsyncCallPointer& call, std::optional<Reply> reply)
   blocking_.insert(call);
   lock.unlock();
   Finish(*call, !stop.ok() ? stop
-                : reply    ? connection_.Collect(call->request, *std::move(reply), call->effort)
-                           : connection_.Call(call->request, call->effort));
+                : reply    ? connection_.Collect(call->request, *std::move(reply), call->context)
+                           : connection_.Call(call->request, call->context));
   lock.lock();
   blocking_.erase(call);
 }
@@ -172,7 +172,7 @@ void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outco
   }
   absl::StatusOr<Reply> reply = connection_.Decode(call->request, message, from);
   if (reply.ok() && kept && !call->request.call.keep) return HandOver(call, *std::move(reply));
-  if (kept && from != call->replica && connection_.channels().several_replicas())
+  if (kept && from != call->replica && connection_.transport().several_replicas())
     return HandOver(call);
   Finish(*call, std::move(reply));
 }
@@ -189,7 +189,7 @@ void Multiplexer::OnEnd(CallStream& stream, const absl::Status& status,
   last = nullptr;
   const Clock::time_point now = Clock::now();
   for (const AsyncCallPointer& call : std::exchange(unanswered, {})) {
-    if (!RetryAfter(status)) call->effort.failing_since = now;
+    if (!RetryAfter(status)) call->context.failing_since = now;
     // Alone, each call gets another attempt, or an error of its own.
     RetryAfter(status) ? AwaitRoom(call, status) : HandOver(call);
   }
@@ -224,7 +224,7 @@ void Multiplexer::Close() {
   std::vector<StreamPointer> streams = streams_;
   const auto blocking = blocking_;
   lock.unlock();
-  for (const AsyncCallPointer& call : blocking) call->effort.Cancel();
+  for (const AsyncCallPointer& call : blocking) call->context.Cancel();
   for (const StreamPointer& stream : std::exchange(streams, {})) stream->Cancel();
   helpers_.Finish();
   lock.lock();

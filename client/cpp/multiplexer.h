@@ -62,7 +62,7 @@ class Multiplexer final : CallStream::Owner {
   // The calls that wait for a helper, and those that have one.
   std::unordered_set<AsyncCallPointer> handed_over_ ABSL_GUARDED_BY(mutex_);
   std::unordered_set<AsyncCallPointer> blocking_ ABSL_GUARDED_BY(mutex_);
-  // When each was last heard from. The balanced channel gets a stream for each.
+  // When each was last heard from. Calls that may go to any get a stream for each.
   std::map<Replica, Clock::time_point> replicas_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 

@@ -1,7 +1,7 @@
 // Blocking RPCs on raw bytes. The calling thread polls, which spares a reply a change of thread.
 
-#ifndef MATLANE_CLIENT_CPP_BLOCKING_CALL_H_
-#define MATLANE_CLIENT_CPP_BLOCKING_CALL_H_
+#ifndef MATLANE_CLIENT_CPP_TRANSPORT_GRPC_BLOCKING_CALL_H_
+#define MATLANE_CLIENT_CPP_TRANSPORT_GRPC_BLOCKING_CALL_H_
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -41,4 +41,4 @@ class BlockingStream {
 
 }  // namespace matlane::internal
 
-#endif  // MATLANE_CLIENT_CPP_BLOCKING_CALL_H_
+#endif  // MATLANE_CLIENT_CPP_TRANSPORT_GRPC_BLOCKING_CALL_H_

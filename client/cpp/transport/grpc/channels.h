@@ -1,5 +1,5 @@
-#ifndef MATLANE_CLIENT_CPP_CHANNELS_H_
-#define MATLANE_CLIENT_CPP_CHANNELS_H_
+#ifndef MATLANE_CLIENT_CPP_TRANSPORT_GRPC_CHANNELS_H_
+#define MATLANE_CLIENT_CPP_TRANSPORT_GRPC_CHANNELS_H_
 
 #include <google/protobuf/message.h>
 #include <grpcpp/channel.h>
@@ -14,25 +14,21 @@
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
-#include "client/cpp/effort.h"
+#include "client/cpp/call_context.h"
 #include "client/cpp/settings.h"
-#include "matlane/client.h"
+#include "client/cpp/transport/transport.h"
 
 namespace matlane::internal {
 
-// A replica is known by its network address, as gRPC reports it. Empty means any.
-using Replica = std::string;
-
-// The ways to the replicas behind one address. Thread-safe.
+// The channels to the replicas behind one address. A replica is known by its network address, as
+// gRPC reports it. Thread-safe.
 //
 // One channel takes them in turn. Only once it has shown that there are several does each get a
 // channel of its own, so a lone server is always reached the way that the user named it.
 class Channels {
  public:
-  static absl::StatusOr<std::unique_ptr<Channels>> Create(const std::string& address,
-                                                          const ConnectOptions& options);
+  static absl::StatusOr<std::unique_ptr<Channels>> Create(Settings settings);
 
-  const Settings& settings() const { return settings_; }
   const std::string& address() const { return settings_.address; }
   bool several_replicas() const { return several_; }
 
@@ -63,12 +59,12 @@ class Channels {
   std::map<Replica, std::shared_ptr<grpc::Channel>> pinned_ ABSL_GUARDED_BY(mutex_);
 };
 
-// One blocking RPC of an effort, which can cancel it.
+// One blocking RPC of a call, whose context can cancel it.
 class Rpc {
  public:
-  Rpc(Channels& channels, Effort& effort, const std::string& method, Replica wanted,
+  Rpc(Channels& channels, CallContext& context, const std::string& method, Replica wanted,
       int64_t request_bytes);
-  ~Rpc() { effort_.SetInterrupt(nullptr); }
+  ~Rpc() { context_.SetInterrupt(nullptr); }
 
   absl::Status Unary(const grpc::ByteBuffer& request, google::protobuf::Message& reply);
 
@@ -79,21 +75,18 @@ class Rpc {
 
   const std::shared_ptr<grpc::Channel> channel;
   const std::string path;
-  grpc::ClientContext context;
+  grpc::ClientContext grpc_context;
   // Set by Conclude.
   Replica answered_by;
 
  private:
   Channels& channels_;
-  Effort& effort_;
+  CallContext& context_;
   const Replica wanted_;
 };
 
 std::string PathOf(const std::string& method);
 
-// Adds what RetryAfter reads.
-absl::Status WithRetryAfter(absl::Status status, double seconds);
-
 }  // namespace matlane::internal
 
-#endif  // MATLANE_CLIENT_CPP_CHANNELS_H_
+#endif  // MATLANE_CLIENT_CPP_TRANSPORT_GRPC_CHANNELS_H_

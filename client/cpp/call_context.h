@@ -1,5 +1,5 @@
-#ifndef MATLANE_CLIENT_CPP_EFFORT_H_
-#define MATLANE_CLIENT_CPP_EFFORT_H_
+#ifndef MATLANE_CLIENT_CPP_CALL_CONTEXT_H_
+#define MATLANE_CLIENT_CPP_CALL_CONTEXT_H_
 
 #include <condition_variable>
 #include <functional>
@@ -14,10 +14,10 @@ namespace matlane::internal {
 
 // One call as its caller sees it, over all the RPCs and attempts that it takes. One thread works on
 // it at a time, and any may cancel it.
-class Effort {
+class CallContext {
  public:
   // `options` must outlive it.
-  explicit Effort(const CallOptions& options)
+  explicit CallContext(const CallOptions& options)
       : options(options), deadline(options.timeout ? After(*options.timeout) : kNever) {}
 
   void Cancel() {
@@ -70,4 +70,4 @@ class Effort {
 
 }  // namespace matlane::internal
 
-#endif  // MATLANE_CLIENT_CPP_EFFORT_H_
+#endif  // MATLANE_CLIENT_CPP_CALL_CONTEXT_H_

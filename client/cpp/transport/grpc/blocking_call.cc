@@ -1,4 +1,4 @@
-#include "client/cpp/blocking_call.h"
+#include "client/cpp/transport/grpc/blocking_call.h"
 
 #include <grpcpp/generic/generic_stub.h>
 

@@ -1,12 +1,11 @@
-#include "client/cpp/transfers.h"
+#include "client/cpp/transport/grpc/transfers.h"
 
 #include <algorithm>
 #include <deque>
 #include <random>
 
 #include "base/status.h"
-#include "client/cpp/blocking_call.h"
-#include "client/cpp/leases.h"
+#include "client/cpp/transport/grpc/blocking_call.h"
 #include "proto/chunks.h"
 #include "proto/codec.h"
 #include "proto/grpc_bytes.h"
@@ -22,20 +21,21 @@ constexpr int64_t kLeastPartBytes = 2 * kChunkBytes;
 // Fewer would not pay for the round trips that come first.
 constexpr int kFewestParts = 4;
 
-void Report(const Effort& effort, bool uploading, const Tensor& tensor, int64_t remaining) {
-  if (!effort.options.on_progress) return;
-  effort.options.on_progress({uploading, tensor.bytes() - remaining, tensor.bytes()});
+void Report(const CallContext& context, bool uploading, const Tensor& tensor, int64_t remaining) {
+  if (!context.options.on_progress) return;
+  context.options.on_progress({uploading, tensor.bytes() - remaining, tensor.bytes()});
 }
 
 // Times the way to `replica`, and picks one if that is empty. It takes two calls to find out
 // whether the address has several.
-absl::Status Probe(Channels& channels, Effort& effort, Replica& replica, Link& link) {
-  for (int calls = 0; calls < 2 && !link.near; ++calls) {
-    Rpc rpc(channels, effort, "RenewLeases", "", /*request_bytes=*/0);
+absl::Status Probe(Channels& channels, CallContext& context, Replica& replica,
+                   std::atomic<bool>& near) {
+  for (int calls = 0; calls < 2 && !near; ++calls) {
+    Rpc rpc(channels, context, "RenewLeases", "", /*request_bytes=*/0);
     const Clock::time_point start = Clock::now();
     v1::RenewLeasesReply reply;
     RETURN_IF_ERROR(rpc.Unary(ToBytes(v1::RenewLeasesRequest()), reply));
-    if (Clock::now() - start < kNearRoundTrip) link.near = true;
+    if (Clock::now() - start < kNearRoundTrip) near = true;
     if (replica.empty()) replica = rpc.answered_by;
   }
   return absl::OkStatus();
@@ -43,9 +43,9 @@ absl::Status Probe(Channels& channels, Effort& effort, Replica& replica, Link& l
 
 // One call of an upload.
 struct Part {
-  Part(Channels& channels, Effort& effort, const Replica& replica, int64_t message_bytes)
-      : rpc(channels, effort, "Upload", replica, message_bytes),
-        stream(rpc.channel, rpc.path, rpc.context) {}
+  Part(Channels& channels, CallContext& context, const Replica& replica, int64_t message_bytes)
+      : rpc(channels, context, "Upload", replica, message_bytes),
+        stream(rpc.channel, rpc.path, rpc.grpc_context) {}
 
   grpc::Status Finish() {
     stream.Read(reply);
@@ -62,7 +62,7 @@ struct Part {
 
 // Sends a chunk of every part at a time, so that they wait for their windows together. Gives a part
 // that ends early, or null.
-Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
+Part* Send(std::deque<Part>& parts, const CallContext& context, const Tensor& tensor,
            const WireWriter& head, int64_t message_bytes) {
   const int count = static_cast<int>(parts.size());
   const int64_t share = CeilDiv(tensor.bytes(), count);
@@ -91,7 +91,7 @@ Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
       if (part.writing == 0) continue;
       if (!part.stream.AwaitWrite()) failed = &part;
       remaining -= part.writing;
-      if (failed == nullptr) Report(effort, /*uploading=*/true, tensor, remaining);
+      if (failed == nullptr) Report(context, /*uploading=*/true, tensor, remaining);
     }
     if (failed != nullptr) return failed;
   }
@@ -99,18 +99,27 @@ Part* Send(std::deque<Part>& parts, const Effort& effort, const Tensor& tensor,
   return nullptr;
 }
 
-absl::StatusOr<Uploaded> UploadIn(int count, Channels& channels, Effort& effort,
+void Discard(Channels& channels, CallContext& context, const Uploaded& uploaded) {
+  v1::ReleaseRequest request;
+  request.add_handles(uploaded.resident.handle());
+  v1::ReleaseReply reply;
+  Rpc rpc(channels, context, "Release", uploaded.replica,
+          static_cast<int64_t>(request.ByteSizeLong()));
+  rpc.Unary(ToBytes(request), reply).IgnoreError();
+}
+
+absl::StatusOr<Uploaded> UploadIn(int count, Channels& channels, CallContext& context,
                                   const Replica& replica, const Tensor& tensor,
                                   const WireWriter& head, int64_t message_bytes) {
   std::deque<Part> parts;
-  for (int i = 0; i < count; ++i) parts.emplace_back(channels, effort, replica, message_bytes);
+  for (int i = 0; i < count; ++i) parts.emplace_back(channels, context, replica, message_bytes);
   const auto cancel = [&](const Part* spared) {
     for (Part& part : parts) {
-      if (&part != spared) part.rpc.context.TryCancel();
+      if (&part != spared) part.rpc.grpc_context.TryCancel();
     }
   };
-  effort.SetInterrupt([&] { cancel(nullptr); });
-  Part* const failed = Send(parts, effort, tensor, head, message_bytes);
+  context.SetInterrupt([&] { cancel(nullptr); });
+  Part* const failed = Send(parts, context, tensor, head, message_bytes);
   // The server gives all parts the same answer.
   Part& decisive = failed != nullptr ? *failed : parts.front();
   const grpc::Status ending = decisive.Finish();
@@ -118,14 +127,13 @@ absl::StatusOr<Uploaded> UploadIn(int count, Channels& channels, Effort& effort,
   for (Part& part : parts) {
     if (&part != &decisive) part.Finish();
   }
-  effort.SetInterrupt(nullptr);
+  context.SetInterrupt(nullptr);
 
   const absl::Status status = decisive.rpc.Conclude(ending);
   Uploaded uploaded = {.replica = decisive.rpc.answered_by};
   if (ending.ok()) RETURN_IF_ERROR(decisive.rpc.ParseReply(decisive.reply, uploaded.resident));
   // It reached the wrong replica, and may be too large to leave to its lease.
-  if (ending.ok() && !status.ok())
-    Release(channels, effort, {uploaded.resident.handle(), uploaded.replica}).IgnoreError();
+  if (ending.ok() && !status.ok()) Discard(channels, context, uploaded);
   RETURN_IF_ERROR(status);
   return uploaded;
 }
@@ -152,43 +160,43 @@ absl::Status Accept(const Rpc& rpc, grpc::ByteBuffer& bytes, std::optional<Tenso
 
 }  // namespace
 
-absl::StatusOr<Uploaded> Upload(Channels& channels, Effort& effort, const Replica& replica,
-                                const Tensor& tensor, std::optional<int64_t> call_bytes,
-                                Link& link) {
+absl::StatusOr<Uploaded> Upload(Channels& channels, CallContext& context, const Replica& replica,
+                                const Tensor& tensor, const UploadOptions& options,
+                                std::atomic<bool>& near) {
   WireWriter head = OutlineMessage(tensor);
-  if (call_bytes) {
+  if (options.call_bytes) {
     head.Varint(v1::UploadRequest::kUncheckedFieldNumber, 1);
-    head.Varint(v1::UploadRequest::kCallBytesFieldNumber, *call_bytes);
+    head.Varint(v1::UploadRequest::kCallBytesFieldNumber, *options.call_bytes);
   }
   const int64_t most =
-      std::min({kChunkBytes, link.max_message_bytes, head.size() + tensor.bytes() + 1024});
+      std::min({kChunkBytes, options.max_message_bytes, head.size() + tensor.bytes() + 1024});
   const auto count =
-      static_cast<int>(std::min<int64_t>(link.max_upload_parts, tensor.bytes() / kLeastPartBytes));
+      static_cast<int>(std::min<int64_t>(options.max_parts, tensor.bytes() / kLeastPartBytes));
   Replica chosen = replica;
-  if (count >= kFewestParts) RETURN_IF_ERROR(Probe(channels, effort, chosen, link));
-  if (count >= kFewestParts && !link.near) {
+  if (count >= kFewestParts) RETURN_IF_ERROR(Probe(channels, context, chosen, near));
+  if (count >= kFewestParts && !near) {
     absl::StatusOr<Uploaded> uploaded =
-        UploadIn(count, channels, effort, chosen, tensor, head, most);
+        UploadIn(count, channels, context, chosen, tensor, head, most);
     // Each part reserves a chunk, so one call may fit where they did not.
     if (!absl::IsResourceExhausted(uploaded.status())) return uploaded;
   }
-  return UploadIn(1, channels, effort, replica, tensor, head, most);
+  return UploadIn(1, channels, context, replica, tensor, head, most);
 }
 
-absl::StatusOr<Tensor> Download(Channels& channels, Effort& effort, const Replica& replica,
+absl::StatusOr<Tensor> Download(Channels& channels, CallContext& context, const Replica& replica,
                                 const v1::DownloadRequest& request) {
   grpc::ByteBuffer bytes = ToBytes(request);
-  Rpc rpc(channels, effort, "Download", replica, static_cast<int64_t>(bytes.Length()));
-  BlockingStream stream(rpc.channel, rpc.path, rpc.context);
+  Rpc rpc(channels, context, "Download", replica, static_cast<int64_t>(bytes.Length()));
+  BlockingStream stream(rpc.channel, rpc.path, rpc.grpc_context);
   if (stream.Write(bytes)) stream.WritesDone();
   std::optional<Tensor> tensor;
   ByteCursor unfilled;
   absl::Status accepted;
   while (accepted.ok() && stream.Read(bytes)) {
     accepted = Accept(rpc, bytes, tensor, unfilled);
-    if (accepted.ok()) Report(effort, /*uploading=*/false, *tensor, unfilled.remaining());
+    if (accepted.ok()) Report(context, /*uploading=*/false, *tensor, unfilled.remaining());
   }
-  if (!accepted.ok()) rpc.context.TryCancel();
+  if (!accepted.ok()) rpc.grpc_context.TryCancel();
   const absl::Status status = rpc.Conclude(stream.Finish());
   RETURN_IF_ERROR(accepted);
   RETURN_IF_ERROR(status);

@@ -1,4 +1,4 @@
-#include "client/cpp/channels.h"
+#include "client/cpp/transport/grpc/channels.h"
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
@@ -9,29 +9,15 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "client/cpp/blocking_call.h"
+#include "client/cpp/retry_after.h"
+#include "client/cpp/transport/grpc/blocking_call.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 
-namespace matlane {
-namespace {
-
-constexpr char kRetryAfterPayload[] = "matlane/retry-after-seconds";
-
-}  // namespace
-
-std::optional<std::chrono::nanoseconds> RetryAfter(const absl::Status& status) {
-  const auto payload = status.GetPayload(kRetryAfterPayload);
-  double seconds = 0;
-  if (!payload || !absl::SimpleAtod(std::string(*payload), &seconds)) return std::nullopt;
-  return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(seconds));
-}
-
-namespace internal {
+namespace matlane::internal {
 namespace {
 
 constexpr int kPingAfterMs = 5000;
@@ -71,9 +57,7 @@ bool IsAddressList(const std::string& address) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(const std::string& address,
-                                                           const ConnectOptions& options) {
-  ASSIGN_OR_RETURN(Settings settings, ResolveSettings(address, options));
+absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(Settings settings) {
   ASSIGN_OR_RETURN(auto credentials, CredentialsFor(settings.options));
   return std::unique_ptr<Channels>(new Channels(std::move(settings), std::move(credentials)));
 }
@@ -160,34 +144,34 @@ absl::Status Channels::StatusOf(const grpc::ClientContext& context,
   return WithRetryAfter(error, hinted ? milliseconds / 1000 : 0);
 }
 
-Rpc::Rpc(Channels& channels, Effort& effort, const std::string& method, Replica wanted,
+Rpc::Rpc(Channels& channels, CallContext& context, const std::string& method, Replica wanted,
          int64_t request_bytes)
     : channel(channels.To(wanted)),
       path(PathOf(method)),
       channels_(channels),
-      effort_(effort),
+      context_(context),
       wanted_(std::move(wanted)) {
-  channels.AddMetadata(context, request_bytes);
-  const std::string& traceparent = effort.options.traceparent;
+  channels.AddMetadata(grpc_context, request_bytes);
+  const std::string& traceparent = context.options.traceparent;
   if (!traceparent.empty() && IsHeaderText(traceparent))
-    context.AddMetadata(kTraceParentKey, traceparent);
-  if (effort.deadline != kNever) {
-    context.set_deadline(std::chrono::system_clock::now() + (effort.deadline - Clock::now()));
+    grpc_context.AddMetadata(kTraceParentKey, traceparent);
+  if (context.deadline != kNever) {
+    grpc_context.set_deadline(std::chrono::system_clock::now() + (context.deadline - Clock::now()));
   }
-  effort.SetInterrupt([this] { context.TryCancel(); });
+  context.SetInterrupt([this] { grpc_context.TryCancel(); });
 }
 
 absl::Status Rpc::Unary(const grpc::ByteBuffer& request, google::protobuf::Message& reply) {
   grpc::ByteBuffer bytes;
-  RETURN_IF_ERROR(Conclude(BlockingCall(channel, path, context, request, bytes)));
+  RETURN_IF_ERROR(Conclude(BlockingCall(channel, path, grpc_context, request, bytes)));
   return ParseReply(bytes, reply);
 }
 
 absl::Status Rpc::Conclude(const grpc::Status& status) {
-  if (!status.ok() && effort_.cancelled()) return absl::CancelledError("the call was cancelled");
-  absl::Status outcome = channels_.StatusOf(context, status);
+  if (!status.ok() && context_.cancelled()) return absl::CancelledError("the call was cancelled");
+  absl::Status outcome = channels_.StatusOf(grpc_context, status);
   if (absl::IsUnavailable(outcome)) return outcome;
-  answered_by = channels_.AnsweredBy(context);
+  answered_by = channels_.AnsweredBy(grpc_context);
   const bool astray = !wanted_.empty() && !answered_by.empty() && answered_by != wanted_ &&
                       channels_.IsBalanced(*channel) && channels_.several_replicas();
   return astray ? absl::AbortedError("another replica answered") : outcome;
@@ -203,10 +187,4 @@ std::string PathOf(const std::string& method) {
   return absl::StrCat("/", kServiceName, "/", method);
 }
 
-absl::Status WithRetryAfter(absl::Status status, double seconds) {
-  if (seconds > 0) status.SetPayload(kRetryAfterPayload, absl::Cord(absl::StrCat(seconds)));
-  return status;
-}
-
-}  // namespace internal
-}  // namespace matlane
+}  // namespace matlane::internal
