@@ -88,7 +88,7 @@ void CallStream::Flush() {
       }
       out.Append(call->work);
     });
-    if (call->request.call.lend_operands) lending_.push_back(call->id);
+    if (HasLentOperands(call->request)) lending_.push_back(call->id);
     sent_.emplace(unsent_.begin()->first, std::move(call));
     unsent_.erase(unsent_.begin());
   }

@@ -14,7 +14,7 @@ PendingReply AsyncClient::Send(internal::Request request) const {
 
 PendingReply AsyncClient::Run(const Program& program, const std::vector<Tensor>& inputs,
                               const std::vector<Tensor>& outputs, const CallOptions& call) const {
-  return Send(program.ToRequest(inputs, outputs, call));
+  return Send(program.ToRequest(inputs, outputs, call, connection_->most_inline_bytes()));
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ConnectOptions& options) {
@@ -36,7 +36,7 @@ absl::StatusOr<Reply> Client::Send(internal::Request request) const {
 absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tensor>& inputs,
                                   const std::vector<Tensor>& outputs,
                                   const CallOptions& call) const {
-  return Send(program.ToRequest(inputs, outputs, call));
+  return Send(program.ToRequest(inputs, outputs, call, connection_->most_inline_bytes()));
 }
 
 absl::StatusOr<Handle> Client::Put(const Tensor& tensor, const PutOptions& options,

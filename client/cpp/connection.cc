@@ -224,8 +224,14 @@ absl::StatusOr<Handle> Connection::Adopt(const v1::ResidentTensor& resident, con
   return handle;
 }
 
+std::string Connection::PreparedName(const Request& request) const {
+  return request.program != nullptr ? prepared_names_.Find(*request.program) : "";
+}
+
 absl::StatusOr<Reply> Connection::Decode(const Request& request, v1::OperatorReply& message,
                                          const Replica& replica) {
+  if (request.program != nullptr && !message.prepared_program().empty())
+    prepared_names_.Remember(*request.program, message.prepared_program());
   return DecodeReply(request, message,
                      [&](const v1::ResidentTensor& resident) { return Adopt(resident, replica); });
 }
@@ -245,29 +251,44 @@ absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, Cal
   return absl::OkStatus();
 }
 
+absl::StatusOr<WireWriter> Connection::EncodeToFit(const Request& request,
+                                                   std::string_view prepared_name,
+                                                   CallContext& context, Replica& replica,
+                                                   Staged& staged) {
+  WireWriter message;
+  EncodeRequest(request, staged, prepared_name, message);
+  int64_t size = message.size();
+  if (size <= most_inline_bytes()) return message;
+  std::multimap<int64_t, const Tensor*, std::greater<>> by_size;
+  int64_t call_bytes = 0;
+  ForEachOperand(request, [&](const Tensor& operand) {
+    call_bytes += operand.bytes();
+    if (!staged.contains(&operand)) by_size.emplace(operand.bytes(), &operand);
+  });
+  for (const auto& [bytes, operand] : by_size) {
+    if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
+    ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *operand, call_bytes));
+    replica = uploaded.replica;
+    ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
+    size -= bytes - kHandleBytes;
+  }
+  EncodeRequest(request, staged, prepared_name, message = {});
+  return message;
+}
+
 absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& context,
                                           Replica replica) {
   Staged staged;
-  WireWriter message;
-  EncodeRequest(request, staged, message);
-  if (int64_t size = message.size(); size > most_inline_bytes()) {
-    std::multimap<int64_t, const Tensor*, std::greater<>> by_size;
-    ForEachOperand(request,
-                   [&](const Tensor& operand) { by_size.emplace(operand.bytes(), &operand); });
-    int64_t call_bytes = 0;
-    for (const auto& entry : by_size) call_bytes += entry.second->local() ? entry.first : 0;
-    for (const auto& [bytes, operand] : by_size) {
-      if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
-      ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *operand, call_bytes));
-      replica = uploaded.replica;
-      ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
-      size -= bytes - kHandleBytes;
-    }
-    EncodeRequest(request, staged, message = {});
-  }
-
   v1::OperatorReply answer;
+  const std::string name = PreparedName(request);
+  ASSIGN_OR_RETURN(WireWriter message, EncodeToFit(request, name, context, replica, staged));
   absl::Status status = transport_->Call(context, MethodOf(request), replica, message, answer);
+  if (!name.empty() && IsUnknownProgram(status)) {
+    // To the replica that lacks it. Any other might have it already, and this one never learn it.
+    prepared_names_.Forget(*request.program);
+    ASSIGN_OR_RETURN(message, EncodeToFit(request, "", context, replica, staged));
+    status = transport_->Call(context, MethodOf(request), replica, message, answer);
+  }
   for (const auto& [operand, handle] : staged) {
     // The caller's next call may need the room, so this does not wait for the lease keeper.
     const Place place = handle.lease->place();
@@ -276,6 +297,7 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& c
     }
     if (internal::Release(*transport_, context, place).ok()) handle.lease->End();
   }
+  if (request.program != nullptr) status = WithOperandLabel(*request.program->steps, status);
   RETURN_IF_ERROR(status);
   ASSIGN_OR_RETURN(Reply reply, Decode(request, answer, replica));
   RETURN_IF_ERROR(DownloadLarge(request, reply, context));

@@ -4,12 +4,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/mutex.h"
 #include "client/cpp/call_context.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/prepared_names.h"
 #include "client/cpp/settings.h"
 #include "client/cpp/transport/transport.h"
 #include "matlane/client.h"
@@ -42,6 +44,9 @@ class Connection {
 
   // Where a request goes if all is well. Empty for any replica.
   Replica ReplicaFor(const Request& request);
+  // Empty unless the request runs a program that a server has kept.
+  std::string PreparedName(const Request& request) const;
+  // Also adopts the reply's handles, and remembers its name for the program.
   absl::StatusOr<Reply> Decode(const Request& request, v1::OperatorReply& message,
                                const Replica& replica);
   // Downloads the results that were kept only for being large, and sends the call again if they
@@ -70,6 +75,10 @@ class Connection {
   absl::StatusOr<v1::GetInfoReply> AskInfo(CallContext& context, Replica& replica);
   absl::StatusOr<Uploaded> Upload(CallContext& context, const Replica& replica,
                                   const Tensor& tensor, std::optional<int64_t> call_bytes = {});
+  // Encodes the request. If it is too large for a message, its largest operands are uploaded first
+  // and added to `staged`, and `replica` becomes the one that has them.
+  absl::StatusOr<WireWriter> EncodeToFit(const Request& request, std::string_view prepared_name,
+                                         CallContext& context, Replica& replica, Staged& staged);
   absl::StatusOr<Reply> Attempt(const Request& request, CallContext& context, Replica replica);
   absl::Status DownloadLarge(const Request& request, Reply& reply, CallContext& context);
 
@@ -78,6 +87,7 @@ class Connection {
   // The server's limits.
   int64_t max_message_bytes_ = 0;
   int max_upload_parts_ = 0;
+  PreparedNames prepared_names_;
   Mutex mutex_;
   // The replica on which new handles are made.
   Replica home_ ABSL_GUARDED_BY(mutex_);

@@ -13,21 +13,6 @@ namespace {
 // Every request has its options there.
 constexpr int kOptionsField = v1::GemmRequest::kOptionsFieldNumber;
 
-void EncodeOperand(const Tensor& tensor, WireWriter& out) {
-  if (const Handle* handle = tensor.handle()) {
-    out.String(v1::Operand::kResident, IdOf(*handle).SerializeAsString());
-  } else if (const ProgramValue* value = tensor.reference<ProgramValue>(); value == nullptr) {
-    Encode(tensor, out);
-  } else if (value->step) {
-    out.Message(v1::Operand::kStepResult, [&] {
-      out.Varint(v1::StepResult::kStepFieldNumber, *value->step);
-      out.Varint(v1::StepResult::kResultFieldNumber, value->index);
-    });
-  } else {
-    out.Varint(v1::Operand::kInput, value->index);
-  }
-}
-
 void EncodeOptions(const CallOptions& call, WireWriter& out) {
   using Options = v1::CallOptions;
   if (!call.name.empty()) out.String(Options::kNameFieldNumber, call.name);
@@ -38,12 +23,25 @@ void EncodeOptions(const CallOptions& call, WireWriter& out) {
   out.Varint(Options::kOmitKnownPatternFieldNumber, 1);
 }
 
-// As the fields of an OperatorCall.
-void EncodeOperatorCall(const Request& request, const Staged& staged, WireWriter& out) {
+// The field of an OperatorCall that holds the request.
+int OperatorField(const Request& request) {
   const google::protobuf::Descriptor& wrapper = *v1::OperatorCall::descriptor();
   int index = 0;
   while (wrapper.field(index)->message_type() != request.type) ++index;
-  out.Message(wrapper.field(index)->number(), [&] { EncodeRequest(request, staged, out); });
+  return wrapper.field(index)->number();
+}
+
+void EncodeOperandField(int field, const Tensor& tensor, const Staged& staged, WireWriter& out) {
+  const auto ahead = staged.find(&tensor);
+  out.Message(field, [&] {
+    ahead != staged.end() ? EncodeOperand(ahead->second, out) : EncodeOperand(tensor, out);
+  });
+}
+
+void EncodeArguments(const Request& request, const Staged& staged, WireWriter& out) {
+  out.Append(request.parameters);
+  for (const auto& [field, tensor] : request.operands)
+    EncodeOperandField(field, tensor, staged, out);
 }
 
 // A result owns its memory, which the caller's operand may not, so the indices are copied.
@@ -70,28 +68,52 @@ std::string MethodOf(const Request& request) {
   return std::string(absl::StripSuffix(request.type->name(), "Request"));
 }
 
-void EncodeRequest(const Request& request, const Staged& staged, WireWriter& out) {
-  out.Message(kOptionsField, [&] { EncodeOptions(request.call, out); });
-  out.Append(request.parameters);
-  for (const Request::Operand& operand : request.operands) {
-    out.Message(operand.field, [&] {
-      const auto ahead = staged.find(&operand.tensor);
-      ahead != staged.end() ? EncodeOperand(ahead->second, out)
-                            : EncodeOperand(operand.tensor, out);
+void EncodeOperand(const Tensor& tensor, WireWriter& out) {
+  const ProgramValue* value = tensor.reference<ProgramValue>();
+  if (tensor.local()) {
+    Encode(tensor, out);
+  } else if (const Handle* handle = tensor.handle()) {
+    out.String(v1::Operand::kResident, IdOf(*handle).SerializeAsString());
+  } else if (value != nullptr && value->step) {
+    out.Message(v1::Operand::kStepResult, [&] {
+      out.Varint(v1::StepResult::kStepFieldNumber, *value->step);
+      out.Varint(v1::StepResult::kResultFieldNumber, value->index);
     });
-  }
-  for (const Request& step : request.steps) {
-    out.Message(v1::RunProgramRequest::kStepsFieldNumber,
-                [&] { EncodeOperatorCall(step, staged, out); });
+  } else if (value != nullptr) {
+    out.Varint(v1::Operand::kInput, value->index);
   }
 }
 
-void EncodeWork(const Request& request, WireWriter& out) {
-  if (request.type == v1::RunProgramRequest::descriptor()) {
-    out.Message(v1::ExecuteCall::kProgram, [&] { EncodeRequest(request, {}, out); });
+void EncodeRequest(const Request& request, const Staged& staged, std::string_view prepared_name,
+                   WireWriter& out) {
+  out.Message(kOptionsField, [&] { EncodeOptions(request.call, out); });
+  EncodeArguments(request, staged, out);
+  if (request.program == nullptr) return;
+  for (const auto& extra : request.program->steps->extra_inputs)
+    EncodeOperandField(v1::RunProgramRequest::kInputsFieldNumber, extra.tensor, staged, out);
+  if (prepared_name.empty()) {
+    out.Append(request.program->steps->fields);
+    out.Append(request.program->outputs);
   } else {
-    out.Message(v1::ExecuteCall::kCall, [&] { EncodeOperatorCall(request, {}, out); });
+    out.String(v1::RunProgramRequest::kPreparedProgramFieldNumber, prepared_name);
   }
+}
+
+void EncodeWork(const Request& request, std::string_view prepared_name, WireWriter& out) {
+  const auto encode = [&] { EncodeRequest(request, {}, prepared_name, out); };
+  if (request.program != nullptr) return out.Message(v1::ExecuteCall::kProgram, encode);
+  out.Message(v1::ExecuteCall::kCall, [&] { out.Message(OperatorField(request), encode); });
+}
+
+void EncodeStep(const Request& step, WireWriter& out) {
+  const std::string& name = step.call.name;
+  out.Message(v1::RunProgramRequest::kStepsFieldNumber, [&] {
+    out.Message(OperatorField(step), [&] {
+      if (!name.empty())
+        out.Message(kOptionsField, [&] { out.String(v1::CallOptions::kNameFieldNumber, name); });
+      EncodeArguments(step, {}, out);
+    });
+  });
 }
 
 v1::ResidentTensor IdOf(const Handle& handle) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "client/cpp/request.h"
@@ -25,10 +26,16 @@ using Staged = std::map<const Tensor*, Handle>;
 // The RPC that takes the request.
 std::string MethodOf(const Request& request);
 
-// Writes the fields of the request's own message.
-void EncodeRequest(const Request& request, const Staged& staged, WireWriter& out);
+// Writes the fields of the request's own message. A program goes by `prepared_name`, or whole if
+// that is empty.
+void EncodeRequest(const Request& request, const Staged& staged, std::string_view prepared_name,
+                   WireWriter& out);
 // Writes the field of an ExecuteCall that holds it.
-void EncodeWork(const Request& request, WireWriter& out);
+void EncodeWork(const Request& request, std::string_view prepared_name, WireWriter& out);
+// Writes it as one of a RunProgramRequest's steps.
+void EncodeStep(const Request& step, WireWriter& out);
+// Writes the fields of an Operand: none for a remote tensor that is not the client's kind.
+void EncodeOperand(const Tensor& tensor, WireWriter& out);
 
 // What identifies the handle's tensor now, which after restoring is not its first token.
 v1::ResidentTensor IdOf(const Handle& handle);

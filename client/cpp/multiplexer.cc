@@ -51,7 +51,7 @@ PendingReply Multiplexer::Start(Request request) {
   call->context.SetInterrupt([&give_up] { give_up.Set(Clock::now()); });
   if (call->context.deadline != kNever) give_up.Set(call->context.deadline);
 
-  EncodeWork(call->request, call->work);
+  EncodeWork(call->request, connection_.PreparedName(call->request), call->work);
   const bool fits =
       call->work.size() + CallStream::kCallFramingBytes <= connection_.most_inline_bytes();
   // A stream has one set of metadata, so a traced call needs an RPC of its own.
@@ -167,6 +167,10 @@ void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outco
   if (outcome.code() != 0) {
     absl::Status error(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
     if (absl::IsUnavailable(error) || absl::IsNotFound(error)) return HandOver(call);
+    if (const auto& program = call->request.program) {
+      if (IsUnknownProgram(error)) return HandOver(call);
+      error = WithOperandLabel(*program->steps, error);
+    }
     error = WithRetryAfter(std::move(error), outcome.retry_after_seconds());
     return RetryAfter(error) ? AwaitRoom(call, std::move(error)) : Finish(*call, std::move(error));
   }

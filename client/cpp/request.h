@@ -3,11 +3,13 @@
 
 #include <google/protobuf/descriptor.h>
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/cpp/encoded_program.h"
 #include "matlane/operators.h"
 #include "tensor/arrays.h"
 
@@ -23,21 +25,28 @@ struct Request {
 
   // The message's type, which also names the RPC.
   const google::protobuf::Descriptor* type = nullptr;
-  // The message without its operands, steps and options.
+  // The message without its operands and options.
   std::string parameters;
   std::vector<Operand> operands;
-  // A program's.
-  std::vector<Request> steps;
+  // Set for a run of a program, whose declared inputs are then the operands.
+  std::shared_ptr<const EncodedProgram> program;
   CallOptions call;
   // A mistake that shows before the request is sent.
   absl::Status refusal;
 };
 
-// Visits the operands of a request, const or not, and of its steps.
-template <typename AnyRequest, typename Visit>
-void ForEachOperand(AnyRequest& request, const Visit& visit) {
-  for (auto& operand : request.operands) visit(operand.tensor);
-  for (auto& step : request.steps) ForEachOperand(step, visit);
+// Visits the tensors that travel with a request, a program's extra inputs included.
+template <typename Visit>
+void ForEachOperand(const Request& request, const Visit& visit) {
+  for (const Request::Operand& operand : request.operands) visit(operand.tensor);
+  if (request.program == nullptr) return;
+  for (const auto& extra : request.program->steps->extra_inputs) visit(extra.tensor);
+}
+
+// Whether an asynchronous call reads memory that is still its caller's.
+inline bool HasLentOperands(const Request& request) {
+  return request.call.lend_operands ||
+         (request.program != nullptr && request.program->steps->has_lent_operands);
 }
 
 // So that the caller may change its operands from here on. A program's steps have had their turn.

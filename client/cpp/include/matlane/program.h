@@ -44,9 +44,10 @@ class StepResults {
 };
 
 // Each operator method adds a step, and of its CallOptions only `name` and `lend_operands` count.
-// A step copies its operands as it is added, and sends them with every run, so pass large ones as
+// A step copies its operands as it is added. Large ones are sent with every run, so pass them as
 // handles. A step that is lent its operands reads them at each run instead, until its outcome.
-// A finished program may be run any number of times, by many threads at once.
+// A program may be run any number of times, on any clients, by many threads at once. The server
+// keeps its steps, so a client sends them only once for each choice of outputs.
 class Program final : public Operators<StepResults> {
  public:
   Program();
@@ -64,7 +65,7 @@ class Program final : public Operators<StepResults> {
 
   StepResults Send(internal::Request request) const override;
   internal::Request ToRequest(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
-                              const CallOptions& call) const;
+                              const CallOptions& call, int64_t most_message_bytes) const;
 
   std::unique_ptr<State> state_;
 };
