@@ -13,8 +13,9 @@ add_library(matlane_thread_pool launcher.cc thread_pool.cc)
 target_link_libraries(matlane_thread_pool PUBLIC matlane_dense absl::inlined_vector Threads::Threads)
 
 add_library(matlane_cpu
-  attention.cc band.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_tile.cc
-  map.cc pattern_walk.cc reductions.cc sddmm.cc softmax.cc spmm.cc)
+  attention.cc band.cc cpu_backend.cc gather.cc gemm.cc gemm_epilogue.cc gemm_pack.cc
+  gemm_panels.cc gemm_stack.cc gemm_tile.cc map.cc pattern_walk.cc reductions.cc sddmm.cc
+  softmax.cc spmm.cc)
 target_link_libraries(matlane_cpu
   PUBLIC matlane_dense
   PRIVATE matlane_simd matlane_thread_pool)

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cpu/gemm_pack.h"
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/launcher.h"
 #include "kernels/cpu/simd/target.h"
@@ -38,6 +39,14 @@ class CpuBackend final : public Backend, Stream {
 
   const DeviceInfo& info() const override { return info_; }
   Stream& stream(int /*index*/) override { return *this; }
+
+  int64_t PackedBytes(const GemmGroup& group) const override { return cpu::PackedBytes(group); }
+
+  void Pack(const GemmGroup& group, std::span<std::byte> packed,
+            absl::FunctionRef<void()> pause) const override {
+    cpu::Pacer pacer(pause, pause_interval_);
+    cpu::Pack(group, packed, pacer);
+  }
 
  private:
   void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) override {

@@ -23,43 +23,11 @@ constexpr int64_t kSmallB = 128 * 64;
 constexpr int64_t kFewRowsForSmallB = 32;
 constexpr int64_t kFewRows = 6;
 
-// Rows of a that lie a multiple of this many bytes apart evict each other from the L1 cache. A copy
-// pays if it serves at least so many columns.
-constexpr int64_t kAliasingBytes = 2048;
+// A copy of rows of a that alias pays if it serves at least so many columns.
 constexpr int64_t kColsToRepayACopy = 96;
 
 // Fewer columns would leave most of a panel of bytes empty.
 constexpr int64_t kFewestColsAsBytes = ByteBlock::kPanelWidth / 2;
-
-// How many terms of a sum one element of T holds.
-template <typename T>
-constexpr int64_t kTermsPerStep = std::is_integral_v<T> ? 2 : 1;
-
-template <typename T>
-constexpr int64_t StepsFor(int64_t depth) {
-  return (depth + kTermsPerStep<T> - 1) / kTermsPerStep<T>;
-}
-
-// A copy of part of an operand, as T. It keeps the operand's orientation, and is contiguous unless
-// `to` has a stride.
-template <typename T>
-Rows<const T> Convert(const Operand& from, int64_t outer, int64_t depth, Rows<T> to) {
-  if (to.stride == 0) to.stride = from.along_depth ? StepsFor<T>(depth) : outer;
-  const int64_t lines = from.along_depth ? outer : depth;
-  const int64_t length = from.along_depth ? depth : outer;
-  if constexpr (std::is_integral_v<T>) {
-    (from.along_depth ? PairColumns : PairRows)(from.lines, lines, length, from.offset, to);
-  } else {
-    Converters<T>().widen(from.lines, lines, length, from.offset, to);
-  }
-  return to;
-}
-
-template <typename T>
-Rows<const T> Read(const Operand& from, int64_t outer, int64_t depth, T* buffer) {
-  if (from.lines.dtype != kDTypeOf<T>) return Convert<T>(from, outer, depth, {buffer});
-  return {static_cast<const T*>(from.lines.data), from.lines.stride};
-}
 
 Source Transposed(Source from, int64_t rows, int64_t cols, void* buffer) {
   Transpose(from, rows, cols, {buffer, from.dtype, rows});
@@ -72,6 +40,18 @@ bool IsStreamable(const Operand& operand) {
   const DType dtype = operand.lines.dtype;
   const bool narrow = IsHalf(dtype) || (dtype == DType::kInt8 && operand.offset == 0);
   return dtype == kDTypeOf<T> || (std::is_same_v<T, float> && narrow);
+}
+
+template <typename T>
+bool SuitsDots(const Tile<T>& tile) {
+  return tile.a.along_depth && tile.b.along_depth && tile.depth >= kShortestDot &&
+         std::min(tile.rows, tile.cols) <= kMostDotsPerLine;
+}
+
+template <typename T>
+bool SuitsRows(const Tile<T>& tile) {
+  return std::is_floating_point_v<T> && tile.rows == 1 && !tile.b.along_depth &&
+         IsStreamable<T>(tile.b) && tile.cols >= kShortestRow;
 }
 
 template <typename T>
@@ -283,15 +263,11 @@ class TileMultiplier {
     const Rows<T> packed = {scratch_.packed_a, TileScratch<T>::kPackedAStride};
     const bool aliases = a.lines.stride * sizeof(T) % kAliasingBytes == 0 &&
                          block.rows > kFewRows && block.cols >= kColsToRepayACopy;
-    if (!a.along_depth) {
-      const Rows<const T> lines = Read(a, block.rows, depth, scratch_.converted_a);
-      Transpose({lines.data, kDTypeOf<T>, lines.stride}, block.depth, block.rows,
-                {packed.data, kDTypeOf<T>, packed.stride});
-      block.a = packed;
-    } else if (a.lines.dtype != kDTypeOf<T> || aliases) {
-      block.a = Convert(a, block.rows, depth, packed);
-    } else {
+    if (a.along_depth && a.lines.dtype == kDTypeOf<T> && !aliases) {
       block.a = {static_cast<const T*>(a.lines.data), a.lines.stride};
+    } else {
+      CopyRows(a, block.rows, depth, packed, scratch_.converted_a);
+      block.a = packed;
     }
   }
 
@@ -332,16 +308,19 @@ class TileMultiplier {
 }  // namespace
 
 template <typename T>
+bool StreamsB(const Tile<T>& tile) {
+  return IsStreamable<T>(tile.b) && (SuitsDots(tile) || SuitsRows(tile));
+}
+
+template <typename T>
 bool Multiply(const Tile<T>& tile, const Tile<T>* next, TileScratch<T>& scratch, Worker& worker) {
   TileMultiplier<T> multiplier(tile, scratch, worker);
   if (tile.depth == 0) {
     for (int64_t i = 0; i < tile.rows && !tile.accumulate; ++i)
       std::fill_n(tile.sums[i], tile.cols, 0);
-  } else if (tile.a.along_depth && tile.b.along_depth && tile.depth >= kShortestDot &&
-             std::min(tile.rows, tile.cols) <= kMostDotsPerLine) {
+  } else if (SuitsDots(tile)) {
     if (!multiplier.ByDots()) return false;
-  } else if (std::is_floating_point_v<T> && tile.rows == 1 && !tile.b.along_depth &&
-             IsStreamable<T>(tile.b) && tile.cols >= kShortestRow) {
+  } else if (SuitsRows(tile)) {
     if (!multiplier.ByRows()) return false;
   } else {
     return multiplier.ByBlocks(next);
@@ -354,6 +333,9 @@ bool Multiply(const Tile<T>& tile, const Tile<T>* next, TileScratch<T>& scratch,
   return true;
 }
 
+template bool StreamsB(const Tile<double>&);
+template bool StreamsB(const Tile<float>&);
+template bool StreamsB(const Tile<int32_t>&);
 template bool Multiply(const Tile<double>&, const Tile<double>*, TileScratch<double>&, Worker&);
 template bool Multiply(const Tile<float>&, const Tile<float>*, TileScratch<float>&, Worker&);
 template bool Multiply(const Tile<int32_t>&, const Tile<int32_t>*, TileScratch<int32_t>&, Worker&);

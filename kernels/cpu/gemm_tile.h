@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/gemm_operand.h"
+#include "kernels/cpu/gemm_pack.h"
 #include "kernels/cpu/job.h"
 #include "kernels/cpu/simd/byte_products.h"
 #include "kernels/cpu/simd/gemm_block.h"
@@ -18,24 +20,6 @@ inline constexpr int64_t kSomeRows = 96;
 // The most rows or columns of any other tile. Larger ones would save little more packing.
 inline constexpr int64_t kTileSide = 512;
 
-// a or b. Its "outer" index is a's row or b's column, and "depth" is the index that is summed over.
-struct Operand {
-  // Whether each contiguous line runs along the depth, at one outer index, or the other way.
-  bool along_depth = false;
-  Source lines;
-  // Subtracted from 8-bit elements.
-  int32_t offset = 0;
-
-  Operand From(int64_t outer, int64_t depth) const {
-    return {along_depth, along_depth ? lines.From(outer, depth) : lines.From(depth, outer), offset};
-  }
-
-  // Queues the first `outer` by `depth` elements.
-  void Prefetch(int64_t outer, int64_t depth, Lookahead& ahead) const {
-    ahead.Add(lines, along_depth ? outer : depth, along_depth ? depth : outer);
-  }
-};
-
 // sums = a b, or sums += a b. T is float or double, or int32_t for 8-bit operands.
 template <typename T>
 struct Tile {
@@ -44,6 +28,8 @@ struct Tile {
   int64_t depth = 0;
   Operand a;
   Operand b;
+  // b again, if it was packed beforehand. Multiply ignores it.
+  PackedPanels panels;
   Rows<T> sums;
   bool accumulate = false;
   // If given, the result goes here, as a half type, and `sums` is only room to work in.
@@ -65,6 +51,10 @@ struct TileScratch {
   T converted_a[kMaxBlockDepth * kBlockRows];
   ByteBlock packed_bytes;
 };
+
+// Whether Multiply would read b once, as it lies, with nothing to pack or convert first.
+template <typename T>
+bool StreamsB(const Tile<T>& tile);
 
 // False if the job was cancelled. `next`, unless it is null, is a tile of the same product or group
 // that this thread does next, and whose first operands are prefetched.
