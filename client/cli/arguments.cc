@@ -35,6 +35,13 @@ std::optional<std::vector<int64_t>> ParseIntegers(const std::string& text) {
   return list;
 }
 
+std::optional<Activation> ParseActivation(const std::string& text) {
+  if (text == "none") return Activation::kNone;
+  if (text == "relu") return Activation::kRelu;
+  if (text == "gelu") return Activation::kGelu;
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::chrono::nanoseconds> ParseDuration(const std::string& text) {
@@ -101,6 +108,15 @@ std::optional<int64_t> Arguments::Integer(const std::string& name) {
   return Parsed(name, "an integer", ParseInteger);
 }
 
+std::optional<int32_t> Arguments::Int32(const std::string& name, int32_t least, int32_t greatest) {
+  const std::optional<int64_t> number = Integer(name);
+  if (!number) return std::nullopt;
+  if (*number < least || *number > greatest) {
+    Reject(name, absl::StrCat("from ", least, " to ", greatest));
+  }
+  return static_cast<int32_t>(*number);
+}
+
 std::optional<std::vector<int64_t>> Arguments::Integers(const std::string& name) {
   return Parsed(name, "integers separated by commas", ParseIntegers);
 }
@@ -116,6 +132,10 @@ std::optional<DType> Arguments::Type(const std::string& name) {
 
 std::optional<Layout> Arguments::LayoutOf(const std::string& name) {
   return Parsed(name, "dense, coo, csr, csc, bsr, bsc, nz, zz or zn", ParseLayout);
+}
+
+std::optional<Activation> Arguments::ActivationOf(const std::string& name) {
+  return Parsed(name, "none, relu or gelu", ParseActivation);
 }
 
 }  // namespace matlane::cli

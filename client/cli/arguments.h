@@ -1,8 +1,11 @@
 #ifndef MATLANE_CLIENT_CLI_ARGUMENTS_H_
 #define MATLANE_CLIENT_CLI_ARGUMENTS_H_
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +13,7 @@
 
 #include "base/status.h"
 #include "client/cli/session.h"
+#include "matlane/activation.h"
 #include "matlane/tensor.h"
 
 namespace matlane::cli {
@@ -40,14 +44,36 @@ class Arguments : public FirstError {
 
   std::optional<double> Number(const std::string& name);
   std::optional<int64_t> Integer(const std::string& name);
+  std::optional<int32_t> Int32(const std::string& name,
+                               int32_t least = std::numeric_limits<int32_t>::min(),
+                               int32_t greatest = std::numeric_limits<int32_t>::max());
   // Separated by commas.
   std::optional<std::vector<int64_t>> Integers(const std::string& name);
+  // The same, if there must be `kCount` of them, as `expected` shows.
+  template <size_t kCount>
+  std::optional<std::array<int64_t, kCount>> Entries(const std::string& name,
+                                                     const char* expected) {
+    const std::optional<std::vector<int64_t>> list = Integers(name);
+    if (!list) return std::nullopt;
+    std::array<int64_t, kCount> entries = {};
+    if (list->size() == kCount) {
+      std::copy(list->begin(), list->end(), entries.begin());
+    } else {
+      Reject(name, expected);
+    }
+    return entries;
+  }
   std::optional<std::chrono::nanoseconds> Duration(const std::string& name);
   std::optional<DType> Type(const std::string& name);
   std::optional<Layout> LayoutOf(const std::string& name);
+  std::optional<Activation> ActivationOf(const std::string& name);
 
   // Records that the flag's value is not what was `expected`.
   void Reject(const std::string& name, const std::string& expected);
+  // The same, if the flag is missing.
+  void Require(const std::string& name, const std::string& expected) {
+    if (!Has(name)) Reject(name, expected);
+  }
 
  private:
   template <typename Parse>

@@ -11,6 +11,12 @@
 
 namespace matlane::cli {
 
+struct Operand {
+  const char* name;
+  const char* help;
+  bool required = true;
+};
+
 struct Flag {
   const char* name;
   // What --help shows for its value. Null for a switch.
@@ -21,16 +27,28 @@ struct Flag {
 // A call with its files read, ready to be sent.
 using Invocation = std::function<absl::StatusOr<Reply>(const Client&, const CallOptions&)>;
 
+// Binds a method of the client to all its arguments but the last.
+template <typename Method, typename... Bound>
+Invocation Bind(Method method, const Bound&... bound) {
+  return [=](const Client& client, const CallOptions& call) {
+    return (client.*method)(bound..., call);
+  };
+}
+
 struct Command {
   const char* name;
   const char* help;
-  // In order. A final "?" marks an optional one.
-  std::vector<const char*> operands;
+  // In order.
+  std::vector<Operand> operands;
   std::vector<Flag> flags;
   // The invocation is of no use if it leaves an error in the arguments.
-  Invocation (*bind)(Arguments&);
+  std::function<Invocation(Arguments&)> bind;
 };
 
+// One for each operator and map function, generated from the schema.
+std::vector<Command> OperatorCommands();
+
+// Those, with what only the CLI offers.
 const std::vector<Command>& Commands();
 
 }  // namespace matlane::cli

@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "base/allocator.h"
 #include "base/status.h"
@@ -116,9 +115,8 @@ void AddCommand(CLI::App& app, const Command& command, Given& given) {
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   sub.footer((command.operands.empty() ? "" : std::string(kOperandHelp) + "\n") +
              "matlane --help lists the flags that every command takes, such as --server.");
-  for (absl::string_view operand : command.operands) {
-    const bool optional = absl::ConsumeSuffix(&operand, "?");
-    AddValue(sub, std::string(operand), "", given)->type_name("FILE")->required(!optional);
+  for (const Operand& operand : command.operands) {
+    AddValue(sub, operand.name, operand.help, given)->type_name("FILE")->required(operand.required);
   }
   for (const Flag& flag : command.flags) {
     if (flag.value != nullptr) {
@@ -207,9 +205,13 @@ struct Tool {
 
 std::vector<Tool> Tools() {
   return {
-      {{"compress", "Compresses a matrix for use as gemm's b; needs no server", {"b"}},
+      {{"compress",
+        "Compresses a matrix for use as gemm's b; needs no server",
+        {{"b", "The matrix"}}},
        RunCompress},
-      {{"show", "A tensor's statistics and pattern, or a file's tensors; needs no server", {"x"}},
+      {{"show",
+        "A tensor's statistics and pattern, or a file's tensors; needs no server",
+        {{"x", "The tensor or the file"}}},
        RunShow},
       {{"info", "The server's device, limits and preloaded tensors"}, RunInfo},
       {{"health", "Succeeds only if the server is ready for calls; needs no token"}, RunHealth},

@@ -1,228 +1,268 @@
+// Generated from proto/matlane/v1/operators.proto by `./run generate`. Do not edit.
+
 #include "server/call/operator_table.h"
+
+#include <utility>
 
 #include "base/status.h"
 #include "graph/ops/operators.h"
-#include "proto/codec.h"
+#include "server/call/request_fields.h"
 
 namespace matlane::server {
 namespace {
 
+using google::protobuf::Message;
 using graph::Plan;
 
-// Decodes a request's fields.
-class Fields : public FirstError {
- public:
-  explicit Fields(ResolveOperand resolve) : resolve_(resolve) {}
-
-  Tensor Operand(const char* name, v1::Operand* message) { return Check(resolve_(name, *message)); }
-
-  std::optional<Tensor> Optional(const char* name, v1::Operand* message) {
-    if (message->kind_case() == v1::Operand::KIND_NOT_SET && message->ByteSizeLong() == 0)
-      return {};
-    return Operand(name, message);
-  }
-
-  template <typename Wire>
-  auto Enum(const char* name, Wire value) {
-    return Check(FromProto(name, value));
-  }
-
-  static std::vector<int64_t> List(const google::protobuf::RepeatedField<int64_t>& list) {
-    return {list.begin(), list.end()};
-  }
-
-  template <typename Request>
-  std::optional<Shape> Size(const Request& request) {
-    return request.has_size() ? std::optional(List(request.size().dims())) : std::nullopt;
-  }
-
- private:
-  ResolveOperand resolve_;
-};
-
-template <typename Request>
-double Alpha(const Request& r) {
-  return r.has_alpha() ? r.alpha() : 1;
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::GemmRequest& request) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const GemmOptions options = {
+      .c = request.has_c() ? fields.Optional("c", *request.mutable_c()) : std::nullopt,
+      .alpha = request.has_alpha() ? request.alpha() : 1,
+      .beta = request.has_beta() ? request.beta() : 1,
+      .trans_a = request.trans_a(),
+      .trans_b = request.trans_b(),
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt,
+      .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype()),
+      .offset_a = request.offset_a(),
+      .offset_b = request.offset_b(),
+      .scale =
+          request.has_scale() ? fields.Optional("scale", *request.mutable_scale()) : std::nullopt,
+      .activation = fields.Enum("activation", request.activation()).value_or(Activation::kNone),
+      .format_out = fields.Enum("format_out", request.format_out()).value_or(Layout::kDense),
+      .allow_tf32 = request.allow_tf32()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanGemm(a, b, options);
 }
 
-template <typename Request>
-double Beta(const Request& r) {
-  return r.has_beta() ? r.beta() : 1;
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::StridedBatchMatmulRequest& request) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  StridedBatchMatmulOptions options = {.m = ListOf(request.m()),
+                                       .n = ListOf(request.n()),
+                                       .k = ListOf(request.k()),
+                                       .lda = ListOf(request.lda()),
+                                       .ldb = ListOf(request.ldb()),
+                                       .ldc = ListOf(request.ldc()),
+                                       .stride_a = ListOf(request.stride_a()),
+                                       .stride_b = ListOf(request.stride_b()),
+                                       .stride_c = ListOf(request.stride_c()),
+                                       .head_num = request.has_head_num() ? request.head_num() : 1,
+                                       .transpose_a = request.transpose_a(),
+                                       .transpose_b = request.transpose_b()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanStridedBatchMatmul(a, b, std::move(options));
 }
 
-template <typename Request>
-int64_t Axis(const Request& r) {
-  return r.has_axis() ? r.axis() : -1;
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::MaskedMatmulRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor y = fields.Operand("y", *request.mutable_y());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const MaskedMatmulOptions options = {.trans_y = request.trans_y(),
+                                       .alpha = request.has_alpha() ? request.alpha() : 1,
+                                       .beta = request.beta()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanMaskedMatmul(x, y, mask, options);
 }
 
-template <typename Request>
-MaskedMatmulOptions MaskedOptions(const Request& r) {
-  return {r.trans_y(), Alpha(r), r.beta()};
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseSoftmaxRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const int64_t axis = request.has_axis() ? request.axis() : -1;
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSoftmax(x, axis);
 }
 
-template <typename Request>
-SparseMatmulOptions MatmulOptions(Fields& f, Request& r) {
-  return {f.Optional("c", r.mutable_c()), Alpha(r), Beta(r), r.trans_a()};
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseMatmulRequest& request) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const SparseMatmulOptions options = {
+      .c = request.has_c() ? fields.Optional("c", *request.mutable_c()) : std::nullopt,
+      .alpha = request.has_alpha() ? request.alpha() : 1,
+      .beta = request.has_beta() ? request.beta() : 1,
+      .trans_a = request.trans_a()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseMatmul(a, b, options);
 }
 
-template <typename Request>
-SparseAttentionOptions AttentionOptions(Fields& f, Request& r) {
-  return {r.has_heads() ? std::optional(r.heads()) : std::nullopt,
-          r.has_scale() ? std::optional(r.scale()) : std::nullopt,
-          f.Optional("key_keep", r.mutable_key_keep()),
-          f.Optional("attn_keep", r.mutable_attn_keep())};
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseAttentionRequest& request) {
+  const Tensor q = fields.Operand("q", *request.mutable_q());
+  const Tensor k = fields.Operand("k", *request.mutable_k());
+  const Tensor v = fields.Operand("v", *request.mutable_v());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const SparseAttentionOptions options = {
+      .heads = request.has_heads() ? std::optional(request.heads()) : std::nullopt,
+      .scale = request.has_scale() ? std::optional(request.scale()) : std::nullopt,
+      .key_keep = request.has_key_keep() ? fields.Optional("key_keep", *request.mutable_key_keep())
+                                         : std::nullopt,
+      .attn_keep = request.has_attn_keep()
+                       ? fields.Optional("attn_keep", *request.mutable_attn_keep())
+                       : std::nullopt};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseAttention(q, k, v, mask, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::GemmRequest& r) {
-  return graph::PlanGemm(
-      f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
-      {.c = f.Optional("c", r.mutable_c()),
-       .alpha = Alpha(r),
-       .beta = Beta(r),
-       .trans_a = r.trans_a(),
-       .trans_b = r.trans_b(),
-       .bias = f.Optional("bias", r.mutable_bias()),
-       .dst_dtype = f.Enum("dst_dtype", r.dst_dtype()),
-       .offset_a = r.offset_a(),
-       .offset_b = r.offset_b(),
-       .scale = f.Optional("scale", r.mutable_scale()),
-       .activation = f.Enum("activation", r.activation()).value_or(Activation::kNone),
-       .format_out = f.Enum("format_out", r.format_out()).value_or(Layout::kDense),
-       .allow_tf32 = r.allow_tf32()});
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::MaskedMatmulGradRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor y = fields.Operand("y", *request.mutable_y());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const Tensor grad = fields.Operand("grad", *request.mutable_grad());
+  const MaskedMatmulOptions options = {.trans_y = request.trans_y(),
+                                       .alpha = request.has_alpha() ? request.alpha() : 1,
+                                       .beta = request.beta()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanMaskedMatmulGrad(x, y, mask, grad, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::StridedBatchMatmulRequest& r) {
-  return graph::PlanStridedBatchMatmul(
-      f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
-      {Fields::List(r.m()), Fields::List(r.n()), Fields::List(r.k()), Fields::List(r.lda()),
-       Fields::List(r.ldb()), Fields::List(r.ldc()), Fields::List(r.stride_a()),
-       Fields::List(r.stride_b()), Fields::List(r.stride_c()), r.has_head_num() ? r.head_num() : 1,
-       r.transpose_a(), r.transpose_b()});
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseSoftmaxGradRequest& request) {
+  const Tensor y = fields.Operand("y", *request.mutable_y());
+  const Tensor grad = fields.Operand("grad", *request.mutable_grad());
+  const int64_t axis = request.has_axis() ? request.axis() : -1;
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSoftmaxGrad(y, grad, axis);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::MaskedMatmulRequest& r) {
-  return graph::PlanMaskedMatmul(f.Operand("x", r.mutable_x()), f.Operand("y", r.mutable_y()),
-                                 f.Operand("mask", r.mutable_mask()), MaskedOptions(r));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseMatmulGradRequest& request) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const Tensor grad = fields.Operand("grad", *request.mutable_grad());
+  const SparseMatmulOptions options = {
+      .c = request.has_c() ? fields.Optional("c", *request.mutable_c()) : std::nullopt,
+      .alpha = request.has_alpha() ? request.alpha() : 1,
+      .beta = request.has_beta() ? request.beta() : 1,
+      .trans_a = request.trans_a()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseMatmulGrad(a, b, grad, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::MaskedMatmulGradRequest& r) {
-  return graph::PlanMaskedMatmulGrad(f.Operand("x", r.mutable_x()), f.Operand("y", r.mutable_y()),
-                                     f.Operand("mask", r.mutable_mask()),
-                                     f.Operand("grad", r.mutable_grad()), MaskedOptions(r));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseAttentionGradRequest& request) {
+  const Tensor q = fields.Operand("q", *request.mutable_q());
+  const Tensor k = fields.Operand("k", *request.mutable_k());
+  const Tensor v = fields.Operand("v", *request.mutable_v());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const Tensor grad = fields.Operand("grad", *request.mutable_grad());
+  const SparseAttentionOptions options = {
+      .heads = request.has_heads() ? std::optional(request.heads()) : std::nullopt,
+      .scale = request.has_scale() ? std::optional(request.scale()) : std::nullopt,
+      .key_keep = request.has_key_keep() ? fields.Optional("key_keep", *request.mutable_key_keep())
+                                         : std::nullopt,
+      .attn_keep = request.has_attn_keep()
+                       ? fields.Optional("attn_keep", *request.mutable_attn_keep())
+                       : std::nullopt};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseAttentionGrad(q, k, v, mask, grad, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseSoftmaxRequest& r) {
-  return graph::PlanSoftmax(f.Operand("x", r.mutable_x()), Axis(r));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseCompressedTensorRequest& request) {
+  if (request.layout() == 0) return Invalid("layout is missing");
+  const Tensor compressed_indices =
+      fields.Operand("compressed_indices", *request.mutable_compressed_indices());
+  const Tensor plain_indices = fields.Operand("plain_indices", *request.mutable_plain_indices());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  const SparseCompressedTensorOptions options = {
+      .layout = fields.Enum("layout", request.layout()).value_or(Layout()),
+      .size = request.has_size() ? std::optional(ListOf(request.size().dims())) : std::nullopt,
+      .dtype = fields.Enum("dtype", request.dtype()),
+      .strict = request.strict()};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseCompressedTensor(compressed_indices, plain_indices, values, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseSoftmaxGradRequest& r) {
-  return graph::PlanSoftmaxGrad(f.Operand("y", r.mutable_y()), f.Operand("grad", r.mutable_grad()),
-                                Axis(r));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::SparseCooTensorRequest& request) {
+  const Tensor indices = fields.Operand("indices", *request.mutable_indices());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  const SparseCooTensorOptions options = {
+      .size = request.has_size() ? std::optional(ListOf(request.size().dims())) : std::nullopt,
+      .dtype = fields.Enum("dtype", request.dtype())};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanSparseCooTensor(indices, values, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseMatmulRequest& r) {
-  return graph::PlanSparseMatmul(f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
-                                 MatmulOptions(f, r));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ConvertRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const ConvertOptions options = {
+      .layout = fields.Enum("layout", request.layout()),
+      .blocksize = fields.Entries<2>("blocksize", request.blocksize(), "rows and columns"),
+      .dense_dim = request.dense_dim(),
+      .dtype = fields.Enum("dtype", request.dtype())};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanConvert(x, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseMatmulGradRequest& r) {
-  return graph::PlanSparseMatmulGrad(f.Operand("a", r.mutable_a()), f.Operand("b", r.mutable_b()),
-                                     f.Operand("grad", r.mutable_grad()), MatmulOptions(f, r));
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseAttentionRequest& r) {
-  return graph::PlanSparseAttention(f.Operand("q", r.mutable_q()), f.Operand("k", r.mutable_k()),
-                                    f.Operand("v", r.mutable_v()),
-                                    f.Operand("mask", r.mutable_mask()), AttentionOptions(f, r));
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseAttentionGradRequest& r) {
-  return graph::PlanSparseAttentionGrad(
-      f.Operand("q", r.mutable_q()), f.Operand("k", r.mutable_k()), f.Operand("v", r.mutable_v()),
-      f.Operand("mask", r.mutable_mask()), f.Operand("grad", r.mutable_grad()),
-      AttentionOptions(f, r));
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseCompressedTensorRequest& r) {
-  if (r.layout() == v1::LAYOUT_UNSPECIFIED) return Invalid("layout is missing");
-  return graph::PlanSparseCompressedTensor(
-      f.Operand("compressed_indices", r.mutable_compressed_indices()),
-      f.Operand("plain_indices", r.mutable_plain_indices()),
-      f.Operand("values", r.mutable_values()),
-      {f.Enum("layout", r.layout()).value_or(Layout::kCsr), f.Size(r), f.Enum("dtype", r.dtype()),
-       r.strict()});
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::SparseCooTensorRequest& r) {
-  return graph::PlanSparseCooTensor(f.Operand("indices", r.mutable_indices()),
-                                    f.Operand("values", r.mutable_values()),
-                                    {f.Size(r), f.Enum("dtype", r.dtype())});
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::ConvertRequest& r) {
-  ConvertOptions options = {.layout = f.Enum("layout", r.layout()),
-                            .dense_dim = r.dense_dim(),
-                            .dtype = f.Enum("dtype", r.dtype())};
-  if (r.blocksize_size() == 2) {
-    options.blocksize = {r.blocksize(0), r.blocksize(1)};
-  } else if (r.blocksize_size() != 0) {
-    return Invalid("blocksize has ", r.blocksize_size(), " entries, but needs rows and columns");
-  }
-  return graph::PlanConvert(f.Operand("x", r.mutable_x()), options);
-}
-
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::ElementwiseRequest& r) {
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ElementwiseRequest& request) {
   using Request = v1::ElementwiseRequest;
-  const Request::Function function = r.function();
-  const bool binary = function == Request::FUNCTION_ADD || function == Request::FUNCTION_MULTIPLY;
-  if (!binary && r.has_b()) return Invalid("b is given, but only add and multiply take it");
-  const std::optional<DType> dtype = f.Enum("dst_dtype", r.dst_dtype());
-  if (!binary && dtype) return Invalid("dst_dtype is given, but only add and multiply take it");
-  if (function != Request::FUNCTION_RELU && r.negative_slope() != 0) {
+  const Request::Function function = request.function();
+  if (request.has_b() && function != Request::FUNCTION_ADD &&
+      function != Request::FUNCTION_MULTIPLY) {
+    return Invalid("b is given, but only add and multiply take it");
+  }
+  if (request.negative_slope() != 0 && function != Request::FUNCTION_RELU) {
     return Invalid("negative_slope is given, but only ReLU takes it");
   }
-  const Tensor a = f.Operand("a", r.mutable_a());
+  if (request.dst_dtype() != 0 && function != Request::FUNCTION_ADD &&
+      function != Request::FUNCTION_MULTIPLY) {
+    return Invalid("dst_dtype is given, but only add and multiply take it");
+  }
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const auto plan = [&](kernels::MapFunction map, const graph::MapOptions& options) {
+    return fields.status().ok() ? graph::PlanMap(map, a, options) : fields.status();
+  };
   switch (function) {
     case Request::FUNCTION_ADD:
-      return graph::PlanMap(kernels::MapFunction::kAdd, a,
-                            {f.Operand("b", r.mutable_b()), 0, dtype});
+      return plan(kernels::MapFunction::kAdd,
+                  {.b = fields.Operand("b", *request.mutable_b()),
+                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
     case Request::FUNCTION_MULTIPLY:
-      return graph::PlanMap(kernels::MapFunction::kMultiply, a,
-                            {f.Operand("b", r.mutable_b()), 0, dtype});
+      return plan(kernels::MapFunction::kMultiply,
+                  {.b = fields.Operand("b", *request.mutable_b()),
+                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
     case Request::FUNCTION_RELU:
-      return graph::PlanMap(kernels::MapFunction::kRelu, a, {.parameter = r.negative_slope()});
+      return plan(kernels::MapFunction::kRelu, {.parameter = request.negative_slope()});
     case Request::FUNCTION_GELU:
-      return graph::PlanMap(kernels::MapFunction::kGelu, a);
+      return plan(kernels::MapFunction::kGelu, {});
     default:
       return Invalid("function is missing or unknown here");
   }
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::LayerNormRequest& r) {
-  LayerNormOptions options = {f.Optional("weight", r.mutable_weight()),
-                              f.Optional("bias", r.mutable_bias())};
-  if (r.has_epsilon()) options.epsilon = r.epsilon();
-  return graph::PlanLayerNorm(f.Operand("x", r.mutable_x()), options);
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::LayerNormRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const LayerNormOptions options = {
+      .weight = request.has_weight() ? fields.Optional("weight", *request.mutable_weight())
+                                     : std::nullopt,
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt,
+      .epsilon = request.has_epsilon() ? request.epsilon() : 1e-5};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanLayerNorm(x, options);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::ReshapeRequest& r) {
-  return graph::PlanReshape(f.Operand("x", r.mutable_x()), Fields::List(r.shape()));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ReshapeRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  std::vector<int64_t> shape = ListOf(request.shape());
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanReshape(x, std::move(shape));
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::ValuesRequest& r) {
-  return graph::PlanValues(f.Operand("x", r.mutable_x()));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ValuesRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanValues(x);
 }
 
-absl::StatusOr<Plan> PlanFor(Fields& f, v1::WithValuesRequest& r) {
-  return graph::PlanWithValues(f.Operand("x", r.mutable_x()),
-                               f.Operand("values", r.mutable_values()));
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::WithValuesRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanWithValues(x, values);
 }
 
-HostNeeds NeedsOf(const google::protobuf::Message& /*request*/) { return {}; }
+HostNeeds NeedsOf(const Message& /*request*/) { return {}; }
 
-HostNeeds NeedsOf(const v1::StridedBatchMatmulRequest& r) {
-  constexpr int64_t kLists = 9;
-  return {.list_bytes = kLists * r.m_size() * int64_t{sizeof(int64_t)}};
+HostNeeds NeedsOf(const v1::StridedBatchMatmulRequest& request) {
+  return {.list_bytes = BytesOf(request.m()) + BytesOf(request.n()) + BytesOf(request.k()) +
+                        BytesOf(request.lda()) + BytesOf(request.ldb()) + BytesOf(request.ldc()) +
+                        BytesOf(request.stride_a()) + BytesOf(request.stride_b()) +
+                        BytesOf(request.stride_c())};
 }
 
 HostNeeds NeedsOf(const v1::SparseCompressedTensorRequest& /*request*/) {
@@ -233,21 +273,21 @@ HostNeeds NeedsOf(const v1::SparseCooTensorRequest& /*request*/) {
   return {.builds_pattern = true};
 }
 
-HostNeeds NeedsOf(const v1::ConvertRequest& r) {
-  return {.builds_pattern = r.layout() >= v1::LAYOUT_COO && r.layout() <= v1::LAYOUT_BSC};
+HostNeeds NeedsOf(const v1::ConvertRequest& request) {
+  return {.builds_pattern = IsSparse(request.layout())};
+}
+
+HostNeeds NeedsOf(const v1::ReshapeRequest& request) {
+  return {.list_bytes = BytesOf(request.shape())};
 }
 
 template <typename Request>
 constexpr Operator OperatorFor(const char* name) {
-  return {name, []() -> const google::protobuf::Message& { return Request::default_instance(); },
-          [](const google::protobuf::Message& request) {
-            return NeedsOf(static_cast<const Request&>(request));
-          },
-          [](google::protobuf::Message& request, ResolveOperand resolve) -> absl::StatusOr<Plan> {
-            Fields fields(resolve);
-            absl::StatusOr<Plan> plan = PlanFor(fields, static_cast<Request&>(request));
-            RETURN_IF_ERROR(fields.status());
-            return plan;
+  return {name, []() -> const Message& { return Request::default_instance(); },
+          [](const Message& request) { return NeedsOf(static_cast<const Request&>(request)); },
+          [](Message& request, ResolveOperand resolve) {
+            RequestFields fields(resolve);
+            return PlanFor(fields, static_cast<Request&>(request));
           }};
 }
 

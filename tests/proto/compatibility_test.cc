@@ -45,10 +45,22 @@ void Add(const Descriptor& type, Facts& facts) {
   for (int i = 0; i < type.nested_type_count(); ++i) Add(*type.nested_type(i), facts);
 }
 
+// Such a message describes the schema to the generator, and never travels.
+bool IsOption(const Descriptor& type) {
+  const FileDescriptor& file = *type.file();
+  for (int i = 0; i < file.extension_count(); ++i) {
+    if (file.extension(i)->message_type() == &type) return true;
+  }
+  return false;
+}
+
 void Add(const FileDescriptor& file, Facts& facts) {
+  if (file.package() == "google.protobuf") return;
   for (int i = 0; i < file.dependency_count(); ++i) Add(*file.dependency(i), facts);
   for (int i = 0; i < file.enum_type_count(); ++i) Add(*file.enum_type(i), facts);
-  for (int i = 0; i < file.message_type_count(); ++i) Add(*file.message_type(i), facts);
+  for (int i = 0; i < file.message_type_count(); ++i) {
+    if (!IsOption(*file.message_type(i))) Add(*file.message_type(i), facts);
+  }
   for (int s = 0; s < file.service_count(); ++s) {
     for (int i = 0; i < file.service(s)->method_count(); ++i) {
       const MethodDescriptor& rpc = *file.service(s)->method(i);

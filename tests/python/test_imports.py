@@ -13,7 +13,7 @@ SOURCE = ROOT / "client/python"
 LAYERS = [
     "matlane._errors",
     "matlane._schema",
-    "matlane._operator_tables",
+    "matlane._signatures",
     "matlane._torch_modes",
     "matlane._arrays",
     "matlane._transport",

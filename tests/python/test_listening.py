@@ -12,7 +12,13 @@ import time
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, empty_pb2, unknown_fields
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    empty_pb2,
+    message_factory,
+    unknown_fields,
+)
 from probes import SERVING, get_info, health, metric, run_server, watched
 from servers import eventually
 
@@ -222,8 +228,7 @@ def test_reflection_describes_every_service_that_it_lists(address, version):
     for name in names:
         pool = descriptor_pool.DescriptorPool()
         files = map(descriptor_pb2.FileDescriptorProto.FromString, ask(4, name.encode(), answer=4))
-        for file in sorted(files, key=lambda file: len(file.dependency)):
-            pool.Add(file)
+        message_factory.GetMessages(list(files), pool)
         assert pool.FindServiceByName(name).methods
     assert ask(4, b"grpc.health.v1.Health.Check", answer=4)
     assert ask(3, b"matlane/v1/tensor.proto", answer=4)

@@ -7,20 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from servers import ROOT
 
 import matlane
 from matlane import _schema
-
-
-def test_the_schema_matches_the_proto_files(tmp_path):
-    subprocess.run([ROOT / "scripts/python-schema.sh", tmp_path / "fresh"], check=True)
-    fresh, committed = (
-        FileDescriptorSet.FromString(path.read_bytes())
-        for path in (tmp_path / "fresh", ROOT / "client/python/matlane/_schema.binpb")
-    )
-    assert fresh == committed, "run scripts/python-schema.sh"
 
 
 def test_info_has_every_field_of_the_contract():

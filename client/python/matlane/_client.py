@@ -8,8 +8,9 @@ from ._arrays import dtypes, sparse
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor
 from ._calls import call as calls
+from ._calls.arguments import Operand
 from ._calls.call import Call, CallOptions
-from ._calls.operators import Operand, Operators
+from ._calls.operators import Operators
 from ._calls.program import Program
 from ._errors import InvalidArgument
 from ._schema import DTYPES

@@ -2,7 +2,7 @@
 
 They are built from a descriptor set, which no protobuf version is tied to, and in a pool of their
 own, so that they cannot clash with code that a user generates from the same files. After a change
-to proto/, run scripts/python-schema.sh.
+to proto/, run ./run generate.
 """
 
 import functools
@@ -14,6 +14,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from ._errors import InvalidArgument
 
 _pool: Any = descriptor_pool.DescriptorPool()
+_pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
 for _file in descriptor_pb2.FileDescriptorSet.FromString(
     resources.files(__package__).joinpath("_schema.binpb").read_bytes()
 ).file:

@@ -12,8 +12,9 @@ from typing import Any, Self, TypeAlias, Unpack
 
 from . import _client
 from ._calls import call as calls
+from ._calls.arguments import Operand
 from ._calls.call import Call
-from ._calls.operators import Operand, Operators
+from ._calls.operators import Operators
 from ._calls.program import Program
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._transport import reports

@@ -6,13 +6,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
-from .. import _operator_tables as tables
 from .._arrays import dense as arrays
 from .._arrays import dtypes, sparse
 from .._arrays.dtypes import Form, StepResult, Untyped, dtype_of
 from .._arrays.sparse import SparseTensor
 from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._schema import DTYPES, LAYOUTS
+from .._signatures.signature import Result, Role, Signature
+from .._signatures.table import SIGNATURES
 from .._torch_modes import autocast
 from .._transport import wire
 from .._transport.deadline import Deadline
@@ -44,6 +45,13 @@ class Call:
     operands: dict[str, Any]
     parameters: dict[str, Any]
     options: CallOptions
+
+    @property
+    def signature(self) -> Signature:
+        return SIGNATURES[self.rpc]
+
+    def results(self) -> list[Result]:
+        return [r for r in self.signature.results if r.only_with in (None, *self.operands)]
 
 
 _GEMM_INTEGERS = ("int8", "uint8", "int32")
@@ -88,14 +96,6 @@ def snapshot(x: Any) -> Any:
     return twin
 
 
-def _is_attention(call: Call) -> bool:
-    return call.rpc.startswith("SparseAttention")
-
-
-def _mask_is_no_addend(call: Call) -> bool:
-    return "mask" in call.operands and not call.parameters.get("beta")
-
-
 def _device(call: Call) -> str | None:
     """The type of device that the call's PyTorch operands are on, if it has any."""
     devices = {x.device.type for x in call.operands.values() if arrays.is_torch(x)}
@@ -133,22 +133,19 @@ def prepare(call: Call) -> Prepared:
             else:
                 operands[name] = dtypes.cast(name, x, target)
     prepared = Call(call.rpc, operands, dict(call.parameters), call.options)
-    if call.rpc in tables.STRUCTURAL:
+    if call.signature.carried:
         dtype = _type_structure(prepared, untyped)
     else:
         dtype = _type_arithmetic(prepared, untyped, conversions)
-    asked = call.parameters.get("dst_dtype") or call.parameters.get("dtype") or 0
+    asked = call.parameters.get(call.signature.dtype_parameter) or 0
     return Prepared(prepared, DTYPES.names.get(asked, dtype), conversions)
 
 
 def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]) -> str:
     """Gives lists and numbers their dtypes, and returns the one that the call computes in."""
-    operands = call.operands
-    leading = [name for name in operands if name in tables.LEADING]
-    if _mask_is_no_addend(call):
-        leading.remove("mask")
-    if call.rpc == "SparseSoftmaxGrad":
-        leading.append("grad")
+    operands, roles = call.operands, call.signature.roles
+    leads = (Role.LEADS, Role.LEADS_IF_ADDED) if call.parameters.get("beta") else (Role.LEADS,)
+    leading = [name for name in operands if roles.get(name) in leads]
     typed = [operands[name] for name in leading if name not in untyped]
     converted = (conversions[name] for name in leading if name in conversions)
     dtype = next(converted, None) or dtypes.leading_float(typed)
@@ -157,12 +154,12 @@ def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]
     if dtype is None:
         own_dtypes = (dtype_of(operands[name]) for name in leading)
         dtype = next((own for own in own_dtypes if own in arrays.FLOATS), "float64")
-    # In a sum or a product, the server casts lists and numbers itself.
+    # In a map of two operands, the server casts lists and numbers itself.
     binary_map = call.rpc == "Elementwise" and "b" in operands
     for name in untyped:
-        if name in tables.YIELDING or binary_map:
+        if roles[name] is Role.YIELDS or binary_map:
             operands[name] = arrays.cast(operands[name], "float64")
-        elif name in leading or name == "grad":
+        elif name in leading or roles[name] is Role.FOLLOWS:
             operands[name] = dtypes.cast_list(name, operands[name], dtype)
     if untyped and binary_map:
         call.parameters["dst_dtype"] = DTYPES.numbers[dtype]
@@ -172,7 +169,7 @@ def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]
 def _type_structure(call: Call, untyped: list[str]) -> str:
     """Gives index arrays one width: that of the arrays, for a list among them."""
     operands = call.operands
-    names = [name for name in operands if name in tables.INDICES]
+    names = [name for name in operands if call.signature.roles[name] is Role.INDEXES]
     widths = {dtype_of(operands[name]) for name in names if name not in untyped}
     width = "int64" if "int64" in widths or not widths else "int32"
     for name in names:
@@ -182,41 +179,44 @@ def _type_structure(call: Call, untyped: list[str]) -> str:
     listed_values = call.rpc == "WithValues" and "values" in untyped
     if listed_values and (dtype := dtype_of(operands["x"])) in arrays.FLOATS:
         operands["values"] = dtypes.cast_list("values", operands["values"], dtype)
-    return dtype_of(operands["values" if "values" in operands else "x"])
+    return dtype_of(operands[call.signature.carried])
 
 
-def result_form(call: Call, result: int) -> Form:
+def result_form(call: Call, result: Result) -> Form:
     """The form of a prepared call's result, on which the dtypes of later steps depend."""
     layout = LAYOUTS.names.get(call.parameters.get("layout") or 0)
-    if layout in sparse.LAYOUTS or tables.SPARSE_RESULTS.get(call.rpc) == result:
+    if layout in sparse.LAYOUTS or result.sparse:
         return "sparse"
-    if call.rpc in tables.KEEP_THE_FORM:
-        forms = (dtypes.form_of(x) for name, x in call.operands.items() if name != "grad")
+    if result.like:
+        forms = (dtypes.form_of(x) for name, x in call.operands.items() if name in result.like)
         form = min(forms, key=("sparse", "dense", "scalar").index)
         return "dense" if layout and form == "sparse" else form
-    return "scalar" if call.rpc == "Reshape" and not call.parameters["shape"] else "dense"
+    return "scalar" if "shape" in call.parameters and not call.parameters["shape"] else "dense"
 
 
 def _inner_dimensions_differ(call: Call) -> bool:
-    left, right = ("a", "b") if call.rpc == "Gemm" else ("x", "y")
+    left, right, *_ = call.signature.roles
     sizes = set()
     for name, axis in (left, -1), (right, -2):
         if len(shape := getattr(call.operands[name], "shape", ())) >= 2:
-            sizes.add(shape[-3 - axis if call.parameters.get(f"trans_{name}") else axis])
+            transposed = call.parameters.get(call.signature.transposed_by.get(name, ""))
+            sizes.add(shape[-3 - axis if transposed else axis])
     return len(sizes) > 1
 
 
 def lighten(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
     """A prepared call's operands and parameters, in the form that is cheapest to send."""
     operands, parameters = dict(call.operands), dict(call.parameters)
-    for name, flag in tables.TRANSPOSE_FLAGS.get(call.rpc, {}).items():
+    for name, flag in call.signature.transposed_by.items():
         # The server's complaint about a mismatch should show the caller's own shapes.
         if is_transposed_view(x := operands[name]) and not _inner_dimensions_differ(call):
             operands[name], parameters[flag] = x.swapaxes(-1, -2), not parameters[flag]
     if use := mask_use(call):
         operands["mask"] = lighten_mask(operands["mask"], use)
-    if _is_attention(call) and "scale" in operands:
-        parameters["scale"] = operands.pop("scale").item()
+    # A learnt parameter was an operand only for autograd's sake.
+    for name in call.signature.floats:
+        if name in operands:
+            parameters[name] = operands.pop(name).item()
     return operands, parameters
 
 
@@ -234,9 +234,11 @@ MaskUse: TypeAlias = Literal["positions", "nonzeros"]
 
 def mask_use(call: Call) -> MaskUse | None:
     """What a prepared call reads of its mask, if that is a SparseTensor and is not added."""
-    if not (_mask_is_no_addend(call) and isinstance(call.operands["mask"], SparseTensor)):
+    if not isinstance(call.operands.get("mask"), SparseTensor):
         return None
-    return "nonzeros" if _is_attention(call) else "positions"
+    if call.signature.roles["mask"] is Role.LEADS_IF_ADDED:
+        return None if call.parameters["beta"] else "positions"
+    return "nonzeros" if call.rpc.startswith("SparseAttention") else None
 
 
 def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .. import _operator_tables as tables
 from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
@@ -145,10 +144,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
 
     def _many(self, call: Call) -> tuple[Node, ...]:
         step = self._one(call)._source
-        return tuple(
-            Node(self, step, result)
-            for result in range(tables.result_count(call.rpc, call.operands))
-        )
+        return tuple(Node(self, step, result) for result in range(len(call.results())))
 
 
 def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashable:

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from .. import _operator_tables as tables
 from .._arrays import dense as arrays
 from .._arrays import dtypes
 from .._arrays.dtypes import StepResult, dtype_of
@@ -166,8 +165,8 @@ class Encoder:
         self._count += 1
         torch = calls.wants_torch(given)
         return [
-            StepResult(self._count - 1, i, dtype, calls.result_form(call, i), torch)
-            for i in range(tables.result_count(step.rpc, step.operands))
+            StepResult(self._count - 1, i, dtype, calls.result_form(call, result), torch)
+            for i, result in enumerate(step.results())
         ]
 
     def _argument(self, name: str, call: Call, operand: str, altered: bool) -> wire.Pieces:

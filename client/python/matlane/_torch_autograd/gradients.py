@@ -244,14 +244,14 @@ def _locally(step: Backward, function: Callable[..., Any]) -> Gradients:
 
 
 def _elementwise(step: Backward) -> Gradients:
-    slope = step.call.parameters["negative_slope"]
+    p = step.call.parameters
     functions: dict[str, Callable[..., Any]] = {
         "add": lambda a, b: a + b,
         "multiply": lambda a, b: a * b,
-        "relu": lambda a: functional.leaky_relu(a, slope),
+        "relu": lambda a: functional.leaky_relu(a, p["negative_slope"]),
         "gelu": lambda a: functional.gelu(a),
     }
-    return _locally(step, functions[FUNCTIONS.names[step.call.parameters["function"]]])
+    return _locally(step, functions[FUNCTIONS.names[p["function"]]])
 
 
 def _layer_norm(step: Backward) -> Gradients:

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Container, Mapping
 
-from .. import _operator_tables as tables
+from .._signatures.signature import Autocast
+from .._signatures.table import SIGNATURES
 
 _ELIGIBLE = ("float32", "float16", "bfloat16")
 
@@ -25,13 +26,11 @@ def targets(
     `dense` names the operands that are neither sparse nor scalars.
     """
     eligible = {name: dtype for name, dtype in dtypes.items() if dtype in _ELIGIBLE}
-    names: tuple[str, ...]
-    if rpc in tables.AUTOCAST_LOWERED:
-        names, target = tables.AUTOCAST_LOWERED[rpc], lower
-    elif rpc in tables.AUTOCAST_RAISED and device != "cpu":
-        names, target = tables.AUTOCAST_RAISED[rpc], "float32"
-    else:
-        names, target = tables.AUTOCAST_PROMOTED.get(rpc, ()), "float32"
-        if len({eligible[name] for name in names if name in eligible and name in dense}) < 2:
-            return {}
+    policy, names = SIGNATURES[rpc].autocast, SIGNATURES[rpc].autocast_operands
+    if policy is Autocast.FLOAT32 and device == "cpu":
+        return {}
+    dense_dtypes = {eligible[name] for name in names if name in eligible and name in dense}
+    if policy is Autocast.WIDEST and len(dense_dtypes) < 2:
+        return {}
+    target = lower if policy is Autocast.LOWER_PRECISION else "float32"
     return {name: target for name in names if eligible.get(name, target) != target}

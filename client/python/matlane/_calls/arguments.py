@@ -1,0 +1,68 @@
+"""From a method's arguments to a Call. The generated methods in `operators` use these."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+from .._arrays import dense as arrays
+from .._errors import InvalidArgument
+from .._schema import ACTIVATIONS
+from .._signatures.table import SIGNATURES
+from .call import Call, CallOptions
+
+Operand: TypeAlias = Any
+Integers: TypeAlias = Iterable[SupportsIndex]
+
+
+def new_call(
+    rpc: str, options: CallOptions, operands: dict[str, Operand], /, **parameters: Any
+) -> Call:
+    signature = SIGNATURES[rpc]
+    for name in signature.learnable:
+        if arrays.needs_gradient(value := parameters[name]):
+            # As an operand it gets its gradient. It still travels as a number.
+            _check_learnt(name, value, *next(iter(operands.items())))
+            operands[name], parameters[name] = value, None
+    for name, x in operands.items():
+        if x is None and name not in signature.optional:
+            raise InvalidArgument(f"{name} is None, but must be a tensor")
+    for name, value in parameters.items():
+        if value is None or type(value) in (bool, int, float, dict):
+            continue
+        parameters[name] = _plain(name, value, one_number=name in signature.floats)
+    return Call(
+        rpc, {name: x for name, x in operands.items() if x is not None}, parameters, options
+    )
+
+
+def _check_learnt(name: str, value: Any, first_name: str, first: Operand) -> None:
+    """Attention's scale is folded into the first operand to find its gradient."""
+    if isinstance(first, arrays.NotAnArray):
+        arrays.refuse_gradient(name, value, f"attention whose {first_name} is not a local array")
+    if value.numel() != 1:
+        raise InvalidArgument(f"{name} has shape {list(value.shape)}, but must be one number")
+
+
+def _plain(name: str, value: Any, one_number: bool = False) -> Any:
+    """A parameter as Python's own numbers, which a later change by the caller cannot reach."""
+    arrays.refuse_gradient(name, value, "that parameter")
+    if hasattr(value, "tolist"):
+        value = arrays.as_array(name, value)
+        return value.item() if one_number and value.reshape(-1).shape == (1,) else value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_plain(name, item) for item in value]
+    return value
+
+
+def as_size(name: str, size: Integers | None) -> dict[str, Any] | None:
+    return None if size is None else {"dims": _plain(name, size)}
+
+
+def as_list(value: SupportsIndex | Integers | None, length: int) -> Any:
+    """One integer stands for `length` of them."""
+    return (value,) * length if isinstance(value, numbers.Integral) else value
+
+
+def activation_number(name: str, activation: str | None) -> int | None:
+    plain = activation is None or activation == "none"
+    return None if plain else ACTIVATIONS.number(name, str(activation))

@@ -1,0 +1,2 @@
+add_executable(call_with_samples call_with_samples.cc)
+target_link_libraries(call_with_samples PRIVATE matlane_client matlane_io)

@@ -1,0 +1,220 @@
+"""Every operator and map function of the schema, from each client, on a real server.
+
+The expected results are those of a plain gRPC request, which no generated code of ours builds. A
+new operator fails here until SAMPLES and call_with_samples.cc have a call of it. A new map function
+needs only the latter.
+"""
+
+import json
+import re
+import subprocess
+
+import grpc
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from google.protobuf.message_factory import GetMessageClass
+from servers import BIN
+
+import matlane
+from matlane._schema import SERVICE, message
+
+_random = np.random.default_rng(0)
+TENSORS = {
+    **{name: _random.standard_normal((4, 4), np.float32) for name in ("x", "y", "g")},
+    "row": np.float32([1, 2, 3, 4]),
+    "six": np.float32([6, 5, 4, 3, 2, 1]),
+    "cube": _random.standard_normal((4, 4, 2), np.float32),
+    "bytes": _random.integers(-9, 9, (4, 4), np.int8),
+    "s": sp.csr_array(np.float32([[1, 0, 0, 2], [0, 0, 0, 0], [3, 4, 5, 0], [0, 6, 0, 0]])),
+    "key_keep": np.float32([[1, 0, 1, 1]]),
+    "attn_keep": np.float32(np.tri(4)),
+    "offsets": np.int64([0, 4]),
+    "plain": np.int64([0, 1, 3, 6]),
+    "indices": np.int64([[3, 1, 1, 0], [0, 2, 2, 5]]),
+}
+
+# Each RPC's arguments, none at its default. An operand is a key of TENSORS.
+_MASKED = dict(x="x", y="y", mask="s", trans_y=True, alpha=2, beta=3)
+_PRODUCT = dict(alpha=2, beta=3, trans_a=True, c="row")
+_ATTENTION = dict(q="x", k="y", v="g", mask="s", heads=2, scale=3)
+_ATTENTION |= dict(key_keep="key_keep", attn_keep="attn_keep")
+SAMPLES = {
+    "Gemm": dict(a="bytes", b="bytes", c="g", alpha=2, beta=3, trans_a=True, trans_b=True)
+    | dict(bias="row", dst_dtype="float32", offset_a=1, offset_b=2, scale="row")
+    | dict(activation="relu", format_out="nz", allow_tf32=True),
+    "StridedBatchMatmul": dict(a="x", b="y", m=[2], n=[3], k=[4], lda=[3], ldb=[4], ldc=[6])
+    | dict(stride_a=[1], stride_b=[2], stride_c=[3], head_num=2)
+    | dict(transpose_a=True, transpose_b=True),
+    "MaskedMatmul": _MASKED,
+    "MaskedMatmulGrad": _MASKED | dict(grad="g"),
+    "SparseSoftmax": dict(x="s", axis=0),
+    "SparseSoftmaxGrad": dict(y="s", grad="g", axis=0),
+    "SparseMatmul": dict(a="s", b="x") | _PRODUCT,
+    "SparseMatmulGrad": dict(a="s", b="x", grad="g") | _PRODUCT,
+    "SparseAttention": _ATTENTION,
+    "SparseAttentionGrad": _ATTENTION | dict(grad="x"),
+    "SparseCompressedTensor": dict(compressed_indices="offsets", plain_indices="plain")
+    | dict(values="row", size=[9, 1], layout="csc", dtype="float64", strict=True),
+    "SparseCooTensor": dict(indices="indices", values="row", size=[9, 8], dtype="float64"),
+    "Convert": dict(x="cube", layout="bsr", blocksize=[2, 1], dense_dim=1, dtype="float64"),
+    "LayerNorm": dict(x="x", weight="row", bias="plain", epsilon=2),
+    "Reshape": dict(x="x", shape=[-1, 2]),
+    "Values": dict(x="s"),
+    "WithValues": dict(x="s", values="six"),
+}
+
+
+def option(descriptor, name):
+    """The package's descriptors have a pool of their own, so their options are parsed again."""
+    extension = SERVICE.file.pool.FindExtensionByName(f"matlane.v1.{name}")
+    options = GetMessageClass(extension.containing_type)
+    return options.FromString(descriptor.GetOptions().SerializeToString()).Extensions[extension]
+
+
+def cases():
+    """Each method's name, RPC and arguments. The arguments are None if there is no sample."""
+    for rpc in SERVICE.methods:
+        if rpc.output_type.name != "OperatorReply" or rpc.name == "RunProgram":
+            continue
+        if rpc.name != "Elementwise":
+            name = option(rpc.input_type, "signature").method or rpc.name
+            yield re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rpc.name, SAMPLES.get(rpc.name)
+            continue
+        for function in list(rpc.input_type.enum_types[0].values)[1:]:
+            signature = option(function, "map_function")
+            sample = dict(a="x", b="y") if signature.operands == 2 else dict(a="x")
+            if signature.parameter:
+                sample[signature.parameter] = 0.5
+            yield function.name.removeprefix("FUNCTION_").lower(), rpc.name, sample
+
+
+CASES = {method: (rpc, sample) for method, rpc, sample in cases()}
+every_method = pytest.mark.parametrize("method", CASES)
+
+
+def fields_of(rpc):
+    return message(f"{rpc}Request").DESCRIPTOR.fields_by_name
+
+
+def type_of(field):
+    return getattr(field.message_type or field.enum_type, "name", None)
+
+
+def dense_message(x):
+    return {"dtype": f"DTYPE_{x.dtype.name.upper()}", "shape": x.shape, "data": x.tobytes()}
+
+
+def field_value(field, value):
+    if type_of(field) == "Operand" and sp.issparse(x := TENSORS[value]):
+        arrays = {"compressed_indices": x.indptr, "plain_indices": x.indices, "values": x.data}
+        parts = {name: dense_message(array) for name, array in arrays.items()}
+        return {"sparse": {"layout": "LAYOUT_CSR", "shape": x.shape, **parts}}
+    if type_of(field) == "Operand":
+        return {"dense": dense_message(TENSORS[value])}
+    if field.enum_type:
+        return f"{type_of(field)}_{value}".upper()
+    return {"dims": value} if type_of(field) == "Size" else value
+
+
+def arrays_in_message(parent):
+    if parent.DESCRIPTOR.name == "DenseTensor":
+        return [(list(parent.shape), parent.data)]
+    children = [child for field, child in parent.ListFields() if field.message_type]
+    return [array for child in children for array in arrays_in_message(child)]
+
+
+def arrays_in_file(path):
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    header.pop("__metadata__", None)
+    return [(x["shape"], content[start:][slice(*x["data_offsets"])]) for x in header.values()]
+
+
+def arrays_in_result(x):
+    parts = [x] if isinstance(x, np.ndarray) else vars(x).values()
+    return [(list(part.shape), part.tobytes()) for part in parts if isinstance(part, np.ndarray)]
+
+
+@pytest.fixture
+def expected(address, method):
+    """For each result, its arrays' shapes and bytes."""
+    rpc, sample = CASES[method]
+    assert sample, f"SAMPLES needs an entry for {rpc}"
+    if rpc == "Elementwise":
+        sample = sample | {"function": method}
+    fields = {name: field_value(fields_of(rpc)[name], value) for name, value in sample.items()}
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        send = channel.unary_unary(f"/{SERVICE.full_name}/{rpc}")
+        reply = send(message(f"{rpc}Request")(**fields).SerializeToString(), timeout=60)
+    results = message("OperatorReply").FromString(reply).results
+    arrays = [sorted(arrays_in_message(result)) for result in results]
+    assert arrays and all(any(data) for result in arrays for _, data in result)
+    return arrays
+
+
+@pytest.fixture
+def run(tmp_path, expected):
+    """Runs a command, which ends with an option or argument for each output, beside TENSORS."""
+    for name, x in TENSORS.items():
+        (sp.save_npz if sp.issparse(x) else np.savez)(tmp_path / f"{name}.npz", x)
+
+    def run(command, output_prefix=""):
+        outputs = [f"{i}.safetensors" for i in range(len(expected))]
+        command = [*command, *(output_prefix + output for output in outputs)]
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
+        return [sorted(arrays_in_file(tmp_path / output)) for output in outputs]
+
+    return run
+
+
+def test_the_server_has_the_operators_of_the_schema(address):
+    with matlane.connect(address) as ml:
+        assert set(ml.info().operators) == {rpc for rpc, _ in CASES.values()}
+
+
+@pytest.mark.parametrize("rpc", SAMPLES)
+def test_a_sample_gives_every_argument(rpc):
+    assert {"options", *SAMPLES[rpc]} == set(fields_of(rpc))
+
+
+@every_method
+@pytest.mark.parametrize("as_program", [False, True])
+def test_python(address, method, as_program, expected):
+    rpc, sample = CASES[method]
+    arguments = {
+        name: TENSORS[value] if type_of(fields_of(rpc)[name]) == "Operand" else value
+        for name, value in sample.items()
+    }
+    if rpc == "Elementwise" and "b" not in arguments:
+        arguments["x"] = arguments.pop("a")
+    with matlane.connect(address, timeout=60) as ml:
+        target = ml.program() if as_program else ml
+        results = getattr(target, method)(**arguments)
+        results = results if isinstance(results, tuple) else [results]
+        if as_program:
+            results = target.run(outputs=results)
+    assert [sorted(arrays_in_result(result)) for result in results] == expected
+
+
+@every_method
+def test_cpp(address, method, run, expected):
+    assert run([BIN.parent / "tests/bin/call_with_samples", address, method]) == expected
+
+
+@every_method
+def test_cli(address, method, run, expected):
+    rpc, sample = CASES[method]
+    command = [BIN / "matlane", method.replace("_", "-"), "--server", address]
+    usage = subprocess.check_output([*command, "--help"], text=True)
+    for name, value in sample.items():
+        flag = f"--{name.replace('_', '-')}"
+        if type_of(fields_of(rpc)[name]) == "Operand":
+            value += ".npz"
+        text = ",".join(map(str, value)) if isinstance(value, list) else value
+        if not re.search(f"^ +{flag} ", usage, re.MULTILINE):
+            command.append(text)
+        else:
+            command.append(flag if value is True else f"{flag}={text}")
+    assert run(command, "--output=") == expected
