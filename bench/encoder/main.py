@@ -27,7 +27,7 @@ TOLERANCE = 1e-5
 # A peer's own rounding is not what is being judged. This shows that it runs the same model.
 PEER_TOLERANCE = 1e-4
 ROWS = ("one", "callers", "unequal")
-PEERS = ("eager", "inductor", "onnx")
+PEERS = ("eager", "onednn", "inductor", "onnx")
 
 
 def sentence(random: np.random.Generator, length: int) -> Ids:
@@ -102,6 +102,8 @@ class Benchmark:
         self._pytorch: dict[str, Callable[..., Any]] = {}
         if "eager" in arguments.peers:
             self._pytorch["eager PyTorch"] = self._reference
+        if "onednn" in arguments.peers:
+            self._pytorch["eager PyTorch, oneDNN"] = peers.eager_with_onednn()
         if "inductor" in arguments.peers:
             self._pytorch["Inductor"] = peers.inductor()
         self._onnx = peers.onnx_runtime(arguments.threads) if "onnx" in arguments.peers else {}
@@ -147,14 +149,14 @@ class Benchmark:
             [np.pad(ids, [(0, 0), (0, lengths[-1] - ids.size)]) for ids in sentences]
         )
         others = {}
-        if eager := self._pytorch.get("eager PyTorch"):
-            call = partial(eager, padded, (padded != 0).astype(np.int64))
+        for name, model in self._pytorch.items():
+            call = partial(model, padded, (padded != 0).astype(np.int64))
             for ids, y in zip(sentences, call(), strict=True):
-                check("The padded batch", y[None, : ids.size], self._reference(ids), PEER_TOLERANCE)
-            others["eager PyTorch"] = turns.back_to_back(call)
+                check(name, y[None, : ids.size], self._reference(ids), PEER_TOLERANCE)
+            others[name] = turns.back_to_back(call)
         title = (
             f"{CALLERS} callers with {lengths[0]} to {lengths[-1]} tokens; "
-            "the peer gets one padded batch"
+            "a peer gets one padded batch"
         )
         self._callers(title, sentences, others, list(others), None)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+import torch.utils.mkldnn
 import transformers
 from numpy.typing import NDArray
 from sentence_encoder import MODEL
@@ -42,6 +43,16 @@ def _inferring(model: Any) -> Callable[..., Any]:
 def eager() -> Callable[..., Any]:
     """It also takes a mask of the tokens that are not padding."""
     return _inferring(Bert())
+
+
+def eager_with_onednn() -> Callable[..., Any]:
+    """The linear layers use oneDNN, which on AMD's processors is far faster than MKL."""
+    bert = Bert()
+    for module in list(bert.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, torch.nn.Linear):
+                setattr(module, name, torch.utils.mkldnn.to_mkldnn(child))
+    return _inferring(bert)
 
 
 def inductor() -> Peer:

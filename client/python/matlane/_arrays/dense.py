@@ -82,6 +82,8 @@ def layout_number(what: str, layout: Any) -> int | None:
 
 def as_array(name: str, x: Any) -> Array:
     """`x` as a host array of a dtype that the server has. It keeps its strides and its graph."""
+    if type(x) is np.ndarray and dtype_name(x.dtype) in DTYPES.numbers:
+        return x
     if is_torch(x):
         torch = sys.modules["torch"]
         if torch._C._are_functorch_transforms_active():

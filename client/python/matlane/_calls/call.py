@@ -59,7 +59,9 @@ _GEMM_INTEGERS = ("int8", "uint8", "int32")
 
 def as_tensor(name: str, x: Any) -> Any:
     """Whatever a user holds, as an array or one of this package's types."""
-    if isinstance(x, SparseTensor | TiledTensor | CompressedWeights | Handle | StepResult):
+    if type(x) is np.ndarray:
+        return arrays.as_array(name, x)
+    if isinstance(x, (Handle, StepResult, SparseTensor, TiledTensor, CompressedWeights)):
         return x
     if isinstance(x, Untyped):
         return x.array
@@ -82,7 +84,7 @@ def from_torch(x: Any) -> bool:
 
 
 def is_remote(x: Any) -> bool:
-    return isinstance(x, Handle | StepResult)
+    return isinstance(x, (Handle, StepResult))
 
 
 def snapshot(x: Any) -> Any:

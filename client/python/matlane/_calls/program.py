@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
 from .._torch_modes import autocast
 from .._torch_modes.compiler import never_compiled
 from .._transport import wire
+from .._transport.handle import Handle
 from .._transport.request import Request
 from . import call as calls
 from .cache import LruCache
@@ -150,15 +150,16 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
 def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashable:
     """All that a run's encoding depends on, beside its steps. Sizes and values are not among it."""
     key: list[Hashable] = []
+    torch = sys.modules.get("torch")
     # An array that is passed under several names travels once.
     first_names: dict[int, str] = {}
     for name, tensor in tensors.items():
         given = arguments[name]
-        first = name if calls.is_remote(given) else first_names.setdefault(id(given), name)
+        first = name if type(given) is Handle else first_names.setdefault(id(given), name)
         key += kind_of(given, tensor), first
-        if arrays.is_torch(given):
+        if torch and isinstance(given, torch.Tensor):
             key += given.device.type, autocast.lower_dtype(given.device.type)
-    if torch := sys.modules.get("torch"):
+    if torch:
         key += torch.is_grad_enabled(), autocast.lower_dtype("cpu")
     return tuple(key)
 

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._arrays import dense as arrays
 from .._arrays import dtypes
 from .._arrays.dtypes import StepResult, dtype_of
@@ -44,6 +46,11 @@ class Node(arrays.NotAnArray):
 
 def kind_of(given: Any, tensor: Any) -> Hashable:
     """Everything about an argument that the steps depend on. `tensor` is from `as_tensor`."""
+    # The usual arguments are told apart cheaply: after a run, this code is out of the caches.
+    if type(given) is np.ndarray and given.flags.c_contiguous:
+        return given.dtype, min(given.ndim, 2)
+    if type(given) is Handle:
+        return Handle, given.dtype, given.layout, not given.shape, given._torch
     untyped = dtypes.is_untyped(given)
     return (
         type(tensor),

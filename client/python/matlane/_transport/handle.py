@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays.dense import NotAnArray
 from .._errors import InvalidArgument
 from .._schema import DTYPES, LAYOUTS
-from .leases import Lease, Leases
+from .leases import Lease, Leases, Place
 
 
 class Owner(Protocol):
@@ -42,6 +42,8 @@ class Handle(NotAnArray):
         self._session = session
         self._lease = lease
         self._torch = torch
+        # The serialised Operand, and the place for which it was made.
+        self._encoded: tuple[Place | None, bytes] | None = None
         if lease is not None and lease.owned:
             session.leases.add(lease)
             session.leases.when_collected(self, lease)

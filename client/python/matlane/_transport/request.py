@@ -20,7 +20,10 @@ _NO_STEPS = "the program has no outputs"
 
 def encode_handle(handle: Handle) -> bytes:
     """As an Operand."""
-    return wire.serialize("Operand", {"resident": identify(handle)})
+    place = handle._lease.place if handle._lease else None
+    if (encoded := handle._encoded) is None or encoded[0] is not place:
+        encoded = handle._encoded = place, wire.serialize("Operand", {"resident": identify(handle)})
+    return encoded[1]
 
 
 class _EncodedHandles(NamedTuple):

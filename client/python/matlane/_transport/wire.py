@@ -66,6 +66,8 @@ class Inline:
 
 def to_inline(x: Any) -> Inline:
     """Shares the memory of an array, a SparseTensor, a TiledTensor or CompressedWeights."""
+    if not isinstance(x, arrays.NotAnArray):
+        return Inline("dense", {"dense": arrays.to_raw(x)})
     header: dict[str, Any]
     names: tuple[str, ...]
     if isinstance(x, SparseTensor):
@@ -73,10 +75,9 @@ def to_inline(x: Any) -> Inline:
         header = {"layout": LAYOUTS.numbers[x.layout]}
     elif isinstance(x, TiledTensor):
         kind, names, header = "tiled", ("data",), {"format": LAYOUTS.numbers[x.format]}
-    elif isinstance(x, CompressedWeights):
-        kind, names, header = "compressed_weights", ("tiles", "compress_index"), {}
     else:
-        return Inline("dense", {"dense": arrays.to_raw(x)})
+        assert isinstance(x, CompressedWeights)
+        kind, names, header = "compressed_weights", ("tiles", "compress_index"), {}
     parts = {name: arrays.to_raw(getattr(x, name)) for name in names}
     return Inline(kind, parts, {**header, "shape": x.shape})
 
