@@ -1,5 +1,5 @@
 // Turns a stage's products into jobs whose units are tiles of the results, whole small products,
-// or slices of the depth.
+// or slices of the depth. Those that share b go to gemm_stack.h.
 
 #include <map>
 
@@ -195,7 +195,8 @@ std::vector<Job> MakeGemmJobs(std::span<const Task<Gemm>> tasks, int threads) {
       }
     }
   }
-  for (auto& [key, stack] : stacks) {
+  for (auto& entry : stacks) {
+    Stack& stack = entry.second;
     const GemmGroup& g = stack.first();
     jobs.push_back(stack.rows() == g.m ? JobFor(g, stack.works()[0], threads)
                                        : MakeJob(std::move(stack), threads));

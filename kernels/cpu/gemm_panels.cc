@@ -3,6 +3,8 @@
 
 #include "kernels/cpu/gemm_panels.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "tensor/sizes.h"
@@ -11,12 +13,10 @@ namespace matlane::kernels::cpu {
 namespace {
 
 // The most rows of a part.
-constexpr int64_t kMostRows = 264;
+constexpr int64_t kMostRows = 132;
 // With few rows, blocks are short: nothing hides the wait for the first one, and memory stands idle
 // during the last.
 constexpr int64_t kShortBlockBytes = 32 << 10;
-constexpr int64_t kFewestRowsToCopy = 7;
-constexpr int64_t kTallestForAny = 264;
 
 // The length of the parts when `total` is cut evenly into parts of at most `most`.
 int64_t EvenPart(int64_t total, int64_t most, int64_t multiple) {
@@ -126,9 +126,7 @@ class PanelMultiplier {
       CopyOriented(a, part.rows, depth, /*along_depth=*/true, {scratch_.a, a.lines.dtype, depth});
       return {scratch_.a, a.lines.dtype, depth};
     }
-    const bool aliases =
-        a.lines.stride * kSize % kAliasingBytes == 0 && part.rows >= kFewestRowsToCopy;
-    if (a.along_depth && a.lines.dtype == kDTypeOf<T> && !aliases) return a.lines;
+    if (a.along_depth && a.lines.dtype == kDTypeOf<T>) return a.lines;
     const Rows<T> copy = {scratch_.a, UnaliasedStride(StepsFor<T>(depth), kSize)};
     const int64_t step = PanelScratch<T>::kSpareElements / StepsFor<T>(depth);
     for (int64_t i = 0; i < part.rows; i += step) {
@@ -146,17 +144,27 @@ class PanelMultiplier {
   const int64_t width_ = kernels_.panel_width;
   const int64_t part_rows_ = EvenPart(tile_.rows, kMostRows, kTileRows);
   const int64_t part_depth_ =
-      EvenPart(tile_.depth, kLeftBytes / kSize / part_rows_ * kTermsPerStep<T>, kDepthMultiple);
+      EvenPart(tile_.depth, LeftBytes() / kSize / part_rows_ * kTermsPerStep<T>, kDepthMultiple);
   const int64_t block_depth_ = EvenPart(part_depth_, DeepestBlock(), kDepthMultiple);
 };
 
 }  // namespace
 
+int64_t LeftBytes() {
+  static const int64_t kBytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) * 2 / 5,
+                                                    kMostLeftBytes / 2, kMostLeftBytes);
+  return kBytes;
+}
+
 template <typename T>
 bool SuitsPanels(const Tile<T>& tile) {
   if (tile.panels.rows.data == nullptr || StreamsB(tile)) return false;
-  const bool only_transposed = tile.b.along_depth && tile.b.lines.dtype == kDTypeOf<T>;
-  return tile.rows <= (std::is_integral_v<T> ? kSomeRows : kTallestForAny) || only_transposed;
+  if (std::is_integral_v<T>) return tile.rows <= kSomeRows;
+  // Each panel reads all of a again. Unless they are wide, in a tall tile that costs more than
+  // packing b anew does, even by transposing it.
+  constexpr int64_t kWidePanelBytes = 256;
+  return tile.panels.rows.stride * int64_t{sizeof(T)} >= kWidePanelBytes ||
+         tile.rows <= (tile.b.along_depth ? 2 : 1) * kMostRows;
 }
 
 template <typename T>

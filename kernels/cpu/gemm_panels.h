@@ -11,13 +11,15 @@
 
 namespace matlane::kernels::cpu {
 
-// How much of a stays in the L2 cache while b streams past it.
-inline constexpr int64_t kLeftBytes = 400 << 10;
+inline constexpr int64_t kMostLeftBytes = 400 << 10;
+
+// How much of a stays in this processor's L2 cache while b streams past it.
+int64_t LeftBytes();
 
 template <typename T>
 struct PanelScratch {
   // With room to pad each row by two cache lines.
-  static constexpr int64_t kLeftElements = (kLeftBytes + kTileSide * 128) / sizeof(T);
+  static constexpr int64_t kLeftElements = (kMostLeftBytes + kTileSide * 128) / sizeof(T);
   static constexpr int64_t kSpareElements = (256 << 10) / sizeof(T);
 
   alignas(64) T a[kLeftElements];

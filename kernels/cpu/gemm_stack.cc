@@ -20,7 +20,7 @@ int64_t PartDepth(int64_t rows, int64_t depth, DType dtype) {
   constexpr int64_t kShallowest = 3 * kMultiple;
   static_assert(kTileSide * UnaliasedStride(kShallowest, sizeof(double)) * sizeof(double) <=
                 GemmScratch<double>::kStackedBytes);
-  const int64_t most = std::clamp(kLeftBytes / SizeOf(dtype) / rows / kMultiple * kMultiple,
+  const int64_t most = std::clamp(LeftBytes() / SizeOf(dtype) / rows / kMultiple * kMultiple,
                                   kShallowest, kDeepestPart);
   return CeilDiv(CeilDiv(depth, CeilDiv(depth, most)), kMultiple) * kMultiple;
 }

@@ -41,7 +41,7 @@ bool MultiplyPart(const Tile<T>& tile, const Tile<T>* next, GemmScratch<T>& scra
 }
 
 // Sets `whole.sums` by calls of multiply(part, its first term), for parts of the depth that are at
-// most `step` long. They must set the part's a. False if one of them is.
+// most `step` long. It is left to them to set the part's a. False if one of them is.
 template <typename T, typename Callback>
 bool MultiplyInParts(const Tile<T>& whole, int64_t step, GemmScratch<T>& scratch,
                      Callback multiply) {

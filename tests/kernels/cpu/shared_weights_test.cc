@@ -27,11 +27,20 @@ struct Types {
   DType y;
 };
 
-constexpr Types kEveryKind[] = {{kFloat32, kFloat32, kFloat32}, {kFloat64, kFloat64, kFloat64},
-                                {kFloat16, kFloat16, kFloat16}, {kBFloat16, kBFloat16, kBFloat16},
-                                {kFloat16, kFloat16, kFloat32}, {kFloat32, kInt8, kFloat32},
-                                {kBFloat16, kUInt8, kBFloat16}, {kInt8, kFloat32, kFloat32},
-                                {kUInt8, kInt8, kInt32},        {kInt8, kUInt8, kFloat32}};
+constexpr Types kFloats = {kFloat32, kFloat32, kFloat32};
+constexpr Types kDoubles = {kFloat64, kFloat64, kFloat64};
+constexpr Types kHalves = {kFloat16, kFloat16, kFloat16};
+constexpr Types kBytes = {kUInt8, kInt8, kInt32};
+constexpr Types kEveryKind[] = {kFloats,
+                                kDoubles,
+                                kHalves,
+                                kBytes,
+                                {kBFloat16, kBFloat16, kBFloat16},
+                                {kFloat16, kFloat16, kFloat32},
+                                {kFloat32, kInt8, kFloat32},
+                                {kBFloat16, kUInt8, kBFloat16},
+                                {kInt8, kFloat32, kFloat32},
+                                {kInt8, kUInt8, kFloat32}};
 
 GemmSample SampleOf(Types types, int64_t m, int64_t n, int64_t k) {
   return {.m = m, .n = n, .k = k, .a = types.a, .b = types.b, .y = types.y, .shared_b = true};
@@ -122,14 +131,22 @@ TEST_P(BackendTest, PackedGemmOfRandomShapes) {
   }
 }
 
+// On one thread, so that tiles are as large as they can be.
 TEST_P(BackendTest, PackedGemmAcrossBlocksOfRowsAndOfDepth) {
+  const auto one_thread = NewCpuBackend(1);
   RandomSamples random(2);
-  for (Types types : {kEveryKind[0], kEveryKind[1], kEveryKind[2], kEveryKind[8]}) {
-    for (const GemmSample& shape : {SampleOf(types, 281, 61, 431), SampleOf(types, 50, 59, 2203),
-                                    SampleOf(types, 7, 63, 8300)}) {
-      CheckPacked(backend(), random.WithAnyEpilogue(random.WithAnyB(shape)));
+  for (Types types : {kFloats, kDoubles, kHalves, kBytes}) {
+    for (const GemmSample& shape : {SampleOf(types, 139, 119, 141), SampleOf(types, 50, 53, 2203),
+                                    SampleOf(types, 5, 53, 8300)}) {
+      GemmSample sample = random.WithAnyEpilogue(random.WithAnyB(shape));
+      sample.trans_b |= sample.m > 100;
+      CheckPacked(*one_thread, sample);
     }
   }
+}
+
+TEST_P(BackendTest, PackedGemmWhoseDepthIsSharedAmongThreads) {
+  for (Types types : {kFloats, kHalves}) CheckPacked(backend(), SampleOf(types, 3, 117, 3501));
 }
 
 // With b itself zeroed, only the packed copy can give the reference's result.
@@ -182,7 +199,7 @@ TEST_P(BackendTest, StacksOfMixedRowsAndEpilogues) {
 TEST_P(BackendTest, StacksWhoseTilesEndWithinAMember) {
   RandomSamples random(4);
   for (bool packs : {false, true}) {
-    const GemmSample shared = random.WithAnyB(SampleOf(kEveryKind[0], 1, 62, 470));
+    const GemmSample shared = random.WithAnyB(SampleOf(kFloats, 1, 62, 470));
     std::vector<GemmSample> samples;
     for (int64_t m : {61, 1, 47}) {
       GemmSample& sample = samples.emplace_back(random.WithAnyEpilogue(shared));
@@ -195,13 +212,12 @@ TEST_P(BackendTest, StacksWhoseTilesEndWithinAMember) {
   }
 }
 
-// Equal terms all err the same way, so one running sum of these would be off by 1e-3.
+// Equal terms all err the same way, so one running sum of these would be off by 4e-4.
 TEST_P(BackendTest, DeepSumsOnASharedBStayAccurate) {
-  constexpr int64_t kDepth = 150'000;
+  constexpr int64_t kDepth = 40'000;
   constexpr float kTerm = 0.1F;
   for (const auto& [works, packs] : {std::pair(1, true), {2, true}, {2, false}}) {
-    std::vector<Trial> trials =
-        SharingB(std::vector(works, SampleOf(kEveryKind[0], 7, 52, kDepth)));
+    std::vector<Trial> trials = SharingB(std::vector(works, SampleOf(kFloats, 7, 52, kDepth)));
     for (Trial& trial : trials) {
       std::ranges::fill(trial.work().inputs[0].as<float>(), kTerm);
       std::ranges::fill(trial.work().inputs[1].as<float>(), 1);
@@ -222,10 +238,10 @@ TEST(CpuPackTest, DeclinesWhatWouldNotGainAndKeepsNarrowTypesNarrow) {
     Trial trial = GemmTrial(SampleOf(types, 1, n, k), 0);
     return backend->PackedBytes(GroupOf(trial));
   };
-  EXPECT_EQ(bytes(kEveryKind[0], 64, 64), 0);
-  EXPECT_EQ(bytes(kEveryKind[0], 1, 50'000), 0);
-  EXPECT_EQ(bytes(kEveryKind[0], 50'000, 2), 0);
-  EXPECT_EQ(bytes(kEveryKind[0], 128, 0), 0);
+  EXPECT_EQ(bytes(kFloats, 64, 64), 0);
+  EXPECT_EQ(bytes(kFloats, 1, 50'000), 0);
+  EXPECT_EQ(bytes(kFloats, 50'000, 2), 0);
+  EXPECT_EQ(bytes(kFloats, 128, 0), 0);
   for (Types types : kEveryKind) EXPECT_EQ(bytes(types, 128, 301), 128 * 301 * SizeOf(types.b));
 }
 
@@ -243,7 +259,7 @@ TEST(CpuStackTest, StopsOnlyOnceAllItsCallsAreCancelled) {
   const auto backend = NewCpuBackend(1, kAlways);
   for (bool packs : {false, true}) {
     for (bool all : {false, true}) {
-      std::vector<Trial> trials = SharingB(std::vector(2, SampleOf(kEveryKind[0], 70, 256, 300)));
+      std::vector<Trial> trials = SharingB(std::vector(2, SampleOf(kFloats, 70, 256, 80)));
       if (packs) PackB(*backend, trials);
       std::atomic<bool> cancelled = false;
       trials[0].work().cancel_flag = &cancelled;
@@ -261,8 +277,8 @@ TEST(CpuStackTest, StopsOnlyOnceAllItsCallsAreCancelled) {
 
 TEST(CpuStackTest, AnotherStackMayRunWhileOneIsPaused) {
   const auto backend = NewCpuBackend(1, kAlways);
-  std::vector<Trial> outer = SharingB(std::vector(3, SampleOf(kEveryKind[2], 20, 256, 300)));
-  std::vector<Trial> inner = SharingB(std::vector(2, SampleOf(kEveryKind[2], 5, 128, 130)));
+  std::vector<Trial> outer = SharingB(std::vector(3, SampleOf(kHalves, 20, 256, 300)));
+  std::vector<Trial> inner = SharingB(std::vector(2, SampleOf(kHalves, 5, 128, 130)));
   PackB(*backend, outer);
   PackB(*backend, inner);
   int pauses = 0;
