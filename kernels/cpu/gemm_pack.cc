@@ -12,9 +12,9 @@ namespace matlane::kernels::cpu {
 namespace {
 
 // A smaller b stays in the cache, where packing it anew costs little.
-constexpr int64_t kSmallestPackedB = 1 << 14;
+constexpr int64_t kFewestPackedBytes = 64 << 10;
 // A shallower product spends its time on y, which panels cut into short runs.
-constexpr int64_t kShallowestPackedB = 32;
+constexpr int64_t kShallowestPackedB = 64;
 // The padding of the last panel may add at most one part in so many.
 constexpr int64_t kColsPerPaddedCol = 4;
 
@@ -34,8 +34,8 @@ PackedPanels PanelsOf(const GemmGroup& g) {
 int64_t PackedBytes(const GemmGroup& g) {
   const int64_t width = PanelWidthFor(g);
   const int64_t cols = CeilDiv(g.n, width) * width;
-  const bool pays = g.n * g.k >= kSmallestPackedB && g.k >= kShallowestPackedB &&
-                    (cols - g.n) * kColsPerPaddedCol <= g.n;
+  const bool pays = g.n * g.k * SizeOf(g.b.dtype) >= kFewestPackedBytes &&
+                    g.k >= kShallowestPackedB && (cols - g.n) * kColsPerPaddedCol <= g.n;
   return pays ? cols * g.k * SizeOf(g.b.dtype) : 0;
 }
 

@@ -95,7 +95,7 @@ class PanelMultiplier {
          .cols = cols,
          .depth = StepsFor<T>(depth),
          .a = {static_cast<const T*>(a.data) + StepsFor<T>(term - part.first), a.stride},
-         .b = Read(b, width_, depth, scratch_.spare),
+         .b = ReadRight(b, depth),
          .b_is_padded = true,
          .y = sums,
          .accumulate = accumulate,
@@ -115,6 +115,12 @@ class PanelMultiplier {
     if (end < tile_.depth) return queue(tile_, 0, end);
     if (part.row + part.rows < tile_.rows) return queue(tile_, 0, 0);
     if (next_ != nullptr) queue(*next_, 0, 0);
+  }
+
+  Rows<const T> ReadRight(const Operand& b, int64_t depth) {
+    if (std::is_integral_v<T>) return Read(b, width_, depth, scratch_.spare);
+    // It is widened faster as one long row.
+    return {Read(b, depth * width_, 1, scratch_.spare).data, width_};
   }
 
   // The part in rows of what the kernel takes: bytes, or T.
@@ -160,11 +166,12 @@ template <typename T>
 bool SuitsPanels(const Tile<T>& tile) {
   if (tile.panels.rows.data == nullptr || StreamsB(tile)) return false;
   if (std::is_integral_v<T>) return tile.rows <= kSomeRows;
-  // Each panel reads all of a again. Unless they are wide, in a tall tile that costs more than
-  // packing b anew does, even by transposing it.
+  // Each panel reads all of a again, and each part widens a narrow b again. In a tall tile that can
+  // cost more than packing b anew, which is dearest if it must be transposed.
   constexpr int64_t kWidePanelBytes = 256;
-  return tile.panels.rows.stride * int64_t{sizeof(T)} >= kWidePanelBytes ||
-         tile.rows <= (tile.b.along_depth ? 2 : 1) * kMostRows;
+  const bool wide = tile.panels.rows.stride * int64_t{sizeof(T)} >= kWidePanelBytes;
+  if (wide && tile.b.along_depth && tile.b.lines.dtype == kDTypeOf<T>) return true;
+  return tile.rows <= (wide || tile.b.along_depth ? 2 : 1) * kMostRows;
 }
 
 template <typename T>

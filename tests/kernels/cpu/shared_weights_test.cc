@@ -3,14 +3,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <optional>
 #include <random>
 #include <vector>
 
 #include "kernels/check/samples.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "tensor/scalar.h"
+#include "tensor/sizes.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/status_matchers.h"
 
@@ -44,6 +42,12 @@ constexpr Types kEveryKind[] = {kFloats,
 
 GemmSample SampleOf(Types types, int64_t m, int64_t n, int64_t k) {
   return {.m = m, .n = n, .k = k, .a = types.a, .b = types.b, .y = types.y, .shared_b = true};
+}
+
+// With `extra` more depth than it takes for b to be packed and stacked.
+GemmSample LargeEnough(Types types, int64_t m, int64_t n, int64_t extra) {
+  const int64_t elements = (64 << 10) / std::min<int64_t>(SizeOf(types.b), sizeof(float));
+  return SampleOf(types, m, n, std::max<int64_t>(CeilDiv(elements, n), 64) + extra);
 }
 
 GemmGroup& GroupOf(Trial& trial) { return std::get<Gemm>(trial.work().steps[0]).groups[0]; }
@@ -124,8 +128,8 @@ TEST_P(BackendTest, PackedGemmOfRandomShapes) {
   RandomSamples random(1);
   for (Types types : kEveryKind) {
     for (int64_t most_rows : {2, 6, 13, 30}) {
-      const GemmSample shape = SampleOf(types, random.Between(most_rows / 2, most_rows),
-                                        random.Between(205, 330), random.Between(80, 300));
+      const GemmSample shape = LargeEnough(types, random.Between(most_rows / 2, most_rows),
+                                           random.Between(205, 330), random.Between(0, 100));
       CheckPacked(backend(), random.WithAnyEpilogue(random.WithAnyB(shape)));
     }
   }
@@ -136,7 +140,7 @@ TEST_P(BackendTest, PackedGemmAcrossBlocksOfRowsAndOfDepth) {
   const auto one_thread = NewCpuBackend(1);
   RandomSamples random(2);
   for (Types types : {kFloats, kDoubles, kHalves, kBytes}) {
-    for (const GemmSample& shape : {SampleOf(types, 139, 119, 141), SampleOf(types, 50, 53, 2203),
+    for (const GemmSample& shape : {LargeEnough(types, 139, 119, 1), SampleOf(types, 50, 53, 2203),
                                     SampleOf(types, 5, 53, 8300)}) {
       GemmSample sample = random.WithAnyEpilogue(random.WithAnyB(shape));
       sample.trans_b |= sample.m > 100;
@@ -153,7 +157,7 @@ TEST_P(BackendTest, PackedGemmWhoseDepthIsSharedAmongThreads) {
 TEST_P(BackendTest, PackedGemmReadsThePackedCopy) {
   for (Types types : kEveryKind) {
     for (int64_t works : {1, 3}) {
-      std::vector<Trial> trials = SharingB(std::vector(works, SampleOf(types, 9, 250, 70)));
+      std::vector<Trial> trials = SharingB(std::vector(works, LargeEnough(types, 9, 250, 0)));
       PackB(backend(), trials);
       const std::span<std::byte> b = trials[0].work().inputs[1].as<std::byte>();
       ASSERT_EQ(b.data(), static_cast<const void*>(GroupOf(trials[0]).b.data));
@@ -168,7 +172,7 @@ TEST_P(BackendTest, PackedGemmReadsThePackedCopy) {
 
 TEST_P(BackendTest, OnePackedCopyServesEveryOffset) {
   for (DType a : {kFloat32, kUInt8}) {
-    std::vector<GemmSample> samples(3, SampleOf({a, kInt8, kFloat32}, 8, 120, 150));
+    std::vector<GemmSample> samples(3, LargeEnough({a, kInt8, kFloat32}, 8, 120, 0));
     samples[1].offset_b = -128;
     samples[2].offset_b = 7;
     std::vector<Trial> trials = SharingB(samples);
@@ -182,9 +186,9 @@ TEST_P(BackendTest, StacksOfMixedRowsAndEpilogues) {
   for (Types types : kEveryKind) {
     for (bool packs : {false, true}) {
       const GemmSample shared =
-          random.WithAnyB(SampleOf(types, 1, random.Between(105, 128), random.Between(160, 200)));
+          random.WithAnyB(LargeEnough(types, 1, random.Between(105, 128), random.Between(0, 30)));
       std::vector<GemmSample> samples;
-      for (int64_t most_rows : {1, 5, 20, 40}) {
+      for (int64_t most_rows : {1, 5, 12, 30}) {
         GemmSample& sample = samples.emplace_back(random.WithAnyEpilogue(shared));
         sample.m = random.Between(1, most_rows);
         sample.count = random.Between(1, 3);
@@ -242,7 +246,7 @@ TEST(CpuPackTest, DeclinesWhatWouldNotGainAndKeepsNarrowTypesNarrow) {
   EXPECT_EQ(bytes(kFloats, 1, 50'000), 0);
   EXPECT_EQ(bytes(kFloats, 50'000, 2), 0);
   EXPECT_EQ(bytes(kFloats, 128, 0), 0);
-  for (Types types : kEveryKind) EXPECT_EQ(bytes(types, 128, 301), 128 * 301 * SizeOf(types.b));
+  for (Types types : kEveryKind) EXPECT_EQ(bytes(types, 256, 301), 256 * 301 * SizeOf(types.b));
 }
 
 TEST(CpuPackTest, PausesWhileItPacks) {
@@ -278,7 +282,7 @@ TEST(CpuStackTest, StopsOnlyOnceAllItsCallsAreCancelled) {
 TEST(CpuStackTest, AnotherStackMayRunWhileOneIsPaused) {
   const auto backend = NewCpuBackend(1, kAlways);
   std::vector<Trial> outer = SharingB(std::vector(3, SampleOf(kHalves, 20, 256, 300)));
-  std::vector<Trial> inner = SharingB(std::vector(2, SampleOf(kHalves, 5, 128, 130)));
+  std::vector<Trial> inner = SharingB(std::vector(2, SampleOf(kHalves, 5, 256, 130)));
   PackB(*backend, outer);
   PackB(*backend, inner);
   int pauses = 0;
