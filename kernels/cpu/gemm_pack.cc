@@ -13,6 +13,8 @@ namespace {
 
 // A smaller b stays in the cache, where packing it anew costs little.
 constexpr int64_t kFewestPackedBytes = 64 << 10;
+// Two 8-bit operands gain only where b comes from afar, since it is interleaved on every call.
+constexpr int64_t kFewestPackedBytesForIntegers = 256 << 10;
 // A shallower product spends its time on y, which panels cut into short runs.
 constexpr int64_t kShallowestPackedB = 64;
 // The padding of the last panel may add at most one part in so many.
@@ -34,8 +36,10 @@ PackedPanels PanelsOf(const GemmGroup& g) {
 int64_t PackedBytes(const GemmGroup& g) {
   const int64_t width = PanelWidthFor(g);
   const int64_t cols = CeilDiv(g.n, width) * width;
-  const bool pays = g.n * g.k * SizeOf(g.b.dtype) >= kFewestPackedBytes &&
-                    g.k >= kShallowestPackedB && (cols - g.n) * kColsPerPaddedCol <= g.n;
+  const int64_t fewest_bytes =
+      ArithmeticOf(g) == DType::kInt32 ? kFewestPackedBytesForIntegers : kFewestPackedBytes;
+  const bool pays = g.n * g.k * SizeOf(g.b.dtype) >= fewest_bytes && g.k >= kShallowestPackedB &&
+                    (cols - g.n) * kColsPerPaddedCol <= g.n;
   return pays ? cols * g.k * SizeOf(g.b.dtype) : 0;
 }
 

@@ -46,7 +46,8 @@ GemmSample SampleOf(Types types, int64_t m, int64_t n, int64_t k) {
 
 // With `extra` more depth than it takes for b to be packed and stacked.
 GemmSample LargeEnough(Types types, int64_t m, int64_t n, int64_t extra) {
-  const int64_t elements = (64 << 10) / std::min<int64_t>(SizeOf(types.b), sizeof(float));
+  const int64_t bytes = IsFloat(types.a) || IsFloat(types.b) ? 64 << 10 : 256 << 10;
+  const int64_t elements = bytes / std::min<int64_t>(SizeOf(types.b), sizeof(float));
   return SampleOf(types, m, n, std::max<int64_t>(CeilDiv(elements, n), 64) + extra);
 }
 
@@ -140,8 +141,10 @@ TEST_P(BackendTest, PackedGemmAcrossBlocksOfRowsAndOfDepth) {
   const auto one_thread = NewCpuBackend(1);
   RandomSamples random(2);
   for (Types types : {kFloats, kDoubles, kHalves, kBytes}) {
-    for (const GemmSample& shape : {LargeEnough(types, 139, 119, 1), SampleOf(types, 50, 53, 2203),
-                                    SampleOf(types, 5, 53, 8300)}) {
+    const int64_t tall = IsFloat(types.a) ? 139 : 13;
+    for (const GemmSample& shape :
+         {LargeEnough(types, tall, 119, 1), SampleOf(types, 50, 53, IsFloat(types.a) ? 2203 : 5003),
+          SampleOf(types, 5, 53, 8300)}) {
       GemmSample sample = random.WithAnyEpilogue(random.WithAnyB(shape));
       sample.trans_b |= sample.m > 100;
       CheckPacked(*one_thread, sample);
@@ -243,10 +246,11 @@ TEST(CpuPackTest, DeclinesWhatWouldNotGainAndKeepsNarrowTypesNarrow) {
     return backend->PackedBytes(GroupOf(trial));
   };
   EXPECT_EQ(bytes(kFloats, 64, 64), 0);
+  EXPECT_EQ(bytes(kBytes, 256, 256), 0);
   EXPECT_EQ(bytes(kFloats, 1, 50'000), 0);
   EXPECT_EQ(bytes(kFloats, 50'000, 2), 0);
   EXPECT_EQ(bytes(kFloats, 128, 0), 0);
-  for (Types types : kEveryKind) EXPECT_EQ(bytes(types, 256, 301), 256 * 301 * SizeOf(types.b));
+  for (Types types : kEveryKind) EXPECT_EQ(bytes(types, 512, 513), 512 * 513 * SizeOf(types.b));
 }
 
 TEST(CpuPackTest, PausesWhileItPacks) {
