@@ -10,9 +10,11 @@ namespace matlane::graph {
 using kernels::Attention, kernels::Gather, kernels::Gemm, kernels::GemmGroup, kernels::LayerNorm,
     kernels::Map, kernels::Sddmm, kernels::Softmax, kernels::SoftmaxGrad, kernels::Spmm,
     kernels::Step, kernels::Sum;
-using kernels::Backend, kernels::Work, kernels::Housing, kernels::Residency;
-using kernels::Extents, kernels::MapFunction, kernels::MatrixView, kernels::MutableMatrixView,
-    kernels::MutableStridedView, kernels::Pattern, kernels::Segments, kernels::StridedView;
+using kernels::Backend, kernels::DeviceInfo, kernels::Work;
+using kernels::Chain, kernels::Extents, kernels::Link, kernels::MapFunction, kernels::MatrixView,
+    kernels::MutableMatrixView, kernels::MutableStridedView, kernels::Pattern, kernels::Segments,
+    kernels::StridedView;
+using kernels::InputRef, kernels::OutputRef, kernels::ValueId;
 
 }  // namespace matlane::graph
 

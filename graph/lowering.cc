@@ -1,94 +1,89 @@
 #include "graph/lowering.h"
 
-#include <algorithm>
-#include <unordered_set>
-
-#include "base/status.h"
-#include "kernels/residency.h"
 #include "tensor/arrays.h"
 
 namespace matlane::graph {
 namespace {
 
-// A small tensor must not tie up a buffer that the next large one could use.
-constexpr int64_t kMostReusedSlack = 4;
+using Role = ValueId::Role;
 
-auto Find(std::vector<Buffer>& buffers, const Buffer& wanted) {
-  return std::find_if(buffers.begin(), buffers.end(),
-                      [&](const Buffer& buffer) { return buffer.data() == wanted.data(); });
-}
+// Past any memory. Below it, no size that an operator works out from a value's can overflow.
+constexpr int64_t kLargestValueBytes = int64_t{1} << 48;
+
+// Enough for most single calls.
+constexpr size_t kUsualValues = 7;
 
 }  // namespace
 
-absl::StatusOr<Buffer> Lowering::NewScratch(int64_t bytes) {
-  RETURN_IF_ERROR(reserve_(bytes));
-  ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
-  if (bytes > 0) work_.scratch.push_back(buffer);
-  return buffer;
-}
-
 absl::StatusOr<DenseTensor> Lowering::NewTensor(DType dtype, Shape shape) {
   const int64_t bytes = SatMul(SatProduct(shape), SizeOf(dtype));
-  const auto fit = std::partition_point(reusable_.begin(), reusable_.end(),
-                                        [&](const Buffer& free) { return free.size() < bytes; });
-  Buffer buffer;
-  if (fit != reusable_.end() && fit->size() <= SatMul(bytes, kMostReusedSlack)) {
-    buffer = Buffer(fit->owner(), fit->data(), bytes);
-    reusable_.erase(fit);
-  } else {
-    ASSIGN_OR_RETURN(buffer, NewScratch(bytes));
+  if (bytes > kLargestValueBytes) {
+    RETURN_IF_ERROR(reserve_(bytes));
+    return Exhausted("a tensor of ", FormatBytes(bytes), " is too large for any device");
   }
-  return DenseTensor::CreateUnfilled(dtype, std::move(shape), std::move(buffer));
+  return DenseTensor::CreateUnfilled(dtype, std::move(shape),
+                                     bytes > 0 ? Storage::New(bytes, {}) : Buffer());
 }
 
-void* Lowering::Address(const Buffer& buffer) {
+OutputRef Lowering::RefTo(const Buffer& buffer) {
   if (buffer.size() == 0) return nullptr;
-  if (Find(work_.scratch, buffer) == work_.scratch.end() &&
-      Find(work_.inputs, buffer) == work_.inputs.end()) {
-    work_.inputs.push_back(buffer);
+  if (values_.empty()) values_.reserve(kUsualValues);
+  const auto [entry, is_new] = values_.try_emplace(IdentityOf(buffer));
+  if (is_new) {
+    entry->second =
+        graph_.work.Add(IsPending(buffer) ? Role::kScratch : Role::kInput, buffer).value;
   }
-  return buffer.data();
+  return OutputRef(entry->second);
 }
 
-absl::Status Lowering::Read(const DenseTensor& tensor) {
+absl::StatusOr<DenseTensor> Lowering::OnHost(const DenseTensor& tensor) {
   const Buffer& buffer = tensor.buffer();
-  if (Residency* residency = Residency::Of(buffer)) return residency->Fetch();
-  if (Find(work_.scratch, buffer) != work_.scratch.end()) {
-    std::fill_n(buffer.data(), buffer.size(), std::byte{0});
-    ++stand_ins_;
+  if (IsPending(buffer)) {
+    blocked_ = true;
+    return absl::InternalError("the host needs elements that are not computed yet");
   }
-  return absl::OkStatus();
+  inspected_.push_back(IdentityOf(buffer));
+  if (IsOnHost(buffer)) return tensor;
+  RETURN_IF_ERROR(reserve_(buffer.size()));
+  ASSIGN_OR_RETURN(Buffer fetched, Fetch(buffer));
+  return DenseTensor::CreateUnfilled(tensor.dtype(), tensor.shape(), std::move(fetched));
 }
 
-void Lowering::Recycle(std::span<const Tensor* const> live) {
-  std::unordered_set<const std::byte*> in_use;
-  for (const Tensor* tensor : live) in_use.insert(tensor->stored_values().buffer().data());
-  reusable_.clear();
-  for (const Buffer& buffer : work_.scratch) {
-    if (!in_use.contains(buffer.data())) reusable_.push_back(buffer);
-  }
-  std::stable_sort(reusable_.begin(), reusable_.end(),
-                   [](const Buffer& a, const Buffer& b) { return a.size() < b.size(); });
+absl::StatusOr<Tensor> Lowering::OnHost(const Tensor& tensor) {
+  return WithArrays(tensor, [this](const DenseTensor& array) { return OnHost(array); });
 }
 
-absl::StatusOr<Tensor> Lowering::AsOutput(const Tensor& tensor) {
-  const Buffer& values = tensor.stored_values().buffer();
-  const auto found = Find(work_.scratch, values);
-  if (found == work_.scratch.end()) return tensor;
-  if (found->size() == values.size()) {
-    work_.outputs.push_back(*found);
-    work_.scratch.erase(found);
-    return tensor;
+int64_t Lowering::CloseOrigin(int32_t origin) {
+  Work& work = graph_.work;
+  const int64_t added = std::ssize(work.steps) - std::ssize(work.origins);
+  work.origins.resize(work.steps.size(), origin);
+  return added;
+}
+
+Graph Lowering::Finish(std::vector<Tensor> results) {
+  Work& work = graph_.work;
+  if (blocked_) work.steps.resize(work.origins.size());
+  absl::InlinedVector<int, 8> output_of(work.scratch.size(), Graph::kNotComputed);
+  for (const Tensor& result : results) {
+    const Buffer& values = result.stored_values().buffer();
+    int& found = graph_.result_outputs.emplace_back(Graph::kNotComputed);
+    if (!IsPending(values)) continue;
+    const int scratch = values_.at(IdentityOf(values)).index;
+    if (output_of[scratch] == Graph::kNotComputed) {
+      output_of[scratch] =
+          work.Add(Role::kOutput, std::exchange(work.scratch[scratch], {})).value.index;
+    }
+    found = output_of[scratch];
   }
-  // It lies in a larger, reused buffer, which an output would keep alive uncharged.
-  ASSIGN_OR_RETURN(const Buffer exact, NewScratch(values.size()));
-  Add(Map{.shape = {values.size()},
-          .a = {values.data(), DType::kUInt8, {1}},
-          .y = {exact.data(), DType::kUInt8, {1}}});
-  ASSIGN_OR_RETURN(const Tensor moved, WithBuffers(tensor, [&](const DenseTensor& array) {
-                     return array.buffer().data() == values.data() ? exact : array.buffer();
-                   }));
-  return AsOutput(moved);
+  for (Step& step : work.steps) {
+    ForEachRef(step, [&](auto& ref) {
+      if (ref.value.role == Role::kScratch && output_of[ref.value.index] != Graph::kNotComputed) {
+        ref.value = {Role::kOutput, output_of[ref.value.index]};
+      }
+    });
+  }
+  graph_.results = std::move(results);
+  return std::move(graph_);
 }
 
 }  // namespace matlane::graph

@@ -2,55 +2,101 @@
 #define MATLANE_GRAPH_LOWERING_H_
 
 #include <cstdint>
-#include <span>
+#include <memory>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "graph/kernel_names.h"
-#include "matlane/tensor.h"
+#include "base/status.h"
+#include "graph/graph.h"
 #include "tensor/sparse_convert.h"
 
 namespace matlane::graph {
 
-// Builds one call's Work, and keeps the account of its buffers.
+// A type that Lowering::Derived can keep has such a function, for each of its buffers.
+inline absl::Status MakeResident(Allocator& allocator, Buffer& buffer,
+                                 Readers readers = Readers::kKernels) {
+  ASSIGN_OR_RETURN(buffer, allocator.MakeResident(buffer, readers));
+  return absl::OkStatus();
+}
+
+// Who pays for what a caller derives from a resident buffer. `caller` may be null.
+inline Allocator& PayerFor(const Storage& anchor, Allocator* caller) {
+  return caller == nullptr || anchor.allocator()->communal() ? *anchor.allocator() : *caller;
+}
+
+// Builds one graph. It allocates none of the values that steps compute.
 class Lowering {
  public:
-  Lowering(Work& work, Reserve reserve) : work_(work), reserve_(std::move(reserve)) {}
+  // `reserve` must outlive it. `caller` pays for what is derived from resident buffers.
+  explicit Lowering(const Reserve& reserve, Allocator* caller = nullptr)
+      : reserve_(reserve), caller_(caller) {}
 
   // To be asked before allocating host memory.
   const Reserve& reserve() const { return reserve_; }
 
-  // A tensor for steps to fill. The host must not read it: its elements do not exist yet.
+  // A new value, for steps to fill. They must all do so before any reads it.
   absl::StatusOr<DenseTensor> NewTensor(DType dtype, Shape shape);
 
-  // The address for a step to use. Lists the buffer as an input unless steps fill it.
-  void* Address(const Buffer& buffer);
-  void* Address(const DenseTensor& tensor) { return Address(tensor.buffer()); }
+  // How a step names a buffer. One that steps do not fill becomes an input.
+  OutputRef RefTo(const Buffer& buffer);
+  OutputRef RefTo(const DenseTensor& tensor) { return RefTo(tensor.buffer()); }
 
-  void Add(Step step) { work_.steps.push_back(std::move(step)); }
+  void Add(Step step) { graph_.work.steps.push_back(std::move(step)); }
 
-  // To be called before the host reads a dense operand or a sparse one's values, which may be on
-  // the device alone. If earlier steps of this work are to fill the tensor, as in a program, zeros
-  // stand in for it: lowering can go on, but the work must not run.
-  absl::Status Read(const DenseTensor& tensor);
-  int stand_ins() const { return stand_ins_; }
+  // The tensor with elements that the host may read. Only through these may it read a dense operand
+  // or a sparse one's values, which may be on the device alone. If steps of this graph are to
+  // compute them, it fails, and blocked() turns true.
+  absl::StatusOr<DenseTensor> OnHost(const DenseTensor& tensor);
+  absl::StatusOr<Tensor> OnHost(const Tensor& tensor);
+  bool blocked() const { return blocked_; }
 
-  // Lets later tensors reuse the memory of all that steps fill, except the `live` ones.
-  void Recycle(std::span<const Tensor* const> live);
+  // What `make` gives, from the anchor's memory if it can be. It is made every time if the anchor
+  // is null, or the caller's budget has no room to keep it.
+  template <typename T, typename Make>
+  absl::StatusOr<T> Derived(Storage* anchor, const DerivedKey& key, Make make);
 
-  // Has the tensor brought back to the host, if steps fill it. Use the one returned.
-  absl::StatusOr<Tensor> AsOutput(const Tensor& tensor);
+  // The buffers whose elements the graph may depend on, not counting index arrays.
+  const std::vector<BufferId>& inspected() const { return inspected_; }
+
+  // Gives `origin` to the steps that were added since the last call, and returns how many they are.
+  int64_t CloseOrigin(int32_t origin);
+
+  // Once only. The results' values become the outputs. If it is blocked, the steps that have no
+  // origin yet are dropped.
+  Graph Finish(std::vector<Tensor> results);
 
  private:
-  absl::StatusOr<Buffer> NewScratch(int64_t bytes);
-
-  Work& work_;
-  Reserve reserve_;
-  // Scratch buffers that no later step reads, smallest first.
-  std::vector<Buffer> reusable_;
-  int stand_ins_ = 0;
+  const Reserve& reserve_;
+  Allocator* const caller_;
+  Graph graph_;
+  absl::flat_hash_map<BufferId, ValueId> values_;
+  std::vector<BufferId> inspected_;
+  bool blocked_ = false;
 };
+
+template <typename T, typename Make>
+absl::StatusOr<T> Lowering::Derived(Storage* anchor, const DerivedKey& key, Make make) {
+  if (anchor == nullptr) return make();
+  inspected_.push_back(IdentityOf(anchor->buffer()));
+  if (const std::shared_ptr<const T> known = anchor->Recall<T>(key)) return *known;
+  ASSIGN_OR_RETURN(T made, make());
+  T resident = made;
+  Allocator& payer = PayerFor(*anchor, caller_);
+  if (!MakeResident(payer, resident).ok()) return made;
+  const std::shared_ptr<const T> kept = anchor->Remember(key, std::move(resident));
+  if (&payer != anchor->allocator()) payer.MarkEvictable(anchor->weak_from_this(), key);
+  return *kept;
+}
+
+// What is kept with a sparse tensor's indices. Null unless they are resident, and so canonical.
+inline Storage* AnalysisOf(const SparseTensor& tensor) {
+  const DenseTensor& lead =
+      tensor.layout == Layout::kCoo ? tensor.indices : tensor.compressed_indices;
+  Storage* storage = lead.buffer().storage();
+  return storage != nullptr && storage->canonical_indices() ? storage : nullptr;
+}
 
 }  // namespace matlane::graph
 

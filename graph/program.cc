@@ -1,10 +1,9 @@
 #include "graph/program.h"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
-#include "base/status.h"
+#include "tensor/arrays.h"
 
 namespace matlane::graph {
 namespace {
@@ -12,134 +11,149 @@ namespace {
 // Steps share their memory, so its size does not show what passing over it again and again costs.
 constexpr double kFlopsPerResultByte = 16;
 
+// The host memory for a primitive step, with its values and what the passes know of them.
+constexpr int64_t kBytesPerStep = 1536;
+
+// What is on a device, or has a charge of its own, is not the run's to pay for.
+int64_t UnpaidBytes(const Tensor& tensor) {
+  int64_t bytes = sizeof(Tensor);
+  for (const DenseTensor* array : ArraysOf(tensor)) {
+    if (array->buffer().storage() == nullptr) bytes += array->buffer().size();
+  }
+  return bytes;
+}
+
 }  // namespace
 
-// One walk over the steps.
-struct Program::Pass {
-  Lowering lowering;
-  Values values;
-  Lowered lowered;
-  double costliest_step = -1;
-  // The first step that needed elements which do not exist yet.
-  std::optional<int> cut;
-  // The steps that used stand-ins, or the results of such steps.
-  std::set<int> made_up;
-  // The steps whose results cannot be described until an earlier part has run.
-  std::set<int> unknown;
-};
-
-Program::Program(std::vector<Tensor> inputs, std::vector<Step> steps, std::vector<Value> outputs)
-    : inputs_(std::move(inputs)), steps_(std::move(steps)), outputs_(std::move(outputs)) {
-  const int count = static_cast<int>(steps_.size());
-  for (int step = 0; step <= count; ++step) {
-    for (const Value& value : step < count ? steps_[step].operands : outputs_) {
-      last_use_[value] = step;
+Program::Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs)
+    : constants_(std::move(constants)), steps_(std::move(steps)), outputs_(std::move(outputs)) {
+  for (int step = 0; step <= size(); ++step) {
+    for (const Value& value : step < size() ? steps_[step].operands : outputs_) {
+      if (value.step >= 0) last_use_[value] = step;
     }
   }
 }
 
-absl::StatusOr<Tensor> Program::Find(const Values& values, Value value) const {
+absl::StatusOr<Tensor> ProgramRun::Find(const Values& made, Value value) const {
   if (value.step == Value::kInput) return inputs_[value.index];
-  const auto found = values.find(value);
-  if (found != values.end()) return found->second;
-  return Invalid(steps_[value.step].label, " has no result ", value.index);
+  if (value.step == Value::kConstant) return program_.constants_[value.index];
+  const Values& values = value.step < next_step_ ? carried_ : made;
+  if (const auto found = values.find(value); found != values.end()) return found->second;
+  return Invalid(program_.steps_[value.step].label, " has no result ", value.index);
 }
 
-absl::Status Program::LowerStep(int step, Pass& pass) const {
+absl::StatusOr<Plan> ProgramRun::PlanStep(int step, const Values& made) const {
   std::vector<Tensor> operands;
-  for (const Value& value : steps_[step].operands) {
-    if (pass.made_up.contains(value.step)) pass.made_up.insert(step);
-    if (pass.unknown.contains(value.step)) {
-      pass.unknown.insert(step);
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(operands.emplace_back(), Find(pass.values, value));
+  for (const Value& value : program_.steps_[step].operands) {
+    ASSIGN_OR_RETURN(operands.emplace_back(), Find(made, value));
   }
-  ASSIGN_OR_RETURN(const Plan plan, steps_[step].plan(operands));
-  const int stand_ins = pass.lowering.stand_ins();
-  Results results = plan.lower(pass.lowering);
-  if (pass.lowering.stand_ins() > stand_ins) {
-    pass.cut = pass.cut.value_or(step);
-    pass.made_up.insert(step);
-  }
-  if (pass.made_up.contains(step)) {
-    // Zeros tell neither whether real indices are valid, nor what pattern real elements have.
-    const auto sparse = [](const Tensor& tensor) { return tensor.sparse() != nullptr; };
-    if (absl::IsInvalidArgument(results.status()) ||
-        (results.ok() && sparse(results->front()) &&
-         std::none_of(operands.begin(), operands.end(), sparse))) {
-      pass.unknown.insert(step);
-      return absl::OkStatus();
-    }
-  }
-  RETURN_IF_ERROR(results.status());
-  for (int i = 0; i < std::ssize(*results); ++i) {
-    if (last_use_.contains({step, i})) pass.values[{step, i}] = std::move((*results)[i]);
-  }
-  pass.lowered.flops += std::max(plan.flops, kFlopsPerResultByte * plan.result_bytes);
-  if (plan.flops > pass.costliest_step) {
-    pass.costliest_step = plan.flops;
-    pass.lowered.batch_key = plan.batch_key;
-  }
-  return absl::OkStatus();
+  return program_.steps_[step].plan(operands);
 }
 
-absl::Status Program::LowerSteps(int end, Pass& pass) const {
-  // Only the first part goes on past a cut, to check what follows.
-  for (int step = next_step_; step < end && (next_step_ == 0 || !pass.cut); ++step) {
-    // A step that reuses memory would not ask by itself.
-    RETURN_IF_ERROR(pass.lowering.reserve()(0));
-    RETURN_IF_ERROR(WithContext(steps_[step].label, LowerStep(step, pass)));
-    std::erase_if(pass.values,
-                  [&](const auto& value) { return last_use_.at(value.first) <= step; });
-    std::vector<const Tensor*> live;
-    live.reserve(pass.values.size());
-    for (const auto& value : pass.values) live.push_back(&value.second);
-    pass.lowering.Recycle(live);
+void ProgramRun::ForgetOperands(int step, Values& values) const {
+  for (const Value& value : program_.steps_[step].operands) {
+    if (value.step >= 0 && program_.last_use_.at(value) == step) values.erase(value);
   }
-  return absl::OkStatus();
 }
 
-absl::StatusOr<Lowered> Program::LowerNext(const Reserve& reserve, Work& work) {
-  // A second pass uses the memory that the first reserved.
-  int64_t reserved = 0;
-  int64_t used = 0;
-  const Reserve reserve_once = [&](int64_t bytes) {
-    used = SatAdd(used, bytes);
-    RETURN_IF_ERROR(reserve(used == kTooLarge ? used : std::max<int64_t>(used - reserved, 0)));
-    reserved = std::max(reserved, used);
+absl::Status ProgramRun::CheckFrom(int first_step, Values made, const Reserve& reserve) const {
+  // The steps that cannot be planned yet, and the results that have no type.
+  std::set<int> unplanned;
+  std::set<Value> untyped;
+  const auto unknown = [&](const Value& value) {
+    return unplanned.contains(value.step) || untyped.contains(value);
+  };
+  Lowering values_only(reserve);
+  const auto check = [&](int step) -> absl::Status {
+    ASSIGN_OR_RETURN(const Plan plan, PlanStep(step, made));
+    for (int i = 0; i < std::ssize(plan.results); ++i) {
+      if (const ResultType& type = plan.results[i]) {
+        ASSIGN_OR_RETURN(made[Value({step, i})], values_only.NewTensor(type->dtype, type->shape));
+      } else {
+        untyped.insert({step, i});
+      }
+    }
     return absl::OkStatus();
   };
-  int end = static_cast<int>(steps_.size());
-  std::optional<Pass> pass(Pass{Lowering(work, reserve_once), carried_});
-  RETURN_IF_ERROR(LowerSteps(end, *pass));
-  for (const Value& output : outputs_) {
-    if ((pass->cut && next_step_ > 0) || pass->unknown.contains(output.step)) continue;
-    RETURN_IF_ERROR(WithContext("outputs", Find(pass->values, output).status()));
+  for (int step = first_step; step < program_.size(); ++step) {
+    RETURN_IF_ERROR(reserve(0));
+    if (std::ranges::any_of(program_.steps_[step].operands, unknown)) {
+      unplanned.insert(step);
+    } else {
+      RETURN_IF_ERROR(WithContext(program_.steps_[step].label, check(step)));
+    }
+    ForgetOperands(step, made);
   }
-  if (pass->cut) {
-    end = *pass->cut;
-    work = {.name = std::move(work.name), .reproducible = work.reproducible};
-    used = 0;
-    pass.emplace(Pass{Lowering(work, reserve_once), carried_});
-    RETURN_IF_ERROR(LowerSteps(end, *pass));
+  for (const Value& output : program_.outputs_) {
+    if (!unknown(output)) RETURN_IF_ERROR(WithContext("outputs", Find(made, output).status()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
+  const Reserve& reserve = lowering.reserve();
+  Values made;
+  double flops = 0;
+  double costliest = -1;
+  uint32_t batch_key = 0;
+  const auto lower = [&](int step) -> absl::Status {
+    ASSIGN_OR_RETURN(const Plan plan, PlanStep(step, made));
+    ASSIGN_OR_RETURN(std::vector<Tensor> results, plan.lower(lowering));
+    for (int i = 0; i < std::ssize(results); ++i) {
+      if (program_.last_use_.contains(Value{step, i})) made[{step, i}] = std::move(results[i]);
+    }
+    flops += std::max(plan.flops, kFlopsPerResultByte * plan.result_bytes);
+    if (plan.flops > costliest) {
+      costliest = plan.flops;
+      batch_key = plan.batch_key;
+    }
+    return absl::OkStatus();
+  };
+  int step = next_step_;
+  for (; step < program_.size(); ++step) {
+    const absl::Status status = lower(step);
+    // A part's first step has nothing to wait for.
+    if (lowering.blocked() && step > next_step_) break;
+    RETURN_IF_ERROR(WithContext(program_.steps_[step].label, status));
+    RETURN_IF_ERROR(reserve(lowering.CloseOrigin(step) * kBytesPerStep));
+    ForgetOperands(step, made);
   }
 
-  Lowered lowered = std::move(pass->lowered);
-  lowered.last = end == std::ssize(steps_);
-  for (auto& value : pass->values) {
-    ASSIGN_OR_RETURN(value.second, pass->lowering.AsOutput(value.second));
-    if (!lowered.last) lowered.results.push_back(value.second);
+  const bool last = step == program_.size();
+  std::vector<Tensor> results;
+  part_end_ = step;
+  part_results_.clear();
+  if (last) {
+    for (const Value& output : program_.outputs_) {
+      ASSIGN_OR_RETURN(results.emplace_back(), WithContext("outputs", Find(made, output)));
+    }
+  } else {
+    if (in_first_part()) RETURN_IF_ERROR(CheckFrom(step, made, reserve));
+    for (auto& [value, tensor] : made) {
+      part_results_.push_back(value);
+      results.push_back(std::move(tensor));
+    }
   }
-  for (size_t i = 0; lowered.last && i < outputs_.size(); ++i) {
-    ASSIGN_OR_RETURN(lowered.results.emplace_back(), Find(pass->values, outputs_[i]));
+  Graph graph = lowering.Finish(std::move(results));
+  graph.batch_key = batch_key;
+  graph.flops = flops;
+  graph.last = last;
+  return graph;
+}
+
+void ProgramRun::Advance(std::vector<Tensor> results) {
+  for (; next_step_ < part_end_; ++next_step_) {
+    for (const Value& value : program_.steps_[next_step_].operands) {
+      const auto found = carried_.find(value);
+      if (found == carried_.end() || program_.last_use_.at(value) != next_step_) continue;
+      carried_bytes_ -= UnpaidBytes(found->second);
+      carried_.erase(found);
+    }
   }
-  // The last part stays repeatable, so that a caller may still start it over.
-  if (!lowered.last) {
-    next_step_ = end;
-    carried_ = std::move(pass->values);
+  for (size_t i = 0; i < results.size(); ++i) {
+    carried_bytes_ += UnpaidBytes(results[i]);
+    carried_[part_results_[i]] = std::move(results[i]);
   }
-  return lowered;
 }
 
 }  // namespace matlane::graph

@@ -1,78 +1,110 @@
 #ifndef MATLANE_GRAPH_PROGRAM_H_
 #define MATLANE_GRAPH_PROGRAM_H_
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "graph/plan.h"
 
 namespace matlane::graph {
 
-// What lowering a call gives. Its work must run before the tensors can be read.
-struct Lowered {
-  // The call's results; or, if this is not its last part, the tensors that later parts need.
-  std::vector<Tensor> results;
-  uint32_t batch_key = 0;
-  double flops = 0;
-  bool last = true;
-};
-
-// Operators that feed one another, lowered into one Work in which intermediates share memory.
-//
-// A few operators need the host to read an operand's elements: changes of sparse structure, keep
-// masks, attention's mask, a cast that must be checked, and Gemm's scalar scale. Where an earlier
-// step computes those, the program is cut into parts, and what is live at the cut passes through
-// the host.
+// Operators that feed one another. It does not depend on its inputs' shapes, and never changes, so
+// any number of runs may share it.
 class Program {
  public:
-  static constexpr int kMaxSteps = 1024;
+  static constexpr int kMaxSteps = 16'384;
 
   struct Value {
     static constexpr int kInput = -1;
+    static constexpr int kConstant = -2;
 
+    // A step, or one of the two above.
     int step = kInput;
-    // Which of the step's results, or which input.
+    // Which of the step's results, or which input or constant.
     int index = 0;
 
     auto operator<=>(const Value&) const = default;
+    template <typename Hash>
+    friend Hash AbslHashValue(Hash hash, const Value& value) {
+      return Hash::combine(std::move(hash), value.step, value.index);
+    }
   };
 
   struct Step {
     // Starts its errors.
     std::string label;
-    // Inputs that exist, and results of earlier steps.
+    // Inputs and constants that exist, and results of earlier steps.
     std::vector<Value> operands;
-    // May be called more than once.
+    // Any thread may call it, any number of times.
     std::function<absl::StatusOr<Plan>(std::span<const Tensor> operands)> plan;
   };
 
-  Program(std::vector<Tensor> inputs, std::vector<Step> steps, std::vector<Value> outputs);
+  Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs);
 
-  // Lowers the next part into an empty `work`. The first call checks every step, except those that
-  // depend on a sparse pattern made from computed elements. A failure changes nothing here.
-  absl::StatusOr<Lowered> LowerNext(const Reserve& reserve, Work& work);
+  int size() const { return static_cast<int>(steps_.size()); }
 
  private:
+  friend class ProgramRun;
+
+  std::vector<Tensor> constants_;
+  std::vector<Step> steps_;
+  std::vector<Value> outputs_;
+  // For each step's result that is read: the last step to do so, or size() for outputs.
+  absl::flat_hash_map<Value, int> last_use_;
+};
+
+// A program on given inputs, lowered to one graph or several.
+//
+// A few operators need the host to read an operand's elements: changes of sparse structure, keep
+// masks, attention's mask, a cast that must be checked, and Gemm's scalar scale. Where an earlier
+// step computes those, the run is cut into parts before that operator.
+class ProgramRun {
+ public:
+  // The program must outlive it.
+  ProgramRun(const Program& program, std::vector<Tensor> inputs)
+      : program_(program), inputs_(std::move(inputs)) {}
+
+  // Lowers the next part with a new Lowering. It may be repeated. For the first part, it also
+  // checks the shapes and dtypes of all later steps, except those that follow from a sparse or
+  // tiled result of theirs.
+  absl::StatusOr<Graph> LowerNext(Lowering& lowering);
+
+  // Goes on to the part after the last one lowered, given that one's bound results.
+  void Advance(std::vector<Tensor> results);
+
+  const std::vector<Tensor>& inputs() const { return inputs_; }
+  bool in_first_part() const { return next_step_ == 0; }
+  // The host memory of what earlier parts computed for later ones.
+  int64_t carried_bytes() const { return carried_bytes_; }
+
+ private:
+  using Value = Program::Value;
+  // Ordered, so that a part's results are.
   using Values = std::map<Value, Tensor>;
-  struct Pass;
 
-  absl::Status LowerSteps(int end, Pass& pass) const;
-  absl::Status LowerStep(int step, Pass& pass) const;
-  absl::StatusOr<Tensor> Find(const Values& values, Value value) const;
+  // `made` has the results of this part's steps.
+  absl::StatusOr<Tensor> Find(const Values& made, Value value) const;
+  absl::StatusOr<Plan> PlanStep(int step, const Values& made) const;
+  // Lets go of the operands that no later step reads.
+  void ForgetOperands(int step, Values& values) const;
+  absl::Status CheckFrom(int first_step, Values made, const Reserve& reserve) const;
 
+  const Program& program_;
   const std::vector<Tensor> inputs_;
-  const std::vector<Step> steps_;
-  const std::vector<Value> outputs_;
-  // For each step's result that is read: the last step to do so, or the count of steps for outputs.
-  std::map<Value, int> last_use_;
   int next_step_ = 0;
-  // What earlier parts computed for later ones.
   Values carried_;
+  int64_t carried_bytes_ = 0;
+  // Of the last part that was lowered.
+  int part_end_ = 0;
+  std::vector<Value> part_results_;
 };
 
 }  // namespace matlane::graph

@@ -12,8 +12,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/residency.h"
 #include "kernels/work.h"
+#include "tensor/storage.h"
 
 namespace matlane::kernels {
 
@@ -35,6 +35,8 @@ struct DeviceInfo {
   double bytes_per_second = 1e9;
   // A tiny batch never waits, so any thread can afford to run one.
   bool never_waits = false;
+
+  bool has_own_memory() const { return memory_limit > 0; }
 };
 
 // One way in which a device computes, in one dtype: a kernel, or a kind of library call.
@@ -54,9 +56,9 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // Runs any mix of work, sets each one's status, and returns when the outputs are in host memory.
-  // Steps of one kind at the same position share launches. One work's failure for lack of memory,
-  // or its cancellation, leaves the others alone.
+  // Runs any mix of work, sets each one's status, and returns when the outputs are in their
+  // buffers. Steps of one stage (kernels/stages.h) share launches. One work's failure for lack of
+  // memory, or its cancellation, leaves the others alone.
   //
   // A long batch calls `pause` every few ms of the device's time, on the calling thread; a GPU only
   // between steps. While it is paused, other threads may Run other batches on this stream, and
@@ -82,7 +84,7 @@ class Backend {
   // Device memory for a resident buffer of `bytes` (at least 1), or null if the device computes in
   // host memory. Resident buffers may take kResidentShare of info().memory_limit, and past that the
   // answer is RESOURCE_EXHAUSTED. It must be destroyed before the backend.
-  virtual absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t /*bytes*/) {
+  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t /*bytes*/) {
     return nullptr;
   }
 

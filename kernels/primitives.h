@@ -2,9 +2,9 @@
 // kernels/reference spells out what each computes.
 //
 // They share these rules:
-// - Arguments are valid. Strides count elements. Pointers are aligned to one element, no more.
+// - Arguments are valid. Strides count elements. Refs are aligned to one element, no more.
 // - A primitive has at least one output element, and writes all of them without reading them.
-//   Outputs overlap no input. An input may be empty, and its pointer may then be anything.
+//   Outputs overlap no input. An input may be empty, and its Ref may then be absent.
 // - float64 is computed in float64 and the other floats in float32, rounding once on the way out.
 // - With beta == 0, c is not read. Otherwise NaN and infinity follow IEEE 754, alpha == 0 included.
 
@@ -19,6 +19,7 @@
 
 #include "kernels/map_functions.h"
 #include "kernels/pattern.h"
+#include "kernels/ref.h"
 #include "matlane/activation.h"
 #include "matlane/dtype.h"
 #include "tensor/sizes.h"
@@ -27,9 +28,9 @@ namespace matlane::kernels {
 
 // Element (i, j) of member p is at p * batch_stride + i * row_stride + j * col_stride. Strides are
 // not negative; 0 broadcasts, and an input's rows may overlap.
-template <typename Pointer>
+template <typename Void>
 struct BasicMatrixView {
-  Pointer data = nullptr;
+  Ref<Void> data;
   DType dtype = DType::kFloat32;
   int64_t row_stride = 0;
   int64_t col_stride = 1;
@@ -39,17 +40,31 @@ struct BasicMatrixView {
     return member * batch_stride + row * row_stride + col * col_stride;
   }
 };
-using MatrixView = BasicMatrixView<const void*>;
-using MutableMatrixView = BasicMatrixView<void*>;
+using MatrixView = BasicMatrixView<const void>;
+using MutableMatrixView = BasicMatrixView<void>;
 
-// Contiguous elements. Absent if `data` is null.
+// Contiguous elements. Absent if `data` is.
 struct VectorView {
-  const void* data = nullptr;
+  InputRef data;
   DType dtype = DType::kFloat32;
 };
 
+// x = function(x, operand, parameter). A chain applies its links in turn to each element, all in
+// float64 or all in float32. Its operands are float64 in the first case, and any other float in the
+// second. A product whose y is a half type starts its chain, if any, by rounding to that.
+template <typename View>
+struct Link {
+  MapFunction function = MapFunction::kScale;
+  double parameter = 0;
+  // Only for a binary function.
+  View operand;
+};
+template <typename View>
+using Chain = std::vector<Link<View>>;
+inline constexpr int kMaxLinks = 16;
+
 // `count` products of one shape:
-//   y = activation(alpha * scale[j] * (a - offset_a)(b - offset_b) + beta * c + bias[j])
+//   y = chain(activation(alpha * scale[j] * (a - offset_a)(b - offset_b) + beta * c + bias[j]))
 // a is m x k and b is k x n; each has a row or column stride of 1. y has a column stride of 1.
 //
 // y's dtype picks the arithmetic:
@@ -57,7 +72,7 @@ struct VectorView {
 //   other float  a and b are one float type, or either or both are int8 or uint8. c and bias have
 //                y's dtype or float32; scale is float32.
 //   int32        a and b are int8 or uint8, c and bias int32, and sums wrap. alpha is 1, beta 0 or
-//                1, and there is no scale and no GELU.
+//                1, and there is no scale, no GELU and no chain.
 // Offsets are 0 unless their operand has 8 bits, and lie in its range.
 struct GemmGroup {
   int64_t count = 1;
@@ -78,7 +93,8 @@ struct GemmGroup {
   // Permits, but does not demand, rounding float32 operands to TF32.
   bool allow_tf32 = false;
   // Optional: b again, as this backend's Pack wrote it. All members then share b.
-  const void* packed_b = nullptr;
+  InputRef packed_b;
+  Chain<MatrixView> chain;
 };
 
 // Groups that write disjoint elements, in any order.
@@ -97,14 +113,14 @@ struct Sddmm {
   int64_t width = 0;
   MatrixView a;
   MatrixView b;
-  const void* c = nullptr;
-  void* y = nullptr;
+  InputRef c;
+  OutputRef y;
   double alpha = 1;
   double beta = 0;
 };
 
-// Sparse times dense, for `count` members: y = alpha * A b + beta * c. b and y have rows of `width`
-// contiguous elements, and y is contiguous as a whole. All have one dtype.
+// Sparse times dense, for `count` members: y = chain(alpha * A b + beta * c). b and y have rows of
+// `width` contiguous elements, and y is contiguous as a whole. All have one dtype.
 //
 // The pattern has `count` members, and values_stride is 0. Or it has one, which all share, and
 // member p's values start at p * values_stride.
@@ -112,24 +128,26 @@ struct Spmm {
   std::shared_ptr<const Pattern> pattern;
   int64_t count = 1;
   int64_t width = 0;
-  const void* values = nullptr;
+  InputRef values;
   int64_t values_stride = 0;
   MatrixView b;
   MatrixView c;
-  void* y = nullptr;
+  OutputRef y;
   double alpha = 1;
   double beta = 0;
+  Chain<MatrixView> chain;
 };
 
 // Cuts an array [entries, width] into `count` runs of entries. Each column of a run is a group.
 struct Segments {
   int64_t count = 0;
-  // count + 1 offsets that start at 0 and never fall; or null, if every run has `length` entries.
+  // count + 1 offsets that start at 0 and never fall; or absent, if every run has `length` entries.
   // The host reads them too, so no step may compute them.
-  const int64_t* offsets = nullptr;
+  Ref<const int64_t> offsets;
   int64_t length = 0;
   int64_t width = 1;
 
+  // These two need the offsets bound.
   int64_t Begin(int64_t run) const { return offsets != nullptr ? offsets[run] : run * length; }
   int64_t entries() const { return Begin(count); }
 };
@@ -139,17 +157,17 @@ struct Segments {
 struct Softmax {
   Segments segments;
   DType dtype = DType::kFloat32;
-  const void* x = nullptr;
-  void* y = nullptr;
+  InputRef x;
+  OutputRef y;
 };
 
 // dx = y * (g - sum(g * y)) in each group.
 struct SoftmaxGrad {
   Segments segments;
   DType dtype = DType::kFloat32;
-  const void* y = nullptr;
-  const void* g = nullptr;
-  void* dx = nullptr;
+  InputRef y;
+  InputRef g;
+  OutputRef dx;
 };
 
 // y = softmax(scale * q k^T at the pattern's positions) v, without storing the scores.
@@ -164,11 +182,11 @@ struct Attention {
   int64_t depth = 0;
   int64_t value_depth = 0;
   DType dtype = DType::kFloat32;
-  const void* q = nullptr;
-  const void* k = nullptr;
-  const void* v = nullptr;
-  const uint8_t* key_keep = nullptr;
-  void* y = nullptr;
+  InputRef q;
+  InputRef k;
+  InputRef v;
+  Ref<const uint8_t> key_keep;
+  OutputRef y;
   double scale = 1;
 
   // The member of the pattern that a head uses.
@@ -182,35 +200,30 @@ struct Gather {
   int64_t count = 0;
   int64_t width = 1;
   DType dtype = DType::kFloat32;
-  const int64_t* indices = nullptr;
-  const void* x = nullptr;
-  void* y = nullptr;
+  Ref<const int64_t> indices;
+  InputRef x;
+  OutputRef y;
 };
 
 using Extents = std::array<int64_t, kMaxRank>;
 
-template <typename Pointer>
+template <typename Void>
 struct BasicStridedView {
-  Pointer data = nullptr;
+  Ref<Void> data;
   DType dtype = DType::kFloat32;
   Extents strides = {};
 };
-using StridedView = BasicStridedView<const void*>;
-using MutableStridedView = BasicStridedView<void*>;
+using StridedView = BasicStridedView<const void>;
+using MutableStridedView = BasicStridedView<void>;
 
-// An elementwise map over `rank` (at least 1) strided dimensions. kCopy takes any two dtypes and
-// casts as CastScalar does; the others take one float dtype throughout.
+// y = chain(a), over `rank` (at least 1) strided dimensions. With an empty chain it takes any two
+// dtypes, and casts as CastScalar does. Otherwise a and y are both float64, or other floats.
 struct Map {
-  using Function = MapFunction;
-  Function function = Function::kCopy;
-  double parameter = 0;
   int rank = 1;
   Extents shape = {};
   StridedView a;
-  StridedView b;
+  Chain<StridedView> chain;
   MutableStridedView y;
-
-  bool binary() const { return function == Function::kAdd || function == Function::kMultiply; }
 };
 
 // Sums contiguous floats x [outer, length, inner] into y [outer, inner]. `length` may be 0.
@@ -219,20 +232,20 @@ struct Sum {
   int64_t length = 0;
   int64_t inner = 1;
   DType dtype = DType::kFloat32;
-  const void* x = nullptr;
-  void* y = nullptr;
+  InputRef x;
+  OutputRef y;
 };
 
 // y = (x - mean) / sqrt(variance + epsilon) * weight + bias along each contiguous row, with the
-// biased variance. weight and bias have `width` elements, or are null.
+// biased variance. weight and bias have `width` elements, or are absent.
 struct LayerNorm {
   int64_t rows = 0;
   int64_t width = 0;
   DType dtype = DType::kFloat32;
-  const void* x = nullptr;
-  const void* weight = nullptr;
-  const void* bias = nullptr;
-  void* y = nullptr;
+  InputRef x;
+  InputRef weight;
+  InputRef bias;
+  OutputRef y;
   double epsilon = 1e-5;
 };
 

@@ -2,23 +2,28 @@
 #define MATLANE_KERNELS_WORK_H_
 
 #include <atomic>
+#include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "kernels/primitives.h"
+#include "kernels/step_refs.h"
 #include "matlane/buffer.h"
 
 namespace matlane::kernels {
 
-// What one call asks of a device: steps to run in order, and the memory they touch.
+// What one call asks of a device: a graph of values, and the steps that compute them, in order.
 //
-// Every pointer in a step, a pattern's aside, points into one of the buffers listed here, which do
-// not overlap and start at an element. A backend with memory of its own mirrors them there and
-// translates the pointers. An input, an output or a pattern's array whose Residency has a device
-// copy is used where it is, and neither uploaded nor downloaded.
+// Steps name the values by Refs. A backend with memory of its own uses an input, an output or a
+// pattern's array where it is if its Storage is on the device, and otherwise mirrors it there. Such
+// a backend needs no host memory behind the scratch. Any other needs all values on the host, and
+// the work bound.
 struct Work {
   std::vector<Step> steps;
+  // For each step, its place in the caller's program, or empty for all zeros. It never falls. Runs
+  // of one program go through a batch in step by it, even if they differ in their number of steps.
+  std::vector<int32_t> origins;
   // Only read.
   std::vector<Buffer> inputs;
   // Passed from one step to a later one. The host never looks at them.
@@ -35,6 +40,32 @@ struct Work {
 
   // Set by Stream::Run. Unless it is OK, the outputs hold nothing of use.
   absl::Status status;
+
+  const Buffer& value(ValueId id) const {
+    using enum ValueId::Role;
+    return (id.role == kInput ? inputs : id.role == kScratch ? scratch : outputs)[id.index];
+  }
+
+  // Lists a buffer as one more value, and gives a bound Ref to its start.
+  OutputRef Add(ValueId::Role role, Buffer buffer) {
+    using enum ValueId::Role;
+    std::vector<Buffer>& values = role == kInput ? inputs : role == kScratch ? scratch : outputs;
+    OutputRef ref({role, static_cast<int32_t>(values.size())});
+    ref.address = values.emplace_back(std::move(buffer)).data();
+    return ref;
+  }
+
+  // Gives every Ref its address on the host. To be repeated after a buffer is replaced.
+  void Bind() {
+    for (Step& step : steps) {
+      ForEachRef(step, [this](auto& ref) {
+        std::byte* start = value(ref.value).data();
+        ref.address = start != nullptr ? start + ref.offset : nullptr;
+      });
+    }
+  }
+
+  int32_t OriginOf(size_t step) const { return origins.empty() ? 0 : origins[step]; }
 
   bool cancelled() const {
     return cancel_flag != nullptr && cancel_flag->load(std::memory_order_relaxed);

@@ -8,11 +8,13 @@ add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_sh
                           queue/host_work.cc queue/memory_budget.cc queue/turnstile.cc)
 target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
-add_library(matlane_store store/preloaded_tensors.cc store/resident_memory.cc store/store.cc)
+add_library(matlane_store store/preloaded_tensors.cc store/program_cache.cc store/resident_memory.cc
+                          store/store.cc)
 target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 
 # From a request's message to its plan. No gRPC yet.
-add_library(matlane_decoding access/teams.cc call/decode_call.cc call/operator_table.cc)
+add_library(matlane_decoding access/teams.cc call/decode_call.cc call/decode_operand.cc
+                             call/decode_program.cc call/operator_table.cc call/program_call.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
 add_subdirectory(rpc/standard)
@@ -22,7 +24,7 @@ add_library(
   cgroup.cc config.cc run_server.cc server.cc
   access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_file.cc
   access/token_reloader.cc
-  call/encode_reply.cc call/job_estimate.cc call/pipeline.cc call/resources.cc
+  call/encode_reply.cc call/job_estimate.cc call/pipeline.cc call/preparer.cc call/resources.cc
   observe/log.cc observe/metrics.cc observe/metrics_protocol.cc observe/reload_status.cc
   observe/watchdog.cc
   rpc/execute_session.cc rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc

@@ -28,11 +28,12 @@ absl::StatusOr<Tensor> WithArrays(
 }
 
 absl::StatusOr<Tensor> WithBuffers(
-    const Tensor& tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace) {
-  return WithArrays(tensor, [&](const DenseTensor& array) -> absl::StatusOr<DenseTensor> {
-    ASSIGN_OR_RETURN(Buffer buffer, replace(array));
-    return DenseTensor::CreateUnfilled(array.dtype(), array.shape(), std::move(buffer));
-  });
+    Tensor tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace) {
+  return WithArrays(
+      std::move(tensor), [&](const DenseTensor& array) -> absl::StatusOr<DenseTensor> {
+        ASSIGN_OR_RETURN(Buffer buffer, replace(array));
+        return DenseTensor::CreateUnfilled(array.dtype(), array.shape(), std::move(buffer));
+      });
 }
 
 absl::StatusOr<Tensor> DeepCopy(const Tensor& tensor) {

@@ -21,7 +21,7 @@ absl::StatusOr<Tensor> WithArrays(
 
 // Likewise, the same tensor over other memory.
 absl::StatusOr<Tensor> WithBuffers(
-    const Tensor& tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace);
+    Tensor tensor, absl::FunctionRef<absl::StatusOr<Buffer>(const DenseTensor&)> replace);
 
 // A tensor that shares no memory with the original.
 absl::StatusOr<Tensor> DeepCopy(const Tensor& tensor);

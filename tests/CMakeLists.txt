@@ -19,6 +19,9 @@ endfunction()
 add_library(matlane_test_support support/tensors.cc)
 target_link_libraries(matlane_test_support PUBLIC matlane_tensor GTest::gmock)
 
+add_library(matlane_test_allocator support/test_allocator.cc)
+target_link_libraries(matlane_test_allocator PUBLIC matlane_check)
+
 add_subdirectory(tensor)
 add_subdirectory(ops)
 add_subdirectory(proto)

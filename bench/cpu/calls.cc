@@ -12,6 +12,7 @@
 #include "graph/ops/operators.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "matlane/packed.h"
+#include "tests/support/prepare.h"
 
 namespace matlane::graph {
 namespace {
@@ -52,11 +53,12 @@ absl::StatusOr<Plan> PlanPacked(PackedUse use, const Arguments& x) {
 }
 
 // For the primitives that no operator consists of alone.
-Results OneStep(const Arguments& x, Shape shape, Work& work, absl::FunctionRef<Step(void*)> step) {
+Results OneStep(const Arguments& x, Shape shape, Work& work,
+                absl::FunctionRef<Step(OutputRef)> step) {
   ASSIGN_OR_RETURN(const DenseTensor y, DenseTensor::Allocate(x[0].dtype(), std::move(shape)));
   for (const DenseTensor& array : x.arrays) work.inputs.push_back(array.buffer());
-  work.outputs = {y.buffer()};
-  work.steps.push_back(step(y.buffer().data()));
+  work.steps.push_back(step(work.Add(ValueId::Role::kOutput, y.buffer())));
+  work.Bind();
   return ResultsOf(y);
 }
 
@@ -110,9 +112,9 @@ Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
   const int64_t rows = x[0].dim(0);
   const int64_t cols = x[0].dim(-1);
   const DType dtype = x[0].dtype();
-  const void* data = x[0].buffer().data();
+  const InputRef data({ValueId::Role::kInput, 0});
   if (name == "transpose") {
-    return OneStep(x, {cols, rows}, work, [&](void* y) {
+    return OneStep(x, {cols, rows}, work, [&](OutputRef y) {
       return Map{.rank = 2,
                  .shape = {cols, rows},
                  .a = {data, dtype, {1, cols}},
@@ -120,24 +122,16 @@ Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
     });
   }
   if (name == "gather") {
-    return OneStep(x, {x[1].size(), cols}, work, [&](void* y) {
-      return Gather{x[1].size(), cols, dtype, x[1].elements<int64_t>().data(), data, y};
+    return OneStep(x, {x[1].size(), cols}, work, [&](OutputRef y) {
+      return Gather{x[1].size(), cols, dtype, InputRef({ValueId::Role::kInput, 1}), data, y};
     });
   }
   if (name == "sum") {
-    return OneStep(x, {cols}, work, [&](void* y) { return Sum{1, rows, cols, dtype, data, y}; });
+    return OneStep(x, {cols}, work,
+                   [&](OutputRef y) { return Sum{1, rows, cols, dtype, data, y}; });
   }
   ASSIGN_OR_RETURN(const Plan plan, PlanByName(name, x));
   return Prepare(plan, NoLimit, work);
-}
-
-// Where a sparse operator's last step writes its result.
-void** ResultPointerOf(Step& step) {
-  if (auto* op = std::get_if<Sddmm>(&step)) return &op->y;
-  if (auto* op = std::get_if<Spmm>(&step)) return &op->y;
-  if (auto* op = std::get_if<Softmax>(&step)) return &op->y;
-  if (auto* op = std::get_if<Attention>(&step)) return &op->y;
-  return nullptr;
 }
 
 class Call {
@@ -156,14 +150,15 @@ class Call {
 
   // Allocates and computes, reusing the pattern from RunWhole.
   absl::Status RunSteady(Backend& backend) {
-    void** y = work_.steps.size() == 1 ? ResultPointerOf(work_.steps[0]) : nullptr;
-    if (y == nullptr) return absl::FailedPreconditionError(name_ + " is not one sparse step");
+    if (work_.steps.size() != 1 || work_.outputs.size() != 1) {
+      return absl::FailedPreconditionError(name_ + " is not one step");
+    }
     const int64_t size = result_.size();
     work_.outputs.clear();
     result_ = {};
     ASSIGN_OR_RETURN(result_, Buffer::Allocate(size));
     work_.outputs = {result_};
-    *y = result_.data();
+    work_.Bind();
     return RunAlone(backend, work_);
   }
 

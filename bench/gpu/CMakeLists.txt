@@ -2,5 +2,5 @@
 matlane_gpu_program(gpu_bench
     SOURCES bandwidth_contests.cc contest.cc cublas_peers.cc cusparse_peers.cc gemm_contests.cc
             inputs.cc kernels_alone.cc main.cc patterns.cc peer.cc sparse_contests.cc
-    LIBRARIES matlane_cpu matlane_io matlane_test_housing GTest::gtest
+    LIBRARIES matlane_cpu matlane_io matlane_test_allocator GTest::gtest
     ARGUMENTS --tiny --gtest_brief=1)

@@ -1,6 +1,7 @@
 // The primitives that memory bounds, beside a copy.
 
 #include <array>
+#include <optional>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -14,11 +15,15 @@ namespace {
 struct Operands {
   int64_t size() const { return rows * width; }
 
-  Step MapStep(Work& work, Map::Function function, DType to, bool transposed = false) const {
-    Map map = {.function = function, .parameter = 0.5, .rank = 2, .shape = {rows, width}};
+  Step MapStep(Work& work, std::optional<MapFunction> function, DType to,
+               bool transposed = false) const {
+    Map map = {.rank = 2, .shape = {rows, width}};
     map.a = {AddInput(work, dtype, size()), dtype,
              transposed ? Extents{1, rows} : Extents{width, 1}};
-    if (map.binary()) map.b = {AddInput(work, dtype, size()), dtype, {width, 1}};
+    if (function) map.chain = {{*function, 0.5}};
+    if (function && InfoOf(*function).binary()) {
+      map.chain[0].operand = {AddInput(work, dtype, size()), dtype, {width, 1}};
+    }
     map.y = {AddOutput(work, to, size()), to, {width, 1}};
     return map;
   }
@@ -27,13 +32,9 @@ struct Operands {
     std::minstd_rand random(1);
     std::vector<int64_t> indices(rows);
     for (int64_t& index : indices) index = static_cast<int64_t>(random() % rows);
-    const auto kept = work.inputs.emplace_back(Buffer::Adopt(std::move(indices))).as<int64_t>();
-    return Gather{rows,
-                  width,
-                  dtype,
-                  kept.data(),
-                  AddInput(work, dtype, size()),
-                  AddOutput(work, dtype, size())};
+    const auto kept = work.Add(ValueId::Role::kInput, Buffer::Adopt(std::move(indices)));
+    return Gather{
+        rows, width, dtype, kept, AddInput(work, dtype, size()), AddOutput(work, dtype, size())};
   }
 
   Step SumStep(Work& work, int64_t outer, int64_t inner) const {
@@ -57,10 +58,8 @@ struct Operands {
 
 constexpr double kShareOfBandwidth = 0.75;
 
-constexpr std::array kMapFunctions = {
-    std::pair{"scale", Map::Function::kScale}, std::pair{"relu", Map::Function::kRelu},
-    std::pair{"gelu", Map::Function::kGelu}, std::pair{"add", Map::Function::kAdd},
-    std::pair{"multiply", Map::Function::kMultiply}};
+constexpr std::array kTimedFunctions = {MapFunction::kScale, MapFunction::kRelu, MapFunction::kGelu,
+                                        MapFunction::kAdd, MapFunction::kMultiply};
 
 }  // namespace
 
@@ -82,15 +81,15 @@ std::vector<Contest> BandwidthContests(Scale scale) {
     };
     const DType other = dtype == DType::kFloat32 ? DType::kFloat16 : DType::kFloat32;
     add("Cast", "cast", other, kShareOfBandwidth,
-        [=](Work& work) { return x.MapStep(work, Map::Function::kCopy, other); });
+        [=](Work& work) { return x.MapStep(work, std::nullopt, other); });
     add("Gather", "rows", dtype, 0, [=](Work& work) { return x.GatherStep(work); });
     if (!IsFloat(dtype)) continue;
-    for (const auto& function : kMapFunctions) {
-      add("Map", function.first, dtype, kShareOfBandwidth,
-          [=](Work& work) { return x.MapStep(work, function.second, dtype); });
+    for (const MapFunction function : kTimedFunctions) {
+      add("Map", InfoOf(function).name, dtype, kShareOfBandwidth,
+          [=](Work& work) { return x.MapStep(work, function, dtype); });
     }
     add("Transpose", "matrix", dtype, 0,
-        [=](Work& work) { return x.MapStep(work, Map::Function::kCopy, dtype, true); });
+        [=](Work& work) { return x.MapStep(work, std::nullopt, dtype, true); });
     add("Sum", "of each row", dtype, 0, [=](Work& work) { return x.SumStep(work, x.rows, 1); });
     add("Sum", "of each column", dtype, 0, [=](Work& work) { return x.SumStep(work, 1, x.width); });
     add("LayerNorm", "rows", dtype, kShareOfBandwidth,

@@ -11,7 +11,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tensor/scalar.h"
-#include "tests/kernels/cuda/test_housing.h"
+#include "tests/support/test_allocator.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -119,10 +119,10 @@ class Expected {
 // Copies of some works, whose results stay on the device until they are fetched.
 class KeptBatch {
  public:
-  KeptBatch(std::span<const Work> works, TestHousing& housing)
+  KeptBatch(std::span<const Work> works, TestAllocator& allocator)
       : works_(works.begin(), works.end()) {
     for (Work& work : works_) {
-      work.outputs[0] = housing.Keep(work.outputs[0]);
+      work.outputs[0] = allocator.Keep(work.outputs[0]);
       pointers_.push_back(&work);
     }
   }
@@ -136,7 +136,7 @@ class KeptBatch {
   }
 
   absl::Status FetchAndCompare(const Expected& expected) const {
-    for (const Work& work : works_) RETURN_IF_ERROR(Residency::Of(work.outputs[0])->Fetch());
+    for (const Work& work : works_) RETURN_IF_ERROR(Download(work.outputs[0]));
     return expected.Compare();
   }
 
@@ -188,16 +188,16 @@ Bench::Bench(Scale scale)
       cpu_(NewCpuBackend(static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)))) {}
 
 absl::Status Bench::Run(const Contest& contest) {
-  const auto housing = std::make_shared<TestHousing>(*backend_);
+  const auto allocator = std::make_shared<TestAllocator>(*backend_);
   std::vector<Work> works = contest.make_batch();
   for (Work& work : works) {
     RETURN_IF_ERROR(RunAlone(*cpu_, work));
-    housing->SettleOperands(work);
+    allocator->MakeOperandsResident(work);
   }
   const Expected expected(contest, works);
 
   const int64_t earlier_refusals = Refusals(*backend_);
-  KeptBatch whole(works, *housing);
+  KeptBatch whole(works, *allocator);
   const Enqueue call = [&] { return whole.Run(backend_->stream(0)); };
   RETURN_IF_ERROR(call());
   RETURN_IF_ERROR(WithContext("the whole call", whole.FetchAndCompare(expected)));
@@ -222,7 +222,7 @@ absl::Status Bench::Run(const Contest& contest) {
   report("whole calls", OnHost(call), OnHost(call_peer), contest.target);
   if (!contest.kernels_alone) return absl::OkStatus();
 
-  const KeptBatch alone(works, *housing);
+  const KeptBatch alone(works, *allocator);
   ASSIGN_OR_RETURN(const Enqueue launch, kernels_alone_.Prepare(alone.pointers()));
   RETURN_IF_ERROR(WithContext("the kernels alone", alone.FetchAndCompare(expected)));
   report("kernels", OnDevice(kernels_alone_.stream(), launch),

@@ -58,10 +58,9 @@ Work PackedGemm(const std::vector<int64_t>& lengths, int64_t heads, int64_t dept
     score_size += heads * length * length;
   }
   Work work;
-  const auto* a =
-      static_cast<const Float16*>(AddInput(work, kHalf, scores ? token_size : score_size));
-  const auto* b = static_cast<const Float16*>(AddInput(work, kHalf, token_size));
-  auto* y = static_cast<Float16*>(AddOutput(work, kHalf, scores ? score_size : token_size));
+  InputRef a = AddInput(work, kHalf, scores ? token_size : score_size);
+  InputRef b = AddInput(work, kHalf, token_size);
+  OutputRef y = AddOutput(work, kHalf, scores ? score_size : token_size);
   Gemm gemm;
   for (const int64_t s : lengths) {
     if (scores) {
@@ -83,9 +82,9 @@ Work PackedGemm(const std::vector<int64_t>& lengths, int64_t heads, int64_t dept
                              {},
                              {y, kHalf, hidden, 1, depth}});
     }
-    a += scores ? s * hidden : heads * s * s;
-    b += s * hidden;
-    y += scores ? heads * s * s : s * hidden;
+    a = a.Advanced(SizeOf(kHalf) * (scores ? s * hidden : heads * s * s));
+    b = b.Advanced(SizeOf(kHalf) * (s * hidden));
+    y = y.Advanced(SizeOf(kHalf) * (scores ? heads * s * s : s * hidden));
   }
   work.steps.emplace_back(std::move(gemm));
   return work;

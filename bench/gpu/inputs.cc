@@ -26,12 +26,12 @@ Buffer RandomArray(DType dtype, int64_t count) {
   return buffer;
 }
 
-const void* AddInput(Work& work, DType dtype, int64_t count) {
-  return work.inputs.emplace_back(RandomArray(dtype, count)).data();
+InputRef AddInput(Work& work, DType dtype, int64_t count) {
+  return work.Add(ValueId::Role::kInput, RandomArray(dtype, count));
 }
 
-void* AddOutput(Work& work, DType dtype, int64_t count) {
-  return work.outputs.emplace_back(Buffer::Allocate(count * SizeOf(dtype)).value()).data();
+OutputRef AddOutput(Work& work, DType dtype, int64_t count) {
+  return work.Add(ValueId::Role::kOutput, Buffer::Allocate(count * SizeOf(dtype)).value());
 }
 
 }  // namespace matlane::kernels::cuda

@@ -11,8 +11,8 @@ namespace matlane::kernels::cuda {
 Buffer RandomArray(DType dtype, int64_t count);
 
 // These add a buffer to the work, and give its address.
-const void* AddInput(Work& work, DType dtype, int64_t count);
-void* AddOutput(Work& work, DType dtype, int64_t count);
+InputRef AddInput(Work& work, DType dtype, int64_t count);
+OutputRef AddOutput(Work& work, DType dtype, int64_t count);
 
 }  // namespace matlane::kernels::cuda
 

@@ -1,6 +1,6 @@
 #include "bench/gpu/peer.h"
 
-#include "kernels/residency.h"
+#include "tensor/storage.h"
 
 namespace matlane::kernels::cuda {
 
@@ -8,13 +8,9 @@ PeerOperands::PeerOperands(Card& card, std::span<const Work> works) : card_(card
   for (const Work& work : works) outputs_.push_back(card.Allocate(work.outputs[0].size()));
 }
 
-std::byte* PeerOperands::Translate(const void* host, size_t index) const {
-  const auto* address = static_cast<const std::byte*>(host);
-  for (const Buffer& input : works_[index].inputs) {
-    if (address < input.data() || address >= input.data() + input.size()) continue;
-    return Residency::DeviceAddress(input) + (address - input.data());
-  }
-  return outputs_[index] + (address - works_[index].outputs[0].data());
+std::byte* PeerOperands::Translate(const InputRef& ref, size_t index) const {
+  const bool is_output = ref.value.role == ValueId::Role::kOutput;
+  return (is_output ? outputs_[index] : DeviceAddress(works_[index].value(ref.value))) + ref.offset;
 }
 
 void PeerOperands::ClearOutputs() const {

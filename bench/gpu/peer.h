@@ -36,8 +36,8 @@ class PeerOperands {
   Card& card() const { return card_; }
   std::span<const Work> works() const { return works_; }
 
-  // The device's address for a pointer into one of works()[index]'s buffers.
-  std::byte* Translate(const void* host, size_t index = 0) const;
+  // The device's address for a Ref of works()[index].
+  std::byte* Translate(const InputRef& ref, size_t index = 0) const;
 
   // beta = 0 may not hide NaN in a result, and one peer must not get credit for another's.
   void ClearOutputs() const;

@@ -17,11 +17,11 @@ struct Workload {
   MatrixView AddRows(Work& work) const {
     return {AddInput(work, dtype, dense_size()), dtype, width};
   }
-  const void* AddValues(Work& work) const { return AddInput(work, dtype, pattern->value_count()); }
+  InputRef AddValues(Work& work) const { return AddInput(work, dtype, pattern->value_count()); }
 
   Segments AddSegments(Work& work) const {
-    work.inputs.push_back(pattern->offset_buffer);
-    return {.count = pattern->rows, .offsets = pattern->offsets().data()};
+    return {.count = pattern->rows,
+            .offsets = work.Add(ValueId::Role::kInput, pattern->offset_buffer)};
   }
 
   std::shared_ptr<const Pattern> pattern;

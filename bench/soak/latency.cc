@@ -34,9 +34,10 @@ absl::Status SmallCallsBehindLargeOnes() {
   PrintFailures(background);
 
   // A call's memory goes back when its work has stopped.
+  const ServerInfo idle = light.GetInfo().value();
+  const int64_t packed = idle.memory_in_use_bytes - idle.resident_bytes;
   const auto in_calls = [&] {
-    const ServerInfo info = light.GetInfo().value();
-    return info.memory_in_use_bytes > (96 << 20);
+    return light.GetInfo().value().memory_in_use_bytes > packed + (96 << 20);
   };
   load::Seconds slowest{};
   for (int i = 0; i < 5; ++i) {

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "base/status.h"
-#include "graph/ops/derived.h"
 #include "graph/ops/patterns.h"
 #include "tensor/scalar.h"
 
@@ -19,9 +18,9 @@ struct NonZeros {
   std::weak_ptr<const Pattern> source;
 };
 
-absl::Status SettleIn(Housing& housing, NonZeros& kept) {
+absl::Status MakeResident(Allocator& allocator, NonZeros& kept) {
   return kept.filtered.pattern == nullptr ? absl::OkStatus()
-                                          : graph::SettleIn(housing, kept.filtered);
+                                          : graph::MakeResident(allocator, kept.filtered);
 }
 
 template <typename T>
@@ -50,20 +49,19 @@ absl::StatusOr<NonZeros> FindNonZeros(std::span<const T> values, const OrderedPa
 absl::StatusOr<std::shared_ptr<const Pattern>> AttendedPattern(Lowering& lowering,
                                                                const SparseTensor& mask,
                                                                const SparseForm& form) {
-  ASSIGN_OR_RETURN(const OrderedPattern stored,
-                   PatternOf("mask", mask, form, false, lowering.reserve()));
+  ASSIGN_OR_RETURN(const OrderedPattern stored, PatternOf(lowering, "mask", mask, form, false));
   const auto find = [&]() -> absl::StatusOr<NonZeros> {
-    RETURN_IF_ERROR(lowering.Read(mask.values));
-    return VisitDType(mask.values.dtype(), [&]<typename T>(T) {
-      return FindNonZeros(mask.values.elements<T>(), stored, lowering.reserve());
+    ASSIGN_OR_RETURN(const DenseTensor values, lowering.OnHost(mask.values));
+    return VisitDType(values.dtype(), [&]<typename T>(T) {
+      return FindNonZeros(values.elements<T>(), stored, lowering.reserve());
     });
   };
   // WithValues lets any values go with any pattern, so both must be resident and both are the key.
-  const bool pattern_stays = Residency::Of(stored.pattern->offset_buffer) != nullptr;
-  ASSIGN_OR_RETURN(
-      const NonZeros kept,
-      Derived<NonZeros>(pattern_stays ? Residency::Of(mask.values.buffer()) : nullptr,
-                        {"non-zeros", {reinterpret_cast<intptr_t>(stored.pattern.get())}}, find));
+  const bool pattern_stays = ResidentStorage(stored.pattern->offset_buffer) != nullptr;
+  ASSIGN_OR_RETURN(const NonZeros kept,
+                   lowering.Derived<NonZeros>(
+                       pattern_stays ? ResidentStorage(mask.values.buffer()) : nullptr,
+                       {"non-zeros", {reinterpret_cast<intptr_t>(stored.pattern.get())}}, find));
   return kept.filtered.pattern != nullptr ? kept.filtered.pattern : stored.pattern;
 }
 

@@ -39,13 +39,14 @@ absl::StatusOr<Plan> PlanConstruction(SparseTensor given, const std::optional<Sh
   RETURN_IF_ERROR(DescribeSparse("", given).status());
   const DType dtype = wanted.value_or(given.values.dtype());
   const int64_t value_bytes = BytesOf(dtype, given.values.shape());
-  return Plan{.batch_key = BatchKey<Map>(dtype),
+  return Plan{.results = {std::nullopt},
+              .batch_key = BatchKey<Map>(dtype),
               .result_bytes = BytesAs(dtype, given),
               .lower = [=, infer = !size](Lowering& lowering) -> Results {
                 SparseTensor tensor = given;
-                for (const DenseTensor* indices :
+                for (DenseTensor* indices :
                      {&tensor.indices, &tensor.compressed_indices, &tensor.plain_indices}) {
-                  RETURN_IF_ERROR(lowering.Read(*indices));
+                  ASSIGN_OR_RETURN(*indices, lowering.OnHost(*indices));
                 }
                 if (infer) {
                   ASSIGN_OR_RETURN(tensor.shape, InferSparseShape(tensor, /*scan=*/true));
@@ -54,7 +55,7 @@ absl::StatusOr<Plan> PlanConstruction(SparseTensor given, const std::optional<Sh
                 if (strict) RETURN_IF_ERROR(CheckIndices("", tensor, form, strict).status());
                 if (dtype != tensor.values.dtype()) {
                   RETURN_IF_ERROR(lowering.reserve()(value_bytes));
-                  RETURN_IF_ERROR(lowering.Read(tensor.values));
+                  ASSIGN_OR_RETURN(tensor.values, lowering.OnHost(tensor.values));
                   ASSIGN_OR_RETURN(tensor.values, Truncated(tensor.values, dtype));
                 }
                 ASSIGN_OR_RETURN(tensor, Sorted(lowering, "", tensor, form));

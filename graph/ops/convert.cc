@@ -58,7 +58,7 @@ absl::StatusOr<SparseTensor> Restructured(Lowering& lowering, const Tensor& x,
   }
 
   SparseTensor sparse = *x.sparse();
-  RETURN_IF_ERROR(lowering.Read(sparse.values));
+  ASSIGN_OR_RETURN(sparse.values, lowering.OnHost(sparse.values));
   ASSIGN_OR_RETURN(const bool canonical, CheckIndices("x", sparse, *source));
   if (!canonical) {
     ASSIGN_OR_RETURN(sparse.values, WidenedToSum(lowering, sparse.values, dtype));
@@ -91,7 +91,8 @@ absl::StatusOr<Plan> PlanToSparse(const Tensor& x, Layout layout, DType dtype,
     ASSIGN_OR_RETURN(source, DescribeSparse("x", *x.sparse()));
   }
   ASSIGN_OR_RETURN(const SparseForm target, TargetForm(x, source, layout, options));
-  return Plan{.batch_key = BatchKey<Map>(dtype),
+  return Plan{.results = {std::nullopt},
+              .batch_key = BatchKey<Map>(dtype),
               .result_bytes = LeastResultBytes(x, target, dtype),
               .lower = [=](Lowering& lowering) -> Results {
                 ASSIGN_OR_RETURN(SparseTensor y, Restructured(lowering, x, source, target, dtype));
@@ -114,6 +115,7 @@ absl::StatusOr<Plan> PlanConvert(const Tensor& x, const ConvertOptions& options)
     return Invalid("dense_dim is given, but ", LayoutName(layout), " is not sparse");
   }
   return Plan{
+      .results = {IsTiled(layout) ? ResultType() : TensorType{dtype, x.shape()}},
       .batch_key = BatchKey<Map>(dtype),
       .result_bytes = BytesOf(
           dtype, IsTiled(layout) ? Tiling(layout, dtype, x.shape()).stored_shape : x.shape()),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "graph/passes/map_axes.h"
 #include "tensor/tiles.h"
 
 namespace matlane::graph {
@@ -12,8 +13,8 @@ namespace {
 Map CopyInto(Lowering& lowering, const DenseTensor& y, const DenseTensor& a) {
   Map map = {.rank = y.rank()};
   std::copy(y.shape().begin(), y.shape().end(), map.shape.begin());
-  map.a = {lowering.Address(a), a.dtype(), BroadcastStrides(a.shape(), y.rank())};
-  map.y = {lowering.Address(y), y.dtype(), BroadcastStrides(y.shape(), y.rank())};
+  map.a = {lowering.RefTo(a), a.dtype(), BroadcastStrides(a.shape(), y.rank())};
+  map.y = {lowering.RefTo(y), y.dtype(), BroadcastStrides(y.shape(), y.rank())};
   return map;
 }
 
@@ -38,8 +39,8 @@ void CopyTiles(Lowering& lowering, const DenseTensor& dense, const TiledTensor& 
   if (dense.size() == 0) return;
   const DType dtype = dense.dtype();
   const Tiling t(tiled.format, dtype, tiled.shape);
-  const auto at = [&](const DenseTensor& tensor, int64_t index) -> void* {
-    return static_cast<std::byte*>(lowering.Address(tensor)) + index * SizeOf(dtype);
+  const auto at = [&](const DenseTensor& tensor, int64_t index) {
+    return lowering.RefTo(tensor).Advanced(index * SizeOf(dtype));
   };
   const int64_t width = t.cols.length;
   for (const Stretch& rows : StretchesOf(t.rows)) {
@@ -85,29 +86,12 @@ Extents BroadcastStrides(const Shape& shape, size_t rank) {
 }
 
 void AddMap(Lowering& lowering, Map map) {
-  if (SatProduct(std::span(map.shape).first(map.rank)) == 0) return;
-  Extents* const all_strides[] = {&map.a.strides, &map.b.strides, &map.y.strides};
-  int rank = 0;
-  for (int axis = 0; axis < map.rank; ++axis) {
-    const int64_t length = map.shape[axis];
-    if (length == 1) continue;
-    const bool joins = rank > 0 && std::all_of(all_strides, all_strides + 3, [&](Extents* strides) {
-                         return (*strides)[rank - 1] == (*strides)[axis] * length;
-                       });
-    if (joins) --rank;
-    map.shape[rank] = joins ? map.shape[rank] * length : length;
-    for (Extents* strides : all_strides) (*strides)[rank] = (*strides)[axis];
-    ++rank;
-  }
-  if (rank == 0) {
-    map.shape[rank++] = 1;
-    for (Extents* strides : all_strides) (*strides)[0] = 1;
-  }
-  map.rank = rank;
-  lowering.Add(map);
+  if (ElementCount(map) == 0) return;
+  Collapse(map);
+  lowering.Add(std::move(map));
 }
 
-absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, const Shape& shape,
+absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, MapFunction function, const Shape& shape,
                                    const DenseTensor& a, const DenseTensor& b, double parameter) {
   // A sparse tensor's values can exceed the highest rank by one. Nothing broadcasts then.
   if (std::ssize(shape) > kMaxRank) {
@@ -119,10 +103,18 @@ absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, c
   }
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(a.dtype(), shape));
   Map map = CopyInto(lowering, y, a);
-  map.function = function;
-  map.parameter = parameter;
-  if (map.binary()) map.b = {lowering.Address(b), b.dtype(), BroadcastStrides(b.shape(), y.rank())};
-  AddMap(lowering, map);
+  map.chain = {{function, parameter}};
+  if (InfoOf(function).binary()) {
+    map.chain[0].operand = {lowering.RefTo(b), b.dtype(), BroadcastStrides(b.shape(), y.rank())};
+  }
+  AddMap(lowering, std::move(map));
+  return y;
+}
+
+absl::StatusOr<DenseTensor> Broadcasted(Lowering& lowering, const DenseTensor& x,
+                                        const Shape& shape) {
+  ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), shape));
+  AddMap(lowering, CopyInto(lowering, y, x));
   return y;
 }
 
@@ -130,8 +122,8 @@ absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DTy
   if (x.dtype() == dtype) return x;
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, x.shape()));
   AddMap(lowering, {.shape = {x.size()},
-                    .a = {lowering.Address(x), x.dtype(), {1}},
-                    .y = {lowering.Address(y), dtype, {1}}});
+                    .a = {lowering.RefTo(x), x.dtype(), {1}},
+                    .y = {lowering.RefTo(y), dtype, {1}}});
   return y;
 }
 
@@ -143,8 +135,8 @@ absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape) 
   ASSIGN_OR_RETURN(const DenseTensor zero, DenseTensor::Zeros(dtype, {}));
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, std::move(shape)));
   AddMap(lowering, {.shape = {y.size()},
-                    .a = {lowering.Address(zero), dtype, {0}},
-                    .y = {lowering.Address(y), dtype, {1}}});
+                    .a = {lowering.RefTo(zero), dtype, {0}},
+                    .y = {lowering.RefTo(y), dtype, {1}}});
   return y;
 }
 
@@ -172,12 +164,12 @@ absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, 
     ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(sum.dtype(), reduced));
     if (y.size() > 0) {
       const int64_t outer = SatProduct(std::span(reduced).first(axis));
-      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.Address(sum),
-                       lowering.Address(y)});
+      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.RefTo(sum),
+                       lowering.RefTo(y)});
     }
     sum = std::move(y);
   }
-  ASSIGN_OR_RETURN(sum, Mapped(lowering, Map::Function::kScale, sum.shape(), sum, {}, beta));
+  ASSIGN_OR_RETURN(sum, Mapped(lowering, MapFunction::kScale, sum.shape(), sum, {}, beta));
   ASSIGN_OR_RETURN(sum, Casted(lowering, sum, x.dtype()));
   return sum.Reshaped(shape);
 }
@@ -187,9 +179,8 @@ absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), std::move(shape)));
   if (y.size() == 0) return y;
   const int64_t count = std::ssize(indices.as<int64_t>());
-  lowering.Add(Gather{count, y.size() / count, x.dtype(),
-                      static_cast<const int64_t*>(lowering.Address(indices)), lowering.Address(x),
-                      lowering.Address(y)});
+  lowering.Add(Gather{count, y.size() / count, x.dtype(), lowering.RefTo(indices),
+                      lowering.RefTo(x), lowering.RefTo(y)});
   return y;
 }
 
@@ -197,8 +188,8 @@ absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name,
                                         const Tensor& tensor) {
   if (tensor.dense() != nullptr) return *tensor.dense();
   if (tensor.sparse() != nullptr) {
-    RETURN_IF_ERROR(lowering.Read(tensor.stored_values()));
-    return SparseToDense(name, *tensor.sparse(), lowering.reserve());
+    ASSIGN_OR_RETURN(const Tensor on_host, lowering.OnHost(tensor));
+    return SparseToDense(name, *on_host.sparse(), lowering.reserve());
   }
   ASSIGN_OR_RETURN(const TiledTensor tiled,
                    tensor.tiled() != nullptr
@@ -209,8 +200,8 @@ absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name,
   return dense;
 }
 
-absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x) {
-  RETURN_IF_ERROR(lowering.Read(x.stored_values()));
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& tensor) {
+  ASSIGN_OR_RETURN(const Tensor x, lowering.OnHost(tensor));
   if (x.dense() != nullptr) return *x.dense();
   RETURN_IF_ERROR(lowering.reserve()(SatMul(SatProduct(x.shape()), SizeOf(x.dtype()), 2)));
   return x.ToDense();
@@ -228,7 +219,7 @@ absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layo
 
 MatrixView MatricesOf(Lowering& lowering, const DenseTensor& x) {
   const int64_t matrix_size = x.dim(-2) * x.dim(-1);
-  return {lowering.Address(x), x.dtype(), x.dim(-1), 1, x.size() == matrix_size ? 0 : matrix_size};
+  return {lowering.RefTo(x), x.dtype(), x.dim(-1), 1, x.size() == matrix_size ? 0 : matrix_size};
 }
 
 }  // namespace matlane::graph

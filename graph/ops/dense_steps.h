@@ -22,9 +22,12 @@ Extents BroadcastStrides(const Shape& shape, size_t rank);
 void AddMap(Lowering& lowering, Map map);
 
 // `function` of a, and of b if it takes two, both broadcast to `shape`.
-absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, Map::Function function, const Shape& shape,
+absl::StatusOr<DenseTensor> Mapped(Lowering& lowering, MapFunction function, const Shape& shape,
                                    const DenseTensor& a, const DenseTensor& b = {},
                                    double parameter = 0);
+
+absl::StatusOr<DenseTensor> Broadcasted(Lowering& lowering, const DenseTensor& x,
+                                        const Shape& shape);
 
 absl::StatusOr<DenseTensor> Casted(Lowering& lowering, const DenseTensor& x, DType dtype);
 
@@ -48,7 +51,7 @@ absl::StatusOr<DenseTensor> Gathered(Lowering& lowering, const DenseTensor& x,
 absl::StatusOr<DenseTensor> Materialize(Lowering& lowering, const char* name, const Tensor& tensor);
 
 // A dense, tiled or compressed tensor, as a dense one that the host may read.
-absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& x);
+absl::StatusOr<DenseTensor> UnpackedOnHost(Lowering& lowering, const Tensor& tensor);
 
 absl::StatusOr<TiledTensor> Tiled(Lowering& lowering, const DenseTensor& x, Layout format);
 

@@ -3,7 +3,6 @@
 #include "base/status.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
-#include "graph/ops/derived.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/promotion.h"
 #include "tensor/scalar.h"
@@ -111,8 +110,7 @@ std::vector<BatchAxis> BatchAxes(const std::array<const DenseTensor*, 4>& operan
 
 template <typename View>
 void Advance(View& view, int64_t elements) {
-  if (view.data == nullptr) return;
-  view.data = static_cast<std::byte*>(const_cast<void*>(view.data)) + elements * SizeOf(view.dtype);
+  view.data = view.data.Advanced(elements * SizeOf(view.dtype));
 }
 
 // Runs `group` along the longest batch axis, and repeats it for the others.
@@ -148,20 +146,18 @@ bool NeedsCast(DType factor) { return !IsFloat(factor) && !IsEightBit(factor); }
 
 // Resident tiles keep a plain copy, so that they are not unpacked for every call, and calls that
 // share them stack. Compressed weights stay small instead.
-Residency* KeeperOfPlainCopy(const Tensor& operand) {
-  Residency* residency = Residency::Of(operand.stored_values().buffer());
-  return operand.tiled() != nullptr && residency != nullptr && residency->housed() ? residency
-                                                                                   : nullptr;
+Storage* KeeperOfPlainCopy(const Tensor& operand) {
+  return operand.tiled() != nullptr ? ResidentStorage(operand.stored_values().buffer()) : nullptr;
 }
 
 absl::StatusOr<DenseTensor> Unpacked(Lowering& lowering, const char* name, const Tensor& operand) {
-  Residency* keeper = KeeperOfPlainCopy(operand);
+  Storage* keeper = KeeperOfPlainCopy(operand);
   if (keeper == nullptr) return Materialize(lowering, name, operand);
   const auto unpack = [&]() -> absl::StatusOr<Buffer> {
     ASSIGN_OR_RETURN(const DenseTensor dense, UnpackedOnHost(lowering, operand));
     return dense.buffer();
   };
-  ASSIGN_OR_RETURN(Buffer plain, Derived<Buffer>(keeper, {"plain", {}}, unpack));
+  ASSIGN_OR_RETURN(Buffer plain, lowering.Derived<Buffer>(keeper, {"plain", {}}, unpack));
   return DenseTensor::CreateUnfilled(operand.dtype(), operand.shape(), std::move(plain));
 }
 
@@ -178,11 +174,11 @@ absl::Status SetScale(Lowering& lowering, const DenseTensor& scale, GemmGroup& g
   const DType dtype = ArithmeticDType(group.y.dtype);
   if (scale.size() != 1) {
     ASSIGN_OR_RETURN(const DenseTensor cast, ImplicitlyCasted(lowering, "scale", scale, dtype));
-    group.scale = {lowering.Address(cast), dtype};
+    group.scale = {lowering.RefTo(cast), dtype};
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(lowering.Read(scale));
-  const double number = LoadScalar(scale.buffer().data(), scale.dtype(), 0);
+  ASSIGN_OR_RETURN(const DenseTensor on_host, lowering.OnHost(scale));
+  const double number = LoadScalar(on_host.buffer().data(), scale.dtype(), 0);
   RETURN_IF_ERROR(CheckParameter("scale", number, dtype));
   group.alpha *= number;
   return CheckParameter("alpha times scale", group.alpha, dtype);
@@ -206,7 +202,7 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
       .k = a.dim(o.trans_a ? -2 : -1),
       .a = FactorView(lowering, a, o.trans_a),
       .b = FactorView(lowering, b, o.trans_b),
-      .y = {lowering.Address(y), y.dtype(), y.dim(-1)},
+      .y = {lowering.RefTo(y), y.dtype(), y.dim(-1)},
       .alpha = o.alpha,
       .offset_a = o.offset_a,
       .offset_b = o.offset_b,
@@ -216,12 +212,12 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
   if (o.c && o.beta != 0) {
     ASSIGN_OR_RETURN(c, PromotedNumbers(lowering, "c", *o.c, y.dtype()));
     const Extents strides = BroadcastStrides(c.shape(), y.rank());
-    group.c = {lowering.Address(c), c.dtype(), strides[y.rank() - 2], strides[y.rank() - 1]};
+    group.c = {lowering.RefTo(c), c.dtype(), strides[y.rank() - 2], strides[y.rank() - 1]};
     group.beta = o.beta;
   }
   if (o.bias) {
     ASSIGN_OR_RETURN(const DenseTensor bias, PromotedNumbers(lowering, "bias", *o.bias, y.dtype()));
-    group.bias = {lowering.Address(bias), bias.dtype()};
+    group.bias = {lowering.RefTo(bias), bias.dtype()};
   }
   if (o.scale) RETURN_IF_ERROR(SetScale(lowering, *o.scale->dense(), group));
   return AddGroups(lowering, group, BatchAxes({&a, &b, &c, &y}));
@@ -234,14 +230,6 @@ absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
   if (const auto* weights = b.compressed_weights())
     RETURN_IF_ERROR(CheckCompressIndex("b", *weights));
   return absl::OkStatus();
-}
-
-// What Unpacked allocates.
-int64_t UnpackingBytes(const Tensor& operand) {
-  if (KeeperOfPlainCopy(operand) != nullptr) return 0;
-  const int64_t bytes = BytesOf(operand.dtype(), operand.shape());
-  const int copies = operand.dense() != nullptr ? 0 : operand.tiled() != nullptr ? 1 : 2;
-  return SatMul(bytes, copies);
 }
 
 }  // namespace
@@ -267,12 +255,12 @@ absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOption
       WithMatrix(*batch, a_dims[options.trans_a ? 0 : 1], b_dims[options.trans_b ? 1 : 0]);
   RETURN_IF_ERROR(CheckEpilogue(options, dtype, shape));
 
-  Plan plan = {.batch_key = BatchKey<Gemm>(a.dtype()),
+  Plan plan = {.results = {TensorType{dtype, shape}},
+               .batch_key = BatchKey<Gemm>(a.dtype()),
                .flops = 2.0 * SatProduct(shape) * k,
-               .result_bytes = BytesOf(dtype, shape),
-               .scratch_bytes = SatAdd(UnpackingBytes(a), UnpackingBytes(b))};
+               .result_bytes = BytesOf(dtype, shape)};
   if (IsTiled(options.format_out)) {
-    plan.scratch_bytes = SatAdd(plan.scratch_bytes, plan.result_bytes);
+    plan.results = {std::nullopt};
     plan.result_bytes = BytesOf(dtype, Tiling(options.format_out, dtype, shape).stored_shape);
   }
   plan.lower = [a, b, options, dtype, shape = std::move(shape)](Lowering& lowering) -> Results {

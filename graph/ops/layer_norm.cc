@@ -6,7 +6,7 @@
 namespace matlane::graph {
 namespace {
 
-// The weight or the bias. An absent one is empty, and so has no address.
+// The weight or the bias. An absent one is empty, and so has no Ref.
 absl::StatusOr<DenseTensor> Affine(const char* name, const std::optional<Tensor>& operand,
                                    const DenseTensor& x) {
   if (!operand) return DenseTensor();
@@ -24,8 +24,8 @@ Results Lower(Lowering& lowering, DenseTensor x, DenseTensor weight, DenseTensor
   RETURN_IF_ERROR(Unify(lowering, dtype, {&x, &weight, &bias}));
   ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(x.dtype(), x.shape()));
   if (y.size() > 0) {
-    lowering.Add(LayerNorm{x.size() / x.dim(-1), x.dim(-1), x.dtype(), lowering.Address(x),
-                           lowering.Address(weight), lowering.Address(bias), lowering.Address(y),
+    lowering.Add(LayerNorm{x.size() / x.dim(-1), x.dim(-1), x.dtype(), lowering.RefTo(x),
+                           lowering.RefTo(weight), lowering.RefTo(bias), lowering.RefTo(y),
                            epsilon});
   }
   return Rounded(lowering, dtype, {y});
@@ -42,6 +42,7 @@ absl::StatusOr<Plan> PlanLayerNorm(const Tensor& operand, const LayerNormOptions
   if (!(epsilon >= 0)) return Invalid("epsilon is ", epsilon, ", but must be at least 0");
   RETURN_IF_ERROR(CheckParameter("epsilon", epsilon, x.dtype()));
   return Plan{
+      .results = {TypeLike(operand, x.dtype())},
       .batch_key = BatchKey<LayerNorm>(x.dtype()),
       .flops = 8.0 * x.size(),
       .result_bytes = x.buffer().size(),

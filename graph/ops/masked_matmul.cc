@@ -74,8 +74,8 @@ absl::StatusOr<DenseTensor> EmptySums(Lowering& lowering, const Operands& in,
                       .n = n,
                       .a = {nullptr, dtype},
                       .b = {nullptr, dtype},
-                      .c = {in.options.beta != 0 ? lowering.Address(mask_values) : nullptr, dtype},
-                      .y = {lowering.Address(values), dtype, n},
+                      .c = {in.options.beta != 0 ? lowering.RefTo(mask_values) : nullptr, dtype},
+                      .y = {lowering.RefTo(values), dtype, n},
                       .alpha = in.options.alpha,
                       .beta = in.options.beta}}});
   return values;
@@ -115,7 +115,7 @@ Results Lower(Lowering& lowering, Operands in) {
   // A mask stored by columns is the transposed product's, stored by rows.
   const bool transposed = CompressesColumns(mask.layout);
   ASSIGN_OR_RETURN(const OrderedPattern pattern,
-                   PatternOf("mask", mask, in.form, transposed, lowering.reserve()));
+                   PatternOf(lowering, "mask", mask, in.form, transposed));
   ASSIGN_OR_RETURN(const DenseTensor y, RowsOfY(lowering, in));
   ASSIGN_OR_RETURN(result.values,
                    SampledProduct(lowering, pattern, transposed ? y : in.x, transposed ? in.x : y,
@@ -124,13 +124,11 @@ Results Lower(Lowering& lowering, Operands in) {
 }
 
 Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
-  const Reserve& reserve = lowering.reserve();
   ASSIGN_OR_RETURN(const SparseTensor mask, SortedPositions(lowering, in));
   ASSIGN_OR_RETURN(auto structure, ResultStructure(lowering, in, mask));
   auto& [result, shape] = structure;
   // Only the shape of these values is used.
-  RETURN_IF_ERROR(reserve(BytesOf(DType::kInt8, shape)));
-  ASSIGN_OR_RETURN(result.values, DenseTensor::Allocate(DType::kInt8, shape));
+  ASSIGN_OR_RETURN(result.values, lowering.NewTensor(in.dtype, shape));
   ASSIGN_OR_RETURN(DenseTensor g, PromotedGradientAt(lowering, grad, result, in.dtype));
   RETURN_IF_ERROR(PromoteFactors(lowering, in));
   RETURN_IF_ERROR(Unify(lowering, in.dtype, {&in.x, &in.y, &g}));
@@ -143,8 +141,8 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   }
 
   const Scaling scaling = {in.options.alpha};
-  ASSIGN_OR_RETURN(const OrderedPattern by_rows, PatternOf("mask", mask, in.form, false, reserve));
-  ASSIGN_OR_RETURN(const OrderedPattern by_cols, PatternOf("mask", mask, in.form, true, reserve));
+  ASSIGN_OR_RETURN(const OrderedPattern by_rows, PatternOf(lowering, "mask", mask, in.form, false));
+  ASSIGN_OR_RETURN(const OrderedPattern by_cols, PatternOf(lowering, "mask", mask, in.form, true));
   ASSIGN_OR_RETURN(const DenseTensor y, RowsOfY(lowering, in));
   ASSIGN_OR_RETURN(const DenseTensor dx,
                    SparseProduct(lowering, by_rows, g, y, scaling, in.x.shape()));
@@ -165,11 +163,12 @@ absl::StatusOr<Plan> PlanMaskedMatmul(const Tensor& x, const Tensor& y, const Te
                                       const MaskedMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(x, y, mask, options));
   const int64_t pattern_bytes = in.x.size() == 0 ? 0 : PatternBytes(in.mask, in.form);
-  return Plan{.batch_key = BatchKey<Sddmm>(in.dtype),
+  return Plan{.results = {std::nullopt},
+              .batch_key = BatchKey<Sddmm>(in.dtype),
               .flops = 2.0 * in.result_values() * in.x.dim(-1),
               .result_bytes = SatAdd(SatMul(in.result_values(), SizeOf(in.dtype)),
                                      SatMul(IndexBytes(in.mask), in.repeats())),
-              .scratch_bytes = SatAdd(pattern_bytes, options.trans_y ? 0 : BytesAs(in.dtype, y)),
+              .host_bytes = pattern_bytes,
               .lower = [in](Lowering& lowering) { return Lower(lowering, in); }};
 }
 
@@ -178,10 +177,10 @@ absl::StatusOr<Plan> PlanMaskedMatmulGrad(const Tensor& x, const Tensor& y, cons
   ASSIGN_OR_RETURN(Operands in, Check(x, y, mask, options));
   RETURN_IF_ERROR(
       CheckGradient(grad, WithMatrix(in.batch(), in.form.rows(), in.form.cols()), in.dtype));
-  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
+  return Plan{.results = {TypeLike(x, in.dtype), TypeLike(y, in.dtype), std::nullopt},
+              .batch_key = BatchKey<Spmm>(in.dtype),
               .flops = 4.0 * in.result_values() * in.x.dim(-1),
               .result_bytes = BytesAs(in.dtype, x) + BytesAs(in.dtype, y) + BytesAs(in.dtype, mask),
-              .scratch_bytes = SatMul(in.result_values(), SizeOf(in.dtype)),
               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 

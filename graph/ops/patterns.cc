@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "graph/ops/derived.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
 
@@ -124,36 +123,37 @@ absl::StatusOr<OrderedPattern> NewTranspose(const OrderedPattern& source, const 
 
 }  // namespace
 
-absl::Status SettleIn(Housing& housing, OrderedPattern& ordered) {
+absl::Status MakeResident(Allocator& allocator, OrderedPattern& ordered) {
   Pattern pattern = *ordered.pattern;
-  RETURN_IF_ERROR(SettleIn(housing, pattern.offset_buffer));
-  RETURN_IF_ERROR(SettleIn(housing, pattern.column_buffer));
+  RETURN_IF_ERROR(MakeResident(allocator, pattern.offset_buffer, Readers::kKernelsAndHost));
+  RETURN_IF_ERROR(MakeResident(allocator, pattern.column_buffer, Readers::kKernelsAndHost));
   ordered.pattern = std::make_shared<Pattern>(std::move(pattern));
-  return SettleIn(housing, ordered.order);
+  return MakeResident(allocator, ordered.order, Readers::kKernelsAndHost);
 }
 
 int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form) {
   return AnalysisOf(tensor) != nullptr ? 0 : StoredPatternBytes(tensor, form);
 }
 
-absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
-                                         const SparseForm& form, bool transposed,
-                                         const Reserve& reserve) {
+absl::StatusOr<OrderedPattern> PatternOf(Lowering& lowering, const char* name,
+                                         const SparseTensor& tensor, const SparseForm& form,
+                                         bool transposed) {
   RETURN_IF_ERROR(CheckColumnCount(name, std::max(form.rows(), form.cols())));
   ASSIGN_OR_RETURN(OrderedPattern stored,
-                   Derived<OrderedPattern>(AnalysisOf(tensor), {"pattern", {}},
-                                           [&] { return StoredPattern(tensor, form, reserve); }));
+                   lowering.Derived<OrderedPattern>(AnalysisOf(tensor), {"pattern", {}}, [&] {
+                     return StoredPattern(tensor, form, lowering.reserve());
+                   }));
   if (transposed == CompressesColumns(form.layout)) return stored;
-  return Transposed(name, stored, reserve);
+  return Transposed(lowering, name, stored);
 }
 
-absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
-                                          const Reserve& reserve) {
+absl::StatusOr<OrderedPattern> Transposed(Lowering& lowering, const char* name,
+                                          const OrderedPattern& source) {
   const Pattern& from = *source.pattern;
   RETURN_IF_ERROR(CheckColumnCount(name, from.rows));
-  return Derived<OrderedPattern>(Residency::Of(from.offset_buffer),
-                                 {"transpose", {from.members, from.rows}},
-                                 [&] { return NewTranspose(source, reserve); });
+  return lowering.Derived<OrderedPattern>(ResidentStorage(from.offset_buffer),
+                                          {"transpose", {from.members, from.rows}},
+                                          [&] { return NewTranspose(source, lowering.reserve()); });
 }
 
 absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(

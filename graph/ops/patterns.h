@@ -8,7 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "graph/kernel_names.h"
+#include "graph/lowering.h"
 #include "tensor/sparse_convert.h"
 
 namespace matlane::graph {
@@ -21,19 +21,19 @@ struct OrderedPattern {
   Buffer order;
 };
 
-absl::Status SettleIn(Housing& housing, OrderedPattern& ordered);
+absl::Status MakeResident(Allocator& allocator, OrderedPattern& ordered);
 
 // The pattern of a canonical batch of matrices, or of their transposes. A resident tensor keeps it.
-absl::StatusOr<OrderedPattern> PatternOf(const char* name, const SparseTensor& tensor,
-                                         const SparseForm& form, bool transposed,
-                                         const Reserve& reserve);
+absl::StatusOr<OrderedPattern> PatternOf(Lowering& lowering, const char* name,
+                                         const SparseTensor& tensor, const SparseForm& form,
+                                         bool transposed);
 
 // What PatternOf allocates when the layout already has the orientation wanted. 0 for a resident
 // tensor.
 int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
 
-absl::StatusOr<OrderedPattern> Transposed(const char* name, const OrderedPattern& source,
-                                          const Reserve& reserve);
+absl::StatusOr<OrderedPattern> Transposed(Lowering& lowering, const char* name,
+                                          const OrderedPattern& source);
 
 // An element of a pattern: `value` is the index of its value in the source.
 struct PatternElement {

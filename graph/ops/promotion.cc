@@ -7,7 +7,6 @@
 #include "base/status.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
-#include "graph/ops/derived.h"
 #include "graph/ops/sparse_steps.h"
 #include "tensor/scalar.h"
 
@@ -58,10 +57,10 @@ Shape PositionIn(std::span<const int64_t> shape, int64_t index) {
 // Where in its operand an element of an array lies.
 using Locate = absl::FunctionRef<absl::StatusOr<Shape>(int64_t index)>;
 
-absl::StatusOr<Buffer> CastOnHost(Lowering& lowering, const char* name, const DenseTensor& x,
+absl::StatusOr<Buffer> CastOnHost(Lowering& lowering, const char* name, const DenseTensor& given,
                                   DType dtype, Locate locate) {
-  RETURN_IF_ERROR(lowering.reserve()(BytesOf(dtype, x.shape())));
-  RETURN_IF_ERROR(lowering.Read(x));
+  RETURN_IF_ERROR(lowering.reserve()(BytesOf(dtype, given.shape())));
+  ASSIGN_OR_RETURN(const DenseTensor x, lowering.OnHost(given));
   ASSIGN_OR_RETURN(DenseTensor y, DenseTensor::Allocate(dtype, x.shape()));
   // The first element that does not survive.
   int64_t index = x.size();
@@ -86,14 +85,14 @@ absl::StatusOr<Buffer> CastOnHost(Lowering& lowering, const char* name, const De
 
 absl::StatusOr<DenseTensor> Cast(Lowering& lowering, const char* name, const DenseTensor& x,
                                  DType dtype, Locate locate) {
-  Residency* residency = Residency::Of(x.buffer());
-  const bool keeps = residency != nullptr && residency->housed();
-  if (x.dtype() == dtype || (!keeps && !CanDestroy(x.dtype(), dtype))) {
+  Storage* keeper = ResidentStorage(x.buffer());
+  if (x.dtype() == dtype || (keeper == nullptr && !CanDestroy(x.dtype(), dtype))) {
     return Casted(lowering, x, dtype);
   }
   ASSIGN_OR_RETURN(Buffer cast,
-                   Derived<Buffer>(residency, {"cast", {static_cast<int64_t>(dtype)}},
-                                   [&] { return CastOnHost(lowering, name, x, dtype, locate); }));
+                   lowering.Derived<Buffer>(keeper, {"cast", {static_cast<int64_t>(dtype)}}, [&] {
+                     return CastOnHost(lowering, name, x, dtype, locate);
+                   }));
   return DenseTensor::CreateUnfilled(dtype, x.shape(), std::move(cast));
 }
 

@@ -4,7 +4,6 @@
 #include "base/status.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
-#include "graph/ops/derived.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/promotion.h"
 #include "graph/ops/sparse_steps.h"
@@ -62,9 +61,9 @@ struct Runs {
   Buffer order;
 };
 
-absl::Status SettleIn(Housing& housing, Runs& runs) {
-  RETURN_IF_ERROR(graph::SettleIn(housing, runs.offsets));
-  return graph::SettleIn(housing, runs.order);
+absl::Status MakeResident(Allocator& allocator, Runs& runs) {
+  RETURN_IF_ERROR(graph::MakeResident(allocator, runs.offsets, Readers::kKernelsAndHost));
+  return graph::MakeResident(allocator, runs.order, Readers::kKernelsAndHost);
 }
 
 absl::StatusOr<Runs> RunsAlong(const SparseTensor& x, const SparseForm& form, int axis,
@@ -111,12 +110,13 @@ absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const Operand& x) {
     groups.segments = DenseSegments(sorted.values.shape(), sorted.values.rank() - from_end);
     return groups;
   }
-  ASSIGN_OR_RETURN(const Runs runs, Derived<Runs>(AnalysisOf(sorted), {"runs", {axis}}, [&] {
+  ASSIGN_OR_RETURN(const Runs runs,
+                   lowering.Derived<Runs>(AnalysisOf(sorted), {"runs", {axis}}, [&] {
                      return RunsAlong(sorted, form, axis, lowering.reserve());
                    }));
   groups.order = runs.order;
   groups.segments = {.count = std::ssize(runs.offsets.as<int64_t>()) - 1,
-                     .offsets = static_cast<const int64_t*>(lowering.Address(runs.offsets)),
+                     .offsets = lowering.RefTo(runs.offsets),
                      .width = form.dense_size()};
   return groups;
 }
@@ -131,7 +131,8 @@ absl::StatusOr<Operand> Check(const char* name, const Tensor& x, int64_t axis, D
 
 Plan PlanLike(const Operand& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
   constexpr double kFlopsPerElement = 32;
-  return {.batch_key = batch_key,
+  return {.results = {TypeLike(x.tensor, x.dtype)},
+          .batch_key = batch_key,
           .flops = kFlopsPerElement * x.tensor.stored_values().size(),
           .result_bytes = BytesAs(x.dtype, x.tensor),
           .lower = std::move(lower)};
@@ -144,7 +145,7 @@ Results Lower(Lowering& lowering, const Operand& x) {
   const int64_t width = groups.segments.width;
   ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
   ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
-  lowering.Add(Softmax{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(out)});
+  lowering.Add(Softmax{groups.segments, in.dtype(), lowering.RefTo(in), lowering.RefTo(out)});
   ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
   return Rounded(lowering, x.dtype, {groups.With(out)});
 }
@@ -161,8 +162,8 @@ Results LowerGrad(Lowering& lowering, const Operand& y, const Tensor& grad) {
                    Reordered(lowering, groups.tensor.stored_values(), groups.order, width));
   RETURN_IF_ERROR(Unify(lowering, y.dtype, {&in, &g}));
   ASSIGN_OR_RETURN(DenseTensor dx, lowering.NewTensor(in.dtype(), in.shape()));
-  lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.Address(in), lowering.Address(g),
-                           lowering.Address(dx)});
+  lowering.Add(SoftmaxGrad{groups.segments, in.dtype(), lowering.RefTo(in), lowering.RefTo(g),
+                           lowering.RefTo(dx)});
   ASSIGN_OR_RETURN(dx, Restored(lowering, dx, groups.order, width));
   return Rounded(lowering, y.dtype, {groups.With(dx)});
 }

@@ -111,11 +111,11 @@ absl::StatusOr<std::vector<uint8_t>> KeepFlags(Lowering& lowering, const char* n
   std::vector<uint8_t> flags;
   if (!keep) return flags;
   RETURN_IF_ERROR(lowering.reserve()(SatMul(keep->size(), copies)));
-  RETURN_IF_ERROR(lowering.Read(*keep));
+  ASSIGN_OR_RETURN(const DenseTensor on_host, lowering.OnHost(*keep));
   flags.resize(keep->size() * copies);
   const int64_t width = keep->dim(1);
   for (int64_t i = 0; i < keep->size(); ++i) {
-    const double value = LoadScalar(keep->buffer().data(), keep->dtype(), i);
+    const double value = LoadScalar(on_host.buffer().data(), keep->dtype(), i);
     if (value != 0 && value != 1) {
       return Invalid(name, "[", i / width, ", ", i % width, "] is ", value,
                      ", but must be 1 to keep or 0 to exclude");
@@ -162,12 +162,11 @@ Results Lower(Lowering& lowering, Operands in) {
     };
     ASSIGN_OR_RETURN(step.pattern, Filtered(*masks.pattern, keep, lowering.reserve()));
   }
-  step.q = lowering.Address(in.q);
-  step.k = lowering.Address(in.k);
-  step.v = lowering.Address(in.v);
-  step.key_keep =
-      static_cast<const uint8_t*>(lowering.Address(Buffer::Adopt(std::move(masks.key_keep))));
-  step.y = lowering.Address(y);
+  step.q = lowering.RefTo(in.q);
+  step.k = lowering.RefTo(in.k);
+  step.v = lowering.RefTo(in.v);
+  step.key_keep = lowering.RefTo(Buffer::Adopt(std::move(masks.key_keep)));
+  step.y = lowering.RefTo(y);
   lowering.Add(std::move(step));
   return ResultsOf(y);
 }
@@ -208,7 +207,7 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   OrderedPattern by_query;
   ASSIGN_OR_RETURN(by_query.pattern, Filtered(*masks.pattern, sizes.batch * sizes.heads,
                                               source_member, keep, reserve));
-  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed("mask", by_query, reserve));
+  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed(lowering, "mask", by_query));
   ASSIGN_OR_RETURN(const DenseTensor q, SplitHeads(lowering, sizes, in.q));
   ASSIGN_OR_RETURN(const DenseTensor k, SplitHeads(lowering, sizes, in.k));
   ASSIGN_OR_RETURN(const DenseTensor v, SplitHeads(lowering, sizes, in.v));
@@ -222,11 +221,10 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   ASSIGN_OR_RETURN(const DenseTensor p, lowering.NewTensor(q.dtype(), entries));
   ASSIGN_OR_RETURN(const DenseTensor ds, lowering.NewTensor(q.dtype(), entries));
   if (pattern.entries() > 0) {
-    const Segments rows = {pattern.members * pattern.rows,
-                           static_cast<const int64_t*>(lowering.Address(pattern.offset_buffer))};
-    lowering.Add(Softmax{rows, q.dtype(), lowering.Address(s), lowering.Address(p)});
-    lowering.Add(SoftmaxGrad{rows, q.dtype(), lowering.Address(p), lowering.Address(dp),
-                             lowering.Address(ds)});
+    const Segments rows = {pattern.members * pattern.rows, lowering.RefTo(pattern.offset_buffer)};
+    lowering.Add(Softmax{rows, q.dtype(), lowering.RefTo(s), lowering.RefTo(p)});
+    lowering.Add(
+        SoftmaxGrad{rows, q.dtype(), lowering.RefTo(p), lowering.RefTo(dp), lowering.RefTo(ds)});
   }
 
   const auto add_gradient = [&](const DenseTensor& operand, const DenseTensor& split,
@@ -252,10 +250,11 @@ absl::StatusOr<Plan> PlanSparseAttention(const Tensor& q, const Tensor& k, const
                                          const SparseAttentionOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
   const int64_t result_bytes = BytesOf(in.step.dtype, in.result());
-  return Plan{.batch_key = BatchKey<Attention>(in.step.dtype),
+  return Plan{.results = {TensorType{in.step.dtype, in.result()}},
+              .batch_key = BatchKey<Attention>(in.step.dtype),
               .flops = in.flops(),
               .result_bytes = result_bytes,
-              .scratch_bytes = result_bytes == 0 ? 0 : PatternBytes(in.mask, in.form),
+              .host_bytes = result_bytes == 0 ? 0 : PatternBytes(in.mask, in.form),
               .lower = [in](Lowering& lowering) { return Lower(lowering, in); }};
 }
 
@@ -265,14 +264,14 @@ absl::StatusOr<Plan> PlanSparseAttentionGrad(const Tensor& q, const Tensor& k, c
   ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
   const DType dtype = in.step.dtype;
   RETURN_IF_ERROR(CheckGradient(grad, in.result(), dtype));
-  // Per score: six arrays of floats, two patterns and the order between them.
-  constexpr int64_t kBytesPerScore = 6 * 4 + 2 * 4 + 3 * 8;
-  return Plan{
-      .batch_key = BatchKey<Sddmm>(dtype),
-      .flops = 2.5 * in.flops(),
-      .result_bytes = BytesAs(dtype, q) + BytesAs(dtype, k) + BytesAs(dtype, v),
-      .scratch_bytes = SatProduct(in.result()) == 0 ? 0 : SatMul(in.scores(), kBytesPerScore),
-      .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
+  // Per score: two patterns and the order between them.
+  constexpr int64_t kBytesPerScore = 2 * 4 + 2 * 8;
+  return Plan{.results = {TypeLike(q, dtype), TypeLike(k, dtype), TypeLike(v, dtype)},
+              .batch_key = BatchKey<Sddmm>(dtype),
+              .flops = 2.5 * in.flops(),
+              .result_bytes = BytesAs(dtype, q) + BytesAs(dtype, k) + BytesAs(dtype, v),
+              .host_bytes = SatProduct(in.result()) == 0 ? 0 : SatMul(in.scores(), kBytesPerScore),
+              .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 
 }  // namespace matlane::graph

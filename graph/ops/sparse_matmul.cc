@@ -78,7 +78,7 @@ Results Lower(Lowering& lowering, Operands in) {
   // An empty result needs no pattern, and its declared rows may be far more than the data.
   OrderedPattern pattern;
   if (SatProduct(in.product) > 0) {
-    ASSIGN_OR_RETURN(pattern, PatternOf("a", a, in.form, o.trans_a, lowering.reserve()));
+    ASSIGN_OR_RETURN(pattern, PatternOf(lowering, "a", a, in.form, o.trans_a));
   }
   Scaling scaling = {o.alpha};
   if (o.c && o.beta != 0) {
@@ -126,7 +126,7 @@ absl::StatusOr<DenseTensor> GradientOfB(Lowering& lowering, const Operands& in, 
     used.pattern = std::make_shared<Pattern>(std::move(tall));
     ASSIGN_OR_RETURN(g, g.Reshaped({g.size() / g.dim(-1), g.dim(-1)}));
   }
-  ASSIGN_OR_RETURN(const OrderedPattern transposed, Transposed("a", used, lowering.reserve()));
+  ASSIGN_OR_RETURN(const OrderedPattern transposed, Transposed(lowering, "a", used));
   ASSIGN_OR_RETURN(const DenseTensor db, SparseProduct(lowering, transposed, values, g,
                                                        {in.options.alpha}, in.b.shape()));
   return db.Reshaped(in.b_shape);
@@ -147,8 +147,7 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
     ASSIGN_OR_RETURN(db, Zeros(lowering, dtype, in.b_shape));
   } else {
     ASSIGN_OR_RETURN(const DenseTensor g, result_grad.Reshaped(in.product));
-    ASSIGN_OR_RETURN(OrderedPattern used,
-                     PatternOf("a", a, in.form, o.trans_a, lowering.reserve()));
+    ASSIGN_OR_RETURN(OrderedPattern used, PatternOf(lowering, "a", a, in.form, o.trans_a));
     ASSIGN_OR_RETURN(da, GradientOfA(lowering, in, used, g, a.values.shape()));
     ASSIGN_OR_RETURN(db, GradientOfB(lowering, in, std::move(used), a.values, g));
   }
@@ -163,10 +162,11 @@ absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
                                       const SparseMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
   const int64_t result_bytes = BytesOf(in.dtype, in.result);
-  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
+  return Plan{.results = {TensorType{in.dtype, in.result}},
+              .batch_key = BatchKey<Spmm>(in.dtype),
               .flops = in.flops(),
               .result_bytes = result_bytes,
-              .scratch_bytes = result_bytes == 0 ? 0 : PatternBytes(in.a, in.form),
+              .host_bytes = result_bytes == 0 ? 0 : PatternBytes(in.a, in.form),
               .lower = [in](Lowering& lowering) { return Lower(lowering, in); }};
 }
 
@@ -174,11 +174,14 @@ absl::StatusOr<Plan> PlanSparseMatmulGrad(const Tensor& a, const Tensor& b, cons
                                           const SparseMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
   RETURN_IF_ERROR(CheckGradient(grad, in.result, in.dtype));
-  return Plan{.batch_key = BatchKey<Spmm>(in.dtype),
-              .flops = 2 * in.flops(),
-              .result_bytes = BytesAs(in.dtype, a) + BytesAs(in.dtype, b) +
-                              (options.c ? BytesAs(in.dtype, *options.c) : 0),
-              .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
+  Plan plan = {.results = {std::nullopt, TypeLike(b, in.dtype)},
+               .batch_key = BatchKey<Spmm>(in.dtype),
+               .flops = 2 * in.flops(),
+               .result_bytes = BytesAs(in.dtype, a) + BytesAs(in.dtype, b) +
+                               (options.c ? BytesAs(in.dtype, *options.c) : 0),
+               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
+  if (options.c) plan.results.push_back(TypeLike(*options.c, in.dtype));
+  return plan;
 }
 
 }  // namespace matlane::graph

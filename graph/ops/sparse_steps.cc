@@ -3,7 +3,6 @@
 #include "base/status.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
-#include "graph/ops/derived.h"
 #include "tensor/sparse_check.h"
 
 namespace matlane::graph {
@@ -17,7 +16,7 @@ absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
   const bool one_set = rows == std::ssize(order);
   if (one_set && !inverse) return Gathered(lowering, x, order_buffer, x.shape());
   const auto spell_out = [&]() -> absl::StatusOr<Buffer> {
-    RETURN_IF_ERROR(lowering.reserve()(rows * sizeof(int64_t)));
+    RETURN_IF_ERROR(lowering.reserve()(rows * int64_t{sizeof(int64_t)}));
     std::vector<int64_t> indices(rows);
     Pacer pacer(lowering.reserve());
     for (int64_t first = 0; first < rows; first += std::ssize(order)) {
@@ -27,9 +26,9 @@ absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
     }
     return Buffer::Adopt(std::move(indices));
   };
-  ASSIGN_OR_RETURN(
-      const Buffer indices,
-      Derived<Buffer>(one_set ? Residency::Of(order_buffer) : nullptr, {"inverse", {}}, spell_out));
+  ASSIGN_OR_RETURN(const Buffer indices,
+                   lowering.Derived<Buffer>(one_set ? ResidentStorage(order_buffer) : nullptr,
+                                            {"inverse", {}}, spell_out));
   return Gathered(lowering, x, indices, x.shape());
 }
 
@@ -37,11 +36,11 @@ absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
 absl::StatusOr<MatrixView> AddendView(Lowering& lowering, DenseTensor c, const Shape& shape) {
   const int64_t own_members = SatProduct(BatchShape(c.shape()));
   if (own_members != 1 && own_members != SatProduct(BatchShape(shape))) {
-    ASSIGN_OR_RETURN(c, Mapped(lowering, Map::Function::kCopy, shape, c));
+    ASSIGN_OR_RETURN(c, Broadcasted(lowering, c, shape));
   }
   const size_t rank = shape.size();
   const Extents strides = BroadcastStrides(c.shape(), rank);
-  return MatrixView{lowering.Address(c), c.dtype(), strides[rank - 2], strides[rank - 1],
+  return MatrixView{lowering.RefTo(c), c.dtype(), strides[rank - 2], strides[rank - 1],
                     own_members == 1 ? 0 : c.dim(-2) * c.dim(-1)};
 }
 
@@ -76,9 +75,9 @@ absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
   return Canonical(name, WithValues(tensor, std::move(values)), form, lowering.reserve());
 }
 
-absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& values,
+absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& given,
                                          DType target) {
-  RETURN_IF_ERROR(lowering.Read(values));
+  ASSIGN_OR_RETURN(DenseTensor values, lowering.OnHost(given));
   const DType own = values.dtype();
   const DType wide = IsFloat(own) || IsFloat(target) ? DType::kFloat64 : DType::kInt64;
   if (own == target || own == wide || own == DType::kBool) return values;
@@ -107,12 +106,12 @@ absl::StatusOr<DenseTensor> SampledProduct(Lowering& lowering, const OrderedPatt
                 .width = a.dim(-1),
                 .a = MatricesOf(lowering, a),
                 .b = MatricesOf(lowering, b),
-                .y = lowering.Address(y),
+                .y = lowering.RefTo(y),
                 .alpha = scaling.alpha,
                 .beta = scaling.beta};
   if (scaling.beta != 0) {
     ASSIGN_OR_RETURN(const DenseTensor c, Reordered(lowering, scaling.c, pattern.order));
-    step.c = lowering.Address(c);
+    step.c = lowering.RefTo(c);
   }
   lowering.Add(std::move(step));
   return Restored(lowering, y, pattern.order);
@@ -128,10 +127,10 @@ absl::StatusOr<DenseTensor> SparseProduct(Lowering& lowering, const OrderedPatte
   Spmm step = {.pattern = pattern.pattern,
                .count = y.size() / (y.dim(-2) * y.dim(-1)),
                .width = y.dim(-1),
-               .values = lowering.Address(ordered),
+               .values = lowering.RefTo(ordered),
                .values_stride = ordered.size() == value_count ? 0 : value_count,
                .b = MatricesOf(lowering, b),
-               .y = lowering.Address(y),
+               .y = lowering.RefTo(y),
                .alpha = scaling.alpha,
                .beta = scaling.beta};
   if (scaling.beta != 0) {

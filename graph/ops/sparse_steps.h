@@ -21,7 +21,7 @@ absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
 
 // On the host: values that will be cast to `target`, in a dtype in which the sums of their
 // duplicates lose nothing that `target` could hold. Bools stay, and so combine by "or".
-absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& values,
+absl::StatusOr<DenseTensor> WidenedToSum(Lowering& lowering, const DenseTensor& given,
                                          DType target);
 
 // result[i] = x[order[i]], for each of the sets of rows that x holds end to end. Rows have `width`

@@ -67,10 +67,10 @@ struct Footprint {
 
   // A stride that is never taken can be anything, so it is replaced by a tame one.
   template <typename View>
-  View ViewOf(void* array, DType dtype, bool transposed) const {
+  View ViewOf(const OutputRef& array, DType dtype, bool transposed) const {
     if (size() == 0) return {nullptr, dtype};
     const int64_t leading = lines > 1 ? line_stride : line_length;
-    return {static_cast<std::byte*>(array) + base * SizeOf(dtype), dtype, transposed ? 1 : leading,
+    return {array.Advanced(base * SizeOf(dtype)), dtype, transposed ? 1 : leading,
             transposed ? leading : 1, heads > 1 ? head_stride : 0};
   }
 };
@@ -136,8 +136,9 @@ absl::StatusOr<Plan> PlanStridedBatchMatmul(const Tensor& a_operand, const Tenso
         ++groups;
         return absl::OkStatus();
       }));
+  plan.results = {TensorType{dtype, {size}}};
   plan.result_bytes = BytesOf(dtype, {size});
-  plan.scratch_bytes = groups * kBytesPerGemmGroup;
+  plan.host_bytes = groups * kBytesPerGemmGroup;
 
   plan.lower = [a, b, dtype, size, groups, o = std::move(options)](Lowering& lowering) -> Results {
     ASSIGN_OR_RETURN(DenseTensor left, PromotedNumbers(lowering, "a", a, dtype));
@@ -154,9 +155,9 @@ absl::StatusOr<Plan> PlanStridedBatchMatmul(const Tensor& a_operand, const Tenso
                .m = o.m[i],
                .n = o.n[i],
                .k = o.k[i],
-               .a = in_a.ViewOf<MatrixView>(lowering.Address(left), left.dtype(), o.transpose_a),
-               .b = in_b.ViewOf<MatrixView>(lowering.Address(right), right.dtype(), o.transpose_b),
-               .y = in_y.ViewOf<MutableMatrixView>(lowering.Address(y), dtype, false)});
+               .a = in_a.ViewOf<MatrixView>(lowering.RefTo(left), left.dtype(), o.transpose_a),
+               .b = in_b.ViewOf<MatrixView>(lowering.RefTo(right), right.dtype(), o.transpose_b),
+               .y = in_y.ViewOf<MutableMatrixView>(lowering.RefTo(y), dtype, false)});
           return absl::OkStatus();
         }));
     if (groups > 0) lowering.Add(std::move(gemm));

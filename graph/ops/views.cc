@@ -4,7 +4,6 @@
 
 #include "base/status.h"
 #include "graph/ops/checks.h"
-#include "graph/ops/derived.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/sparse_steps.h"
 #include "tensor/sparse_check.h"
@@ -13,7 +12,8 @@ namespace matlane::graph {
 namespace {
 
 Plan ViewPlan(const Tensor& result, std::function<Results(Lowering&)> lower) {
-  return {.batch_key = BatchKey<Map>(result.dtype()),
+  return {.results = {TypeLike(result, result.dtype())},
+          .batch_key = BatchKey<Map>(result.dtype()),
           .result_bytes = result.bytes(),
           .lower = std::move(lower)};
 }

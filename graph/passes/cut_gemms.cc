@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -11,10 +10,6 @@
 
 namespace matlane::graph {
 namespace {
-
-using kernels::Gemm;
-using kernels::GemmGroup;
-using kernels::Step;
 
 // Cuts fall on multiples of this, which keeps tiles whole and addresses aligned.
 constexpr int64_t kCutMultiple = 256;
@@ -32,13 +27,9 @@ double ProductsOf(const Step& step) {
   return products;
 }
 
-// An absent operand stays so.
 template <typename View>
 void Skip(View& view, int64_t elements) {
-  using Byte =
-      std::conditional_t<std::is_same_v<decltype(view.data), void*>, std::byte, const std::byte>;
-  if (view.data != nullptr)
-    view.data = static_cast<Byte*>(view.data) + elements * SizeOf(view.dtype);
+  view.data = view.data.Advanced(elements * SizeOf(view.dtype));
 }
 
 // What is left of a group from a member, a row and a column on.
@@ -52,6 +43,8 @@ GemmGroup From(GemmGroup group, int64_t member, int64_t row, int64_t col) {
   Skip(group.y, group.y.Index(member, row, col));
   Skip(group.scale, col);
   Skip(group.bias, col);
+  for (Link<MatrixView>& link : group.chain)
+    Skip(link.operand, link.operand.Index(member, row, col));
   return group;
 }
 
@@ -82,7 +75,8 @@ absl::Status AppendCut(const Step& step, double most_products, const Reserve& re
   double room = -1;
   const auto add = [&](const GemmGroup& piece) {
     // Vectors may take twice what they hold.
-    RETURN_IF_ERROR(reserve(2 * (sizeof(Step) + sizeof(GemmGroup))));
+    RETURN_IF_ERROR(reserve(2 * (sizeof(Step) + sizeof(GemmGroup)) +
+                            piece.chain.size() * sizeof(Link<MatrixView>)));
     if (ProductsOf(piece) > room) {
       steps.emplace_back(Gemm());
       room = most_products;
@@ -99,15 +93,18 @@ absl::Status AppendCut(const Step& step, double most_products, const Reserve& re
 
 }  // namespace
 
-absl::Status CutGemms(double most_products, const Reserve& reserve, kernels::Work& work) {
+absl::Status CutGemms(double most_products, const Reserve& reserve, Work& work) {
   const auto is_long = [=](const Step& step) { return ProductsOf(step) > most_products; };
   if (std::none_of(work.steps.begin(), work.steps.end(), is_long)) return absl::OkStatus();
-  for (Step& step : std::exchange(work.steps, {})) {
-    if (is_long(step)) {
-      RETURN_IF_ERROR(AppendCut(step, most_products, reserve, work.steps));
+  std::vector<Step> steps = std::exchange(work.steps, {});
+  const std::vector<int32_t> origins = std::exchange(work.origins, {});
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (is_long(steps[i])) {
+      RETURN_IF_ERROR(AppendCut(steps[i], most_products, reserve, work.steps));
     } else {
-      work.steps.push_back(std::move(step));
+      work.steps.push_back(std::move(steps[i]));
     }
+    if (!origins.empty()) work.origins.resize(work.steps.size(), origins[i]);
   }
   return absl::OkStatus();
 }

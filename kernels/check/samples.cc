@@ -21,9 +21,9 @@ Trial NewTrial(const char* primitive, DType dtype, const std::vector<int64_t>& s
 }
 
 // An input, with NaN and both infinities among its elements if `specials`.
-void* InputWith(bool specials, Trial& trial, DType dtype, int64_t count, int64_t skip = 0,
-                double range = 1) {
-  void* data = trial.Input(dtype, count, skip, range);
+OutputRef InputWith(bool specials, Trial& trial, DType dtype, int64_t count, int64_t skip = 0,
+                    double range = 1) {
+  const OutputRef data = trial.Input(dtype, count, skip, range);
   if (specials && count > 0 && IsFloat(dtype)) {
     for (double special : {kNan, kInfinity, -kInfinity, -kInfinity}) {
       StoreScalar(data, dtype, trial.random()() % count, special);
@@ -61,6 +61,27 @@ MatrixView RandomAddend(Trial& trial, DType dtype, int64_t count, int64_t rows, 
   if (one_row) c.row_stride = 0;
   if (one_col) c.col_stride = 0;
   return c;
+}
+
+// Also widens `magnitude`, the bound on the product, to hold after the chain.
+Chain<MatrixView> RandomChain(Trial& trial, DType dtype, int64_t count, int64_t rows, int64_t cols,
+                              double& magnitude) {
+  const auto operand = [&](bool one_row, bool one_col) {
+    return RandomAddend(trial, dtype, count, rows, cols, one_row, one_col);
+  };
+  Chain<MatrixView> chain = {{MapFunction::kAdd, 0, operand(false, false)},
+                             {MapFunction::kRelu, 0.5},
+                             {MapFunction::kMultiply, 0, operand(true, false)},
+                             {MapFunction::kMultiply, 0, operand(false, true)}};
+  if (IsHalf(dtype)) {
+    const bool bfloat = dtype == DType::kBFloat16;
+    chain.insert(chain.begin(),
+                 {bfloat ? MapFunction::kRoundToBFloat16 : MapFunction::kRoundToFloat16});
+    // The product may round the other way: a last place of its dtype, in units of 8 roundoffs.
+    magnitude *= bfloat ? 0x1p14 : 0x1p11;
+  }
+  magnitude += 1;
+  return chain;
 }
 
 // Has at least one entry, unless the sample asks for none.
@@ -113,7 +134,7 @@ std::pair<Segments, int64_t> RandomSegments(const SegmentSample& s, Trial& trial
     return {segments, segments.length};
   }
   const auto pattern = RandomPattern(s.pattern, trial.random());
-  segments.offsets = static_cast<const int64_t*>(trial.Input(pattern->offset_buffer));
+  segments.offsets = trial.Input(pattern->offset_buffer);
   return {segments, LongestRow(*pattern)};
 }
 
@@ -157,7 +178,9 @@ Trial GemmTrial(const GemmSample& s, uint64_t seed) {
   g.offset_b = s.offset_b;
   g.activation = s.activation;
   const double products = std::fabs(s.alpha) * s.k * Reach(s.a, s.offset_a) * Reach(b, s.offset_b);
-  g.y = {.data = trial.Output(y, s.count * s.m * s.n, {s.k, products + std::fabs(s.beta) + 1}),
+  double magnitude = products + std::fabs(s.beta) + 1;
+  if (s.chain) g.chain = RandomChain(trial, y, s.count, s.m, s.n, magnitude);
+  g.y = {.data = trial.Output(y, s.count * s.m * s.n, {s.k, magnitude}),
          .dtype = y,
          .row_stride = s.interleaved_y ? s.count * s.n : s.n,
          .batch_stride = s.interleaved_y ? s.n : s.m * s.n};
@@ -198,8 +221,9 @@ Trial SpmmTrial(const ProductSample& s, uint64_t seed) {
     op.c = RandomAddend(trial, s.dtype, count, rows, s.width, s.broadcast_c_rows, false);
   }
   const int64_t terms = LongestRow(*op.pattern);
-  op.y = trial.Output(s.dtype, count * rows * s.width,
-                      {terms, std::fabs(s.alpha) * terms + std::fabs(s.beta)});
+  double magnitude = std::fabs(s.alpha) * terms + std::fabs(s.beta);
+  if (s.chain) op.chain = RandomChain(trial, s.dtype, count, rows, s.width, magnitude);
+  op.y = trial.Output(s.dtype, count * rows * s.width, {terms, magnitude});
   op.alpha = s.alpha;
   op.beta = s.beta;
   trial.work().steps.emplace_back(op);
@@ -238,10 +262,10 @@ Trial AttentionTrial(const AttentionSample& s, uint64_t seed) {
   Attention op = {
       RandomPattern(s.pattern, trial.random()), s.batch, s.heads, s.depth, s.value_depth, s.dtype};
   op.q = InputWith(s.specials, trial, s.dtype, queries * s.heads * s.depth, s.skip);
-  void* k = trial.Input(s.dtype, keys * s.heads * s.depth, s.skip);
-  void* v = trial.Input(s.dtype, keys * s.heads * s.value_depth, s.skip);
+  const OutputRef k = trial.Input(s.dtype, keys * s.heads * s.depth, s.skip);
+  const OutputRef v = trial.Input(s.dtype, keys * s.heads * s.value_depth, s.skip);
   if (s.key_keep) {
-    op.key_keep = static_cast<const uint8_t*>(trial.Input(DType::kBool, keys));
+    op.key_keep = trial.Input(DType::kBool, keys);
     for (int64_t key = 0; key < keys; ++key) {
       if (op.key_keep[key] != 0) continue;
       if (s.depth > 0) StoreScalar(k, s.dtype, key * s.heads * s.depth, kNan);
@@ -260,23 +284,28 @@ Trial AttentionTrial(const AttentionSample& s, uint64_t seed) {
 
 Trial MapTrial(const MapSample& s, uint64_t seed) {
   const DType y = s.y.value_or(s.dtype);
-  const std::string name =
-      absl::StrCat("Map ", static_cast<int>(s.function), " of ", DTypeName(s.dtype), " to");
+  std::string name = "Map";
+  for (const MapFunction function : s.chain) absl::StrAppend(&name, " ", InfoOf(function).name);
+  absl::StrAppend(&name, " of ", DTypeName(s.dtype), " to");
   Trial trial = NewTrial(name.c_str(), y, s.shape, seed);
   const int64_t size = SatProduct(s.shape);
-  Map map = {s.function, s.parameter, static_cast<int>(s.shape.size())};
+  Map map = {.rank = static_cast<int>(s.shape.size())};
   std::copy(s.shape.begin(), s.shape.end(), map.shape.begin());
   map.a = {InputWith(s.specials, trial, s.dtype, size, s.skip, s.range), s.dtype,
            StridesFor(s.shape, s.transposed_a)};
-  if (map.binary()) {
-    std::vector<int64_t> shape = s.shape;
-    if (s.broadcast_axis) shape[*s.broadcast_axis] = 1;
-    map.b = {trial.Input(s.dtype, SatProduct(shape), s.skip), s.dtype, StridesFor(shape, false)};
-    if (s.broadcast_axis) map.b.strides[*s.broadcast_axis] = 0;
-  }
   Tolerance tolerance;
-  if (s.function != Map::Function::kCopy) tolerance.relative = 1;
-  if (s.function == Map::Function::kGelu) tolerance.magnitude = 1;
+  for (const MapFunction function : s.chain) {
+    StridedView& b = map.chain.emplace_back(Link<StridedView>{function, s.parameter}).operand;
+    if (InfoOf(function).binary()) {
+      std::vector<int64_t> shape = s.shape;
+      if (s.broadcast_axis) shape[*s.broadcast_axis] = 1;
+      b = {trial.Input(s.dtype, SatProduct(shape), s.skip), s.dtype, StridesFor(shape, false)};
+      if (s.broadcast_axis) b.strides[*s.broadcast_axis] = 0;
+    }
+    tolerance.relative = 1;
+    // A later link may cancel what an earlier one has rounded.
+    if (InfoOf(function).transcendental) tolerance.magnitude += s.chain.size() > 1 ? s.range : 1;
+  }
   map.y = {trial.Output(y, size, tolerance), y, StridesFor(s.shape, s.transposed_y)};
   trial.work().steps.emplace_back(map);
   return trial;
@@ -288,8 +317,7 @@ Trial GatherTrial(const GatherSample& s, uint64_t seed) {
   std::vector<int64_t> indices(s.count);
   for (int64_t& index : indices) index = static_cast<int64_t>(trial.random()() % (rows + 1)) - 1;
   trial.work().steps.emplace_back(Gather{
-      s.count, s.width, s.dtype,
-      static_cast<const int64_t*>(trial.Input(Buffer::Adopt(std::move(indices)))),
+      s.count, s.width, s.dtype, trial.Input(Buffer::Adopt(std::move(indices))),
       trial.Input(s.dtype, rows * s.width, s.skip), trial.Output(s.dtype, s.count * s.width, {})});
   return trial;
 }
@@ -306,7 +334,7 @@ Trial SumTrial(const SumSample& s, uint64_t seed) {
 Trial LayerNormTrial(const LayerNormSample& s, uint64_t seed) {
   Trial trial = NewTrial("LayerNorm", s.dtype, {s.rows, s.width}, seed);
   const int64_t size = s.rows * s.width;
-  void* x = InputWith(s.specials, trial, s.dtype, size);
+  const OutputRef x = InputWith(s.specials, trial, s.dtype, size);
   for (int64_t i = 0; i < size; ++i) StoreScalar(x, s.dtype, i, LoadScalar(x, s.dtype, i) + s.mean);
   // This epsilon keeps the deviation above 1/4, which bounds how the mean's error is magnified.
   trial.work().steps.emplace_back(

@@ -41,6 +41,8 @@ struct GemmSample {
   int32_t offset_a = 0;
   int32_t offset_b = 0;
   Activation activation = Activation::kNone;
+  // Adds a residual, applies a leaky ReLU, and multiplies by a row and by a column.
+  bool chain = false;
   bool specials = false;
 };
 
@@ -77,6 +79,8 @@ struct ProductSample {
   int64_t skip = 0;
   double alpha = 1;
   double beta = 0;
+  // For Spmm, as for Gemm.
+  bool chain = false;
   bool specials = false;
 };
 
@@ -106,7 +110,8 @@ struct AttentionSample {
 };
 
 struct MapSample {
-  Map::Function function = Map::Function::kCopy;
+  // Empty for a copy or a cast.
+  std::vector<MapFunction> chain;
   std::vector<int64_t> shape;
   DType dtype = DType::kFloat32;
   std::optional<DType> y;  // dtype by default.
@@ -115,7 +120,7 @@ struct MapSample {
   // The last two dimensions are stored swapped.
   bool transposed_a = false;
   bool transposed_y = false;
-  // b is the same along this axis.
+  // The links' operands are the same along this axis.
   std::optional<int> broadcast_axis;
   int64_t skip = 0;
   bool specials = false;

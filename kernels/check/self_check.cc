@@ -40,6 +40,10 @@ std::vector<Case> FloatCases(DType dtype) {
   const PatternSample blocks = {2, 2, 1, Fill::kBanded, 1, /*block_rows=*/16, /*block_cols=*/16};
   // Two of these leave a gap, so that no stride leads through all four members.
   const GemmSample pair = {.m = 3, .n = 8, .k = 8, .count = 2, .a = dtype};
+  std::vector<MapSample> maps = {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true}};
+  for (const MapFunctionInfo& info : kMapFunctions) {
+    maps.push_back({.chain = {info.function}, .shape = {37}, .dtype = dtype, .parameter = 0.5});
+  }
   return {
       {{route("cublas_strided")},
        TrialsOf(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
@@ -48,6 +52,8 @@ std::vector<Case> FloatCases(DType dtype) {
        TrialsOf(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
       {{route("cublas_strided"), kernel("gemm_epilogue")},
        TrialsOf(GemmTrial, {{.m = 5, .n = 7, .k = 9, .a = dtype, .beta = 2, .bias = true}})},
+      {{route("cublas_strided"), kernel("gemm_epilogue")},
+       TrialsOf(GemmTrial, {{.m = 5, .n = 7, .k = 2, .a = dtype, .chain = true}})},
       {{kernel("gemm_tiled"), kernel("gemm_dot")},
        Reproducible(TrialsOf(GemmTrial, {{.m = 66, .n = 10, .k = 20, .a = dtype},
                                          {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
@@ -66,9 +72,7 @@ std::vector<Case> FloatCases(DType dtype) {
       {{route("layer_norm")}, TrialsOf(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype}})},
       {{RouteName("gather", kUInt8)},
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
-      {{kernel("map")},
-       TrialsOf(MapTrial, {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true},
-                           {.function = Map::Function::kGelu, .shape = {37}, .dtype = dtype}})},
+      {{kernel("map")}, TrialsOf(MapTrial, maps)},
   };
 }
 

@@ -40,7 +40,7 @@ Buffer NewArray(DType dtype, int64_t count) {
 
 }  // namespace
 
-void* Trial::Input(DType dtype, int64_t count, int64_t skip, double range) {
+OutputRef Trial::Input(DType dtype, int64_t count, int64_t skip, double range) {
   Buffer buffer = NewArray(dtype, skip + count);
   std::uniform_real_distribution<double> uniform(-range, range);
   VisitDType(dtype, [&]<typename T>(T) {
@@ -54,22 +54,22 @@ void* Trial::Input(DType dtype, int64_t count, int64_t skip, double range) {
       }
     }
   });
-  return static_cast<std::byte*>(Input(std::move(buffer))) + skip * SizeOf(dtype);
+  return Input(std::move(buffer)).Advanced(skip * SizeOf(dtype));
 }
 
-void* Trial::Input(Buffer contents) {
-  return contents.size() == 0 ? nullptr : work_.inputs.emplace_back(std::move(contents)).data();
+OutputRef Trial::Input(Buffer contents) {
+  return contents.size() == 0 ? nullptr : work_.Add(ValueId::Role::kInput, std::move(contents));
 }
 
-void* Trial::Scratch(DType dtype, int64_t count) {
-  return work_.scratch.emplace_back(NewArray(dtype, count)).data();
+OutputRef Trial::Scratch(DType dtype, int64_t count) {
+  return work_.Add(ValueId::Role::kScratch, NewArray(dtype, count));
 }
 
-void* Trial::Output(DType dtype, int64_t count, Tolerance tolerance) {
+OutputRef Trial::Output(DType dtype, int64_t count, Tolerance tolerance) {
   output_dtype_ = dtype;
   tolerance_ = tolerance;
-  work_.outputs = {NewArray(dtype, count)};
-  return work_.outputs[0].data();
+  work_.outputs.clear();
+  return work_.Add(ValueId::Role::kOutput, NewArray(dtype, count));
 }
 
 void Trial::Poison() {

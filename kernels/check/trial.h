@@ -34,10 +34,10 @@ class Trial {
 
   // `count` elements, after `skip` unused ones that misalign them. Floats are uniform in
   // [-range, range]; integers span their type.
-  void* Input(DType dtype, int64_t count, int64_t skip = 0, double range = 1);
-  void* Input(Buffer contents);
-  void* Scratch(DType dtype, int64_t count);
-  void* Output(DType dtype, int64_t count, Tolerance tolerance);
+  OutputRef Input(DType dtype, int64_t count, int64_t skip = 0, double range = 1);
+  OutputRef Input(Buffer contents);
+  OutputRef Scratch(DType dtype, int64_t count);
+  OutputRef Output(DType dtype, int64_t count, Tolerance tolerance);
 
   const std::string& name() const { return name_; }
   std::mt19937_64& random() { return random_; }

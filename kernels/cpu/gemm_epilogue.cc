@@ -30,25 +30,26 @@ template <typename T>
 void FinishPart(const GemmGroup& g, const Region& part, Rows<T> sums) {
   const ElementwiseKernels<T>& kernels = Elementwise<T>();
   T buffer[kPartCols];
-  const auto apply = [&](Map::Function function, const VectorView& per_column) {
+  const auto apply = [&](MapFunction function, const VectorView& per_column) {
     const T* operand = per_column.data == nullptr
                            ? nullptr
                            : ReadAs(Source{per_column.data, per_column.dtype}.From(0, part.col),
                                     part.cols, buffer);
     kernels.map(function, 0, sums, {operand, 0}, part.rows, part.cols, sums);
   };
-  if (g.scale.data != nullptr) apply(Map::Function::kMultiply, g.scale);
+  if (g.scale.data != nullptr) apply(MapFunction::kMultiply, g.scale);
   if (g.beta != 0) {
     for (int64_t i = 0; i < part.rows; ++i) {
       const T* c = ReadRow(g.c, part.member, part.row + i, part.col, part.cols, buffer);
       kernels.scale_add(g.alpha, sums[i], g.beta, c, part.cols, sums[i]);
     }
   } else if (g.alpha != 1) {
-    kernels.map(Map::Function::kScale, g.alpha, sums, {}, part.rows, part.cols, sums);
+    kernels.map(MapFunction::kScale, g.alpha, sums, {}, part.rows, part.cols, sums);
   }
-  if (g.bias.data != nullptr) apply(Map::Function::kAdd, g.bias);
-  if (g.activation == Activation::kRelu) apply(Map::Function::kRelu, {});
-  if (g.activation == Activation::kGelu) apply(Map::Function::kGelu, {});
+  if (g.bias.data != nullptr) apply(MapFunction::kAdd, g.bias);
+  if (g.activation == Activation::kRelu) apply(MapFunction::kRelu, {});
+  if (g.activation == Activation::kGelu) apply(MapFunction::kGelu, {});
+  ApplyChain(g.chain, part, sums);
   const Sink y = ResultAt(g, part);
   if (y.data != sums.data) Converters<T>().narrow(sums, part.rows, part.cols, y);
 }

@@ -1,23 +1,13 @@
-// What follows a product's sums: scale, c, bias, activation and the rounding to y's dtype.
+// What follows a product's sums: scale, c, bias, activation, chain and the rounding to y's dtype.
 
 #ifndef MATLANE_KERNELS_CPU_GEMM_EPILOGUE_H_
 #define MATLANE_KERNELS_CPU_GEMM_EPILOGUE_H_
 
 #include <cstdint>
 
-#include "kernels/cpu/simd/types.h"
-#include "kernels/primitives.h"
+#include "kernels/cpu/product_chain.h"
 
 namespace matlane::kernels::cpu {
-
-// A rectangle of one member's result.
-struct Region {
-  int64_t member = 0;
-  int64_t row = 0;
-  int64_t col = 0;
-  int64_t rows = 0;
-  int64_t cols = 0;
-};
 
 inline Sink ResultAt(const GemmGroup& group, const Region& region) {
   return Sink{group.y.data, group.y.dtype, group.y.row_stride}.From(
@@ -26,7 +16,7 @@ inline Sink ResultAt(const GemmGroup& group, const Region& region) {
 
 inline bool ChangesSums(const GemmGroup& g) {
   return g.alpha != 1 || g.beta != 0 || g.scale.data != nullptr || g.bias.data != nullptr ||
-         g.activation != Activation::kNone;
+         g.activation != Activation::kNone || !g.chain.empty();
 }
 
 // Writes the region from its sums, which may be the region itself. Overwrites the sums.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/cpu/jobs.h"
@@ -17,35 +18,44 @@ constexpr int64_t kTransposedTileSide = 64;
 
 constexpr double kNanosecondsPerElement = 0.3;
 
+// The operands of a map are y, a, and then one for each link.
+constexpr int kY = 0;
+constexpr int kA = 1;
+constexpr int kFirstLink = 2;
+using PerOperand = absl::InlinedVector<int64_t, kFirstLink + 2>;
+
 // An extent, and the strides of the operands along it.
 struct Axis {
   int64_t extent = 1;
-  int64_t a = 0;
-  int64_t b = 0;
-  int64_t y = 0;
+  PerOperand strides;
 };
-using Axes = absl::InlinedVector<Axis, kMaxRank>;
+using Axes = absl::InlinedVector<Axis, 4>;
 
 // The fewest axes, but at least two, that visit the same elements in the order of y's memory.
 Axes Simplify(const Map& op) {
   Axes sorted;
   for (int i = 0; i < op.rank; ++i) {
     if (op.shape[i] == 1) continue;
-    sorted.push_back(
-        {op.shape[i], op.a.strides[i], op.binary() ? op.b.strides[i] : 0, op.y.strides[i]});
+    Axis& axis = sorted.emplace_back(Axis{op.shape[i], {op.y.strides[i], op.a.strides[i]}});
+    for (const Link<StridedView>& link : op.chain) {
+      // A link without an operand must hinder nothing that y allows.
+      axis.strides.push_back(
+          (InfoOf(link.function).binary() ? link.operand.strides : op.y.strides)[i]);
+    }
   }
-  std::sort(sorted.begin(), sorted.end(), [](const Axis& p, const Axis& q) { return p.y > q.y; });
+  std::sort(sorted.begin(), sorted.end(),
+            [](const Axis& p, const Axis& q) { return p.strides[kY] > q.strides[kY]; });
   Axes axes;
   for (const Axis& inner : sorted) {
-    const int64_t n = inner.extent;
-    if (!axes.empty() && axes.back().a == n * inner.a && axes.back().b == n * inner.b &&
-        axes.back().y == n * inner.y) {
-      axes.back() = {axes.back().extent * n, inner.a, inner.b, inner.y};
+    const auto continues = [&](int64_t outer, int64_t own) { return outer == inner.extent * own; };
+    if (!axes.empty() && std::ranges::equal(axes.back().strides, inner.strides, continues)) {
+      axes.back() = {axes.back().extent * inner.extent, inner.strides};
     } else {
       axes.push_back(inner);
     }
   }
-  while (axes.size() < 2) axes.insert(axes.begin(), Axis{1, 1, 1, 1});
+  while (axes.size() < 2)
+    axes.insert(axes.begin(), {1, PerOperand(kFirstLink + op.chain.size(), 1)});
   return axes;
 }
 
@@ -131,8 +141,12 @@ void Cast(Source from, int64_t rows, int64_t cols, Scratch& scratch, Sink to) {
 bool IsDirect(const Map& op) {
   const DType from = op.a.dtype;
   const DType to = op.y.dtype;
-  if (op.function != Map::Function::kCopy)
-    return !IsHalf(to) && op.function != Map::Function::kGelu;
+  if (!op.chain.empty()) {
+    const Link<StridedView>& link = op.chain.front();
+    const MapFunctionInfo& info = InfoOf(link.function);
+    return op.chain.size() == 1 && !info.transcendental && !IsHalf(to) && from == to &&
+           (!info.binary() || link.operand.dtype == to);
+  }
   return from == to || (from == DType::kFloat32 && IsHalf(to)) ||
          (IsHalf(from) && to == DType::kFloat32);
 }
@@ -143,9 +157,13 @@ class TiledMap {
     // The axis along which a strided input is contiguous becomes the tiles' other one.
     const auto across = axes_.end() - 1;
     const auto down = std::find_if(axes_.begin(), across, [&](const Axis& axis) {
-      return axis.extent > 1 && ((across->a > 1 && axis.a == 1) || (across->b > 1 && axis.b == 1));
+      for (size_t i = kA; i < axis.strides.size() && axis.extent > 1; ++i) {
+        if (across->strides[i] > 1 && axis.strides[i] == 1) return true;
+      }
+      return false;
     });
-    const bool contiguous = across->a == 1 && across->y == 1 && (!op.binary() || across->b == 1);
+    const bool contiguous =
+        std::ranges::all_of(across->strides, [](int64_t stride) { return stride == 1; });
     const int64_t elements = contiguous && IsDirect(op) ? kDirectTileElements : kTileElements;
     int64_t widest = elements;
     if (down != across) {
@@ -171,56 +189,74 @@ class TiledMap {
     return axis + 1 == axes_.size() ? tile_cols_ : axis + 2 == axes_.size() ? tile_rows_ : 1;
   }
 
-  void RunTile(int64_t tile, Scratch& scratch) const {
+  // Where a tile starts in each operand, and its size.
+  struct Tile {
+    PerOperand starts;
+    int64_t rows;
+    int64_t cols;
+  };
+
+  Tile TileAt(int64_t number) const {
     const size_t rank = axes_.size();
-    Axis start;
+    PerOperand starts(axes_[0].strides.size());
     Extents sizes;
     for (size_t i = rank; i-- > 0;) {
       const int64_t steps = CeilDiv(axes_[i].extent, StepAlong(i));
-      const int64_t index = tile % steps * StepAlong(i);
-      tile /= steps;
+      const int64_t index = number % steps * StepAlong(i);
+      number /= steps;
       sizes[i] = std::min(StepAlong(i), axes_[i].extent - index);
-      start.a += index * axes_[i].a;
-      start.b += index * axes_[i].b;
-      start.y += index * axes_[i].y;
+      for (size_t j = 0; j < starts.size(); ++j) starts[j] += index * axes_[i].strides[j];
     }
-    const Axis& down = axes_[rank - 2];
-    const Axis& across = axes_[rank - 1];
-    Compute({Source{op_.a.data, op_.a.dtype, down.a}.From(0, start.a), across.a},
-            {Source{op_.b.data, op_.b.dtype, down.b}.From(0, op_.binary() ? start.b : 0), across.b},
-            sizes[rank - 2], sizes[rank - 1], scratch,
-            {Sink{op_.y.data, op_.y.dtype, down.y}.From(0, start.y), across.y});
+    return {std::move(starts), sizes[rank - 2], sizes[rank - 1]};
   }
 
-  void Compute(Strided<const void> a, Strided<const void> b, int64_t rows, int64_t cols,
-               Scratch& scratch, Strided<void> y) const {
-    const bool copy = op_.function == Map::Function::kCopy;
-    if (copy && a.rows.dtype == y.rows.dtype) return Copy(a, rows, cols, y);
+  template <typename Void>
+  Strided<Void> PartOf(const BasicStridedView<Void>& view, size_t operand, const Tile& tile) const {
+    const UntypedRows<Void> whole = {view.data, view.dtype, (axes_.end() - 2)->strides[operand]};
+    return {whole.From(0, tile.starts[operand]), axes_.back().strides[operand]};
+  }
 
-    const auto contiguous = [&](Strided<const void> from, void* buffer) {
-      if (from.col_stride == 1) return from.rows;
-      Copy(from, rows, cols, {{buffer, from.rows.dtype, cols}});
-      return Source{buffer, from.rows.dtype, cols};
-    };
-    const Source first = contiguous(a, scratch.packed.a);
-    const Source second = op_.binary() ? contiguous(b, scratch.packed.b) : Source();
-    const Sink result = y.col_stride == 1 ? y.rows : Sink{scratch.packed.y, y.rows.dtype, cols};
-    if (copy) {
-      Cast(first, rows, cols, scratch, result);
-    } else if (result.dtype == DType::kFloat64) {
-      Apply(first, second, rows, cols, scratch.doubles, result);
-    } else {
-      Apply(first, second, rows, cols, scratch.floats, result);
+  // An input's part of the tile with contiguous rows, copied to `buffer` if need be.
+  Source Read(const StridedView& view, size_t operand, const Tile& tile, void* buffer) const {
+    const Strided<const void> from = PartOf(view, operand, tile);
+    if (from.col_stride == 1) return from.rows;
+    Copy(from, tile.rows, tile.cols, {{buffer, view.dtype, tile.cols}});
+    return {buffer, view.dtype, tile.cols};
+  }
+
+  void RunTile(int64_t number, Scratch& scratch) const {
+    const Tile tile = TileAt(number);
+    const Strided<void> y = PartOf(op_.y, kY, tile);
+    if (op_.chain.empty() && op_.a.dtype == op_.y.dtype) {
+      return Copy(PartOf(op_.a, kA, tile), tile.rows, tile.cols, y);
     }
-    if (y.col_stride != 1) Copy({{result.data, result.dtype, cols}}, rows, cols, y);
+    const Source a = Read(op_.a, kA, tile, scratch.packed.a);
+    const Sink result =
+        y.col_stride == 1 ? y.rows : Sink{scratch.packed.y, y.rows.dtype, tile.cols};
+    if (op_.chain.empty()) {
+      Cast(a, tile.rows, tile.cols, scratch, result);
+    } else if (result.dtype == DType::kFloat64) {
+      ApplyChain(a, tile, scratch.packed.b, scratch.doubles, result);
+    } else {
+      ApplyChain(a, tile, scratch.packed.b, scratch.floats, result);
+    }
+    if (y.col_stride != 1) Copy({{result.data, result.dtype, tile.cols}}, tile.rows, tile.cols, y);
   }
 
   template <typename T>
-  void Apply(Source a, Source b, int64_t rows, int64_t cols, Buffers<T>& buffers, Sink y) const {
-    const Rows<const T> first = ReadAs(a, rows, cols, buffers.a);
-    const Rows<const T> second = op_.binary() ? ReadAs(b, rows, cols, buffers.b) : Rows<const T>();
-    WriteAs(y, rows, cols, buffers.y, [&](Rows<T> result) {
-      Elementwise<T>().map(op_.function, op_.parameter, first, second, rows, cols, result);
+  void ApplyChain(Source a, const Tile& tile, void* packed_b, Buffers<T>& buffers, Sink y) const {
+    Rows<const T> x = ReadAs(a, tile.rows, tile.cols, buffers.a);
+    WriteAs(y, tile.rows, tile.cols, buffers.y, [&](Rows<T> result) {
+      for (size_t i = 0; i < op_.chain.size(); ++i) {
+        const Link<StridedView>& link = op_.chain[i];
+        Rows<const T> b;
+        if (InfoOf(link.function).binary()) {
+          b = ReadAs(Read(link.operand, kFirstLink + i, tile, packed_b), tile.rows, tile.cols,
+                     buffers.b);
+        }
+        Elementwise<T>().map(link.function, link.parameter, x, b, tile.rows, tile.cols, result);
+        x = result;
+      }
     });
   }
 
@@ -233,12 +269,14 @@ class TiledMap {
 }  // namespace
 
 Job MakeJob(const Map& op) {
-  constexpr double kGeluCost = 4;
-  const TiledMap map(op);
+  constexpr double kTranscendentalCost = 4;
+  double passes = op.chain.empty() ? 1 : 0;
+  for (const Link<StridedView>& link : op.chain) {
+    passes += InfoOf(link.function).transcendental ? kTranscendentalCost : 1;
+  }
+  TiledMap map(op);
   const double elements = SatProduct(std::span(op.shape).first(op.rank));
-  return {map.tiles(),
-          elements * kNanosecondsPerElement * (op.function == Map::Function::kGelu ? kGeluCost : 1),
-          map};
+  return {map.tiles(), elements * kNanosecondsPerElement * passes, std::move(map)};
 }
 
 }  // namespace matlane::kernels::cpu

@@ -64,7 +64,7 @@ bool DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width,
       ForEachSlice(width - first, kPanelWidth, size, worker, [&](int64_t l, int64_t length) {
         dots_of_slice(first + l, length, scratch.partial);
         long_sums.MakeRoomFor(1);
-        Elementwise<T>().map(Map::Function::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
+        Elementwise<T>().map(MapFunction::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
                              panel.rows, panel.cols, sums);
       });
   long_sums.Finish();

@@ -36,7 +36,7 @@ class PartialSums {
     if (--unfinished_ > 0) return nullptr;
     const Rows<T> arrays = {arrays_.get(), size_};
     const Rows<T> total = {arrays.data, 0};
-    Elementwise<T>().map(Map::Function::kAdd, 0, total, arrays.From(1), slices_ - 1, size_, total);
+    Elementwise<T>().map(MapFunction::kAdd, 0, total, arrays.From(1), slices_ - 1, size_, total);
     return std::move(arrays_);
   }
 

@@ -13,7 +13,8 @@ namespace {
 constexpr int64_t kBatchTerms = 1 << 22;
 
 Segments StackedRows(const Pattern& pattern) {
-  return {.count = pattern.members * pattern.rows, .offsets = pattern.offsets().data()};
+  return {.count = pattern.members * pattern.rows,
+          .offsets = Ref<const int64_t>::BoundTo(pattern.offsets().data())};
 }
 
 // Prefetching costs a quarter of the time where it is not needed: when the dense operand, of

@@ -2,6 +2,7 @@
 #include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/panel_steps.h"
 #include "kernels/cpu/pattern_walk.h"
+#include "kernels/cpu/product_chain.h"
 #include "kernels/cpu/simd/weighted_rows.h"
 #include "kernels/cpu/views.h"
 
@@ -13,7 +14,7 @@ class SpmmKernel {
  public:
   SpmmKernel(const Spmm& op, Worker& worker)
       : op_(op),
-        stream_(op.alpha == 1 && op.beta == 0 &&
+        stream_(op.alpha == 1 && op.beta == 0 && op.chain.empty() &&
                 ShouldStream<S>(op.count * op.pattern->rows * op.width)),
         worker_(worker),
         scratch_(worker.Scratch<Scratch>()) {}
@@ -73,9 +74,13 @@ class SpmmKernel {
     return Sink{op_.y, kDTypeOf<S>, op_.width}.From(place.member * rows + place.row);
   }
 
-  // sums = alpha * sums + beta * c.
   void Finish(Place place, int64_t col, int64_t rows, int64_t cols, Rows<T> sums) {
-    if (op_.alpha == 1 && op_.beta == 0) return;
+    if (op_.alpha != 1 || op_.beta != 0) ScaleAndAdd(place, col, rows, cols, sums);
+    ApplyChain(op_.chain, {place.member, place.row, col, rows, cols}, sums);
+  }
+
+  // sums = alpha * sums + beta * c.
+  void ScaleAndAdd(Place place, int64_t col, int64_t rows, int64_t cols, Rows<T> sums) {
     const auto scale_add = Elementwise<T>().scale_add;
     for (int64_t i = 0; i < rows; ++i) {
       const T* c = op_.beta == 0

@@ -1,6 +1,7 @@
 # The module and its loader pass C++ objects, so they must agree on every header that defines one.
 set(shared_headers
-    kernels/backend.h kernels/pattern.h kernels/primitives.h kernels/residency.h kernels/work.h
+    kernels/backend.h kernels/map_functions.h kernels/pattern.h kernels/primitives.h kernels/ref.h
+    kernels/work.h tensor/storage.h
     kernels/cuda/module.h kernels/cuda/options.h tensor/include/matlane/activation.h
     tensor/include/matlane/buffer.h tensor/include/matlane/dtype.h tensor/sizes.h)
 set(version "${absl_VERSION}")

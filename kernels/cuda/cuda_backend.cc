@@ -70,8 +70,8 @@ class CudaBackend final : public Backend {
 
   const DeviceInfo& info() const override { return info_; }
   Stream& stream(int index) override { return *device_->streams[index]; }
-  absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
-    return device_->residents->NewCopy(bytes);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t bytes) override {
+    return device_->residents->New(bytes);
   }
   int64_t memory_in_use() const override { return device_->pool->in_use(); }
   int64_t HostBytesToRun(const Work& work) const override {

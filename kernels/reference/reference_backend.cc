@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <vector>
 
 #include "tensor/scalar.h"
@@ -19,9 +18,29 @@ double At(const VectorView& view, int64_t index, double if_absent) {
   return view.data == nullptr ? if_absent : LoadScalar(view.data, view.dtype, index);
 }
 
-double Relu(double x, double slope) { return x < 0 ? (slope == 0 ? 0 : x * slope) : x; }
+double Apply(MapFunction function, double x) { return InfoOf(function).exact(x, 0, 0); }
 
-double Gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
+// What arithmetic for a result of `dtype` would hold.
+double InArithmetic(DType dtype, double x) {
+  return dtype == DType::kFloat64 || !IsFloat(dtype) ? x : CastScalar<float>(x);
+}
+
+// Each link rounds, so that a chain gives what its links would as steps of their own.
+template <typename View, typename Read>
+double ApplyChain(const Chain<View>& chain, DType dtype, double x, Read read) {
+  for (const Link<View>& link : chain) {
+    const MapFunctionInfo& info = InfoOf(link.function);
+    x = InArithmetic(dtype, info.exact(x, info.binary() ? read(link.operand) : 0, link.parameter));
+  }
+  return x;
+}
+
+// The same for an element of a product.
+double Finished(const Chain<MatrixView>& chain, DType dtype, double x, int64_t member, int64_t row,
+                int64_t col) {
+  return ApplyChain(chain, dtype, InArithmetic(dtype, x),
+                    [&](const MatrixView& operand) { return At(operand, member, row, col); });
+}
 
 void SoftmaxInPlace(std::vector<double>& group) {
   double max = -std::numeric_limits<double>::infinity();
@@ -66,8 +85,9 @@ double GemmElement(const GemmGroup& g, int64_t p, int64_t i, int64_t j) {
   double y = g.alpha * At(g.scale, j, 1) * sum + At(g.bias, j, 0);
   if (g.beta != 0) y += g.beta * At(g.c, p, i, j);
   if (g.y.dtype == DType::kInt32) y = static_cast<int32_t>(static_cast<int64_t>(y));
-  if (g.activation == Activation::kRelu) return Relu(y, 0);
-  return g.activation == Activation::kGelu ? Gelu(y) : y;
+  if (g.activation == Activation::kRelu) y = Apply(MapFunction::kRelu, y);
+  if (g.activation == Activation::kGelu) y = Apply(MapFunction::kGelu, y);
+  return Finished(g.chain, g.y.dtype, y, p, i, j);
 }
 
 void Compute(const Gemm& gemm) {
@@ -110,7 +130,8 @@ void Compute(const Spmm& s) {
         });
         double y = s.alpha * sum;
         if (s.beta != 0) y += s.beta * At(s.c, p, i, l);
-        StoreScalar(s.y, s.b.dtype, (p * rows + i) * s.width + l, y);
+        StoreScalar(s.y, s.b.dtype, (p * rows + i) * s.width + l,
+                    Finished(s.chain, s.b.dtype, y, p, i, l));
       }
     }
   }
@@ -184,42 +205,26 @@ void Compute(const Gather& g) {
   }
 }
 
-double Apply(const Map& map, double a, double b) {
-  switch (map.function) {
-    case Map::Function::kScale:
-      return a * map.parameter;
-    case Map::Function::kRelu:
-      return Relu(a, map.parameter);
-    case Map::Function::kGelu:
-      return Gelu(a);
-    case Map::Function::kAdd:
-      return a + b;
-    case Map::Function::kMultiply:
-      return a * b;
-    case Map::Function::kCopy:
-      break;
-  }
-  return a;
-}
-
 void Compute(const Map& map) {
   const int64_t size = SatProduct(std::span(map.shape).first(map.rank));
   for (int64_t flat = 0; flat < size; ++flat) {
-    int64_t a = 0;
-    int64_t b = 0;
-    int64_t y = 0;
-    for (int64_t axis = map.rank - 1, rest = flat; axis >= 0; rest /= map.shape[axis--]) {
-      const int64_t index = rest % map.shape[axis];
-      a += index * map.a.strides[axis];
-      b += index * map.b.strides[axis];
-      y += index * map.y.strides[axis];
-    }
+    const auto index_in = [&](const Extents& strides) {
+      int64_t index = 0;
+      for (int64_t axis = map.rank - 1, rest = flat; axis >= 0; rest /= map.shape[axis--]) {
+        index += rest % map.shape[axis] * strides[axis];
+      }
+      return index;
+    };
+    const auto read = [&](const StridedView& x) {
+      return LoadScalar(x.data, x.dtype, index_in(x.strides));
+    };
+    const int64_t y = index_in(map.y.strides);
     if (map.a.dtype == DType::kInt64) {  // The one type that a double cannot hold.
-      StoreScalar(map.y.data, map.y.dtype, y, LoadScalar<int64_t>(map.a.data, map.a.dtype, a));
+      StoreScalar(map.y.data, map.y.dtype, y,
+                  LoadScalar<int64_t>(map.a.data, map.a.dtype, index_in(map.a.strides)));
     } else {
       StoreScalar(map.y.data, map.y.dtype, y,
-                  Apply(map, LoadScalar(map.a.data, map.a.dtype, a),
-                        map.binary() ? LoadScalar(map.b.data, map.b.dtype, b) : 0));
+                  ApplyChain(map.chain, map.y.dtype, read(map.a), read));
     }
   }
 }

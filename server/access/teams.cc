@@ -28,7 +28,8 @@ Team::Team(int id, const std::string& name, kernels::Backend& backend, MemoryBud
     : id(id),
       name(name),
       memory(kTooLarge, &budget, absl::StrCat("team ", name, "'s"), "memory_quota"),
-      residents(std::make_shared<ResidentMemory>(backend, memory, all_residents)) {}
+      residents(std::make_shared<ResidentMemory>(backend, memory, all_residents)),
+      programs(std::make_shared<ProgramCache>(memory, budget.limit())) {}
 
 Team& Teams::Named(const std::string& name) {
   for (Team& team : teams_) {
@@ -130,9 +131,11 @@ std::vector<TeamLevels> Teams::levels() const {
   std::vector<TeamLevels> levels;
   levels.reserve(teams_.size());
   for (const Team& team : teams_) {
-    levels.push_back({team.name, team.memory.in_use(),
-                      std::min(team.memory.limit(), budget_.limit()), team.compute_seconds,
-                      std::vector<int64_t>(team.calls.begin(), team.calls.end())});
+    levels.push_back(
+        {team.name, team.memory.in_use(),
+         std::min(team.memory.limit(), SatAdd(budget_.limit(), backend_.info().memory_limit)),
+         team.compute_seconds, std::vector<int64_t>(team.calls.begin(), team.calls.end()),
+         team.programs->bytes(), team.programs->reused_runs, team.programs->lowered_runs});
   }
   return levels;
 }

@@ -17,6 +17,7 @@
 #include "server/access/token_file.h"
 #include "server/observe/metrics.h"
 #include "server/queue/turnstile.h"
+#include "server/store/program_cache.h"
 #include "server/store/resident_memory.h"
 
 namespace matlane::server {
@@ -28,9 +29,10 @@ struct Team {
 
   const int id;
   const std::string name;
-  // For its calls and its resident tensors.
+  // For its calls, its programs and its resident tensors, those on a GPU included.
   MemoryBudget memory;
   const std::shared_ptr<ResidentMemory> residents;
+  const std::shared_ptr<ProgramCache> programs;
   // For its requests of undeclared size.
   Turnstile unsized_reads;
   std::atomic<int> max_priority = kMaxPriority;

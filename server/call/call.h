@@ -2,15 +2,16 @@
 #define MATLANE_SERVER_CALL_CALL_H_
 
 #include <cstdint>
-#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "graph/program.h"
+#include "graph/plan.h"
+#include "server/call/program_call.h"
 #include "server/call/resources.h"
 #include "server/queue/job.h"
 
@@ -20,6 +21,8 @@ namespace matlane::server {
 struct PlannedCall {
   // How much the host must do to prepare it, in rising order.
   enum class Preparation {
+    // Its graph was in the cache.
+    kNone,
     // Dense operands need only memory.
     kLight,
     // Sparse ones may need sorting or transposing.
@@ -32,15 +35,29 @@ struct PlannedCall {
   int64_t operand_bytes = 0;
   // The size of the resident ones, which are paid for.
   int64_t resident_bytes = 0;
-  // The sizes of those that were uploaded for this call alone, by their values' address.
-  std::map<const void*, int64_t> staged;
-  // What the metadata shows it to need. `lower` reserves whatever more it does.
-  int64_t result_bytes = 0;
-  int64_t scratch_bytes = 0;
-  // Lowers the call's next part.
-  std::function<absl::StatusOr<graph::Lowered>(const Reserve&, kernels::Work&)> lower;
+  // The sizes of those that were uploaded for this call alone, by their values' storage.
+  std::map<const Storage*, int64_t> staged;
+  // A single operator's; or, for a program, an empty one.
+  graph::Plan plan;
+  std::unique_ptr<ProgramCall> program;
   // The operands whose indices the caller does not want back, by name.
   std::vector<std::pair<const char*, SparseTensor>> known_patterns;
+
+  // Its next part, placed but not bound. `caller` is as for a Lowering.
+  absl::StatusOr<graph::Graph> Lower(const kernels::DeviceInfo& device, const Reserve& reserve,
+                                     Allocator* caller) const {
+    if (program != nullptr) return program->Lower(device, reserve, caller);
+    graph::Lowering lowering(reserve, caller);
+    ASSIGN_OR_RETURN(graph::Graph graph, graph::Lower(plan, lowering));
+    RETURN_IF_ERROR(Optimize(graph, device, reserve));
+    return graph;
+  }
+
+  // The host memory that it holds before a part is lowered.
+  int64_t held_bytes() const {
+    return SatAdd(kCallOverheadBytes, operand_bytes,
+                  program != nullptr ? program->run().carried_bytes() : 0);
+  }
 };
 
 // What the caller wants done with the results. See v1::CallOptions.
@@ -77,7 +94,8 @@ class Call : public Job {
   // Refuse. Must not block.
   virtual void StartReading() {}
 
-  // Parses the request and lets go of its bytes. Sets `priority`, `delivery` and work's options.
+  // Parses the request and lets go of its bytes. Sets `priority`, `program`, `delivery`,
+  // `prepared_program` and work's options.
   virtual absl::StatusOr<PlannedCall> Decode() = 0;
 
   // Called exactly once, on any thread. The pipeline does not touch the call afterwards.
@@ -90,9 +108,12 @@ class Call : public Job {
   kernels::Work work;
   Delivery delivery;
   CallStats stats;
+  // For the reply: the name under which the server has kept the steps that the request had.
+  std::string prepared_program;
 
  private:
   friend class Pipeline;
+  friend class Preparer;
 
   bool reading_unsized_ = false;
   HostWork::Slot host_slot_;
@@ -100,8 +121,6 @@ class Call : public Job {
   int64_t staged_bytes_ = 0;
   // Held while there are parts left to lower.
   std::optional<PlannedCall> planned_;
-  // What the reservation goes back to between parts.
-  int64_t carried_bytes_ = 0;
   std::vector<Result> results_;
   // The same tensors, if they are to be kept.
   std::vector<Resident> kept_;

@@ -30,8 +30,6 @@ int PriorityOf(const CallRequest& request);
 // Sets the call's options, even if the request is then refused.
 absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, Call& call);
 
-absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& store);
-
 }  // namespace matlane::server
 
 #endif  // MATLANE_SERVER_CALL_DECODE_CALL_H_

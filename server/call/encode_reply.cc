@@ -20,6 +20,9 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
       out.String(v1::Operand::kResident, kept.SerializeAsString());
     });
   }
+  if (!call.prepared_program.empty()) {
+    out.String(v1::OperatorReply::kPreparedProgramFieldNumber, call.prepared_program);
+  }
   out.Message(v1::OperatorReply::kStatsFieldNumber, [&] {
     out.Double(v1::CallStats::kQueueSecondsFieldNumber, call.stats.queue_seconds);
     out.Double(v1::CallStats::kComputeSecondsFieldNumber, call.stats.compute_seconds);

@@ -5,10 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "graph/passes/cut_gemms.h"
-#include "proto/wire.h"
-#include "server/call/job_estimate.h"
-#include "tensor/arrays.h"
+#include "server/call/preparer.h"
 #include "tensor/sizes.h"
 
 namespace matlane::server {
@@ -27,7 +24,8 @@ constexpr int64_t kSlowPreparationBytes = 2 << 20;
 // Freeing memory and lending it to a reply is this many times quicker than copying it.
 constexpr int64_t kFinishingSpeedup = 8;
 
-constexpr char kResultWouldBe[] = "the result would be ";
+// Freeing scratch costs next to nothing while malloc keeps it.
+constexpr int64_t kMostBytesFreedInline = 4 << 20;
 
 BatchPolicy PolicyFor(const Resources& resources) {
   BatchPolicy policy = resources.config.batching;
@@ -41,22 +39,6 @@ bool NeedsHostThreadsCores(const kernels::DeviceInfo& device) {
 
 void ClearSteps(kernels::Work& work) {
   work = {.name = std::move(work.name), .reproducible = work.reproducible};
-}
-
-// The operand whose index arrays the result shares, or null.
-const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
-  const SparseTensor* y = result.sparse();
-  for (const auto& [name, x] : planned.known_patterns) {
-    const auto same = [y, &x = x](DenseTensor SparseTensor::*array) {
-      return (x.*array).buffer().data() == (y->*array).buffer().data() &&
-             (x.*array).dtype() == (y->*array).dtype() && (x.*array).shape() == (y->*array).shape();
-    };
-    if (y != nullptr && y->layout == x.layout && same(&SparseTensor::indices) &&
-        same(&SparseTensor::compressed_indices) && same(&SparseTensor::plain_indices)) {
-      return name;
-    }
-  }
-  return nullptr;
 }
 
 }  // namespace
@@ -151,9 +133,10 @@ void Pipeline::Plan(Call& call, Task task, Pause pause) {
   call.host_slot_.set_priority(call.priority);
   // Keeping a result, or fetching a resident operand's elements, may wait for a GPU.
   const int64_t resident_bytes = call.planned_->resident_bytes;
-  const bool waits = resources_.backend.info().never_waits
-                         ? resident_bytes > kInlineResidentBytes
-                         : resident_bytes > 0 || call.delivery.keep;
+  const bool scans =
+      call.planned_->preparation != Preparation::kNone && resident_bytes > kInlineResidentBytes;
+  const bool waits =
+      resources_.backend.info().never_waits ? scans : resident_bytes > 0 || call.delivery.keep;
   const bool heavy = call.planned_->preparation == Preparation::kHeavy;
   const bool move_on = task == Task::kInline ? waits : heavy;
   move_on ? PrepareAfter(call, task) : PrepareAndQueue(call, task, pause);
@@ -162,12 +145,13 @@ void Pipeline::Plan(Call& call, Task task, Pause pause) {
 absl::Status Pipeline::Admit(Call& call) const {
   const PlannedCall& planned = *call.planned_;
   if (!call.delivery.keep && !call.delivery.keep_above_bytes) {
-    RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, planned.result_bytes));
+    RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, planned.plan.result_bytes));
   }
   for (const auto& [values, bytes] : planned.staged) call.staged_bytes_ += bytes;
   call.memory.AlsoHolds(call.staged_bytes_);
-  return call.memory.Resize(SatAdd(kCallOverheadBytes, planned.operand_bytes, planned.scratch_bytes,
-                                   planned.result_bytes));
+  const bool stays_on_gpu = call.delivery.keep && resources_.backend.info().has_own_memory();
+  return call.memory.Resize(SatAdd(planned.held_bytes(), planned.plan.host_bytes,
+                                   stays_on_gpu ? 0 : planned.plan.result_bytes));
 }
 
 void Pipeline::PrepareAfter(Call& call, Task task) {
@@ -189,101 +173,21 @@ void Pipeline::PrepareAfter(Call& call, Task task) {
 void Pipeline::PrepareAndQueue(Call& call, Task task, Pause pause) {
   const int64_t admitted = call.memory.bytes();
   int64_t most_bytes = kTooLarge;
-  if (task == Task::kInline) {
+  const Preparation preparation = call.planned_->preparation;
+  if (task == Task::kInline && preparation != Preparation::kNone) {
     most_bytes = kCallOverheadBytes + kInlineBytes;
-  } else if (task == Task::kPass && call.planned_->preparation != Preparation::kLight) {
+  } else if (task == Task::kPass && preparation > Preparation::kLight) {
     most_bytes = admitted + kSlowPreparationBytes;
   }
-  const absl::Status status = Prepare(call, most_bytes, pause);
+  const absl::Status status =
+      Preparer(resources_, call, {most_bytes, task != Task::kInline}, pause).Prepare();
   if (absl::IsAborted(status)) {
     call.results_.clear();
-    ClearSteps(call.work);
+    call.kept_.clear();
     call.memory.ShrinkTo(admitted);
     return PrepareAfter(call, task);
   }
   status.ok() ? dispatcher_.Enqueue(call) : Finish(call, status);
-}
-
-absl::Status Pipeline::Prepare(Call& call, int64_t most_bytes, Pause pause) {
-  const Reserve reserve = [&call, most_bytes, pause](int64_t more) {
-    pause();
-    if (call.cancelled) return CancelledError();
-    const int64_t bytes = SatAdd(call.memory.bytes(), more);
-    return bytes > most_bytes ? absl::AbortedError("") : call.memory.Resize(bytes);
-  };
-  RETURN_IF_ERROR(reserve(0));
-  const kernels::Housing::Caller payer(*call.caller.team->residents);
-  ASSIGN_OR_RETURN(graph::Lowered lowered, call.planned_->lower(reserve, call.work));
-  RETURN_IF_ERROR(PrepareForDevice(call));
-  if (lowered.last) {
-    RETURN_IF_ERROR(PrepareDelivery(call, std::move(lowered.results), reserve));
-    call.planned_.reset();
-  } else {
-    call.carried_bytes_ = kCallOverheadBytes + call.planned_->operand_bytes;
-    for (const Tensor& carried : lowered.results) call.carried_bytes_ += carried.bytes();
-  }
-  call.work.cancel_flag = &call.cancelled;
-  call.batch_key = lowered.batch_key;
-  return EstimateJob(resources_.backend.info(), call.work, lowered.flops, call);
-}
-
-absl::Status Pipeline::PrepareForDevice(Call& call) const {
-  // A part that has been lowered cannot start again, so this never moves it to a longer task.
-  const Reserve reserve = [&call](int64_t more) {
-    return call.memory.Resize(SatAdd(call.memory.bytes(), more));
-  };
-  // One with memory of its own is handed whole steps.
-  if (const kernels::DeviceInfo& device = resources_.backend.info(); device.memory_limit > 0) {
-    const double products_per_turn = device.flops_per_second / 2 * Seconds(BatchQueue::kLeastTurn);
-    RETURN_IF_ERROR(graph::CutGemms(products_per_turn, reserve, call.work));
-  }
-  return reserve(resources_.backend.HostBytesToRun(call.work));
-}
-
-absl::Status Pipeline::PrepareDelivery(Call& call, std::vector<Tensor> results,
-                                       const Reserve& reserve) const {
-  const Delivery& delivery = call.delivery;
-  int64_t bytes = 0;
-  int64_t sent_bytes = 0;
-  for (Tensor& tensor : results) {
-    const char* pattern_from = PatternSource(tensor, *call.planned_);
-    bytes += tensor.bytes();
-    sent_bytes += pattern_from != nullptr ? tensor.stored_values().buffer().size() : tensor.bytes();
-    if (delivery.as_numbers) {
-      for (const DenseTensor* array : ArraysOf(tensor)) {
-        if (array->size() > kMaxNumbers) continue;
-        bytes += array->size() * int64_t{sizeof(double)};
-        sent_bytes += array->size() * int64_t{sizeof(double)} - array->buffer().size();
-      }
-    }
-    call.results_.push_back({std::move(tensor), pattern_from});
-  }
-  const bool too_large =
-      delivery.keep_above_bytes &&
-      sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size);
-  if (!delivery.keep && !too_large) {
-    RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
-    call.reply_bytes_ = bytes;
-    const int64_t own = call.memory.bytes() - kCallOverheadBytes;
-    RETURN_IF_ERROR(reserve(std::max<int64_t>(call.reply_bytes_ - own, 0)));
-    for (const Result& result : call.results_) RETURN_IF_ERROR(FetchElements(result.tensor));
-    return absl::OkStatus();
-  }
-
-  // From here on the results pay for themselves.
-  int64_t handed_over = 0;
-  for (const Buffer& output : call.work.outputs) handed_over += output.size();
-  // A view has no output, but keeping it may take a copy.
-  handed_over = std::max(handed_over, call.planned_->result_bytes);
-  call.memory.ShrinkTo(std::max(kCallOverheadBytes, call.memory.bytes() - handed_over));
-  using Place = ResidentMemory::Place;
-  for (Result& result : call.results_) {
-    ASSIGN_OR_RETURN(
-        call.kept_.emplace_back(),
-        call.caller.team->residents->Keep(
-            {result.tensor}, delivery.keep ? Place::kDevice : Place::kHost, &call.work));
-  }
-  return absl::OkStatus();
 }
 
 absl::Status Pipeline::CheckDevice() {
@@ -329,13 +233,13 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
     const absl::Status status = failure.ok() ? call.work.status : failure;
     if (status.ok() && call.planned_) {
       ClearSteps(call.work);
-      call.memory.ShrinkTo(call.carried_bytes_);
+      call.memory.ShrinkTo(call.planned_->held_bytes());
       PrepareAfter(call, Task::kInline);
       continue;
     }
     resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,
                                     call.stats.compute_seconds);
-    if (call.bytes <= kInlineBytes) {
+    if (call.reply_bytes_ <= kInlineBytes && call.bytes <= kMostBytesFreedInline) {
       Finish(call, status);
       continue;
     }

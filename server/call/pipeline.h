@@ -66,10 +66,6 @@ class Pipeline final : Dispatcher::Runner {
   void PrepareAfter(Call& call, Task task);
 
   absl::Status Admit(Call& call) const;
-  absl::Status Prepare(Call& call, int64_t most_bytes, Pause pause);
-  absl::Status PrepareForDevice(Call& call) const;
-  absl::Status PrepareDelivery(Call& call, std::vector<Tensor> results,
-                               const Reserve& reserve) const;
   void Finish(Call& call, absl::Status status);
 
   Resources& resources_;

@@ -32,17 +32,19 @@ Resources::Resources(const Config& config, kernels::Backend& backend,
 }
 
 Levels Resources::levels() const {
-  return {.device_queue_depth = device_queue_depth_(),
-          .host_queue_depth = host.depth(),
-          .memory_in_use = budget.in_use(),
-          .memory_limit = budget.limit(),
-          .device_memory_in_use = backend.memory_in_use(),
-          .device_memory_limit = backend.info().memory_limit,
-          .resident_tensors = store.size(),
-          .resident_bytes = all_residents.in_use(),
-          .resident_limit = all_residents.limit(),
-          .lapsed_leases = store.lapsed_leases(),
-          .teams = teams.levels()};
+  return {
+      .device_queue_depth = device_queue_depth_(),
+      .host_queue_depth = host.depth(),
+      .memory_in_use = budget.in_use(),
+      .memory_limit = budget.limit(),
+      .device_memory_in_use = backend.memory_in_use(),
+      .device_memory_limit = backend.info().memory_limit,
+      .resident_tensors = store.size(),
+      .resident_bytes = std::max<int64_t>(all_residents.in_use() - all_residents.evictable(), 0),
+      .packed_weight_bytes = all_residents.evictable(),
+      .resident_limit = all_residents.limit(),
+      .lapsed_leases = store.lapsed_leases(),
+      .teams = teams.levels()};
 }
 
 void Resources::Record(int method, const Caller& caller, uint64_t request_id,

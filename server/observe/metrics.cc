@@ -39,7 +39,8 @@ void Add(const Levels& levels, Families& out) {
   out.Sample(levels.device_queue_depth + levels.host_queue_depth);
   out.Family("matlane_device_queue_depth", "Those of them that wait for the device.");
   out.Sample(levels.device_queue_depth);
-  out.Family("matlane_memory_in_use_bytes", "Memory reserved for calls and resident tensors.");
+  out.Family("matlane_memory_in_use_bytes",
+             "Memory reserved for calls, programs and resident tensors.");
   out.Sample(levels.memory_in_use, {{"memory", "host"}});
   out.Sample(levels.device_memory_in_use, {{"memory", "device"}});
   out.Family("matlane_memory_limit_bytes", "The memory that may be reserved.");
@@ -49,19 +50,31 @@ void Add(const Levels& levels, Families& out) {
   out.Sample(levels.resident_tensors);
   out.Family("matlane_resident_bytes", "Host memory that resident tensors are charged.");
   out.Sample(levels.resident_bytes);
+  out.Family("matlane_packed_weight_bytes",
+             "Host memory for packed weights, which give way to anything else.");
+  out.Sample(levels.packed_weight_bytes);
   out.Family("matlane_resident_limit_bytes", "The host memory that resident tensors may take.");
   out.Sample(levels.resident_limit);
   out.Family("matlane_lapsed_leases_total", "Tensors released because nobody renewed them.");
   out.Sample(levels.lapsed_leases);
 
-  out.Family("matlane_team_memory_in_use_bytes", "Host memory reserved for a team.");
+  out.Family("matlane_team_memory_in_use_bytes", "Memory that counts towards a team's quota.");
   for (const TeamLevels& team : levels.teams) out.Sample(team.memory_in_use, {{"team", team.name}});
-  out.Family("matlane_team_memory_quota_bytes", "The host memory that a team may reserve.");
+  out.Family("matlane_team_memory_quota_bytes", "The memory that a team may reserve.");
   for (const TeamLevels& team : levels.teams) out.Sample(team.memory_quota, {{"team", team.name}});
   out.Family("matlane_team_compute_seconds_total",
              "The time that a team has had on the device and on host threads.");
   for (const TeamLevels& team : levels.teams)
     out.Sample(team.compute_seconds, {{"team", team.name}});
+  out.Family("matlane_team_program_cache_bytes", "Memory that a team's prepared programs hold.");
+  for (const TeamLevels& team : levels.teams)
+    out.Sample(team.program_cache_bytes, {{"team", team.name}});
+  out.Family("matlane_team_program_runs_total",
+             "A team's runs of programs, by where their graph came from.");
+  for (const TeamLevels& team : levels.teams) {
+    out.Sample(team.reused_runs, {{"graph", "cached"}, {"team", team.name}});
+    out.Sample(team.lowered_runs, {{"graph", "lowered"}, {"team", team.name}});
+  }
   out.Family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");
   for (const TeamLevels& team : levels.teams) {
     for (size_t code = 0; code < team.calls.size(); ++code) {

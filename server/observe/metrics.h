@@ -18,6 +18,9 @@ struct TeamLevels {
   double compute_seconds = 0;
   // By status code.
   std::vector<int64_t> calls;
+  int64_t program_cache_bytes = 0;
+  int64_t reused_runs = 0;
+  int64_t lowered_runs = 0;
 };
 
 // What is measured when the metrics are scraped.
@@ -30,6 +33,7 @@ struct Levels {
   int64_t device_memory_limit = 0;
   int64_t resident_tensors = 0;
   int64_t resident_bytes = 0;
+  int64_t packed_weight_bytes = 0;
   int64_t resident_limit = 0;
   int64_t lapsed_leases = 0;
   std::vector<TeamLevels> teams;

@@ -9,6 +9,12 @@ namespace {
 
 // A batch may do this many times the work of reading its shared operand, to make that worthwhile.
 constexpr int kWorkPerSharedRead = 4;
+// One that is long anyway may do more, until the read hardly counts, while it stays within a time.
+constexpr int kMostWorkPerSharedRead = 16;
+constexpr std::chrono::milliseconds kLongestGrownBatch(50);
+
+// A batch stops growing before it would take more than one part in this many of a job's time left.
+constexpr int kTimeLeftPerBatch = 2;
 
 // Behind a backlog, every job would reach the front just before its deadline, and finish just
 // after. So while others wait, one that has waited this many times the time it has left is given
@@ -63,40 +69,61 @@ BatchQueue::LaneKey BatchQueue::KeyOf(const Job& job) const {
   return {job.batch_key,
           reinterpret_cast<uintptr_t>(job.shared),
           length_class == 0,
+          job.program,
           {job.team, job.priority, length_class}};
 }
 
-std::vector<Job*> BatchQueue::BatchFrom(const LaneKey& key, bool& full) const {
+Clock::duration BatchQueue::MostCost(const LaneKey& key) const {
+  const Clock::duration read = lanes_.at(key).head().shared_cost;
+  const Clock::duration usual = std::max(policy_.max_cost, kWorkPerSharedRead * read);
+  if (key.is_short) return usual;
+  return std::max(usual,
+                  std::min<Clock::duration>(kMostWorkPerSharedRead * read, kLongestGrownBatch));
+}
+
+std::vector<Job*> BatchQueue::BatchFrom(const LaneKey& key, Clock::time_point now,
+                                        bool& full) const {
   const Lane& own = lanes_.at(key);
-  const Clock::duration max_cost =
-      std::max(policy_.max_cost, kWorkPerSharedRead * own.head().shared_cost);
+  Clock::duration max_cost = MostCost(key);
   std::vector<Job*> batch;
   int64_t bytes = 0;
   Clock::duration cost = {};
   const auto fill_from = [&](const Lane& lane) {
     for (auto entry = lane.jobs.begin(); entry != lane.jobs.end() && !full; ++entry) {
-      bytes += entry->second->bytes;
-      cost += entry->second->cost;
+      Job& job = *entry->second;
+      bytes += job.bytes;
+      cost += job.cost;
       full = bytes > policy_.max_bytes || cost > max_cost;
-      if (!full || batch.empty()) batch.push_back(entry->second);
+      if (!full || batch.empty()) batch.push_back(&job);
       full = full || batch.size() == policy_.max_jobs;
+      const Clock::duration spare = (job.deadline - now) / kTimeLeftPerBatch - job.shared_cost;
+      max_cost = std::min(max_cost, std::max(spare, policy_.max_cost));
     }
   };
   full = false;
   fill_from(own);
-  const auto end = lanes_.upper_bound({key.batch_key, key.shared, key.is_short, {INT_MAX}});
-  for (auto lane = lanes_.lower_bound({key.batch_key, key.shared, key.is_short, {INT_MIN}});
+  const auto end =
+      lanes_.upper_bound({key.batch_key, key.shared, key.is_short, UINT64_MAX, {INT_MAX}});
+  for (auto lane = lanes_.lower_bound({key.batch_key, key.shared, key.is_short, 0, {INT_MIN}});
        lane != end; ++lane) {
     if (&lane->second != &own) fill_from(lane->second);
+  }
+  if (key.program == 0) return batch;
+  for (const auto& [other, lane] : lanes_) {
+    const bool taken = other.batch_key == key.batch_key && other.shared == key.shared;
+    if (taken || other.program != key.program || other.is_short != key.is_short) continue;
+    if (other.shared != key.shared) cost += lane.head().shared_cost;
+    fill_from(lane);
   }
   return batch;
 }
 
-Clock::time_point BatchQueue::DueAt(const LaneKey& key, const Lane& lane) const {
+Clock::time_point BatchQueue::DueAt(const LaneKey& key, const Lane& lane,
+                                    Clock::time_point now) const {
   const Clock::time_point queued_at = lane.head().queued_at;
   if (policy_.max_delay == Clock::duration::zero()) return queued_at;
   bool full = false;
-  BatchFrom(key, full);
+  BatchFrom(key, now, full);
   return full ? queued_at : queued_at + policy_.max_delay;
 }
 
@@ -125,7 +152,7 @@ BatchQueue::Candidate BatchQueue::Next(Clock::time_point now, int stream,
   }
   for (const auto& [key, lane] : lanes_) {
     if (!MayStart(key, stream)) continue;
-    if (const Clock::time_point due = DueAt(key, lane); due > now) {
+    if (const Clock::time_point due = DueAt(key, lane, now); due > now) {
       next_due = std::min(next_due, due);
     } else {
       consider({lane.flow, lane.head().sequence, &key});
@@ -156,7 +183,7 @@ BatchQueue::Taken BatchQueue::Take(Clock::time_point now, int stream) {
       continue;
     }
     bool full = false;
-    const std::vector<Job*> jobs = BatchFrom(*next.lane, full);
+    const std::vector<Job*> jobs = BatchFrom(*next.lane, now, full);
     taken.batch.jobs.reserve(jobs.size());
     for (Job* job : jobs) {
       const Clock::duration behind_it = cost_ - job->cost - job->shared_cost;

@@ -107,10 +107,11 @@ class BatchQueue {
   using Flow = FairShares::Flow;
 
   struct LaneKey {
-    // Lanes that agree in these three may share a batch.
+    // Lanes that agree in the first three may share a batch, and so may those of one program.
     uint32_t batch_key;
     uintptr_t shared;
     bool is_short;
+    uint64_t program;
     FairShares::FlowKey flow;
 
     auto operator<=>(const LaneKey&) const = default;
@@ -132,9 +133,10 @@ class BatchQueue {
 
   int LengthClass(Clock::duration length) const;
   LaneKey KeyOf(const Job& job) const;
+  Clock::duration MostCost(const LaneKey& key) const;
   // The lane's first jobs, and then those of other flows' like lanes, up to the limits.
-  std::vector<Job*> BatchFrom(const LaneKey& key, bool& full) const;
-  Clock::time_point DueAt(const LaneKey& key, const Lane& lane) const;
+  std::vector<Job*> BatchFrom(const LaneKey& key, Clock::time_point now, bool& full) const;
+  Clock::time_point DueAt(const LaneKey& key, const Lane& lane, Clock::time_point now) const;
   bool MayStart(const LaneKey& key, int stream) const;
   Candidate Next(Clock::time_point now, int stream, Clock::time_point& next_due) const;
   void Add(Job& job, Batch& batch);

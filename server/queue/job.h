@@ -12,13 +12,15 @@ namespace matlane::server {
 
 // All that the queue knows of a call.
 struct Job {
-  // Only jobs with the same key share a batch.
+  // Jobs share a batch if they have the same key and `shared`, or are runs of the same `program`.
   uint32_t batch_key = 0;
+  // 0 for a single operator.
+  uint64_t program = 0;
   int64_t bytes = 0;
   // An estimate of its time on the device.
   Clock::duration cost = {};
   // A large operand that a batch reads once for all its jobs, and the time for that, which `bytes`
-  // and `cost` leave out. Only jobs with the same one share a batch.
+  // and `cost` leave out. Of a program's weights it is the largest, and the time is for them all.
   const void* shared = nullptr;
   Clock::duration shared_cost = {};
   // Teams take turns, and so do priorities within a team.

@@ -1,8 +1,9 @@
 // The RPCs that carry no tensor, and are answered on the spot.
 
 #include "base/status.h"
+#include "matlane/v1/service.pb.h"
 #include "proto/grpc_bytes.h"
-#include "server/call/decode_call.h"
+#include "server/call/decode_operand.h"
 #include "server/call/encode_reply.h"
 #include "server/call/methods.h"
 #include "server/rpc/rpc.h"

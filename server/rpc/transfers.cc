@@ -7,7 +7,7 @@
 #include "proto/chunks.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
-#include "server/call/decode_call.h"
+#include "server/call/decode_operand.h"
 #include "server/rpc/rpc.h"
 
 namespace matlane::server {
@@ -15,7 +15,7 @@ namespace {
 
 class Download final : public Rpc {
  public:
-  explicit Download(const RpcStart& start) : Rpc(start) {
+  explicit Download(const RpcStart& start) : Rpc(start), memory_(start.caller.team->memory) {
     AwaitClient();
     start_.stream.StartRead(message_);
   }
@@ -31,17 +31,17 @@ class Download final : public Rpc {
   }
 
   void Send(const Tensor& tensor) {
-    if (const absl::Status status = FetchElements(tensor); !status.ok()) return End(status);
-    unsent_ = ByteCursor(tensor);
+    const absl::StatusOr<Tensor> fetched =
+        FetchElements(tensor, [this](int64_t bytes) { return memory_.Resize(bytes); });
+    if (!fetched.ok()) return End(fetched.status());
+    if (request_.release()) start_.resources.store.Release(request_.tensor().handle());
+    unsent_ = ByteCursor(*fetched);
     Write(OutlineMessage(tensor));
   }
 
   absl::StatusOr<Tensor> Find() {
-    v1::DownloadRequest request;
-    RETURN_IF_ERROR(ParseSmall(message_, request));
-    ASSIGN_OR_RETURN(Tensor tensor, FindResident(request.tensor(), start_.resources.store));
-    if (request.release()) start_.resources.store.Release(request.tensor().handle());
-    return tensor;
+    RETURN_IF_ERROR(ParseSmall(message_, request_));
+    return FindResident(request_.tensor(), start_.resources.store);
   }
 
   void Write(const WireWriter& message) {
@@ -59,10 +59,14 @@ class Download final : public Rpc {
   void End(const absl::Status& status) {
     message_.Clear();
     unsent_ = {};
+    memory_.ShrinkTo(0);
     Record(status);
     Finish(status);
   }
 
+  // For the host's copy of what is on a GPU alone.
+  MemoryBudget::Reservation memory_;
+  v1::DownloadRequest request_;
   grpc::ByteBuffer message_;
   ByteCursor unsent_;
 };

@@ -55,6 +55,7 @@ const PreloadedTensor* SameIn(const LoadedFile* file, const std::string& name,
 
 FileLoader::FileLoader(kernels::Backend& backend, MemoryBudget& budget, MemoryBudget& all_residents)
     : budget_(budget),
+      to_gpu_(backend.info().has_own_memory()),
       memory_(std::make_shared<ResidentMemory>(backend, budget, all_residents,
                                                ResidentMemory::Owner::kServer)) {}
 
@@ -73,7 +74,8 @@ absl::StatusOr<LoadedFile> FileLoader::Load(const std::string& path, const Loade
     ASSIGN_OR_RETURN(const Checked checked,
                      CheckedForKeeping(name.c_str(), std::exchange(tensor, {}), reserve));
     ASSIGN_OR_RETURN(std::string version, DigestOf(checked.tensor, reserve));
-    scratch.ShrinkTo(open_bytes);
+    // From here on the tensor pays for itself, except for values that only pass on to a GPU.
+    scratch.ShrinkTo(open_bytes + (to_gpu_ ? checked.tensor.stored_values().buffer().size() : 0));
     if (const PreloadedTensor* same = SameIn(before, name, version)) return *same;
     ASSIGN_OR_RETURN(Resident resident, memory_->Keep(checked, ResidentMemory::Place::kDevice));
     return PreloadedTensor{std::move(resident), std::move(version)};

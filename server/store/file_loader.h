@@ -31,6 +31,7 @@ class FileLoader {
 
  private:
   MemoryBudget& budget_;
+  const bool to_gpu_;
   const std::shared_ptr<ResidentMemory> memory_;
 };
 

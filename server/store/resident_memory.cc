@@ -1,11 +1,10 @@
 #include "server/store/resident_memory.h"
 
 #include <algorithm>
-#include <span>
 
 #include "base/status.h"
+#include "graph/lowering.h"
 #include "graph/ops/checks.h"
-#include "graph/ops/derived.h"
 #include "tensor/arrays.h"
 #include "tensor/sparse_check.h"
 #include "tensor/sparse_convert.h"
@@ -14,41 +13,41 @@
 namespace matlane::server {
 namespace {
 
-using kernels::Residency;
-
 // A tensor's objects, and its place in the store.
 constexpr int64_t kEntryBytes = 2 << 10;
 
+// The host often reads a scalar, and its bytes are within its entry's charge.
+constexpr int64_t kMostBytesKeptOnHost = 64;
+
+using Scope = MemoryBudget::Scope;
 using Term = MemoryBudget::Term;
 
 }  // namespace
 
-struct ResidentMemory::Charge {
+struct ResidentMemory::Reservations final : Charge {
   // Handles come and go, so waiting may bring room in the residents' share. Files stay.
-  Charge(const ResidentMemory& payer, Place place)
-      : budget(payer.budget_),
-        communal(payer.communal()),
-        place(place),
-        in_budget(payer.budget_, place == Place::kDevice ? Term::kLasting : Term::kCall),
-        in_share(payer.all_residents_, communal ? Term::kLasting : Term::kCall) {}
+  Reservations(const ResidentMemory& memory, Place place, Term term, MemoryBudget::Scope scope)
+      : Charge(memory.communal() ? nullptr : &memory, place == Place::kDevice),
+        in_budget(memory.budget_, term, scope),
+        in_share(memory.all_residents_,
+                 term == Term::kLasting && !memory.communal() ? Term::kCall : term) {}
 
-  const MemoryBudget& budget;
-  const bool communal;
-  const Place place;
+  void Release() override {
+    in_budget.ShrinkTo(0);
+    in_share.ShrinkTo(0);
+  }
+
   MemoryBudget::Reservation in_budget;
   MemoryBudget::Reservation in_share;
 };
 
 ResidentMemory::ResidentMemory(kernels::Backend& backend, MemoryBudget& budget,
                                MemoryBudget& all_residents, Owner owner)
-    : backend_(backend), budget_(budget), all_residents_(all_residents), owner_(owner) {
-  if (owner == Owner::kTeam) {
-    budget.set_reclaimer([this](const MemoryBudget&) { return ForgetBorrowed(); });
-  }
-}
+    : backend_(backend), budget_(budget), all_residents_(all_residents), owner_(owner) {}
 
-absl::StatusOr<std::shared_ptr<void>> ResidentMemory::NewCharge(int64_t bytes, Place place) {
-  auto charge = std::make_shared<Charge>(*this, place);
+absl::StatusOr<std::shared_ptr<Charge>> ResidentMemory::NewCharge(int64_t bytes, Place place) {
+  auto charge = std::make_shared<Reservations>(
+      *this, place, place == Place::kDevice ? Term::kLasting : Term::kCall, Scope::kWithAncestors);
   if (const absl::Status full = charge->in_share.Resize(place == Place::kDevice ? bytes : 0);
       !full.ok()) {
     const absl::Status refusal =
@@ -62,88 +61,130 @@ absl::StatusOr<std::shared_ptr<void>> ResidentMemory::NewCharge(int64_t bytes, P
   return charge;
 }
 
-absl::StatusOr<Buffer> ResidentMemory::NewBuffer(int64_t bytes, Place place) {
-  ASSIGN_OR_RETURN(std::shared_ptr<void> charge, NewCharge(bytes, place));
-  ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(bytes));
-  return Residency::Attach(buffer, {.charge = std::move(charge)});
+absl::StatusOr<std::shared_ptr<Charge>> ResidentMemory::NewDeviceCharge(int64_t bytes) {
+  auto charge = std::make_shared<Reservations>(*this, Place::kDevice, Term::kLasting, Scope::kOwn);
+  if (!communal()) RETURN_IF_ERROR(charge->in_budget.Resize(bytes));
+  return charge;
 }
 
-absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> ResidentMemory::NewDeviceCopy(int64_t bytes) {
+absl::StatusOr<Buffer> ResidentMemory::NewBuffer(int64_t bytes, Place place) {
+  if (bytes == 0) return Buffer();
+  ASSIGN_OR_RETURN(std::shared_ptr<Charge> charge, NewCharge(bytes, place));
+  ASSIGN_OR_RETURN(Buffer host, Buffer::Allocate(bytes));
+  return Storage::New(bytes, {.host = std::move(host), .charge = std::move(charge)});
+}
+
+absl::StatusOr<Buffer> ResidentMemory::AllocateIfFree(int64_t bytes) {
+  auto charge = std::make_shared<Reservations>(*this, Place::kDevice, Term::kEvictable,
+                                               Scope::kWithAncestors);
+  if (!charge->in_share.GrowIfFree(bytes) || !charge->in_budget.GrowIfFree(bytes)) {
+    return Exhausted("there is no room to spare");
+  }
+  ASSIGN_OR_RETURN(Buffer host, Buffer::Allocate(bytes));
+  return Storage::New(bytes, {.host = std::move(host), .charge = std::move(charge)});
+}
+
+absl::StatusOr<std::unique_ptr<DeviceMemory>> ResidentMemory::AllocateOnDevice(int64_t bytes) {
   while (true) {
-    auto copy = backend_.NewDeviceCopy(bytes);
-    if (!absl::IsResourceExhausted(copy.status()) || !all_residents_.Reclaim()) return copy;
+    auto memory = backend_.AllocateOnDevice(bytes);
+    if (!absl::IsResourceExhausted(memory.status()) || !all_residents_.Reclaim()) return memory;
   }
 }
 
-absl::StatusOr<Buffer> ResidentMemory::Attach(const Buffer& buffer, Residency::Parts parts,
-                                              Place place) {
-  const Residency* paid = Residency::Of(buffer);
-  ASSIGN_OR_RETURN(parts.charge,
-                   paid != nullptr ? paid->charge() : NewCharge(buffer.size(), place));
-  return Residency::Attach(buffer, std::move(parts));
+absl::StatusOr<Buffer> ResidentMemory::AllocateOutput(int64_t bytes, Place place) {
+  if (place == Place::kHost) return NewBuffer(bytes, place);
+  Storage::Parts parts = {.allocator = shared_from_this()};
+  if (backend_.info().has_own_memory()) {
+    ASSIGN_OR_RETURN(parts.charge, NewDeviceCharge(bytes));
+    ASSIGN_OR_RETURN(parts.device, AllocateOnDevice(bytes));
+  } else {
+    ASSIGN_OR_RETURN(parts.charge, NewCharge(bytes, place));
+    ASSIGN_OR_RETURN(parts.host, Buffer::Allocate(bytes));
+  }
+  return Storage::New(bytes, std::move(parts));
+}
+
+absl::StatusOr<Storage::Parts> ResidentMemory::Paid(const Buffer& buffer, Place place) {
+  if (const Storage* paid = buffer.storage())
+    return Storage::Parts{.host = paid->host(), .charge = paid->charge()};
+  ASSIGN_OR_RETURN(std::shared_ptr<Charge> charge, NewCharge(buffer.size(), place));
+  return Storage::Parts{.host = buffer, .charge = std::move(charge)};
 }
 
 absl::StatusOr<Buffer> ResidentMemory::Hold(const Buffer& buffer, Place place) {
-  if (buffer.size() == 0 || Residency::Of(buffer) != nullptr) return buffer;
-  return Attach(buffer, {}, place);
+  if (buffer.size() == 0 || buffer.storage() != nullptr) return buffer;
+  ASSIGN_OR_RETURN(Storage::Parts parts, Paid(buffer, place));
+  return Storage::New(buffer.size(), std::move(parts));
 }
 
 absl::StatusOr<Buffer> ResidentMemory::OwnedOrCopied(const Buffer& buffer, Place place) {
-  Residency* residency = Residency::Of(buffer);
-  if (residency == nullptr) return buffer;
-  const Charge& charge = *static_cast<const Charge*>(residency->charge().get());
-  const bool own = &charge.budget == &budget_;
-  const bool in_its_share = charge.place == Place::kDevice || place == Place::kHost;
-  if (charge.communal || (own && in_its_share)) return buffer;
+  const Storage* storage = buffer.storage();
+  if (storage == nullptr) return buffer;
+  const Charge& charge = *storage->charge();
+  const bool in_its_share = charge.lasting || place == Place::kHost;
+  if (charge.payer == nullptr || (charge.payer == this && in_its_share)) return buffer;
   ASSIGN_OR_RETURN(Buffer copy, NewBuffer(buffer.size(), place));
-  RETURN_IF_ERROR(residency->Fetch());
-  std::copy_n(buffer.data(), buffer.size(), copy.data());
+  if (IsOnHost(buffer)) {
+    std::copy_n(buffer.data(), buffer.size(), copy.data());
+  } else {
+    RETURN_IF_ERROR(storage->device()->Download(copy.as<std::byte>()));
+  }
   return copy;
 }
 
-absl::StatusOr<Buffer> ResidentMemory::Settle(Buffer buffer) {
-  const Residency* residency = Residency::Of(buffer);
-  const bool has_device_memory = backend_.info().memory_limit > 0;
-  if (buffer.size() == 0 || Residency::DeviceAddress(buffer) != nullptr ||
-      (residency != nullptr && residency->housed() && !has_device_memory)) {
+bool ResidentMemory::LeavesTheHost(int64_t bytes) const {
+  return backend_.info().has_own_memory() && bytes > kMostBytesKeptOnHost;
+}
+
+absl::StatusOr<Buffer> ResidentMemory::MakeResident(Buffer buffer, Readers readers) {
+  const bool has_own_memory = backend_.info().has_own_memory();
+  if (buffer.size() == 0 || DeviceAddress(buffer) != nullptr ||
+      (ResidentStorage(buffer) != nullptr && !has_own_memory)) {
     return buffer;
   }
-  ASSIGN_OR_RETURN(buffer, Hold(buffer, Place::kDevice));
-  ASSIGN_OR_RETURN(auto device_copy, NewDeviceCopy(buffer.size()));
-  if (device_copy != nullptr) RETURN_IF_ERROR(device_copy->Upload(buffer.as<const std::byte>()));
-  return Attach(buffer, {.housing = shared_from_this(), .device_copy = std::move(device_copy)},
-                Place::kDevice);
-}
-
-absl::StatusOr<Buffer> ResidentMemory::SettleOutput(Buffer& output) {
-  if (Residency::Of(output) != nullptr) return output;
-  ASSIGN_OR_RETURN(auto device_copy, NewDeviceCopy(output.size()));
-  const bool device_only = device_copy != nullptr;
-  Residency::Parts parts = {.housing = shared_from_this(),
-                            .device_copy = std::move(device_copy),
-                            .device_only = device_only};
-  ASSIGN_OR_RETURN(output, Attach(output, std::move(parts), Place::kDevice));
-  return output;
-}
-
-void ResidentMemory::NoteBorrowed(const std::weak_ptr<Residency>& anchor,
-                                  const kernels::DerivedKey& key) {
-  const MutexLock lock(mutex_);
-  // Only before the list grows, which keeps the cost of a note constant.
-  if (borrowed_.size() == borrowed_.capacity()) {
-    std::erase_if(borrowed_, [](const auto& note) { return note.first.expired(); });
-    borrowed_.reserve(2 * borrowed_.size());
+  Storage::Parts parts;
+  if (readers == Readers::kKernels && LeavesTheHost(buffer.size())) {
+    ASSIGN_OR_RETURN(parts.charge, NewDeviceCharge(buffer.size()));
+  } else {
+    ASSIGN_OR_RETURN(parts, Paid(buffer, Place::kDevice));
   }
-  borrowed_.emplace_back(anchor, key);
+  ASSIGN_OR_RETURN(parts.device, AllocateOnDevice(buffer.size()));
+  if (parts.device != nullptr) RETURN_IF_ERROR(parts.device->Upload(buffer.as<const std::byte>()));
+  parts.allocator = shared_from_this();
+  return Storage::New(buffer.size(), std::move(parts));
 }
 
-bool ResidentMemory::ForgetBorrowed() {
+absl::StatusOr<Buffer> ResidentMemory::KeepValues(const Buffer& values) {
+  // Memory from Allocate or NewBuffer has no other user, and goes once it is uploaded. Its team
+  // must not need room for the tensor twice.
+  const Storage* arrived = values.storage();
+  if (arrived != nullptr && arrived->allocator() == nullptr && LeavesTheHost(values.size())) {
+    arrived->charge()->Release();
+  }
+  return MakeResident(values, Readers::kKernels);
+}
+
+void ResidentMemory::MarkEvictable(const std::weak_ptr<Storage>& anchor, const DerivedKey& key) {
+  std::call_once(registered_, [this] {
+    budget_.AddCache(weak_from_this());
+    all_residents_.AddCache(weak_from_this());
+  });
+  const MutexLock lock(mutex_);
+  // Only before the list grows, which keeps the cost of a mark constant.
+  if (evictable_.size() == evictable_.capacity()) {
+    std::erase_if(evictable_, [](const auto& mark) { return mark.first.expired(); });
+    evictable_.reserve(2 * evictable_.size());
+  }
+  evictable_.emplace_back(anchor, key);
+}
+
+bool ResidentMemory::EvictOne() {
   MutexLock lock(mutex_);
-  if (borrowed_.empty()) return false;
-  const auto note = std::move(borrowed_.back());
-  borrowed_.pop_back();
+  if (evictable_.empty()) return false;
+  const auto mark = std::move(evictable_.back());
+  evictable_.pop_back();
   lock.unlock();
-  if (const std::shared_ptr<Residency> anchor = note.first.lock()) anchor->Forget(note.second);
+  if (const std::shared_ptr<Storage> anchor = mark.first.lock()) anchor->Forget(mark.second);
   return true;
 }
 
@@ -160,28 +201,24 @@ absl::StatusOr<Tensor> ResidentMemory::Allocate(const Tensor& outline, Place pla
       outline, [&](const DenseTensor& array) { return NewBuffer(array.buffer().size(), place); });
 }
 
-absl::StatusOr<Resident> ResidentMemory::Keep(const Checked& given, Place place,
-                                              kernels::Work* work) {
+absl::StatusOr<Resident> ResidentMemory::Keep(const Checked& given, Place place) {
   const auto owned = [&](const DenseTensor& array) { return OwnedOrCopied(array.buffer(), place); };
   ASSIGN_OR_RETURN(const Tensor tensor, WithBuffers(given.tensor, owned));
   const auto arrays = ArraysOf(tensor);
   const bool new_pattern = given.canonical && tensor.sparse() != nullptr &&
                            graph::AnalysisOf(*tensor.sparse()) == nullptr;
-  const std::span<Buffer> outputs = work != nullptr ? work->outputs : std::span<Buffer>();
   size_t position = 0;
   const auto keep = [&](const DenseTensor& array) -> absl::StatusOr<Buffer> {
     const DenseTensor* original = arrays[position++];
     const Buffer& buffer = array.buffer();
     if (place == Place::kHost || buffer.size() == 0) return Hold(buffer, place);
-    if (original == &tensor.stored_values()) {
-      const auto output = std::find_if(outputs.begin(), outputs.end(), [&](const Buffer& filled) {
-        return filled.data() == buffer.data();
-      });
-      return output != outputs.end() ? SettleOutput(*output) : Settle(buffer);
-    }
+    if (original == &tensor.stored_values()) return KeepValues(buffer);
     // Kernels read the patterns derived from indices, and never the indices themselves.
     if (!new_pattern || original != arrays.front()) return Hold(buffer, place);
-    return Attach(buffer, {.housing = shared_from_this(), .canonical_indices = true}, place);
+    ASSIGN_OR_RETURN(Storage::Parts parts, Paid(buffer, place));
+    parts.allocator = shared_from_this();
+    parts.canonical_indices = true;
+    return Storage::New(buffer.size(), std::move(parts));
   };
   Resident resident = {.owner = &budget_};
   ASSIGN_OR_RETURN(resident.entry_charge, NewCharge(kEntryBytes, place));
@@ -205,11 +242,12 @@ absl::StatusOr<Checked> CheckedForKeeping(const char* name, const Tensor& tensor
   return Checked{.tensor = tensor, .canonical = false};
 }
 
-absl::Status FetchElements(const Tensor& tensor) {
-  for (const DenseTensor* array : ArraysOf(tensor)) {
-    if (Residency* residency = Residency::Of(array->buffer())) RETURN_IF_ERROR(residency->Fetch());
-  }
-  return absl::OkStatus();
+absl::StatusOr<Tensor> FetchElements(Tensor tensor, const Reserve& reserve) {
+  const Buffer& values = tensor.stored_values().buffer();
+  if (IsOnHost(values)) return tensor;
+  RETURN_IF_ERROR(reserve(values.size()));
+  return WithBuffers(std::move(tensor),
+                     [](const DenseTensor& array) { return Fetch(array.buffer()); });
 }
 
 }  // namespace matlane::server

@@ -3,16 +3,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "kernels/backend.h"
-#include "kernels/residency.h"
 #include "matlane/tensor.h"
 #include "server/queue/memory_budget.h"
 #include "tensor/reserve.h"
+#include "tensor/storage.h"
 
 namespace matlane::server {
 
@@ -34,7 +35,8 @@ struct Checked {
 };
 
 // Makes tensors resident at one owner's expense. Create it as a shared_ptr. Thread-safe.
-class ResidentMemory final : public kernels::Housing,
+class ResidentMemory final : public Allocator,
+                             public MemoryBudget::Cache,
                              public std::enable_shared_from_this<ResidentMemory> {
  public:
   enum class Place {
@@ -47,44 +49,50 @@ class ResidentMemory final : public kernels::Housing,
   enum class Owner { kTeam, kServer };
 
   // Every byte is reserved in `budget`, and those in the residents' share in `all_residents` too.
-  // It becomes the reclaimer of a team's budget.
+  // Bytes that are on a GPU alone count only towards a team's own quota.
   ResidentMemory(kernels::Backend& backend, MemoryBudget& budget, MemoryBudget& all_residents,
                  Owner owner = Owner::kTeam);
 
   // Uninitialised host memory, already paid for, for a tensor of this outline.
   absl::StatusOr<Tensor> Allocate(const Tensor& outline, Place place);
 
-  // If `work` is yet to fill the tensor, it is told to leave it on the device. Arrays that another
-  // team pays for are copied, so that nobody can keep another's quota full.
-  absl::StatusOr<Resident> Keep(const Checked& given, Place place, kernels::Work* work = nullptr);
+  // Memory for a batch to fill, already paid for. With kDevice and a GPU, none of it is the host's.
+  absl::StatusOr<Buffer> AllocateOutput(int64_t bytes, Place place);
 
-  absl::StatusOr<Buffer> Settle(Buffer buffer) override;
+  // Arrays that another team pays for are copied, so that nobody can keep another's quota full.
+  absl::StatusOr<Resident> Keep(const Checked& given, Place place);
+
+  absl::StatusOr<Buffer> MakeResident(Buffer buffer, Readers readers) override;
+  absl::StatusOr<Buffer> AllocateIfFree(int64_t bytes) override;
+  void MarkEvictable(const std::weak_ptr<Storage>& anchor, const DerivedKey& key) override;
   bool communal() const override { return owner_ == Owner::kServer; }
-  void NoteBorrowed(const std::weak_ptr<kernels::Residency>& anchor,
-                    const kernels::DerivedKey& key) override;
+
+  bool EvictOne() override;
 
  private:
-  struct Charge;
+  struct Reservations;
 
-  absl::StatusOr<std::shared_ptr<void>> NewCharge(int64_t bytes, Place place);
+  absl::StatusOr<std::shared_ptr<Charge>> NewCharge(int64_t bytes, Place place);
+  absl::StatusOr<std::shared_ptr<Charge>> NewDeviceCharge(int64_t bytes);
   absl::StatusOr<Buffer> NewBuffer(int64_t bytes, Place place);
-  absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> NewDeviceCopy(int64_t bytes);
-  // Gives `parts` the buffer's charge, which is a new one unless the buffer is paid for.
-  absl::StatusOr<Buffer> Attach(const Buffer& buffer, kernels::Residency::Parts parts, Place place);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t bytes);
+  // A host buffer and its charge, which is a new one unless the buffer is paid for.
+  absl::StatusOr<Storage::Parts> Paid(const Buffer& buffer, Place place);
+  // The buffer, paid for.
   absl::StatusOr<Buffer> Hold(const Buffer& buffer, Place place);
   // The buffer, or a copy if keeping it there would be at the wrong expense.
   absl::StatusOr<Buffer> OwnedOrCopied(const Buffer& buffer, Place place);
-  absl::StatusOr<Buffer> SettleOutput(Buffer& output);
-  // Drops one thing that it derived from another team's tensor. False if there is none.
-  bool ForgetBorrowed();
+  absl::StatusOr<Buffer> KeepValues(const Buffer& values);
+  // Whether a resident buffer of this size that only kernels read is on the device alone.
+  bool LeavesTheHost(int64_t bytes) const;
 
   kernels::Backend& backend_;
   MemoryBudget& budget_;
   MemoryBudget& all_residents_;
   const Owner owner_;
   Mutex mutex_;
-  std::vector<std::pair<std::weak_ptr<kernels::Residency>, kernels::DerivedKey>> borrowed_
-      ABSL_GUARDED_BY(mutex_);
+  std::vector<std::pair<std::weak_ptr<Storage>, DerivedKey>> evictable_ ABSL_GUARDED_BY(mutex_);
+  std::once_flag registered_;
 };
 
 // Checks a tensor as any operand is checked, and sorts and sums it if it is sparse. One whose dtype
@@ -92,8 +100,8 @@ class ResidentMemory final : public kernels::Housing,
 absl::StatusOr<Checked> CheckedForKeeping(const char* name, const Tensor& tensor,
                                           const Reserve& reserve);
 
-// Brings a tensor's elements to the host, if they are on the device alone. It may wait.
-absl::Status FetchElements(const Tensor& tensor);
+// The tensor with its elements on the host. Those on the device alone are copied, which may wait.
+absl::StatusOr<Tensor> FetchElements(Tensor tensor, const Reserve& reserve);
 
 }  // namespace matlane::server
 

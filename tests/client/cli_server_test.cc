@@ -73,7 +73,7 @@ TEST_F(CliServerTest, PreloadedOperandsActAsTheirFilesDo) {
               Pair(1, HasSubstr("which int32 cannot hold")));
   EXPECT_THAT(Run("gemm x.npy preloaded:absent"), Pair(1, HasSubstr("absent")));
   EXPECT_THAT(Run("info"),
-              Pair(0, AllOf(HasSubstr("lease          60 s\n"), HasSubstr("max steps      1024\n"),
+              Pair(0, AllOf(HasSubstr("lease          60 s\n"), HasSubstr("max steps      16384\n"),
                             HasSubstr("preloaded      graph\npreloaded      w\n"))));
 }
 

@@ -6,6 +6,7 @@
 #include "tests/client/cli_runner.h"
 #include "tests/server/test_server.h"
 #include "tests/support/map_plans.h"
+#include "tests/support/prepare.h"
 #include "tests/support/tensors.h"
 
 namespace matlane::graph {

@@ -14,6 +14,7 @@
 #include "proto/parse_cost.h"
 #include "server/call/decode_call.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/support/prepare.h"
 
 namespace matlane::fuzz {
 namespace {
@@ -51,14 +52,15 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
   CallRequest request = server::TakeRequest(message);
   OfflineCall call(request.method, {&team}, 0, team.memory);
   ASSIGN_OR_RETURN(const PlannedCall planned, DecodeCall(std::move(request), store, call));
-  RETURN_IF_ERROR(call.memory.Resize(SatAdd(planned.result_bytes, planned.scratch_bytes)));
+  RETURN_IF_ERROR(call.memory.Resize(SatAdd(planned.plan.result_bytes, planned.plan.host_bytes)));
   const Reserve reserve = [&](int64_t more) {
     return call.memory.Resize(SatAdd(call.memory.bytes(), more));
   };
-  graph::Lowered lowered;
+  graph::Graph lowered;
   do {
-    kernels::Work work;
-    ASSIGN_OR_RETURN(lowered, planned.lower(reserve, work));
+    ASSIGN_OR_RETURN(lowered, planned.Lower(backend->info(), reserve, team.residents.get()));
+    RETURN_IF_ERROR(graph::BindOnHost(lowered, reserve));
+    kernels::Work& work = lowered.work;
     if (lowered.flops > kMostFlops) return Exhausted("too slow");
     int64_t allocated = 0;
     for (const auto* buffers : {&work.scratch, &work.outputs}) {
@@ -69,6 +71,7 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
     }
     Require(allocated <= call.memory.bytes(), "all that is allocated was reserved");
     Require(kernels::RunAlone(*backend, work).ok(), "no input fails a kernel");
+    if (!lowered.last) planned.program->run().Advance(lowered.results);
   } while (!lowered.last);
 
   WireWriter reply;

@@ -13,7 +13,7 @@ namespace {
 
 using enum DType;
 using Fill = PatternSample::Fill;
-using Function = Map::Function;
+using Function = MapFunction;
 
 constexpr DType kFloats[] = {kFloat64, kFloat32, kFloat16, kBFloat16};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -318,18 +318,57 @@ TEST_P(BackendTest, Maps) {
       {.shape = {2, 37, 70}, .transposed_a = true},
       {.shape = {64, 32}, .transposed_y = true},
       {.shape = {2, 1, 2, 3, 1, 2, 2, 3}, .transposed_a = true, .skip = 1},
-      {.function = Function::kScale, .shape = {101}, .parameter = -0.3, .specials = true},
-      {.function = Function::kRelu, .shape = {101}, .specials = true},
-      {.function = Function::kRelu, .shape = {101}, .parameter = 0.2, .specials = true},
-      {.function = Function::kGelu, .shape = {7, 90}, .range = 8, .specials = true},
+      {.chain = {Function::kScale}, .shape = {101}, .parameter = -0.3, .specials = true},
+      {.chain = {Function::kRelu}, .shape = {101}, .specials = true},
+      {.chain = {Function::kRelu}, .shape = {101}, .parameter = 0.2, .specials = true},
+      {.chain = {Function::kGelu}, .shape = {7, 90}, .range = 8, .specials = true},
   };
   for (Function function : {Function::kAdd, Function::kMultiply}) {
-    samples.push_back({.function = function, .shape = {1000}, .skip = 1, .specials = true});
+    samples.push_back({.chain = {function}, .shape = {1000}, .skip = 1, .specials = true});
     for (int axis = 0; axis < 3; ++axis) {
-      samples.push_back({.function = function, .shape = {3, 4, 19}, .broadcast_axis = axis});
+      samples.push_back({.chain = {function}, .shape = {3, 4, 19}, .broadcast_axis = axis});
     }
   }
   CheckFloats(backend(), MapTrial, samples);
+}
+
+TEST_P(BackendTest, ChainsOfMaps) {
+  std::vector<MapSample> samples = {
+      {.chain = std::vector(kMaxLinks, Function::kScale), .shape = {33}, .parameter = -1},
+      {.chain = {Function::kRelu, Function::kMultiply, Function::kScale, Function::kMultiply},
+       .shape = {3, 4, 19},
+       .parameter = 0.25,
+       .transposed_a = true,
+       .broadcast_axis = 1,
+       .specials = true}};
+  for (const MapFunctionInfo& info : kMapFunctions) {
+    samples.push_back({.chain = {info.function, Function::kMultiply},
+                       .shape = {2, 45},
+                       .parameter = 0.5,
+                       .transposed_y = true,
+                       .specials = true});
+  }
+  CheckFloats(backend(), MapTrial, samples);
+}
+
+TEST_P(BackendTest, ChainsAfterProducts) {
+  CheckFloats<GemmSample>(backend(), GemmTrial,
+                          {{.m = 3, .n = 5, .k = 0, .chain = true},
+                           {.m = 2, .n = 600, .k = 2, .beta = 1, .bias = true, .chain = true},
+                           {.m = 17,
+                            .n = 19,
+                            .k = 3,
+                            .count = 2,
+                            .activation = Activation::kRelu,
+                            .chain = true,
+                            .specials = true}},
+                          &GemmSample::a);
+  Check<GemmSample>(backend(), GemmTrial,
+                    {{.m = 9, .n = 10, .k = 3, .a = kInt8, .y = kFloat32, .chain = true}});
+  CheckFloats<ProductSample>(
+      backend(), SpmmTrial,
+      {{.pattern = kRagged, .width = 8, .repeat = 2, .beta = 2, .chain = true},
+       {.pattern = {3, 4, 2, PatternSample::Fill::kRagged, 2, 2, 3}, .width = 5, .chain = true}});
 }
 
 TEST_P(BackendTest, Sum) {
@@ -357,7 +396,7 @@ TEST_P(BackendTest, LaterStepsSeeEarlierOnesInAMixedBatch) {
     const int64_t size = softmax.segments.entries();
     trial.work().steps.clear();
     for (int64_t hop = 0; hop < seed; ++hop) {
-      void* copy = trial.Scratch(kFloat32, size);
+      const OutputRef copy = trial.Scratch(kFloat32, size);
       trial.work().steps.emplace_back(
           Map{.shape = {size}, .a = {softmax.x, kFloat32, {1}}, .y = {copy, kFloat32, {1}}});
       softmax.x = copy;

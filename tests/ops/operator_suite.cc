@@ -14,9 +14,15 @@ Results OperatorTest::Run(const absl::StatusOr<Plan>& plan) {
     reserved = SatAdd(reserved, bytes);
     return reserved > 1 << 30 ? Exhausted("past the test's limit") : absl::OkStatus();
   };
-  RETURN_IF_ERROR(reserve(SatAdd(plan->result_bytes, plan->scratch_bytes)));
+  if (SatAdd(plan->result_bytes, plan->host_bytes) > 1 << 30) return reserve(kTooLarge);
   Work work;
   ASSIGN_OR_RETURN(std::vector<Tensor> results, Prepare(*plan, reserve, work));
+  EXPECT_EQ(results.size(), plan->results.size());
+  for (size_t i = 0; i < std::min(results.size(), plan->results.size()); ++i) {
+    const ResultType& type = plan->results[i];
+    EXPECT_EQ(type.has_value(), results[i].dense() != nullptr);
+    EXPECT_TRUE(!type || (type->dtype == results[i].dtype() && type->shape == results[i].shape()));
+  }
   int64_t allocated = 0;
   for (const auto* buffers : {&work.outputs, &work.scratch}) {
     for (const Buffer& buffer : *buffers) {

@@ -11,6 +11,7 @@
 #include "graph/ops/operators.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/map_plans.h"
+#include "tests/support/prepare.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
@@ -39,6 +40,8 @@ class OperatorTest : public testing::TestWithParam<BackendFactory> {
 
   // Calls `body` for every sparse layout and float dtype.
   static void ForEachKind(const std::function<void(Layout, DType)>& body);
+
+  Backend& backend() { return *backend_; }
 
   std::mt19937 random_{7};
 

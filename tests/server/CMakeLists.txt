@@ -2,7 +2,7 @@ add_library(matlane_test_server raw_stream.cc test_server.cc)
 target_link_libraries(matlane_test_server PUBLIC matlane_server matlane_client matlane_test_support
                       PRIVATE matlane_grpc_bytes)
 
-add_library(matlane_server_suite OBJECT residents_suite.cc server_suite.cc)
+add_library(matlane_server_suite OBJECT programs_suite.cc residents_suite.cc server_suite.cc)
 target_link_libraries(matlane_server_suite PUBLIC matlane_test_server)
 
 matlane_test(queue_test SOURCES fairness_test.cc queue_test.cc LIBRARIES matlane_queue)
@@ -11,8 +11,8 @@ matlane_test(pipeline_test SOURCES pipeline_test.cc
 matlane_test(store_test SOURCES store_test.cc
              LIBRARIES matlane_store matlane_reference matlane_test_support)
 matlane_test(server_test
-    SOURCES execute_test.cc overload_test.cc replicas_test.cc residents_test.cc security_test.cc
-            server_test.cc
+    SOURCES caches_test.cc execute_test.cc overload_test.cc replicas_test.cc residents_test.cc
+            security_test.cc server_test.cc
     LIBRARIES matlane_server_suite matlane_cpu matlane_io matlane_proto)
 
 # Its outcome depends on how the machine schedules threads, so it stays out of the default run.

@@ -22,9 +22,11 @@ class GatedBackend final : public kernels::Backend, kernels::Stream {
   kernels::DeviceInfo& mutable_info() { return info_; }
   kernels::Stream& stream(int /*index*/) override { return *this; }
 
-  absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
-    return inner_->NewDeviceCopy(bytes);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t bytes) override {
+    return inner_->AllocateOnDevice(bytes);
   }
+
+  int64_t memory_in_use() const override { return inner_->memory_in_use(); }
 
   absl::Status health() const override {
     const std::lock_guard lock(mutex_);

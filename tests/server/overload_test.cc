@@ -115,7 +115,11 @@ TEST(OverloadTest, ARunningCallStopsWhenItsCallerGivesUp) {
     EXPECT_THAT(streamed ? server.client().async().Run(program, {}, {y}, call).Wait()
                          : server.client().Run(program, {}, {y}, call),
                 HasError(absl::StatusCode::kDeadlineExceeded, ""));
-    Await([&] { return server.Metric(kHostMemory) < 65 << 20; });
+    Await([&] {
+      const double cached =
+          server.Metric(kProgramCache) + server.Metric("matlane_packed_weight_bytes");
+      return server.Metric(kHostMemory) - cached < 65 << 20;
+    });
   }
 }
 

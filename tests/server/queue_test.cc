@@ -120,19 +120,58 @@ TEST_F(BatchQueueTest, WithADelayABatchWaitsUntilItIsFullOrDue) {
 TEST_F(BatchQueueTest, ASharedOperandIsPaidForOnceInABatch) {
   queue_ = BatchQueue({.max_cost = milliseconds(1)});
   const int weights[2] = {};
-  for (int i = 0; i < 40; ++i) {
+  for (int i = 0; i < 120; ++i) {
     Job& job = jobs_.emplace_back();
     job.cost = milliseconds(1);
     job.shared = &weights[i % 2];
     job.shared_cost = milliseconds(4);
     queue_.Push(job, now_);
   }
-  for (const size_t size : {16, 16, 4, 4}) {
+  for (const size_t size : {50, 50, 10, 10}) {
     const std::vector<Job*> batch = Take();
     EXPECT_EQ(batch.size(), size);
     for (const Job* job : batch) EXPECT_EQ(job->shared, batch[0]->shared);
   }
   EXPECT_EQ(queue_.cost(), milliseconds(0));
+}
+
+class ProgramQueueTest : public BatchQueueTest {
+ protected:
+  ProgramQueueTest() { queue_ = BatchQueue({}); }
+
+  Job& PushRun(uint64_t program, const int* weights, milliseconds cost,
+               Clock::time_point deadline = kNever) {
+    Job& job = jobs_.emplace_back();
+    job.program = program;
+    job.shared = weights;
+    job.shared_cost = milliseconds(2);
+    job.cost = cost;
+    job.deadline = deadline;
+    queue_.Push(job, now_);
+    return job;
+  }
+
+  const int weights_[2] = {};
+};
+
+TEST_F(ProgramQueueTest, LongRunsBatchUntilTheirWeightsHardlyCountWhateverTheirLengths) {
+  for (int i = 0; i < 6; ++i) PushRun(1, weights_, milliseconds(1));
+  for (int i = 0; i < 3; ++i) PushRun(1, weights_, milliseconds(12));
+  EXPECT_EQ(Take().size(), 8);
+}
+
+TEST_F(ProgramQueueTest, RunsBatchIfTheyShareTheirProgramOrTheirWeights) {
+  Job* jobs[] = {
+      &PushRun(1, &weights_[0], milliseconds(1)), &PushRun(2, &weights_[1], milliseconds(1)),
+      &PushRun(2, &weights_[0], milliseconds(1)), &PushRun(1, &weights_[1], milliseconds(1))};
+  EXPECT_THAT(Take(), ElementsAre(jobs[0], jobs[2], jobs[3]));
+}
+
+TEST_F(ProgramQueueTest, ABatchDoesNotGrowPastAMembersDeadline) {
+  PushRun(1, weights_, milliseconds(2), now_ + milliseconds(20));
+  for (int i = 0; i < 10; ++i) PushRun(1, weights_, milliseconds(2));
+  EXPECT_EQ(Take().size(), 4);
+  EXPECT_EQ(Take().size(), 7);
 }
 
 TEST_F(BatchQueueTest, TeamsAndPrioritiesShareBatches) {

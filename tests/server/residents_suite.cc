@@ -139,7 +139,7 @@ TEST_P(ServerTest, ReleasingAHandleThatACallUsesIsSafe) {
   gate.AwaitBatchAtGate();
   EXPECT_OK(server.client().Release(weights));
   EXPECT_EQ(server.Metric("matlane_resident_tensors"), 0);
-  EXPECT_EQ(server.Metric("matlane_resident_bytes"), 64 * 64 * 4);
+  EXPECT_EQ(server.Metric("matlane_resident_bytes") + server.Metric(kDeviceMemory), 64 * 64 * 4);
   gate.SetOpen(true);
   EXPECT_EQ(ValuesOf(running.Wait().value().result()), Numbers(64, 384));
   EXPECT_THAT(server.client().Gelu(weights), IsNotFound("a: the handle was released"));

@@ -194,10 +194,10 @@ TEST(ProgramTest, IsCheckedWholeBeforeAnyOfItRuns) {
   EXPECT_THAT(client.Run(other, {}, {x}), IsInvalid("outputs[0] must be a step's result"));
   EXPECT_THAT(client.Run(other, {}, {y}), IsInvalid("a value of another program"));
   EXPECT_THAT(client.Gelu(y), IsInvalid("a refers to a program's value"));
-  for (int i = 0; i < 1024; ++i) other.Gelu(x);
-  EXPECT_THAT(client.Run(other, {}, {only}), IsExhausted("1025 steps; the limit is 1024"));
+  for (int i = 0; i < 16384; ++i) other.Gelu(x);
+  EXPECT_THAT(client.Run(other, {}, {only}), IsExhausted("16385 steps; the limit is 16384"));
   EXPECT_EQ(server.Metric("matlane_batch_size_count"), 0);
-  server.AwaitMetric(kHostMemory, 0);
+  server.AwaitMetric(kHostMemory, server.Metric(kProgramCache));
 }
 
 TEST(ProgramTest, AStepMayReferOnlyToWhatExists) {

@@ -11,6 +11,7 @@
 #include "base/timers.h"
 #include "graph/ops/operators.h"
 #include "kernels/reference/reference_backend.h"
+#include "tests/support/prepare.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
@@ -50,10 +51,9 @@ class StoreTest : public testing::Test {
 
   // Multiplies by the transpose, at the expense of `caller`.
   Numbers TransposedProduct(const Tensor& graph, ResidentMemory& caller) {
-    const kernels::Housing::Caller scope(caller);
     kernels::Work work;
     const auto plan = graph::PlanSparseMatmul(graph, Filled({1}, 2), {.trans_a = true});
-    const Tensor y = graph::Prepare(*plan, NoLimit, work).value()[0];
+    const Tensor y = graph::Prepare(*plan, NoLimit, work, &caller).value()[0];
     EXPECT_OK(kernels::RunAlone(*backend_, work));
     return ValuesOf(y);
   }
@@ -251,10 +251,9 @@ TEST_F(StoreTest, ThreadsMayAnalyseRenewAndReleaseATensorAtOnce) {
       const absl::StatusOr<Tensor> graph = store_.Find(handle);
       store_.Renew(handle);
       if (!graph.ok()) return;
-      const kernels::Housing::Caller scope(*caller);
       kernels::Work work;
       EXPECT_OK(graph::Prepare(*graph::PlanSparseMatmul(*graph, Filled({2}, 1), {.trans_a = true}),
-                               NoLimit, work));
+                               NoLimit, work, caller));
       other_team_.Reclaim();
     };
     const std::jthread users[] = {std::jthread(use, memory_.get()),

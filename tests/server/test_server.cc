@@ -64,8 +64,10 @@ void TestServer::AwaitMetric(const std::string& sample, double value) const {
 }
 
 absl::StatusOr<std::string> TestServer::RawCall(const std::string& path, const std::string& request,
-                                                const std::string& declared_size) const {
+                                                const std::string& declared_size,
+                                                const std::string& token) const {
   RawStream::Metadata metadata;
+  if (!token.empty()) metadata[kAuthorizationKey] = "Bearer " + token;
   if (!declared_size.empty()) metadata[kRequestBytesKey] = declared_size;
   RawStream stream(*this, path, metadata);
   stream.Write(request);

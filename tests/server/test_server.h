@@ -14,6 +14,8 @@ namespace matlane::server {
 inline constexpr char kHostMemory[] = "matlane_memory_in_use_bytes{memory=\"host\"}";
 inline constexpr char kDeviceMemory[] = "matlane_memory_in_use_bytes{memory=\"device\"}";
 
+inline constexpr char kProgramCache[] = "matlane_team_program_cache_bytes{team=\"default\"}";
+
 inline const ConnectOptions kNoRetries = {.retry_for = {}};
 
 // Polls until the condition holds. The test fails if that takes a minute.
@@ -45,7 +47,8 @@ class TestServer {
 
   // A unary call as a stock client makes it, declaring no size unless given one.
   absl::StatusOr<std::string> RawCall(const std::string& path, const std::string& request,
-                                      const std::string& declared_size = "") const;
+                                      const std::string& declared_size = "",
+                                      const std::string& token = "") const;
 
   // Asks the standard health service.
   bool IsServing(const std::string& service = "") const;

@@ -4,53 +4,38 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elementwise.cc"
 #include "hwy/foreach_target.h"
 // Must follow foreach_target.h, which compiles this file once per target.
-#include "kernels/cpu/simd/math-inl.h"
+#include "kernels/cpu/simd/map_functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Map::Function kFunction, typename T>
+template <MapFunction kFunction, typename T>
 void MapRows(T parameter, Rows<const T> a, Rows<const T> b, int64_t rows, int64_t cols, Rows<T> y) {
-  using enum Map::Function;
   for (int64_t i = 0; i < rows; ++i) {
     ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
-      Vec<T> x = lanes.Get(a[i] + j);
-      if constexpr (kFunction == kScale) x = hn::Mul(x, Splat(parameter));
-      if constexpr (kFunction == kRelu) {
-        const Vec<T> leak = parameter == 0 ? Splat<T>(0) : hn::Mul(x, Splat(parameter));
-        x = hn::IfThenElse(hn::Lt(x, Splat<T>(0)), leak, x);
-      }
-      if constexpr (kFunction == kGelu) x = Gelu(x);
-      if constexpr (kFunction == kAdd) x = hn::Add(x, lanes.Get(b[i] + j));
-      if constexpr (kFunction == kMultiply) x = hn::Mul(x, lanes.Get(b[i] + j));
-      lanes.Put(x, y[i] + j);
+      const Vec<T> x = lanes.Get(a[i] + j);
+      const Vec<T> second = InfoOf(kFunction).binary() ? lanes.Get(b[i] + j) : x;
+      lanes.Put(Apply<kFunction, T>(x, second, parameter), y[i] + j);
     });
   }
 }
 
+template <typename T, size_t... kIndex>
+constexpr auto MapsOf(std::index_sequence<kIndex...> /*functions*/) {
+  return std::array{&MapRows<static_cast<MapFunction>(kIndex), T>...};
+}
+
 template <typename T>
-void MapAny(Map::Function function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
+void MapAny(MapFunction function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
             int64_t cols, Rows<T> y) {
-  switch (function) {
-    case Map::Function::kScale:
-      return MapRows<Map::Function::kScale>(parameter, a, b, rows, cols, y);
-    case Map::Function::kRelu:
-      return MapRows<Map::Function::kRelu>(parameter, a, b, rows, cols, y);
-    case Map::Function::kGelu:
-      return MapRows<Map::Function::kGelu>(parameter, a, b, rows, cols, y);
-    case Map::Function::kAdd:
-      return MapRows<Map::Function::kAdd>(parameter, a, b, rows, cols, y);
-    case Map::Function::kMultiply:
-      return MapRows<Map::Function::kMultiply>(parameter, a, b, rows, cols, y);
-    case Map::Function::kCopy:
-      assert(false);
-  }
+  static constexpr auto kMaps = MapsOf<T>(std::make_index_sequence<std::size(kMapFunctions)>());
+  kMaps[static_cast<size_t>(function)](parameter, a, b, rows, cols, y);
 }
 
 template <typename T>
 void ScaleAdd(T alpha, const T* x, T beta, const T* c, int64_t count, T* y) {
-  if (beta == 0) return MapRows<Map::Function::kScale, T>(alpha, {x}, {}, 1, count, {y});
+  if (beta == 0) return MapRows<MapFunction::kScale, T>(alpha, {x}, {}, 1, count, {y});
   ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
     const Vec<T> addend = hn::Mul(lanes.Get(c + i), Splat(beta));
     lanes.Put(hn::MulAdd(lanes.Get(x + i), Splat(alpha), addend), y + i);

@@ -48,8 +48,8 @@ struct Normalization {
 
 template <typename T>
 struct ElementwiseKernels {
-  // Any function but kCopy. Only the binary ones read b.
-  void (*map)(Map::Function function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
+  // Only a binary function reads b.
+  void (*map)(MapFunction function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
               int64_t cols, Rows<T> y);
   // y = alpha * x + beta * c. With beta == 0, c is not read.
   void (*scale_add)(T alpha, const T* x, T beta, const T* c, int64_t count, T* y);

@@ -3,7 +3,7 @@
 #ifndef MATLANE_KERNELS_CUDA_DEVICE_GEMM_EPILOGUE_CUH_
 #define MATLANE_KERNELS_CUDA_DEVICE_GEMM_EPILOGUE_CUH_
 
-#include "kernels/cuda/device/elements.cuh"
+#include "kernels/cuda/device/map_functions.cuh"
 #include "kernels/cuda/device/team.cuh"
 
 namespace matlane::kernels::cuda {
@@ -22,8 +22,8 @@ __device__ __forceinline__ Sum ElementOf(const Matrix& matrix, const Position& a
   return LoadAs<Sum>(matrix.data, matrix.dtype, matrix.Index(at.member, at.row, at.col));
 }
 
-// Applies the epilogue to one sum and stores it.
-template <typename Sum>
+// Applies the epilogue to one sum and stores it. The product kernels have no registers for a chain.
+template <bool kChain = false, typename Sum>
 __device__ __forceinline__ void FinishGemm(const GemmProblem& p, const Position& at, Sum sum) {
   sum *= static_cast<Sum>(p.alpha);
   if (p.scale.data != nullptr) sum *= ElementOf<Sum>(p.scale, at);
@@ -36,16 +36,21 @@ __device__ __forceinline__ void FinishGemm(const GemmProblem& p, const Position&
   } else {
     if (p.activation == Activation::kRelu && sum < 0) sum = 0;
     if (p.activation == Activation::kGelu) sum = Gelu(sum);
+    if constexpr (kChain) {
+      sum = ApplyChain(p.chain, sum, [&](const ChainLink& link) {
+        return at.col * link.strides[0] + at.row * link.strides[1] + at.member * link.strides[2];
+      });
+    }
     StoreFloat(p.y.data, p.y.dtype, index, sum);
   }
 }
 
-// A thread per element of y. The problem's `a` holds the unrounded product, as cuBLAS left it.
+// A thread per element of y. The problem's `a` holds the unrounded product.
 template <typename Sum>
 struct GemmEpilogueKernel {
   static __device__ __forceinline__ void Run(const GemmProblem& p, int64_t block) {
     const Position at = PositionOf(p, ThreadIndex(block));
-    if (at.member < p.count) FinishGemm(p, at, ElementOf<Sum>(p.a, at));
+    if (at.member < p.count) FinishGemm</*kChain=*/true>(p, at, ElementOf<Sum>(p.a, at));
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "kernels/cuda/device/elements.cuh"
+#include "kernels/cuda/device/map_functions.cuh"
 #include "kernels/cuda/device/team.cuh"
 
 namespace matlane::kernels::cuda {
@@ -38,45 +38,37 @@ struct MapKernel {
   static __device__ __forceinline__ void Run(const MapProblem& p, int64_t block) {
 #pragma unroll 1
     for (int i = 0; i < kMapElements; ++i) {
-      int64_t rest = ThreadIndex(block * kMapElements + i);
-      if (rest >= p.size) return;
+      const int64_t element = ThreadIndex(block * kMapElements + i);
+      if (element >= p.size) return;
       int64_t a = 0;
-      int64_t b = 0;
       int64_t y = 0;
-#pragma unroll 1
-      for (int axis = 0; axis < p.rank; ++axis) {
-        const int64_t outer = axis + 1 < p.rank ? rest / p.axes[axis].size : 0;
-        const int64_t index = rest - outer * p.axes[axis].size;
+      ForEachAxis(p, element, [&](int axis, int64_t index) {
         a += index * p.axes[axis].a_stride;
-        b += index * p.axes[axis].b_stride;
         y += index * p.axes[axis].y_stride;
-        rest = outer;
+      });
+      Value x = p.a != nullptr ? LoadAs<Value>(p.a, p.input_dtype, a) : 0;
+      if constexpr (std::is_floating_point_v<Value>) {
+        x = ApplyChain(p.chain, x, [&](const ChainLink& link) {
+          int64_t b = 0;
+          ForEachAxis(p, element,
+                      [&](int axis, int64_t index) { b += index * link.strides[axis]; });
+          return b;
+        });
       }
-      StoreAs(p.y, p.y_dtype, y, Apply(p, a, b));
+      StoreAs(p.y, p.y_dtype, y, x);
     }
   }
 
-  static __device__ __forceinline__ Value Apply(const MapProblem& p, int64_t a, int64_t b) {
-    if (p.function == MapFunction::kZero) return 0;
-    const auto x = LoadAs<Value>(p.a, p.input_dtype, a);
-    if constexpr (std::is_floating_point_v<Value>) {
-      const auto parameter = static_cast<Value>(p.parameter);
-      switch (p.function) {
-        case MapFunction::kScale:
-          return x * parameter;
-        case MapFunction::kRelu:
-          return x < 0 ? (p.parameter == 0 ? 0 : x * parameter) : x;
-        case MapFunction::kGelu:
-          return Gelu(x);
-        case MapFunction::kAdd:
-          return x + LoadAs<Value>(p.b, p.input_dtype, b);
-        case MapFunction::kMultiply:
-          return x * LoadAs<Value>(p.b, p.input_dtype, b);
-        default:
-          break;
-      }
+  // Calls visit(axis, the element's index along it).
+  template <typename Visit>
+  static __device__ __forceinline__ void ForEachAxis(const MapProblem& p, int64_t element,
+                                                     Visit visit) {
+#pragma unroll 1
+    for (int axis = 0; axis < p.rank; ++axis) {
+      const int64_t outer = axis + 1 < p.rank ? element / p.axes[axis].size : 0;
+      visit(axis, element - outer * p.axes[axis].size);
+      element = outer;
     }
-    return x;
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "kernels/map_functions.h"
 #include "matlane/activation.h"
 #include "matlane/dtype.h"
 #include "tensor/sizes.h"
@@ -43,6 +44,21 @@ struct Matrix {
   }
 };
 
+// A link of a chain. Its operand is absent if `data` is null.
+struct ChainLink {
+  MapFunction function;
+  DType dtype;
+  double parameter;
+  const void* data;
+  // Along the problem's axes, the fastest first. A product's are its columns, rows and members.
+  int64_t strides[kMaxRank];
+};
+
+struct Links {
+  const ChainLink* first;
+  int count;
+};
+
 // c, scale and bias are absent if their data is null.
 struct GemmProblem {
   int64_t count, m, n, k;
@@ -52,6 +68,8 @@ struct GemmProblem {
   Activation activation;
   // The threads that share one sum in the dot kernel.
   int lanes;
+  // Only the epilogue kernel applies it.
+  Links chain;
 };
 
 struct Piece {
@@ -172,20 +190,17 @@ struct GatherProblem {
   void* y;
 };
 
-enum class MapFunction { kZero, kCopy, kScale, kRelu, kGelu, kAdd, kMultiply };
-
+// With a null `a`, it writes zeros.
 struct MapProblem {
   struct Axis {
-    int64_t size, a_stride, b_stride, y_stride;
+    int64_t size, a_stride, y_stride;
   };
-  MapFunction function;
-  double parameter;
   int64_t size;
   // The fastest first.
   Axis axes[kMaxRank];
   int rank;
   const void* a;
-  const void* b;
+  Links chain;
   void* y;
   DType input_dtype, y_dtype;
 };

@@ -12,8 +12,6 @@ int64_t Padded(int64_t bytes) {
   return CeilDiv(bytes, BatchMemory::kAlignment) * BatchMemory::kAlignment;
 }
 
-uintptr_t StartOf(const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.data()); }
-
 // A derivation as its anchor keeps it.
 struct KeptDerivation {
   BatchMemory::Derivation derivation;
@@ -21,20 +19,19 @@ struct KeptDerivation {
   std::weak_ptr<void> partner;
 };
 
-BatchMemory::Derivation RecallOrMake(const Residency::Key& key, const Buffer& anchor,
+BatchMemory::Derivation RecallOrMake(const DerivedKey& key, const Buffer& anchor,
                                      const Buffer& partner,
                                      absl::FunctionRef<BatchMemory::Derivation()> make) {
-  Residency* residency = Residency::Of(anchor);
-  if (residency == nullptr || (partner.size() > 0 && Residency::Of(partner) == nullptr)) {
-    return make();
-  }
-  auto kept = residency->Recall<KeptDerivation>(key);
+  Storage* storage = ResidentStorage(anchor);
+  if (storage == nullptr || (partner.size() > 0 && partner.storage() == nullptr)) return make();
+  auto kept = storage->Recall<KeptDerivation>(key);
   if (kept == nullptr) {
     BatchMemory::Derivation made = make();
-    absl::StatusOr<Buffer> settled = residency->housing().Settle(made.array);
-    if (!settled.ok()) return made;
-    kept = residency->Remember(
-        key, KeptDerivation{{*std::move(settled), made.summary}, partner.owner()});
+    absl::StatusOr<Buffer> array =
+        storage->allocator()->MakeResident(made.array, Readers::kKernels);
+    if (!array.ok()) return made;
+    kept =
+        storage->Remember(key, KeptDerivation{{*std::move(array), made.summary}, partner.owner()});
   }
   return kept->partner.lock() == partner.owner() ? kept->derivation : make();
 }
@@ -42,37 +39,33 @@ BatchMemory::Derivation RecallOrMake(const Residency::Key& key, const Buffer& an
 }  // namespace
 
 BatchMemory::BatchMemory(std::span<Work* const> batch) {
-  using Bytes = std::span<const std::byte>;
-  // `place` gives the offset of a buffer that is not resident.
-  const auto add_twins = [&](std::vector<Buffer> Work::*buffers, auto place) {
+  using enum ValueId::Role;
+  // `place` gives the offset of a buffer that is not on the device.
+  const auto locate = [&](ValueId::Role role, std::vector<Buffer> Work::*buffers, auto place) {
     for (const Work* work : batch) {
+      std::vector<Location>& locations = locations_[work][static_cast<size_t>(role)];
       for (const Buffer& buffer : work->*buffers) {
-        if (buffer.size() == 0) continue;
-        std::byte* resident = Residency::DeviceAddress(buffer);
+        std::byte* resident = DeviceAddress(buffer);
         if (resident != nullptr) residents_[resident] = buffer.size();
-        twins_[work].push_back(
-            {&buffer, resident, resident != nullptr ? 0 : place(buffer.as<const std::byte>())});
+        const bool in_block = resident == nullptr && buffer.size() > 0;
+        locations.push_back({resident, in_block ? place(buffer) : 0, buffer.size()});
       }
     }
   };
-  add_twins(&Work::outputs,
-            [&](Bytes host) { return downloads_.emplace_back(Append(host)).offset; });
-  add_twins(&Work::scratch, [&](Bytes host) { return Append(host).offset; });
+  locate(kOutput, &Work::outputs, [&](const Buffer& output) {
+    return downloads_.emplace_back(Extent{output.data(), Append(output.size()), output.size()})
+        .offset;
+  });
+  locate(kScratch, &Work::scratch, [&](const Buffer& scratch) { return Append(scratch.size()); });
 
-  std::unordered_map<const std::byte*, int> readers;
+  std::map<BufferId, int> readers;
   for (const Work* work : batch) {
     for (const Buffer& input : work->inputs) {
-      if (++readers[input.data()] == 2) TwinOfConstant(input);
+      if (++readers[IdentityOf(input)] == 2) AddressOfConstant(input);
     }
   }
-  add_twins(&Work::inputs, [&](Bytes host) { return AddUpload(host); });
-
-  // Stable, so that an output which is also listed as scratch is found as the output.
-  for (auto& entry : twins_) {
-    std::stable_sort(entry.second.begin(), entry.second.end(), [](const Twin& a, const Twin& b) {
-      return StartOf(*a.buffer) < StartOf(*b.buffer);
-    });
-  }
+  locate(kInput, &Work::inputs,
+         [&](const Buffer& input) { return AddUpload(input.as<const std::byte>()); });
 }
 
 int64_t BatchMemory::resident_bytes() const {
@@ -91,30 +84,26 @@ void BatchMemory::Place(std::byte* block) {
     emulation::ForbidAccess(block + offset + size, Padded(size) - size);
   };
   for (const Extent& upload : uploads_) fence(upload.offset, upload.size);
-  for (const auto& entry : twins_) {
-    for (const Twin& twin : entry.second) {
-      if (twin.resident == nullptr) fence(twin.offset, twin.buffer->size());
+  for (const auto& entry : locations_) {
+    for (const std::vector<Location>& locations : entry.second) {
+      for (const Location& location : locations) {
+        if (location.resident == nullptr) fence(location.offset, location.size);
+      }
     }
   }
 #endif
 }
 
-void* BatchMemory::Translate(const Work& work, const void* host) const {
-  const Twin* twin = Find(work, host);
-  if (twin == nullptr) return nullptr;
-  const int64_t within = static_cast<const std::byte*>(host) - twin->buffer->data();
-  return twin->resident != nullptr ? twin->resident + within : Address(twin->offset + within);
+void* BatchMemory::Bind(const Work& work, const InputRef& ref) const {
+  if (!ref.present()) return nullptr;
+  const Location& at = locations_.at(&work)[static_cast<size_t>(ref.value.role)][ref.value.index];
+  return at.resident != nullptr ? at.resident + ref.offset : Address(at.offset + ref.offset);
 }
 
-Buffer BatchMemory::BufferOf(const Work& work, const void* host) const {
-  const Twin* twin = Find(work, host);
-  return twin != nullptr ? *twin->buffer : Buffer();
-}
-
-const BatchMemory::Derivation& BatchMemory::Derived(const Residency::Key& key, const Buffer& anchor,
+const BatchMemory::Derivation& BatchMemory::Derived(const DerivedKey& key, const Buffer& anchor,
                                                     const Buffer& partner,
                                                     absl::FunctionRef<Derivation()> make) {
-  const auto [place, is_new] = derived_.try_emplace({key, anchor.data(), partner.data()});
+  const auto [place, is_new] = derived_.try_emplace({key, IdentityOf(anchor), IdentityOf(partner)});
   if (is_new) place->second = RecallOrMake(key, anchor, partner, make);
   return place->second;
 }
@@ -132,31 +121,20 @@ std::vector<Extent> BatchMemory::Uploads() {
   return uploads;
 }
 
-const BatchMemory::Twin* BatchMemory::Find(const Work& work, const void* host) const {
-  const auto found = twins_.find(&work);
-  if (found == twins_.end()) return nullptr;
-  const std::vector<Twin>& twins = found->second;
-  const auto address = reinterpret_cast<uintptr_t>(host);
-  const auto twin = std::partition_point(twins.begin(), twins.end(), [&](const Twin& t) {
-    return StartOf(*t.buffer) + t.buffer->size() <= address;
-  });
-  return twin == twins.end() || address < StartOf(*twin->buffer) ? nullptr : &*twin;
-}
-
-Extent BatchMemory::Append(std::span<const std::byte> host) {
-  return {const_cast<std::byte*>(host.data()), std::exchange(end_, end_ + Padded(std::ssize(host))),
-          std::ssize(host)};
-}
+int64_t BatchMemory::Append(int64_t bytes) { return std::exchange(end_, end_ + Padded(bytes)); }
 
 int64_t BatchMemory::AddUpload(std::span<const std::byte> host) {
   const auto [place, is_new] = uploaded_.try_emplace({host.data(), std::ssize(host)}, end_);
-  if (is_new) uploads_.push_back(Append(host));
+  if (is_new) {
+    uploads_.push_back(
+        {const_cast<std::byte*>(host.data()), Append(std::ssize(host)), std::ssize(host)});
+  }
   return place->second;
 }
 
-const void* BatchMemory::TwinOfConstant(const Buffer& buffer) {
+const void* BatchMemory::AddressOfConstant(const Buffer& buffer) {
   if (buffer.size() == 0) return nullptr;
-  if (const std::byte* resident = Residency::DeviceAddress(buffer)) {
+  if (const std::byte* resident = DeviceAddress(buffer)) {
     residents_[resident] = buffer.size();
     return resident;
   }

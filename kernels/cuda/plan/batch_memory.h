@@ -1,6 +1,7 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_BATCH_MEMORY_H_
 #define MATLANE_KERNELS_CUDA_PLAN_BATCH_MEMORY_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -12,8 +13,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "kernels/cuda/runtime/staging_ring.h"
-#include "kernels/residency.h"
 #include "kernels/work.h"
+#include "tensor/storage.h"
 
 namespace matlane::kernels::cuda {
 
@@ -26,9 +27,9 @@ namespace matlane::kernels::cuda {
 // twice: first against made-up addresses, which gives size(), and again after Place. Both passes
 // must ask for the same things.
 //
-// A resident buffer's twin is its device copy, which lies outside the block and never travels.
+// A buffer whose Storage is on the device lies outside the block, and never travels.
 //
-// A buffer's twin starts at a multiple of kAlignment wherever the buffer lies on the host, so the
+// Each buffer starts at a multiple of kAlignment wherever it lies on the host, so the
 // choice of kernel, and with it a result's bits, does not depend on the host's allocator.
 class BatchMemory {
  public:
@@ -48,23 +49,20 @@ class BatchMemory {
   int64_t resident_bytes() const;
   void Place(std::byte* block);
 
-  // The twin of a pointer into one of the work's buffers, or else null.
-  void* Translate(const Work& work, const void* host) const;
+  // The device's address for a Ref of one of the batch's works. Null for an absent one.
+  void* Bind(const Work& work, const InputRef& ref) const;
 
-  // The work's buffer that a pointer points into, or else an empty one.
-  Buffer BufferOf(const Work& work, const void* host) const;
-
-  // The twin of a buffer that outlives this object. One that is not resident is uploaded, once
-  // however often it is named.
+  // The address of a buffer that outlives this object. One that is not on the device is uploaded,
+  // once however often it is named.
   template <typename T>
   const T* Constant(const Buffer& buffer) {
-    return static_cast<const T*>(TwinOfConstant(buffer));
+    return static_cast<const T*>(AddressOfConstant(buffer));
   }
 
   // What `make` derives from `anchor` and `partner`, either of which may be empty. It is called at
   // most once in a batch. If both are resident and there is room, its array becomes resident too,
   // and is kept with the anchor for later batches.
-  const Derivation& Derived(const Residency::Key& key, const Buffer& anchor, const Buffer& partner,
+  const Derivation& Derived(const DerivedKey& key, const Buffer& anchor, const Buffer& partner,
                             absl::FunctionRef<Derivation()> make);
 
   // Uploads a copy of `table`.
@@ -81,34 +79,34 @@ class BatchMemory {
   const std::vector<Extent>& Downloads() const { return downloads_; }
 
  private:
-  struct Twin {
-    const Buffer* buffer;
-    // The device copy; or null, if the twin lies at `offset` in the block.
+  struct Location {
+    // Outside the block; or null, if the buffer lies at `offset` in it.
     std::byte* resident;
     int64_t offset;
+    int64_t size;
   };
+  // Of a work's values, by role and index.
+  using Locations = std::array<std::vector<Location>, 4>;
 
-  const Twin* Find(const Work& work, const void* host) const;
-  // Reserves a twin at the end of the first four sections.
-  Extent Append(std::span<const std::byte> host);
+  // Reserves room at the end of the first four sections, and returns its offset.
+  int64_t Append(int64_t bytes);
   // Returns the offset.
   int64_t AddUpload(std::span<const std::byte> host);
-  const void* TwinOfConstant(const Buffer& buffer);
+  const void* AddressOfConstant(const Buffer& buffer);
   const void* AddTable(std::span<const std::byte> table);
   int64_t TemporariesOffset() const;
   void* Address(int64_t offset) const { return reinterpret_cast<void*>(base_ + offset); }
 
   uintptr_t base_ = kAlignment;
-  // Each work's twins, by host address.
-  std::unordered_map<const Work*, std::vector<Twin>> twins_;
+  std::unordered_map<const Work*, Locations> locations_;
   std::vector<Extent> downloads_;
   std::vector<Extent> uploads_;
   // The offsets of the inputs and constants, by host address and size.
   std::map<std::pair<const std::byte*, int64_t>, int64_t> uploaded_;
   // The sizes of the resident buffers, by device address.
   std::unordered_map<const std::byte*, int64_t> residents_;
-  // By key, and the host addresses of the anchor and the partner.
-  std::map<std::tuple<Residency::Key, const void*, const void*>, Derivation> derived_;
+  // By key, anchor and partner.
+  std::map<std::tuple<DerivedKey, BufferId, BufferId>, Derivation> derived_;
   int64_t end_ = 0;
   std::vector<std::byte> tables_;
   // Where the temporaries start, once the first pass has shown.

@@ -10,7 +10,7 @@
 
 namespace matlane::kernels::cuda {
 
-// The commands for the steps of one kind at one position.
+// The commands for the steps of one stage.
 struct Stage {
   std::vector<Command> commands;
   Cost cost;
@@ -19,7 +19,7 @@ struct Stage {
 // A batch as one upload, a list of stages and one download. The batch must outlive it.
 class BatchPlan {
  public:
-  // Touches no device, except to settle what it derives from resident buffers, which may wait for
+  // Touches no device, except to keep what it derives from resident buffers, which may wait for
   // memory. So the caller must hold none. Every work's status must be OK.
   BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels, Routing routing = {});
 

@@ -24,7 +24,7 @@ struct BlasOperand {
   int64_t leading;
   // From one member to the next, in elements.
   int64_t stride;
-  // The device copy that it lies in, or 0 for the batch's block. No stride may lead from one to
+  // The resident buffer that it lies in, or 0 for the batch's block. No stride may lead from one to
   // another: their distance is not known in the first planning pass.
   uintptr_t home;
 };

@@ -3,86 +3,99 @@
 #include "kernels/cuda/plan/elementwise.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace matlane::kernels::cuda {
 namespace {
 
-MapFunction FunctionOf(Map::Function function) {
-  switch (function) {
-    case Map::Function::kScale:
-      return MapFunction::kScale;
-    case Map::Function::kRelu:
-      return MapFunction::kRelu;
-    case Map::Function::kGelu:
-      return MapFunction::kGelu;
-    case Map::Function::kAdd:
-      return MapFunction::kAdd;
-    case Map::Function::kMultiply:
-      return MapFunction::kMultiply;
-    case Map::Function::kCopy:
-      break;
+// Sorts the axes by y's strides, and joins those along which every operand continues.
+void Simplify(MapProblem& problem, std::span<ChainLink> chain) {
+  const MapProblem given = problem;
+  const std::vector<ChainLink> given_chain(chain.begin(), chain.end());
+  std::vector<int> order(given.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](int a, int b) { return given.axes[a].y_stride < given.axes[b].y_stride; });
+  problem.rank = 0;
+  problem.size = 1;
+  for (const int from : order) {
+    const MapProblem::Axis& axis = given.axes[from];
+    if (axis.size == 1) continue;
+    problem.size *= axis.size;
+    const int last = problem.rank - 1;
+    bool joins = last >= 0 &&
+                 axis.a_stride == problem.axes[last].a_stride * problem.axes[last].size &&
+                 axis.y_stride == problem.axes[last].y_stride * problem.axes[last].size;
+    for (size_t i = 0; joins && i < chain.size(); ++i) {
+      joins = given_chain[i].strides[from] == chain[i].strides[last] * problem.axes[last].size;
+    }
+    if (joins) {
+      problem.axes[last].size *= axis.size;
+      continue;
+    }
+    for (size_t i = 0; i < chain.size(); ++i) {
+      chain[i].strides[problem.rank] = given_chain[i].strides[from];
+    }
+    problem.axes[problem.rank++] = axis;
   }
-  return MapFunction::kCopy;
 }
 
-// Whether a step along `outer` equals a whole pass along `inner`, in all three operands.
-bool Continues(const MapProblem::Axis& inner, const MapProblem::Axis& outer) {
-  return outer.a_stride == inner.a_stride * inner.size &&
-         outer.b_stride == inner.b_stride * inner.size &&
-         outer.y_stride == inner.y_stride * inner.size;
+MapProblem BetweenMatrices(const Matrix& from, const Matrix& to, int64_t count, int64_t rows,
+                           int64_t cols) {
+  return {.axes = {{cols, from.col_stride, to.col_stride},
+                   {rows, from.row_stride, to.row_stride},
+                   {count, from.batch_stride, to.batch_stride}},
+          .rank = 3,
+          .a = from.data,
+          .y = to.data,
+          .input_dtype = to.dtype,
+          .y_dtype = to.dtype};
 }
 
 }  // namespace
 
-void MapQueue::Add(MapProblem problem) {
-  std::vector<MapProblem::Axis> axes(problem.axes, problem.axes + problem.rank);
-  std::sort(axes.begin(), axes.end(),
-            [](const auto& a, const auto& b) { return a.y_stride < b.y_stride; });
-  problem.rank = 0;
-  problem.size = 1;
-  for (const MapProblem::Axis& axis : axes) {
-    if (axis.size == 1) continue;
-    problem.size *= axis.size;
-    if (problem.rank > 0 && Continues(problem.axes[problem.rank - 1], axis)) {
-      problem.axes[problem.rank - 1].size *= axis.size;
-    } else {
-      problem.axes[problem.rank++] = axis;
-    }
-  }
+void MapQueue::Queue(const MapProblem& problem) {
   const DType input = problem.input_dtype;
   queue_.Add(IsFloat(input) ? AccumulatorOf(input) : DType::kInt64, problem,
              CeilDiv(problem.size, kMapElements));
 }
 
+void MapQueue::Add(Planner& planner, MapProblem problem, std::vector<ChainLink> chain) {
+  Simplify(problem, chain);
+  problem.chain = planner.Upload(chain);
+  Queue(problem);
+}
+
 void MapQueue::AddCopy(const Matrix& from, const Matrix& to, int64_t count, int64_t rows,
                        int64_t cols) {
-  Add({.function = from.data != nullptr ? MapFunction::kCopy : MapFunction::kZero,
-       .axes = {{cols, from.col_stride, 0, to.col_stride},
-                {rows, from.row_stride, 0, to.row_stride},
-                {count, from.batch_stride, 0, to.batch_stride}},
-       .rank = 3,
-       .a = from.data,
-       .y = to.data,
-       .input_dtype = to.dtype,
-       .y_dtype = to.dtype});
+  MapProblem problem = BetweenMatrices(from, to, count, rows, cols);
+  Simplify(problem, {});
+  Queue(problem);
+}
+
+void MapQueue::AddChain(Planner& planner, const Matrix& from, std::vector<ChainLink> chain,
+                        const Matrix& to, int64_t count, int64_t rows, int64_t cols) {
+  Add(planner, BetweenMatrices(from, to, count, rows, cols), std::move(chain));
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
   MapQueue queue;
   for (const auto& [map, work] : tasks) {
-    MapProblem problem = {.function = FunctionOf(map->function),
-                          .parameter = map->parameter,
-                          .rank = map->rank,
-                          .a = planner.memory.Translate(*work, map->a.data),
-                          .b = planner.memory.Translate(*work, map->b.data),
-                          .y = planner.memory.Translate(*work, map->y.data),
+    MapProblem problem = {.rank = map->rank,
+                          .a = planner.memory.Bind(*work, map->a.data),
+                          .y = planner.memory.Bind(*work, map->y.data),
                           .input_dtype = map->a.dtype,
                           .y_dtype = map->y.dtype};
     for (int axis = 0; axis < map->rank; ++axis) {
-      problem.axes[axis] = {map->shape[axis], map->a.strides[axis],
-                            map->binary() ? map->b.strides[axis] : 0, map->y.strides[axis]};
+      problem.axes[axis] = {map->shape[axis], map->a.strides[axis], map->y.strides[axis]};
     }
-    queue.Add(problem);
+    std::vector<ChainLink> chain;
+    for (const auto& [function, parameter, b] : map->chain) {
+      chain.push_back({function, b.dtype, parameter, planner.memory.Bind(*work, b.data)});
+      std::copy(b.strides.begin(), b.strides.end(), chain.back().strides);
+    }
+    queue.Add(planner, problem, std::move(chain));
   }
   queue.Flush(planner);
 }
@@ -93,9 +106,9 @@ void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks) {
     GatherProblem p = {
         .count = gather->count,
         .unit_bytes = kVectorBytes,
-        .indices = static_cast<const int64_t*>(planner.memory.Translate(*work, gather->indices)),
-        .x = planner.memory.Translate(*work, gather->x),
-        .y = planner.memory.Translate(*work, gather->y)};
+        .indices = static_cast<const int64_t*>(planner.memory.Bind(*work, gather->indices)),
+        .x = planner.memory.Bind(*work, gather->x),
+        .y = planner.memory.Bind(*work, gather->y)};
     const int64_t row_bytes = gather->width * SizeOf(gather->dtype);
     while (row_bytes % p.unit_bytes != 0 || !IsAligned(p.x, p.unit_bytes) ||
            !IsAligned(p.y, p.unit_bytes)) {
@@ -112,10 +125,10 @@ void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks) {
   for (const auto& [norm, work] : tasks) {
     LayerNormProblem p = {.rows = norm->rows,
                           .width = norm->width,
-                          .x = planner.memory.Translate(*work, norm->x),
-                          .weight = planner.memory.Translate(*work, norm->weight),
-                          .bias = planner.memory.Translate(*work, norm->bias),
-                          .y = planner.memory.Translate(*work, norm->y),
+                          .x = planner.memory.Bind(*work, norm->x),
+                          .weight = planner.memory.Bind(*work, norm->weight),
+                          .bias = planner.memory.Bind(*work, norm->bias),
+                          .y = planner.memory.Bind(*work, norm->y),
                           .epsilon = norm->epsilon};
     p.vectorized = FillsVectors(p.width, norm->dtype) && IsAligned(p.x) && IsAligned(p.weight) &&
                    IsAligned(p.bias) && IsAligned(p.y);

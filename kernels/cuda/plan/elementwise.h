@@ -9,14 +9,20 @@ namespace matlane::kernels::cuda {
 class MapQueue {
  public:
   // The axes may be in any order. They are sorted, and joined where the strides allow.
-  void Add(MapProblem problem);
+  void Add(Planner& planner, MapProblem problem, std::vector<ChainLink> chain);
 
   // Copies `count` matrices of one dtype, or writes zeros if `from` has no data.
   void AddCopy(const Matrix& from, const Matrix& to, int64_t count, int64_t rows, int64_t cols);
 
+  // The same through a product's chain.
+  void AddChain(Planner& planner, const Matrix& from, std::vector<ChainLink> chain,
+                const Matrix& to, int64_t count, int64_t rows, int64_t cols);
+
   void Flush(Planner& planner) { queue_.Flush(planner); }
 
  private:
+  void Queue(const MapProblem& problem);
+
   KernelQueue<MapProblem> queue_{Method::kMap, LaunchMap};
 };
 

@@ -21,6 +21,7 @@ constexpr int64_t kPieceElements = 128;
 // Each of these allows for vectors that grow by doubling, and for two passes of planning.
 constexpr int64_t kBytesPerProblem = 4 << 10;
 constexpr int64_t kBytesPerBuffer = 512;
+constexpr int64_t kBytesPerLink = 1 << 10;
 constexpr int64_t kBytesPerMember = 128;
 constexpr int64_t kBytesPerCusparseCall = 1 << 10;
 constexpr int64_t kBytesPerPiece = 48;
@@ -39,13 +40,20 @@ Cost CostOfRuns(const Segments& runs) {
 
 int64_t PieceBytes(int64_t entries) { return entries / kLeastPieceEntries * kBytesPerPiece; }
 
+template <typename Primitive>
+int64_t ChainBytes(const Primitive& step) {
+  if constexpr (requires { step.chain; }) return std::ssize(step.chain) * kBytesPerLink;
+  return 0;
+}
+
 // Beside kBytesPerProblem.
 template <typename Primitive>
 int64_t TableBytes(const Primitive& step, bool may_use_cusparse) {
   if constexpr (requires { step.groups; }) {
     int64_t bytes = 0;
     for (const GemmGroup& group : step.groups) {
-      bytes += kBytesPerProblem + std::min(group.count, kLoneMembers) * kBytesPerMember;
+      bytes += kBytesPerProblem + std::min(group.count, kLoneMembers) * kBytesPerMember +
+               std::ssize(group.chain) * kBytesPerLink;
     }
     return bytes;
   } else if constexpr (requires { step.pattern; }) {
@@ -79,7 +87,8 @@ double Cost::MostSeconds() const {
 Cost CostOf(const Gemm& gemm) {
   Cost cost;
   for (const GemmGroup& g : gemm.groups) {
-    cost += {Product(g.count, g.m, g.n, g.k + kOperationsPerElement), Product(g.k)};
+    cost += {Product(g.count, g.m, g.n, g.k + kOperationsPerElement * (1 + g.chain.size())),
+             Product(g.k)};
   }
   return cost;
 }
@@ -94,9 +103,10 @@ Cost CostOf(const Sddmm& sddmm) {
 Cost CostOf(const Spmm& spmm) {
   const Pattern& pattern = *spmm.pattern;
   const int64_t rows = pattern.members * pattern.rows * pattern.block_rows;
-  return {Product(spmm.count / pattern.members, pattern.value_count() + rows, spmm.width,
-                  kOperationsPerElement),
-          Product(pattern.cols, pattern.block_cols)};
+  return {
+      Product(spmm.count / pattern.members, pattern.value_count() + rows * (1 + spmm.chain.size()),
+              spmm.width, kOperationsPerElement),
+      Product(pattern.cols, pattern.block_cols)};
 }
 
 Cost CostOf(const Softmax& softmax) { return CostOfRuns(softmax.segments); }
@@ -118,7 +128,8 @@ Cost CostOf(const Gather& gather) {
 }
 
 Cost CostOf(const Map& map) {
-  return {Product(SatProduct(std::span(map.shape).first(map.rank)), kOperationsPerElement)};
+  return {Product(SatProduct(std::span(map.shape).first(map.rank)),
+                  std::max<size_t>(map.chain.size(), 1), kOperationsPerElement)};
 }
 
 Cost CostOf(const Sum& sum) {
@@ -133,9 +144,12 @@ int64_t HostBytesToPlan(const Work& work, bool may_use_cusparse) {
   int64_t bytes = kBytesPerBuffer *
                   (std::ssize(work.inputs) + std::ssize(work.scratch) + std::ssize(work.outputs));
   for (const Step& step : work.steps) {
-    bytes = SatAdd(
-        bytes, kBytesPerProblem,
-        std::visit([&](const auto& primitive) { return TableBytes(primitive, may_use_cusparse); },
+    bytes =
+        SatAdd(bytes, kBytesPerProblem,
+               std::visit(
+                   [&](const auto& primitive) {
+                     return SatAdd(TableBytes(primitive, may_use_cusparse), ChainBytes(primitive));
+                   },
                    step));
   }
   return bytes;

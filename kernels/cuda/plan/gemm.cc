@@ -1,7 +1,8 @@
 // Sends each Gemm group one of three ways:
 //   cuBLAS alone                 a plain product that cuBLAS can write straight into y
 //   cuBLAS, then the epilogue    a large product with an epilogue, which is still rounded once
-//   an own kernel                everything else, and all reproducible work
+//   an own kernel                everything else, and all reproducible work; the epilogue kernel
+//                                follows it only for a chain
 
 #include <optional>
 
@@ -18,25 +19,26 @@ constexpr int64_t kLeastTiledSide = 9;
 // The terms of a sum that each lane of the dot kernel should have.
 constexpr int64_t kTermsPerLane = 16;
 
-GemmProblem Translate(const Planner& planner, const Work& work, const GemmGroup& g) {
+GemmProblem Bind(const Planner& planner, const Work& work, const GemmGroup& g) {
   const auto per_column = [&](const VectorView& vector) {
-    return Matrix{planner.memory.Translate(work, vector.data), vector.dtype, 0, 1, 0};
+    return Matrix{planner.memory.Bind(work, vector.data), vector.dtype, 0, 1, 0};
   };
   return {.count = g.count,
           .m = g.m,
           .n = g.n,
           .k = g.k,
-          .a = planner.Translate(work, g.a),
-          .b = planner.Translate(work, g.b),
-          .c = g.beta != 0 ? planner.Translate(work, g.c) : Matrix{},
-          .y = planner.Translate(work, g.y),
+          .a = planner.Bind(work, g.a),
+          .b = planner.Bind(work, g.b),
+          .c = g.beta != 0 ? planner.Bind(work, g.c) : Matrix{},
+          .y = planner.Bind(work, g.y),
           .scale = per_column(g.scale),
           .bias = per_column(g.bias),
           .alpha = g.alpha,
           .beta = g.beta,
           .offset_a = g.offset_a,
           .offset_b = g.offset_b,
-          .activation = g.activation};
+          .activation = g.activation,
+          .chain = planner.Upload(planner.Bind(work, g.chain))};
 }
 
 class GemmStage {
@@ -44,15 +46,14 @@ class GemmStage {
   explicit GemmStage(Planner& planner) : planner_(planner) {}
 
   void Add(const Work& work, const GemmGroup& group) {
-    const GemmProblem p = Translate(planner_, work, group);
+    const GemmProblem p = Bind(planner_, work, group);
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
     if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
         !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
       return AddOwn(p);
     }
-    const auto home = [&](const void* host) {
-      const Buffer buffer = planner_.memory.BufferOf(work, host);
-      return reinterpret_cast<uintptr_t>(Residency::DeviceAddress(buffer));
+    const auto home = [&](const InputRef& ref) {
+      return reinterpret_cast<uintptr_t>(DeviceAddress(work.value(ref.value)));
     };
     BlasRun& run = runs_.back();
     run.a.home = home(group.a.data);
@@ -62,9 +63,9 @@ class GemmStage {
 
   void Flush() {
     PlanBlas(planner_, std::move(runs_));
-    epilogues_.Flush(planner_);
     tiled_.Flush(planner_);
     dots_.Flush(planner_);
+    epilogues_.Flush(planner_);
   }
 
  private:
@@ -76,7 +77,7 @@ class GemmStage {
   // Each of these two appends to runs_ if it succeeds.
   bool TryPlain(const GemmProblem& p, bool allow_tf32) {
     if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
-        p.activation != Activation::kNone) {
+        p.activation != Activation::kNone || p.chain.count > 0) {
       return false;
     }
     const std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
@@ -87,25 +88,47 @@ class GemmStage {
     return true;
   }
 
-  bool TryEpilogue(GemmProblem p, bool allow_tf32) {
+  bool TryEpilogue(const GemmProblem& p, bool allow_tf32) {
     if (IsSmall(p)) return false;
-    GemmProblem product = p;
-    product.alpha = 1;
-    product.y = {nullptr, AccumulatorOf(p.a.dtype), p.n, 1, p.m * p.n};
+    const GemmProblem product = BareProduct(p, AccumulatorOf(p.a.dtype));
     std::optional<BlasRun> run = DescribeForBlas(product, allow_tf32);
     if (!run) return false;
-    const int64_t size = p.count * p.m * p.n;
-    p.a = product.y;
-    p.a.data = planner_.memory.Temporary(size * SizeOf(p.a.dtype));
-    run->y.data = static_cast<std::byte*>(p.a.data);
+    run->y.data = static_cast<std::byte*>(AddEpilogue(p, product.y));
     run->temporary = true;
     runs_.push_back(*run);
-    epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
     return true;
+  }
+
+  // The sums alone, for a y of `dtype` that has no place yet.
+  static GemmProblem BareProduct(const GemmProblem& p, DType dtype) {
+    return {.count = p.count,
+            .m = p.m,
+            .n = p.n,
+            .k = p.k,
+            .a = p.a,
+            .b = p.b,
+            .y = {nullptr, dtype, p.n, 1, p.m * p.n},
+            .alpha = 1,
+            .offset_a = p.offset_a,
+            .offset_b = p.offset_b};
+  }
+
+  // Gives the place where the epilogue will read the sums.
+  void* AddEpilogue(GemmProblem p, const Matrix& sums) {
+    const int64_t size = p.count * p.m * p.n;
+    p.a = sums;
+    p.a.data = planner_.memory.Temporary(size * SizeOf(sums.dtype));
+    epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
+    return p.a.data;
   }
 
   void AddOwn(GemmProblem p) {
     const DType arithmetic = AccumulatorOf(p.y.dtype);
+    if (p.chain.count > 0) {
+      GemmProblem product = BareProduct(p, arithmetic);
+      product.y.data = AddEpilogue(p, product.y);
+      p = product;
+    }
     if (std::min(p.m, p.n) >= kLeastTiledSide) {
       const int64_t tiles = p.count * CeilDiv(p.m, kGemmTile) * CeilDiv(p.n, kGemmTile);
       return tiled_.Add(arithmetic, p, tiles * kBlockThreads);

@@ -7,11 +7,17 @@
 
 namespace matlane::kernels::cuda {
 
-// Cuts the runs that are longer than `piece_length`. Their offsets, if any, lie in `offsets`
-// and are read on the host. The cuts depend on nothing else in the batch, so neither does the order
-// of any sum.
-Partition PartitionRuns(BatchMemory& memory, const Segments& runs, const Buffer& offsets,
-                        int64_t piece_length);
+// `count` runs of entries, by the host's offsets from `first` on, or without those all of `length`.
+struct Runs {
+  int64_t count = 0;
+  Buffer offsets;
+  int64_t first = 0;
+  int64_t length = 0;
+};
+
+// Cuts the runs that are longer than `piece_length`. The cuts depend on nothing else in the batch,
+// so neither does the order of any sum.
+Partition PartitionRuns(BatchMemory& memory, const Runs& runs, int64_t piece_length);
 
 // The rows of a pattern for `count` dense members, in pieces of about `piece_elements` per strand.
 SparseRows PartitionPattern(BatchMemory& memory, const Pattern& pattern, int64_t count,

@@ -32,11 +32,28 @@ struct Command {
 };
 
 struct Planner {
-  // The view's twin on the device.
-  template <typename Pointer>
-  Matrix Translate(const Work& work, const BasicMatrixView<Pointer>& view) const {
-    return {memory.Translate(work, view.data), view.dtype, view.row_stride, view.col_stride,
+  template <typename Void>
+  Matrix Bind(const Work& work, const BasicMatrixView<Void>& view) const {
+    return {memory.Bind(work, view.data), view.dtype, view.row_stride, view.col_stride,
             view.batch_stride};
+  }
+
+  // A product's chain.
+  std::vector<ChainLink> Bind(const Work& work, const Chain<MatrixView>& chain) const {
+    std::vector<ChainLink> links;
+    links.reserve(chain.size());
+    for (const auto& [function, parameter, b] : chain) {
+      links.push_back({function,
+                       b.dtype,
+                       parameter,
+                       memory.Bind(work, b.data),
+                       {b.col_stride, b.row_stride, b.batch_stride}});
+    }
+    return links;
+  }
+
+  Links Upload(const std::vector<ChainLink>& links) const {
+    return {links.empty() ? nullptr : memory.Table(links), static_cast<int>(links.size())};
   }
 
   BatchMemory& memory;

@@ -11,9 +11,9 @@ constexpr int64_t kUsualVectorsPerLane = 2;
 constexpr int64_t kMostVectorsPerLane = 16;
 
 struct Operands {
-  const void* x;
-  const void* g;
-  void* y;
+  InputRef x;
+  InputRef g;
+  OutputRef y;
 };
 
 class SegmentStage {
@@ -26,22 +26,26 @@ class SegmentStage {
         merge_(method, launcher),
         finish_(method, launcher) {}
 
-  void Add(const Work& work, const Segments& segments, DType dtype, const Operands& host) {
+  void Add(const Work& work, const Segments& segments, DType dtype, const Operands& operands) {
     using Phase = SegmentProblem::Phase;
     BatchMemory& memory = planner_.memory;
     SegmentProblem p = {.phase = Phase::kReduce,
                         .width = segments.width,
-                        .x = memory.Translate(work, host.x),
-                        .g = memory.Translate(work, host.g),
-                        .y = memory.Translate(work, host.y)};
+                        .x = memory.Bind(work, operands.x),
+                        .g = memory.Bind(work, operands.g),
+                        .y = memory.Bind(work, operands.y)};
     p.vectorized =
         p.width == 1 && IsAligned(p.x) && IsAligned(p.g) && (!writes_entries_ || IsAligned(p.y));
     // With several columns, neighbouring threads take neighbouring columns instead.
     const int64_t vector = VectorSize(true, dtype);
     const int64_t mean_length = segments.entries() / segments.count;
     p.lanes = p.width == 1 ? LanesFor(mean_length / (vector * kUsualVectorsPerLane)) : 1;
-    p.partition = PartitionRuns(memory, segments, memory.BufferOf(work, segments.offsets),
-                                p.lanes * vector * kMostVectorsPerLane);
+    Runs runs = {.count = segments.count, .length = segments.length};
+    if (segments.offsets.present()) {
+      runs.offsets = work.value(segments.offsets.value);
+      runs.first = segments.offsets.offset / int64_t{sizeof(int64_t)};
+    }
+    p.partition = PartitionRuns(memory, runs, p.lanes * vector * kMostVectorsPerLane);
     p.states = memory.Temporary(p.partition.piece_count * p.width * kSegmentStateBytes);
     reduce_.Add(dtype, p, p.teams() * p.lanes);
 

@@ -34,10 +34,10 @@ void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
   KernelQueue<SddmmProblem> queue(Method::kSddmm, LaunchSddmm);
   for (const auto& [op, work] : tasks) {
     SddmmProblem p = {.width = op->width,
-                      .a = planner.Translate(*work, op->a),
-                      .b = planner.Translate(*work, op->b),
-                      .c = op->beta != 0 ? planner.memory.Translate(*work, op->c) : nullptr,
-                      .y = planner.memory.Translate(*work, op->y),
+                      .a = planner.Bind(*work, op->a),
+                      .b = planner.Bind(*work, op->b),
+                      .c = op->beta != 0 ? planner.memory.Bind(*work, op->c) : nullptr,
+                      .y = planner.memory.Bind(*work, op->y),
                       .y_stride = op->pattern->value_count(),
                       .alpha = op->alpha,
                       .beta = op->beta};
@@ -56,18 +56,26 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
   SparseLibrary library(planner);
   KernelQueue<SpmmProblem> queue(Method::kSpmm, LaunchSpmm);
   KernelQueue<SpmmProblem> merges(Method::kSpmmMerge, LaunchSpmmMerge);
+  MapQueue chains;
   for (const auto& [op, work] : tasks) {
     const Pattern& pattern = *op->pattern;
     const DType dtype = op->b.dtype;
     SpmmProblem p = {.width = op->width,
-                     .values = planner.memory.Translate(*work, op->values),
+                     .values = planner.memory.Bind(*work, op->values),
                      .values_stride = op->values_stride,
-                     .b = planner.Translate(*work, op->b),
-                     .c = op->beta != 0 ? planner.Translate(*work, op->c) : Matrix{},
-                     .y = {planner.memory.Translate(*work, op->y), dtype, op->width, 1,
+                     .b = planner.Bind(*work, op->b),
+                     .c = op->beta != 0 ? planner.Bind(*work, op->c) : Matrix{},
+                     .y = {planner.memory.Bind(*work, op->y), dtype, op->width, 1,
                            pattern.rows * pattern.block_rows * op->width},
                      .alpha = op->alpha,
                      .beta = op->beta};
+    if (!op->chain.empty()) {
+      // The product's kernel has no registers for it.
+      const Matrix y = p.y;
+      p.y.data = planner.memory.Temporary(op->count * y.batch_stride * SizeOf(dtype));
+      chains.AddChain(planner, p.y, planner.Bind(*work, op->chain), y, op->count,
+                      pattern.rows * pattern.block_rows, op->width);
+    }
     if (!work->reproducible && library.TryAdd(pattern, op->count, p)) continue;
     p.rows = PartitionPattern(planner.memory, pattern, op->count, std::max(kMergedPiece, p.width));
     p.partials = Partials(planner, p.rows, p.width, dtype);
@@ -78,6 +86,7 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
   library.Flush();
   queue.Flush(planner);
   merges.Flush(planner);
+  chains.Flush(planner);
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
@@ -85,19 +94,18 @@ void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
   KernelQueue<AttentionProblem> merges(Method::kAttentionMerge, LaunchAttentionMerge);
   BatchMemory& memory = planner.memory;
   for (const auto& [op, work] : tasks) {
-    AttentionProblem p = {
-        .rows = PartitionPattern(memory, *op->pattern, op->batch * op->heads,
-                                 std::max(kMergedPiece, op->value_depth)),
-        .heads = op->heads,
-        .keys = op->pattern->cols * op->pattern->block_cols,
-        .depth = op->depth,
-        .value_depth = op->value_depth,
-        .q = memory.Translate(*work, op->q),
-        .k = memory.Translate(*work, op->k),
-        .v = memory.Translate(*work, op->v),
-        .key_keep = static_cast<const uint8_t*>(memory.Translate(*work, op->key_keep)),
-        .y = memory.Translate(*work, op->y),
-        .scale = op->scale};
+    AttentionProblem p = {.rows = PartitionPattern(memory, *op->pattern, op->batch * op->heads,
+                                                   std::max(kMergedPiece, op->value_depth)),
+                          .heads = op->heads,
+                          .keys = op->pattern->cols * op->pattern->block_cols,
+                          .depth = op->depth,
+                          .value_depth = op->value_depth,
+                          .q = memory.Bind(*work, op->q),
+                          .k = memory.Bind(*work, op->k),
+                          .v = memory.Bind(*work, op->v),
+                          .key_keep = static_cast<const uint8_t*>(memory.Bind(*work, op->key_keep)),
+                          .y = memory.Bind(*work, op->y),
+                          .scale = op->scale};
     p.partials = Partials(planner, p.rows, p.value_depth + kAttentionStatistics, op->dtype);
     p.vectorized = FillsVectors(p.depth, op->dtype) && FillsVectors(p.value_depth, op->dtype) &&
                    IsAligned(p.q) && IsAligned(p.k) && IsAligned(p.v) && IsAligned(p.y);

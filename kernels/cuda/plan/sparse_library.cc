@@ -62,7 +62,7 @@ const Buffer& JoinedColumns(BatchMemory& memory, const Pattern& pattern) {
     }
     return {Buffer::Adopt(std::move(moved))};
   };
-  const Residency::Key key = {"cuda joined columns", {pattern.members, pattern.rows, pattern.cols}};
+  const DerivedKey key = {"cuda joined columns", {pattern.members, pattern.rows, pattern.cols}};
   return memory.Derived(key, pattern.column_buffer, pattern.offset_buffer, join).array;
 }
 
@@ -70,7 +70,7 @@ const Buffer& NarrowOffsets(BatchMemory& memory, const Pattern& pattern) {
   const auto narrow = [offsets = pattern.offsets()]() -> BatchMemory::Derivation {
     return {Buffer::Adopt(std::vector<int32_t>(offsets.begin(), offsets.end()))};
   };
-  const Residency::Key key = {"cuda 32-bit offsets", {std::ssize(pattern.offsets())}};
+  const DerivedKey key = {"cuda 32-bit offsets", {std::ssize(pattern.offsets())}};
   return memory.Derived(key, pattern.offset_buffer, {}, narrow).array;
 }
 
@@ -82,7 +82,7 @@ int64_t LongestRow(BatchMemory& memory, const Pattern& pattern) {
     }
     return {.summary = longest};
   };
-  const Residency::Key key = {"cuda longest row", {std::ssize(pattern.offsets())}};
+  const DerivedKey key = {"cuda longest row", {std::ssize(pattern.offsets())}};
   return memory.Derived(key, pattern.offset_buffer, {}, measure).summary;
 }
 

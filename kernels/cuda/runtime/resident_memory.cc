@@ -13,12 +13,12 @@ constexpr int64_t kChunksPerTurn = 8;
 
 }  // namespace
 
-class ResidentMemory::Copy final : public DeviceCopy {
+class ResidentMemory::Allocation final : public DeviceMemory {
  public:
-  Copy(ResidentMemory& memory, MemoryPool::Block block)
+  Allocation(ResidentMemory& memory, MemoryPool::Block block)
       : memory_(memory), block_(std::move(block)) {}
   // The block is freed on the current device.
-  ~Copy() override {
+  ~Allocation() override {
     if (!memory_.health_.hung()) cudaSetDevice(memory_.options_.device);
   }
 
@@ -45,7 +45,7 @@ class ResidentMemory::Copy final : public DeviceCopy {
     const int64_t bytes = block_.get_deleter().bytes;
     if (std::ssize(host) <= bytes) return absl::OkStatus();
     return absl::InternalError(
-        absl::StrCat("a transfer of ", host.size(), " bytes for a device copy of ", bytes));
+        absl::StrCat("a transfer of ", host.size(), " bytes for an allocation of ", bytes));
   }
 
   ResidentMemory& memory_;
@@ -68,10 +68,10 @@ absl::Status ResidentMemory::Init() {
   return staging_.Init(transfer_stream_.get(), options_.staging_bytes);
 }
 
-absl::StatusOr<std::unique_ptr<DeviceCopy>> ResidentMemory::NewCopy(int64_t bytes) {
+absl::StatusOr<std::unique_ptr<DeviceMemory>> ResidentMemory::New(int64_t bytes) {
   RETURN_IF_ERROR(health_.Get());
   absl::StatusOr<MemoryPool::Block> block = Allocate(bytes);
-  if (block.ok()) return std::make_unique<Copy>(*this, *std::move(block));
+  if (block.ok()) return std::make_unique<Allocation>(*this, *std::move(block));
   if (absl::IsUnavailable(block.status())) health_.Fail(block.status());
   return block.status();
 }

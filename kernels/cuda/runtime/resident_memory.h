@@ -12,25 +12,25 @@
 #include "kernels/cuda/runtime/health.h"
 #include "kernels/cuda/runtime/memory_pool.h"
 #include "kernels/cuda/runtime/staging_ring.h"
-#include "kernels/residency.h"
+#include "tensor/storage.h"
 
 namespace matlane::kernels::cuda {
 
-// Makes the device copies of resident buffers, and moves their bytes. Any thread may call it, and
-// is left with this device current.
+// Allocates the device memory of resident buffers, and moves their bytes. Any thread may call it,
+// and is left with this device current.
 //
 // No stream needs an event from another: an allocation, a transfer and a batch are each complete
 // when their call returns.
 class ResidentMemory {
  public:
-  // `pool` must outlive it, as it must its copies.
+  // `pool` must outlive it, as it must its allocations.
   static absl::StatusOr<std::unique_ptr<ResidentMemory>> Create(const CudaOptions& options,
                                                                 MemoryPool& pool);
 
-  absl::StatusOr<std::unique_ptr<DeviceCopy>> NewCopy(int64_t bytes);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> New(int64_t bytes);
 
  private:
-  class Copy;
+  class Allocation;
 
   ResidentMemory(const CudaOptions& options, MemoryPool& pool)
       : options_(options), pool_(pool), health_(pool.health()), staging_(health_) {}

@@ -14,7 +14,7 @@
 
 namespace matlane::kernels::cuda {
 
-// Host memory, and where its twin lies in a block of device memory.
+// Host memory, and where its copy lies in a block of device memory.
 struct Extent {
   std::byte* host;
   int64_t offset;

@@ -158,8 +158,8 @@ TEST(CpuPauseTest, ADeepGemmPausesWithinItsOneTile) {
   constexpr int64_t kDepth = 2100;
   Trial trial = GemmTrial({.m = kSide, .n = kSide, .k = kDepth}, 0);
   const GemmGroup& g = std::get<Gemm>(trial.work().steps[0]).groups[0];
-  std::fill_n(static_cast<float*>(const_cast<void*>(g.a.data)), kSide * kDepth, 1);
-  auto* b = static_cast<float*>(const_cast<void*>(g.b.data));
+  std::fill_n(reinterpret_cast<float*>(g.a.data.address), kSide * kDepth, 1);
+  auto* b = reinterpret_cast<float*>(g.b.data.address);
   std::vector<float> sums(kSide);
   for (int64_t i = 0; i < kDepth * kSide; ++i) sums[i % kSide] += b[i] = static_cast<float>(i % 7);
   int pauses = 0;

@@ -14,7 +14,7 @@ namespace {
 
 using enum DType;
 using Fill = PatternSample::Fill;
-using Function = Map::Function;
+using Function = MapFunction;
 
 // Runs the samples as one batch.
 template <typename Sample>
@@ -291,9 +291,8 @@ TEST_P(BackendTest, AttentionAcrossBatchesAndPanels) {
 TEST_P(BackendTest, AttentionIgnoresAFirstPanelOfMinusInfinity) {
   Trial trial = AttentionTrial({.pattern = {1, 33'000, 1, Fill::kSkewed}, .value_depth = 3}, 0);
   const auto& op = std::get<Attention>(trial.work().steps[0]);
-  StoreScalar(const_cast<void*>(op.q), kFloat32, 0, 1.0);
-  std::fill_n(static_cast<float*>(const_cast<void*>(op.k)), 200,
-              -std::numeric_limits<float>::infinity());
+  StoreScalar(op.q.address, kFloat32, 0, 1.0);
+  std::fill_n(reinterpret_cast<float*>(op.k.address), 200, -std::numeric_limits<float>::infinity());
   EXPECT_OK(RunTrials(backend().stream(0), {&trial, 1}));
 }
 
@@ -313,12 +312,17 @@ TEST_P(BackendTest, SoftmaxAcrossBatchesAndStrips) {
 
 TEST_P(BackendTest, MapsAcrossTiles) {
   std::vector<MapSample> samples = {
-      {.function = Function::kGelu, .shape = {90'001}, .range = 15},
-      {.function = Function::kScale, .shape = {70, 131}, .parameter = 3, .transposed_y = true},
-      {.function = Function::kAdd, .shape = {3, 70, 131}, .transposed_a = true},
-      {.function = Function::kMultiply, .shape = {3, 5000}, .broadcast_axis = 0},
-      {.function = Function::kMultiply, .shape = {700, 9}, .broadcast_axis = 1},
-      {.function = Function::kAdd, .shape = {70'003}},
+      {.chain = {Function::kGelu}, .shape = {90'001}, .range = 15},
+      {.chain = {Function::kScale}, .shape = {70, 131}, .parameter = 3, .transposed_y = true},
+      {.chain = {Function::kAdd}, .shape = {3, 70, 131}, .transposed_a = true},
+      {.chain = {Function::kMultiply}, .shape = {3, 5000}, .broadcast_axis = 0},
+      {.chain = {Function::kMultiply}, .shape = {700, 9}, .broadcast_axis = 1},
+      {.chain = {Function::kAdd}, .shape = {70'003}},
+      {.chain = {Function::kMultiply, Function::kRelu, Function::kMultiply},
+       .shape = {3, 70, 131},
+       .parameter = 2,
+       .transposed_a = true,
+       .broadcast_axis = 1},
       {.shape = {70'003}, .y = kFloat16},
       {.shape = {1, 1}},
   };
@@ -332,19 +336,19 @@ TEST_P(BackendTest, MapsAcrossTiles) {
 }
 
 TEST_P(BackendTest, MapIntoEveryOtherElement) {
-  Trial trial = MapTrial({.function = Function::kRelu, .shape = {5000, 2}}, 0);
+  Trial trial = MapTrial({.chain = {Function::kRelu}, .shape = {5000, 2}}, 0);
   Map column = std::get<Map>(trial.work().steps[0]);
   column.shape[1] = 1;
   trial.work().steps = {column};
-  column.a.data = static_cast<const float*>(column.a.data) + 1;
-  column.y.data = static_cast<float*>(column.y.data) + 1;
+  column.a.data = column.a.data.Advanced(sizeof(float));
+  column.y.data = column.y.data.Advanced(sizeof(float));
   trial.work().steps.emplace_back(column);
   EXPECT_OK(RunTrials(backend().stream(0), {&trial, 1}));
 }
 
 TEST_P(BackendTest, CastsToBytesRoundTiesToEven) {
   Trial trial = MapTrial({.shape = {300}, .y = kInt8}, 0);
-  void* x = const_cast<void*>(std::get<Map>(trial.work().steps[0]).a.data);
+  void* x = std::get<Map>(trial.work().steps[0]).a.data.address;
   for (int i = 0; i < 300; ++i) StoreScalar(x, kFloat32, i, i - 149.5);
   EXPECT_OK(RunTrials(backend().stream(0), {&trial, 1}));
 }

@@ -71,7 +71,7 @@ Buffer PackedCopy(const Backend& backend, const GemmGroup& g) {
 // Gives them all one packed copy of their b.
 void PackB(const Backend& backend, std::vector<Trial>& trials) {
   ASSERT_GT(backend.PackedBytes(GroupOf(trials[0])), 0) << trials[0].name();
-  const void* packed = trials[0].Input(PackedCopy(backend, GroupOf(trials[0])));
+  const InputRef packed = trials[0].Input(PackedCopy(backend, GroupOf(trials[0])));
   for (Trial& trial : trials) GroupOf(trial).packed_b = packed;
 }
 

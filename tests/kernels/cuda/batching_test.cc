@@ -9,8 +9,8 @@
 #include "kernels/check/self_check.h"
 #include "kernels/cuda/plan/sparse_choice.h"
 #include "tests/kernels/cuda/emulated_backend.h"
-#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_allocator.h"
 
 namespace matlane::kernels {
 namespace {
@@ -166,13 +166,12 @@ TEST(BatchingTest, AProgramGrowsByOneLaunchAndOneTableForEachStep) {
   std::vector<int64_t> uploaded;
   for (const int steps : {1000, 2000, 3000}) {
     Trial trial("negations", 0);
-    const void* x = trial.Input(kFloat32, 8);
-    void* const buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
+    InputRef x = trial.Input(kFloat32, 8);
+    const OutputRef buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
     for (int step = 0; step < steps; x = buffers[step++ % 2]) {
-      trial.work().steps.emplace_back(Map{.function = Map::Function::kScale,
-                                          .parameter = -1,
-                                          .shape = {8},
+      trial.work().steps.emplace_back(Map{.shape = {8},
                                           .a = {x, kFloat32, {1}},
+                                          .chain = {{MapFunction::kScale, -1}},
                                           .y = {buffers[step % 2], kFloat32, {1}}});
     }
     EXPECT_EQ(CallsFor({trial}), (Counts{{"launch", steps}}));

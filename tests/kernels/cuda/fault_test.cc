@@ -257,7 +257,7 @@ class HangTest : public testing::Test {
 TEST_F(HangTest, FailsWhatRunsAndWhatWaitsForMemoryAndLetsTheBackendBeDestroyed) {
   for (const char* call : {"upload", "launch", "download"}) {
     const auto backend = NewEmulatedBackend(kImpatient);
-    const auto copy = backend->NewDeviceCopy(8).value();
+    const auto copy = backend->AllocateOnDevice(8).value();
     BreakCall(call, "hang");
     TwoCallers callers(*backend, 60'000);
     EXPECT_THAT(callers.Join(0), hangs_) << call;
@@ -269,10 +269,10 @@ TEST_F(HangTest, FailsWhatRunsAndWhatWaitsForMemoryAndLetsTheBackendBeDestroyed)
 TEST_F(HangTest, FailsAnAllocationOrTransferOfAResidentBuffer) {
   for (const char* call : {"cudaMallocFromPoolAsync", "upload", "download"}) {
     const auto backend = NewEmulatedBackend(kImpatient);
-    const auto copy = backend->NewDeviceCopy(8).value();
+    const auto copy = backend->AllocateOnDevice(8).value();
     std::byte host[8] = {};
     BreakCall(call, "hang");
-    absl::Status status = backend->NewDeviceCopy(8).status();
+    absl::Status status = backend->AllocateOnDevice(8).status();
     if (status.ok()) status = copy->Upload(host);
     if (status.ok()) status = copy->Download(host);
     EXPECT_THAT(status, hangs_) << call;

@@ -7,8 +7,8 @@
 #include "kernels/check/samples.h"
 #include "kernels/cuda/module.h"
 #include "tests/kernels/cuda/emulated_backend.h"
-#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_allocator.h"
 
 namespace matlane::kernels {
 namespace {
@@ -30,13 +30,13 @@ TEST(LoaderTest, GivesAWorkingBackendWithTheOptionsAskedFor) {
 
 TEST(LoaderTest, TheModuleKnowsResidentBuffersThatTheProgramMade) {
   const auto backend = LoadCudaBackendFrom(FAKE_DRIVER, EMULATED_MODULE, kEmulatedOptions).value();
-  const auto housing = std::make_shared<TestHousing>(*backend);
+  const auto allocator = std::make_shared<TestAllocator>(*backend);
   Trial trial = SpmmTrial({{3, 500, 4, PatternSample::Fill::kSkewed}, 4}, 0);
-  housing->SettleOperands(trial.work());
-  const int operands = housing->settled();
+  allocator->MakeOperandsResident(trial.work());
+  const int operands = allocator->made_resident();
   for (int stream = 0; stream < 2; ++stream) {
-    EXPECT_OK(housing->Run(backend->stream(stream), {&trial, 1}, /*keep=*/true));
-    EXPECT_EQ(housing->settled(), operands + 1) << "the pattern's pieces";
+    EXPECT_OK(allocator->Run(backend->stream(stream), {&trial, 1}, /*keep=*/true));
+    EXPECT_EQ(allocator->made_resident(), operands + 1) << "the pattern's pieces";
   }
 }
 

@@ -23,8 +23,8 @@ class NoRefusals final : public Backend {
 
   const DeviceInfo& info() const override { return inner_->info(); }
   Stream& stream(int index) override { return inner_->stream(index); }
-  absl::StatusOr<std::unique_ptr<DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
-    return inner_->NewDeviceCopy(bytes);
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t bytes) override {
+    return inner_->AllocateOnDevice(bytes);
   }
   int64_t memory_in_use() const override { return inner_->memory_in_use(); }
   int64_t HostBytesToRun(const Work& work) const override { return inner_->HostBytesToRun(work); }

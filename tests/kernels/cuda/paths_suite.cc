@@ -101,7 +101,8 @@ TEST_P(BackendTest, ReductionsOverManyPieces) {
 
 TEST_P(BackendTest, WorkWithNothingToDownloadSucceeds) {
   Trial trial = MapTrial({.shape = {8}}, 0);
-  std::swap(trial.work().outputs, trial.work().scratch);
+  std::get<Map>(trial.work().steps[0]).y.data = trial.Scratch(kFloat32, 8);
+  trial.work().outputs.clear();
   EXPECT_OK(RunAlone(backend(), trial.work()));
   EXPECT_EQ(backend().memory_in_use(), 0);
   Work nothing;

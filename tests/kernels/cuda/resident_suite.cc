@@ -8,8 +8,8 @@
 
 #include "kernels/check/samples.h"
 #include "tests/kernels/backend_suite.h"
-#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_allocator.h"
 
 namespace matlane::kernels {
 namespace {
@@ -28,26 +28,26 @@ std::vector<Trial> OneOfEach() {
           SoftmaxGradTrial({.pattern = kLongRows, .width = 2}, 5),
           AttentionTrial({.pattern = kLongRows, .batch = 2, .depth = 4, .key_keep = true}, 6),
           GatherTrial({.count = 9, .width = 3}, 7),
-          MapTrial({.function = Map::Function::kAdd, .shape = {5, 7}}, 8),
+          MapTrial({.chain = {MapFunction::kAdd}, .shape = {5, 7}}, 8),
           SumTrial({.outer = 2, .length = 200, .inner = 2}, 9),
           LayerNormTrial({.rows = 3, .width = 8}, 10)};
 }
 
 TEST_P(BackendTest, EveryPrimitiveOnResidentBuffersFromEveryStream) {
-  const auto housing = std::make_shared<TestHousing>(backend());
+  const auto allocator = std::make_shared<TestAllocator>(backend());
   std::vector<Trial> trials = OneOfEach();
-  for (Trial& trial : trials) housing->SettleOperands(trial.work());
+  for (Trial& trial : trials) allocator->MakeOperandsResident(trial.work());
   for (int stream = 0; stream < backend().info().streams; ++stream) {
-    EXPECT_OK(housing->Run(backend().stream(stream), trials, /*keep=*/true));
+    EXPECT_OK(allocator->Run(backend().stream(stream), trials, /*keep=*/true));
   }
   for (Trial& trial : OneOfEach()) trials.push_back(std::move(trial));
-  EXPECT_OK(housing->Run(backend().stream(0), trials, /*keep=*/false));
+  EXPECT_OK(allocator->Run(backend().stream(0), trials, /*keep=*/false));
   trials.clear();
   EXPECT_EQ(backend().memory_in_use(), 0);
 }
 
 TEST_P(BackendTest, GemmsWithAnyMixOfResidentOperands) {
-  const auto housing = std::make_shared<TestHousing>(backend());
+  const auto allocator = std::make_shared<TestAllocator>(backend());
   for (const DType dtype : {kFloat64, kFloat16}) {
     for (const bool shared_b : {false, true}) {
       std::vector<Trial> trials;
@@ -61,26 +61,26 @@ TEST_P(BackendTest, GemmsWithAnyMixOfResidentOperands) {
                                     .shared_b = true},
                                    i));
         std::vector<Buffer>& inputs = trials[i].work().inputs;
-        if (i % 3 == 0) inputs[0] = housing->Settle(inputs[0]).value();
-        if (i % 2 == 0) inputs[1] = housing->Settle(inputs[1]).value();
+        if (i % 3 == 0) inputs[0] = allocator->MakeResident(inputs[0]).value();
+        if (i % 2 == 0) inputs[1] = allocator->MakeResident(inputs[1]).value();
       }
       if (shared_b) ShareB(trials);
       for (const bool keep : {false, true}) {
-        EXPECT_OK(housing->Run(backend().stream(0), trials, keep));
+        EXPECT_OK(allocator->Run(backend().stream(0), trials, keep));
       }
     }
   }
 }
 
 TEST_P(BackendTest, PatternsThatShareOneResidentArrayStayApart) {
-  const auto housing = std::make_shared<TestHousing>(backend());
-  const auto settled = [&]<typename T>(std::vector<T> array) {
-    return housing->Settle(Buffer::Adopt(std::move(array))).value();
+  const auto allocator = std::make_shared<TestAllocator>(backend());
+  const auto resident = [&]<typename T>(std::vector<T> array) {
+    return allocator->MakeResident(Buffer::Adopt(std::move(array))).value();
   };
-  const Buffer offsets = settled(std::vector<int64_t>{0, 1, 2, 3, 4});
-  const Buffer other_offsets = settled(std::vector<int64_t>{0, 2, 3, 3, 4});
-  const Buffer columns = settled(std::vector<int32_t>{0, 1, 2, 1});
-  const Buffer other_columns = settled(std::vector<int32_t>{2, 0, 0, 2});
+  const Buffer offsets = resident(std::vector<int64_t>{0, 1, 2, 3, 4});
+  const Buffer other_offsets = resident(std::vector<int64_t>{0, 2, 3, 3, 4});
+  const Buffer columns = resident(std::vector<int32_t>{0, 1, 2, 1});
+  const Buffer other_columns = resident(std::vector<int32_t>{2, 0, 0, 2});
   std::vector<Trial> trials;
   for (const Pattern& pattern :
        {Pattern{2, 2, 3, 1, 1, offsets, columns}, Pattern{4, 1, 3, 1, 1, offsets, columns},
@@ -101,13 +101,14 @@ TEST_P(BackendTest, PatternsThatShareOneResidentArrayStayApart) {
 }
 
 TEST_P(BackendTest, SegmentsMayBeAnyPartOfResidentOffsets) {
-  const auto housing = std::make_shared<TestHousing>(backend());
+  const auto allocator = std::make_shared<TestAllocator>(backend());
   const Buffer offsets =
-      housing->Settle(Buffer::Adopt(std::vector<int64_t>{0, 200, 203, 0, 3, 203})).value();
+      allocator->MakeResident(Buffer::Adopt(std::vector<int64_t>{0, 200, 203, 0, 3, 203})).value();
   for (const auto& [first, count] : {std::pair{0, 1}, {0, 2}, {3, 2}}) {
     Trial trial("softmax", first);
-    const Segments runs = {
-        .count = count, .offsets = static_cast<int64_t*>(trial.Input(offsets)) + first, .width = 2};
+    const Segments runs = {.count = count,
+                           .offsets = trial.Input(offsets).Advanced(first * sizeof(int64_t)),
+                           .width = 2};
     const int64_t size = runs.entries() * 2;
     trial.work().steps.emplace_back(Softmax{runs, kFloat32, trial.Input(kFloat32, size),
                                             trial.Output(kFloat32, size, {200, 0, 2})});
@@ -125,8 +126,8 @@ TEST_P(BackendTest, DeviceCopiesServeAnyThreadAtOnce) {
         return static_cast<std::byte>(random());
       });
       // Each stage has a new thread, on which no device is current.
-      std::unique_ptr<DeviceCopy> copy;
-      std::thread([&] { copy = backend().NewDeviceCopy(size).value(); }).join();
+      std::unique_ptr<DeviceMemory> copy;
+      std::thread([&] { copy = backend().AllocateOnDevice(size).value(); }).join();
       std::thread([&] { EXPECT_OK(copy->Upload(sent)); }).join();
       std::thread([&] { EXPECT_OK(copy->Download(received)); }).join();
       std::thread([&] { copy.reset(); }).join();
@@ -150,21 +151,20 @@ Trial LongProgram(int laps, uint64_t seed) {
   const auto ones = input({1, 1, 1, 1});
   std::vector<float> start(kSide * kSide);
   for (float& value : start) value = static_cast<float>(trial.random()() % 100);
-  const void* x = input(start);
+  const InputRef x = input(start);
   const auto shift = std::make_shared<const Pattern>(
       Pattern{1, 4, 4, 1, 1, Buffer::Adopt(std::vector<int64_t>{0, 1, 2, 3, 4}),
               Buffer::Adopt(std::vector<int32_t>{1, 2, 3, 0})});
-  void* scratch = trial.Scratch(kFloat32, kSide * kSide);
-  void* y = trial.Output(kFloat32, kSide * kSide, {});
+  const OutputRef scratch = trial.Scratch(kFloat32, kSide * kSide);
+  const OutputRef y = trial.Output(kFloat32, kSide * kSide, {});
   std::vector<Step>& steps = trial.work().steps;
-  const auto add = [&](const void* a, void* sum, int64_t size) {
-    steps.emplace_back(Map{.function = Map::Function::kAdd,
-                           .shape = {size},
+  const auto add = [&](InputRef a, OutputRef sum, int64_t size) {
+    steps.emplace_back(Map{.shape = {size},
                            .a = {a, kFloat32, {1}},
-                           .b = {x, kFloat32, {1}},
+                           .chain = {{MapFunction::kAdd, 0, {x, kFloat32, {1}}}},
                            .y = {sum, kFloat32, {1}}});
   };
-  const auto rotate = [&](const void* a, void* product, int64_t rows) {
+  const auto rotate = [&](InputRef a, OutputRef product, int64_t rows) {
     steps.emplace_back(Gemm{{{.m = rows,
                               .n = kSide,
                               .k = kSide,
@@ -185,12 +185,12 @@ Trial LongProgram(int laps, uint64_t seed) {
 }
 
 TEST_P(BackendTest, ProgramsThatOverwriteTheirBuffersAgainAndAgain) {
-  const auto housing = std::make_shared<TestHousing>(backend());
+  const auto allocator = std::make_shared<TestAllocator>(backend());
   std::vector<Trial> trials = {LongProgram(500, 0), LongProgram(10, 1), LongProgram(11, 2)};
-  housing->SettleOperands(trials[0].work());
-  housing->SettleOperands(trials[2].work());
-  EXPECT_OK(housing->Run(backend().stream(0), trials, /*keep=*/true));
-  EXPECT_OK(housing->Run(backend().stream(0), std::span(trials).subspan(1), /*keep=*/false));
+  allocator->MakeOperandsResident(trials[0].work());
+  allocator->MakeOperandsResident(trials[2].work());
+  EXPECT_OK(allocator->Run(backend().stream(0), trials, /*keep=*/true));
+  EXPECT_OK(allocator->Run(backend().stream(0), std::span(trials).subspan(1), /*keep=*/false));
 }
 
 }  // namespace

@@ -9,8 +9,8 @@
 #include "base/status.h"
 #include "kernels/check/samples.h"
 #include "tests/kernels/cuda/emulated_backend.h"
-#include "tests/kernels/cuda/test_housing.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_allocator.h"
 
 namespace matlane::kernels {
 namespace {
@@ -30,7 +30,7 @@ class ResidentTest : public testing::Test {
   void Start(const CudaOptions& options = kEmulatedOptions) {
     backend_.reset();
     backend_ = NewEmulatedBackend(options);
-    housing_ = std::make_shared<TestHousing>(*backend_);
+    allocator_ = std::make_shared<TestAllocator>(*backend_);
   }
 
   void StartWith100KiB() {
@@ -46,7 +46,7 @@ class ResidentTest : public testing::Test {
   // Counts only this batch.
   absl::Status Run(std::span<Trial> trials, bool keep = false) {
     emulation::ClearCounts();
-    return housing_->Run(backend_->stream(0), trials, keep);
+    return allocator_->Run(backend_->stream(0), trials, keep);
   }
 
   // Gemms whose b are resident.
@@ -54,7 +54,7 @@ class ResidentTest : public testing::Test {
     std::vector<Trial> trials;
     for (int i = 0; i < count; ++i, sample.m += extra_rows) {
       Buffer& b = trials.emplace_back(GemmTrial(sample, i)).work().inputs[1];
-      b = housing_->Settle(b).value();
+      b = allocator_->MakeResident(b).value();
     }
     return trials;
   }
@@ -68,29 +68,29 @@ class ResidentTest : public testing::Test {
   }
 
   std::unique_ptr<Backend> backend_;
-  std::shared_ptr<TestHousing> housing_;
+  std::shared_ptr<TestAllocator> allocator_;
 };
 
 TEST_F(ResidentTest, AGemmOfKeptResultsMovesAndAllocatesNothing) {
   Start();
   Trial trial = GemmTrial({.m = 8, .n = 8, .k = 8}, 0);
   Work first = trial.work();
-  first.outputs[0] = housing_->Keep(first.outputs[0]);
+  first.outputs[0] = allocator_->Keep(first.outputs[0]);
   ASSERT_OK(RunAlone(*backend_, first));
   EXPECT_EQ(Calls("downloaded bytes"), 0);
 
   Trial square("square", 0);
   const MatrixView x = {square.Input(first.outputs[0]), kFloat32, 8};
-  void* y = square.Output(kFloat32, 64, {8, 512});
+  const OutputRef y = square.Output(kFloat32, 64, {8, 512});
   square.work().steps.emplace_back(
       Gemm{{{.m = 8, .n = 8, .k = 8, .a = x, .b = x, .y = {y, kFloat32, 8}}}});
-  square.work().outputs[0] = housing_->Keep(square.work().outputs[0]);
+  square.work().outputs[0] = allocator_->Keep(square.work().outputs[0]);
   emulation::ClearCounts();
   ASSERT_OK(RunAlone(*backend_, square.work()));
   EXPECT_EQ(Calls("upload") + Calls("download") + Calls("cudaMallocFromPoolAsync"), 0);
 
-  ASSERT_OK(Residency::Of(first.outputs[0])->Fetch());
-  ASSERT_OK(Residency::Of(square.work().outputs[0])->Fetch());
+  ASSERT_OK(Download(first.outputs[0]));
+  ASSERT_OK(Download(square.work().outputs[0]));
   EXPECT_OK(square.CompareWithReference());
   EXPECT_OK(trial.CompareWithReference());
 }
@@ -109,16 +109,16 @@ TEST_F(ResidentTest, ASecondSparseCallUploadsOnlyItsLaunchTables) {
                         AttentionTrial({pattern, 2}, 3)};
       int64_t result_bytes = 0;
       for (Trial& trial : trials) {
-        housing_->SettleOperands(trial.work());
+        allocator_->MakeOperandsResident(trial.work());
         result_bytes += trial.work().outputs[0].size();
       }
-      const int operands = housing_->settled();
+      const int operands = allocator_->made_resident();
       ASSERT_OK(Run(trials, /*keep=*/true));
       // Each one's pieces, or for cuSPARSE's two their 32-bit offsets and joined columns.
       const int derived = kernels == SparseKernels::kOwn ? 4 : 6;
-      EXPECT_EQ(housing_->settled(), operands + derived);
+      EXPECT_EQ(allocator_->made_resident(), operands + derived);
       ASSERT_OK(Run(trials, /*keep=*/true));
-      EXPECT_EQ(housing_->settled(), operands + derived);
+      EXPECT_EQ(allocator_->made_resident(), operands + derived);
       EXPECT_EQ(Calls("downloaded bytes"), result_bytes) << "only the fetches";
       uploaded.push_back(Calls("uploaded bytes"));
     }
@@ -126,14 +126,14 @@ TEST_F(ResidentTest, ASecondSparseCallUploadsOnlyItsLaunchTables) {
   }
 }
 
-TEST_F(ResidentTest, WhatCannotBeSettledTravelsWithItsBatch) {
+TEST_F(ResidentTest, WhatCannotStayTravelsWithItsBatch) {
   Start();
   Trial trial = SpmmTrial({{.rows = 3, .cols = 500, .fill = PatternSample::Fill::kSkewed}, 4}, 0);
-  housing_->SettleOperands(trial.work());
-  housing_->set_full(true);
+  allocator_->MakeOperandsResident(trial.work());
+  allocator_->set_full(true);
   EXPECT_OK(Run({&trial, 1}));
   const int64_t with_pieces = Calls("uploaded bytes");
-  housing_->set_full(false);
+  allocator_->set_full(false);
   EXPECT_OK(Run({&trial, 1}));
   EXPECT_OK(Run({&trial, 1}));
   EXPECT_LT(Calls("uploaded bytes"), with_pieces);
@@ -194,7 +194,7 @@ TEST_F(ResidentTest, ABatchThatRunsAgainInHalvesKeepsTheRightResults) {
   Start();
   std::vector<Trial> trials = Gemms(4, {.m = 6, .n = 5, .k = 8});
   trials.insert(trials.begin(), SpmmTrial({{3, 500, 4, PatternSample::Fill::kSkewed}, 4}, 0));
-  housing_->SettleOperands(trials[0].work());
+  allocator_->MakeOperandsResident(trials[0].work());
   ASSERT_OK(Run(trials, /*keep=*/false));
   // Five results are allocated and the tables uploaded. Then the wait for the kernels fails.
   FailCall("cudaEventRecord", cudaErrorInvalidValue, /*skip=*/6);
@@ -204,13 +204,13 @@ TEST_F(ResidentTest, ABatchThatRunsAgainInHalvesKeepsTheRightResults) {
 
 TEST_F(ResidentTest, ResidentsTakeNoMoreThanTheirShare) {
   StartWith100KiB();
-  auto first = backend_->NewDeviceCopy(50 * kKibibyte).value();
+  auto first = backend_->AllocateOnDevice(50 * kKibibyte).value();
   EXPECT_EQ(backend_->memory_in_use(), 50 * kKibibyte);
-  EXPECT_THAT(backend_->NewDeviceCopy(26 * kKibibyte),
+  EXPECT_THAT(backend_->AllocateOnDevice(26 * kKibibyte),
               IsExhausted("cannot keep 26 KiB on the device: resident tensors hold 50 KiB, and may "
                           "take 75 KiB of the limit of 100 KiB (--device-memory-limit)"));
-  EXPECT_THAT(backend_->NewDeviceCopy(INT64_MAX), IsExhausted("may take"));
-  EXPECT_OK(backend_->NewDeviceCopy(25 * kKibibyte));
+  EXPECT_THAT(backend_->AllocateOnDevice(INT64_MAX), IsExhausted("may take"));
+  EXPECT_OK(backend_->AllocateOnDevice(25 * kKibibyte));
   EXPECT_THAT(Launch(0, 60 * kKibibyte).get(), IsExhausted("but resident tensors hold 50 KiB"));
   EXPECT_OK(Launch(0, 40 * kKibibyte).get());
   first.reset();
@@ -220,14 +220,14 @@ TEST_F(ResidentTest, ResidentsTakeNoMoreThanTheirShare) {
 TEST_F(ResidentTest, ARefusalIsTemporaryOnlyIfOthersCauseIt) {
   StartWith100KiB();
   Trial copy = MapTrial({.shape = {15 * kKibibyte}}, 0);
-  housing_->SettleOperands(copy.work());
+  allocator_->MakeOperandsResident(copy.work());
   const absl::Status beside_its_own = RunAlone(*backend_, copy.work());
   EXPECT_THAT(beside_its_own, IsExhausted("beside its resident operands' 60 KiB"));
   EXPECT_FALSE(IsTemporary(beside_its_own));
   EXPECT_FALSE(IsTemporary(Launch(0, 101 * kKibibyte).get()));
-  EXPECT_FALSE(IsTemporary(backend_->NewDeviceCopy(76 * kKibibyte).status()));
+  EXPECT_FALSE(IsTemporary(backend_->AllocateOnDevice(76 * kKibibyte).status()));
   EXPECT_TRUE(IsTemporary(Launch(0, 60 * kKibibyte).get()));
-  EXPECT_TRUE(IsTemporary(backend_->NewDeviceCopy(20 * kKibibyte).status()));
+  EXPECT_TRUE(IsTemporary(backend_->AllocateOnDevice(20 * kKibibyte).status()));
 }
 
 TEST_F(ResidentTest, AWaitingBatchIsRefusedOnceResidentsLeaveItNoRoom) {
@@ -237,7 +237,7 @@ TEST_F(ResidentTest, AWaitingBatchIsRefusedOnceResidentsLeaveItNoRoom) {
   stall->AwaitSleepers(1);
   auto waiting = Launch(1, 80 * kKibibyte);
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  const auto copy = backend_->NewDeviceCopy(30 * kKibibyte).value();
+  const auto copy = backend_->AllocateOnDevice(30 * kKibibyte).value();
   EXPECT_THAT(waiting.get(), IsExhausted("but resident tensors hold 30 KiB"));
   stall.reset();
   EXPECT_OK(running.get());
@@ -248,9 +248,10 @@ TEST_F(ResidentTest, ACopyWaitsOnlyBrieflyForRunningBatches) {
   std::optional<emulation::Stall> stall(std::in_place);
   auto running = Launch(0, 80 * kKibibyte);
   stall->AwaitSleepers(1);
-  EXPECT_THAT(backend_->NewDeviceCopy(50 * kKibibyte), IsExhausted("just now: running calls hold"));
+  EXPECT_THAT(backend_->AllocateOnDevice(50 * kKibibyte),
+              IsExhausted("just now: running calls hold"));
   auto copy =
-      std::async(std::launch::async, [&] { return backend_->NewDeviceCopy(50 * kKibibyte); });
+      std::async(std::launch::async, [&] { return backend_->AllocateOnDevice(50 * kKibibyte); });
   EXPECT_EQ(copy.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
   stall.reset();
   EXPECT_OK(running.get());
@@ -260,8 +261,8 @@ TEST_F(ResidentTest, ACopyWaitsOnlyBrieflyForRunningBatches) {
 TEST_F(ResidentTest, AnErrorThatDoesNotPoisonFailsOneAllocationOrTransfer) {
   StartWith100KiB();
   FailCall("cudaMallocFromPoolAsync", cudaErrorMemoryAllocation);
-  EXPECT_THAT(backend_->NewDeviceCopy(75 * kKibibyte), IsExhausted("out of memory"));
-  const auto copy = backend_->NewDeviceCopy(75 * kKibibyte).value();
+  EXPECT_THAT(backend_->AllocateOnDevice(75 * kKibibyte), IsExhausted("out of memory"));
+  const auto copy = backend_->AllocateOnDevice(75 * kKibibyte).value();
   std::vector<std::byte> host(75 * kKibibyte);
   FailCall("upload", cudaErrorInvalidValue, /*skip=*/9);
   EXPECT_EQ(copy->Upload(host).code(), StatusCode::kInternal);
@@ -278,15 +279,15 @@ TEST_F(ResidentTest, APoisoningFaultInAnAllocationOrTransferFailsTheDevice) {
   const auto failed = HasError(StatusCode::kUnavailable, "an illegal memory access");
   for (const char* call : {"cudaMallocFromPoolAsync", "upload", "download"}) {
     StartWith100KiB();
-    const auto copy = backend_->NewDeviceCopy(8).value();
+    const auto copy = backend_->AllocateOnDevice(8).value();
     std::byte host[8] = {};
     FailCall(call, cudaErrorIllegalAddress);
-    absl::Status status = backend_->NewDeviceCopy(8).status();
+    absl::Status status = backend_->AllocateOnDevice(8).status();
     if (status.ok()) status = copy->Upload(host);
     if (status.ok()) status = copy->Download(host);
     EXPECT_THAT(status, failed) << call;
     EXPECT_THAT(backend_->health(), failed) << call;
-    EXPECT_THAT(backend_->NewDeviceCopy(8), failed) << call;
+    EXPECT_THAT(backend_->AllocateOnDevice(8), failed) << call;
     EXPECT_THAT(copy->Download(host), failed) << call;
   }
 }

@@ -80,6 +80,32 @@ TEST(CudaServerTest, RunningOutOfMemoryFailsOneCallOfABatch) {
   EXPECT_TRUE(server.IsServing());
 }
 
+TEST(CudaServerTest, WhatLivesOnlyOnTheCardCostsNoHostMemory) {
+  Config config = LoopbackConfig();
+  config.memory_limit = 1 << 20;
+  const TestServer server(NewEmulatedBackend(), config);
+  const Client& client = server.client();
+  std::vector<Handle> uploaded;
+  for (int i = 0; i < 8; ++i) uploaded.push_back(client.Put(Filled({512, 128}, i)).value());
+
+  // A kept result and two intermediates, one across a cut, are each larger than the host's limit.
+  const DenseTensor column = Filled({600, 1}, 1);
+  const Tensor kept =
+      client.Gemm(column, column, {.trans_b = true}, {.keep = true}).value().result();
+  Program program;
+  const Tensor doubled = program.Add(kept, kept);
+  const Tensor two = program.Add(Filled({}, 1), Filled({}, 1));
+  const Tensor sums = program.Gemm(program.Add(doubled, doubled), column, {.scale = two});
+  emulation::ClearCounts();
+  EXPECT_EQ(ValuesOf(client.Run(program, {}, {sums}).value().result()), Numbers(600, 4800));
+  EXPECT_LT(emulation::Calls("downloaded bytes"), 4 << 10);
+
+  EXPECT_LT(server.Metric("matlane_resident_bytes"), 32 << 10);
+  EXPECT_GT(server.Metric(R"(matlane_team_memory_in_use_bytes{team="default"})"), 3 << 20);
+  EXPECT_EQ(ValuesOf(client.Get(uploaded[7]).value()), Numbers(512 * 128, 7));
+  EXPECT_THAT(client.Get(*kept.handle()), IsExhausted("--memory-limit"));
+}
+
 TEST(CudaServerTest, RefusesToServeIfTheSelfCheckFails) {
   auto backend = NewEmulatedBackend();
   emulation::PoisonNextExecution(cudaErrorMisalignedAddress);

@@ -22,13 +22,12 @@ constexpr int kSteps = 1200;
 // Negates its input kSteps times. Its tables take about 900 kB.
 Trial LongProgram() {
   Trial trial("negations", 0);
-  const void* x = trial.Input(kFloat32, 8);
-  void* const buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
+  InputRef x = trial.Input(kFloat32, 8);
+  const OutputRef buffers[] = {trial.Scratch(kFloat32, 8), trial.Output(kFloat32, 8, {})};
   for (int step = 0; step < kSteps; x = buffers[step++ % 2]) {
-    trial.work().steps.emplace_back(Map{.function = Map::Function::kScale,
-                                        .parameter = -1,
-                                        .shape = {8},
+    trial.work().steps.emplace_back(Map{.shape = {8},
                                         .a = {x, kFloat32, {1}},
+                                        .chain = {{MapFunction::kScale, -1}},
                                         .y = {buffers[step % 2], kFloat32, {1}}});
   }
   return trial;

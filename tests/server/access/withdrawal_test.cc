@@ -107,10 +107,10 @@ class SlowToKeep final : public kernels::Backend {
  public:
   const kernels::DeviceInfo& info() const override { return inner_->info(); }
   kernels::Stream& stream(int index) override { return inner_->stream(index); }
-  absl::StatusOr<std::unique_ptr<kernels::DeviceCopy>> NewDeviceCopy(int64_t bytes) override {
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> AllocateOnDevice(int64_t bytes) override {
     waiting = armed.load();
     armed.wait(true);
-    return inner_->NewDeviceCopy(bytes);
+    return inner_->AllocateOnDevice(bytes);
   }
 
   std::atomic<bool> armed = false;

@@ -54,7 +54,7 @@ TEST(TransferTest, NoCallerMeetsTheMessageLimit) {
   EXPECT_EQ(ValuesOf(tiny.client().Run(program, {Filled({5000}, 2)}, {sum})->result()),
             Numbers(5000, 3));
   EXPECT_EQ(tiny.Metric(kTensors), 0);
-  tiny.AwaitMetric(kHostMemory, 0);
+  tiny.AwaitMetric(kHostMemory, tiny.Metric(kProgramCache));
 }
 
 TEST(TransferTest, ALargeOperandIsCheckedLikeAnInlineOne) {

@@ -1,0 +1,51 @@
+#include "graph/graph.h"
+
+#include <utility>
+
+#include "base/status.h"
+#include "graph/passes/cut_gemms.h"
+#include "graph/passes/fuse.h"
+#include "graph/passes/place.h"
+#include "tensor/arrays.h"
+
+namespace matlane::graph {
+
+absl::Status Optimize(Graph& graph, const DeviceInfo& device, const Reserve& reserve) {
+  Fuse(graph.work);
+  // A device with memory of its own is handed whole steps, so each must fit in about a turn.
+  if (device.has_own_memory()) {
+    constexpr double kSecondsPerTurn = 0.01;
+    RETURN_IF_ERROR(CutGemms(device.flops_per_second / 2 * kSecondsPerTurn, reserve, graph.work));
+  }
+  Place(graph.work);
+  return absl::OkStatus();
+}
+
+absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve,
+                  NewOutput new_output) {
+  Work& work = graph.work;
+  for (Buffer& scratch : work.scratch) {
+    if (device.has_own_memory()) break;
+    ASSIGN_OR_RETURN(scratch, AllocateOnHost(reserve, scratch.size()));
+  }
+  for (Buffer& output : work.outputs) {
+    ASSIGN_OR_RETURN(output, new_output(output.size()));
+  }
+  for (size_t i = 0; i < graph.results.size(); ++i) {
+    const int output = graph.result_outputs[i];
+    if (output == Graph::kNotComputed) continue;
+    ASSIGN_OR_RETURN(graph.results[i],
+                     WithBuffers(std::move(graph.results[i]), [&](const DenseTensor& array) {
+                       return IsPending(array.buffer()) ? work.outputs[output] : array.buffer();
+                     }));
+  }
+  work.Bind();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Buffer> AllocateOnHost(const Reserve& reserve, int64_t bytes) {
+  RETURN_IF_ERROR(reserve(bytes));
+  return Buffer::Allocate(bytes);
+}
+
+}  // namespace matlane::graph

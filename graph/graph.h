@@ -1,0 +1,49 @@
+// A call on its way to a device:  plan -> lower -> fuse -> place in memory -> bind addresses -> run
+
+#ifndef MATLANE_GRAPH_GRAPH_H_
+#define MATLANE_GRAPH_GRAPH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "graph/kernel_names.h"
+#include "matlane/tensor.h"
+#include "tensor/reserve.h"
+
+namespace matlane::graph {
+
+// A lowered call, or one part of a program. Until it is bound, its work's scratch and outputs have
+// sizes but no memory. Once it has run, its results can be read.
+struct Graph {
+  static constexpr int kNotComputed = -1;
+
+  Work work;
+  // The call's results; or, if this is not its last part, the new tensors that later parts need.
+  std::vector<Tensor> results;
+  // For each result, which of the work's outputs holds its values.
+  absl::InlinedVector<int, 3> result_outputs;
+  // Calls with the same key are worth running as one batch.
+  uint32_t batch_key = 0;
+  double flops = 0;
+  bool last = true;
+};
+
+// Runs the passes that depend on no address: fusion, cuts for the device's turns, and placement.
+absl::Status Optimize(Graph& graph, const DeviceInfo& device, const Reserve& reserve);
+
+using NewOutput = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
+
+// Gives a placed graph its memory, and its steps their addresses. `reserve` is asked for the
+// scratch, which a device with memory of its own does not have on the host.
+absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve,
+                  NewOutput new_output);
+
+// Reserves host memory, and allocates it.
+absl::StatusOr<Buffer> AllocateOnHost(const Reserve& reserve, int64_t bytes);
+
+}  // namespace matlane::graph
+
+#endif  // MATLANE_GRAPH_GRAPH_H_

@@ -1,0 +1,31 @@
+// What the requests of operators, programs and downloads share.
+
+#ifndef MATLANE_SERVER_CALL_DECODE_OPERAND_H_
+#define MATLANE_SERVER_CALL_DECODE_OPERAND_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "matlane/v1/operators.pb.h"
+#include "server/call/call.h"
+
+namespace matlane::server {
+
+// Every operator's and program's request has them as its first field.
+const v1::CallOptions& OptionsOf(const google::protobuf::Message& request);
+
+// The caller's label, safe for logs.
+absl::StatusOr<std::string> EscapedName(const v1::CallOptions& options);
+
+absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& store);
+
+// These give an operand's tensor, and add it to the call's account. The second takes inline ones
+// too.
+absl::StatusOr<Tensor> Resolve(const std::string& name, const v1::ResidentTensor& id,
+                               const Store& store, PlannedCall& planned);
+absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, const Store& store,
+                               PlannedCall& planned);
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_CALL_DECODE_OPERAND_H_

@@ -1,0 +1,54 @@
+#ifndef MATLANE_SERVER_CALL_PREPARER_H_
+#define MATLANE_SERVER_CALL_PREPARER_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "server/call/call.h"
+#include "server/queue/dispatcher.h"
+
+namespace matlane::server {
+
+inline constexpr char kResultWouldBe[] = "the result would be ";
+
+// One attempt at making a planned call's next part ready to queue: it lowers it, decides where the
+// results go, and gives it memory and an estimate.
+class Preparer {
+ public:
+  // What the thread that it runs on can afford.
+  struct Limits {
+    // For the call's whole reservation.
+    int64_t most_bytes;
+    // Packing weights, and waiting for a GPU's memory.
+    bool may_take_long;
+  };
+
+  Preparer(Resources& resources, Call& call, Limits limits, Pause pause);
+  Preparer(const Preparer&) = delete;
+  Preparer& operator=(const Preparer&) = delete;
+
+  // ABORTED if it needs more than the limits allow. It may then be tried again, once the call's
+  // results are cleared.
+  absl::Status Prepare();
+
+ private:
+  absl::Status ReserveMore(int64_t bytes);
+  absl::Status BindToCarry(graph::Graph& graph);
+  absl::Status BindToDeliver(graph::Graph& graph);
+  absl::Status BindToSend(graph::Graph& graph, int64_t reply_bytes);
+  absl::Status BindToKeep(graph::Graph& graph, ResidentMemory::Place place);
+
+  Resources& resources_;
+  const kernels::DeviceInfo& device_;
+  Call& call_;
+  ResidentMemory& residents_;
+  const Limits limits_;
+  const Pause pause_;
+  // What the call has asked for so far. Its reservation may be larger, by what was admitted.
+  int64_t needed_;
+  const Reserve reserve_ = [this](int64_t bytes) { return ReserveMore(bytes); };
+};
+
+}  // namespace matlane::server
+
+#endif  // MATLANE_SERVER_CALL_PREPARER_H_
