@@ -69,7 +69,8 @@ class Encoder:
         length = ids.shape[-1]
         if length not in self._masks:
             self._masks[length] = self._put(scipy.sparse.csr_array(np.ones((length, length), bool)))
-        embeddings = self._words[ids] + self._positions[:length]
+        embeddings = self._words.take(ids, axis=0)
+        embeddings += self._positions[:length]
         return self._program.run(
             embeddings=embeddings, mask=self._masks[length], outputs=self._output
         )

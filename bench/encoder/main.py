@@ -43,6 +43,12 @@ def check(name: str, actual: Any, expected: Any, tolerance: float) -> float:
     return error
 
 
+def last_stats() -> matlane.CallStats:
+    stats = matlane.last_stats()
+    assert stats
+    return stats
+
+
 class Callers:
     """An asyncio task for each sentence, which sends it again as soon as it has its answer."""
 
@@ -62,9 +68,7 @@ class Callers:
         async def caller(ids: Ids) -> None:
             while time.perf_counter() < start + seconds:
                 await self._encode(ids)
-                stats = matlane.last_stats()
-                assert stats
-                self.batch_sizes.append(stats.batch_size)
+                self.batch_sizes.append(last_stats().batch_size)
 
         async def turn() -> None:
             await asyncio.gather(*map(caller, self._sentences))
@@ -119,15 +123,11 @@ class Benchmark:
         first_seconds = time.perf_counter() - start
         error = max(check("Matlane", y, expected, TOLERANCE) for y in (first, encode(ids)))
         computing: list[float] = []
-
-        def ours() -> None:
-            encode(ids)
-            stats = matlane.last_stats()
-            assert stats
-            computing.append(stats.compute_seconds)
-
+        ours = turns.back_to_back(
+            partial(encode, ids), between=lambda: computing.append(last_stats().compute_seconds)
+        )
         others = self._checked({**self._pytorch, **self._onnx}, ids, expected)
-        seconds = turns.medians({"Matlane": turns.back_to_back(ours), **others}, self._rounds)
+        seconds = turns.medians({"Matlane": ours, **others}, self._rounds)
         report(f"One sentence of {TOKENS} tokens", seconds, 1, list(others), 1.1)
         print(
             f"  Matlane is within {error:.1e} of PyTorch. Its server computes for "

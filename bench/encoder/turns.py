@@ -12,13 +12,18 @@ _WARM_UP_SECONDS = 0.06
 _TURN_SECONDS = 0.2
 
 
-def back_to_back(call: Callable[[], object]) -> Contender:
+def back_to_back(
+    call: Callable[[], object], between: Callable[[], None] = lambda: None
+) -> Contender:
+    """`between` follows each call, and is not timed."""
+
     def contender(seconds: float) -> list[float]:
         times = []
         end = time.perf_counter() + seconds
         while (start := time.perf_counter()) < end:
             call()
             times.append(time.perf_counter() - start)
+            between()
         return times
 
     return contender
