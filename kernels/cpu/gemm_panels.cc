@@ -165,7 +165,13 @@ int64_t LeftBytes() {
 template <typename T>
 bool SuitsPanels(const Tile<T>& tile) {
   if (tile.panels.rows.data == nullptr || StreamsB(tile)) return false;
-  if (std::is_integral_v<T>) return tile.rows <= kSomeRows;
+  if (std::is_integral_v<T>) {
+    if (tile.rows > kSomeRows) return false;
+    // Dot products are faster than interleaving b for so few rows.
+    if (tile.b.along_depth) return tile.rows > (FindByteKernels() != nullptr ? 2 : 4);
+    // A row or two gain only by the order in which b comes from memory.
+    return tile.rows > 2 || tile.cols * tile.depth > LeftBytes();
+  }
   // Each panel reads all of a again, and each part widens a narrow b again. In a tall tile that can
   // cost more than packing b anew, which is dearest if it must be transposed.
   constexpr int64_t kWidePanelBytes = 256;
