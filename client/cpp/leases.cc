@@ -91,7 +91,7 @@ void LeaseKeeper::Hold(const Place& place, double lease_seconds) {
   const MutexLock lock(mutex_);
   if (closed_) return;
   held_[place.replica].insert(place.token);
-  if (std::unique_ptr<LeaseHold>& hold = holds_[place.replica]; hold == nullptr || hold->ended())
+  if (std::unique_ptr<LeaseHold>& hold = holds_[place.replica]; hold == nullptr || hold->HasEnded())
     hold = transport_.HoldLeases(place.replica);
   const auto interval = std::chrono::round<Clock::duration>(
       std::chrono::duration<double>(lease_seconds / kRenewalsPerLease));
@@ -154,7 +154,7 @@ void LeaseKeeper::ReviewHolds() {
   unwanted.swap(holds_);
   for (const auto& [replica, tokens] : held_) {
     std::unique_ptr<LeaseHold>& old = unwanted[replica];
-    const bool stands = old != nullptr && !old->ended() && !old->may_be_misrouted();
+    const bool stands = old != nullptr && !old->HasEnded() && !old->may_be_misrouted();
     holds_[replica] = stands ? std::move(old) : transport_.HoldLeases(replica);
   }
 }

@@ -166,5 +166,21 @@ TEST(SilenceTest, ASuspendedReplicaIsLeftOutAndKeepsItsHandles) {
   EXPECT_EQ(ValuesOf(client.Get(handle).value())[0], 1);
 }
 
+TEST(SilenceTest, AClientThatStaysConnectedKeepsItsHandlesPastTheirLease) {
+  Config config = LoopbackConfig();
+  config.lease = 200ms;
+  const TestServer server(NewCpu(), config);
+  Relay relay(server.address());
+  const Client client = Client::Connect(relay.address()).value();
+  // Nothing shows when the client's hold has arrived, so the first tries may come too soon.
+  Await([&] {
+    const Handle handle = client.Put(kOne).value();
+    relay.SetFrozen(true);
+    std::this_thread::sleep_for(5 * config.lease);
+    relay.SetFrozen(false);
+    return client.Get(handle).ok();
+  });
+}
+
 }  // namespace
 }  // namespace matlane::server

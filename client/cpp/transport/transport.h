@@ -69,7 +69,8 @@ class LeaseHold {
   // Unless it has ended, cancels it and waits for the transport's threads.
   virtual ~LeaseHold() = default;
 
-  virtual bool ended() const = 0;
+  // Does not wait. One thread at a time may ask.
+  virtual bool HasEnded() = 0;
   // It began before the transport knew of several replicas, so it may have reached another.
   virtual bool may_be_misrouted() const = 0;
 };

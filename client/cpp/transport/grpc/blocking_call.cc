@@ -58,11 +58,22 @@ bool BlockingStream::Read(grpc::ByteBuffer& message) {
 }
 
 grpc::Status BlockingStream::Finish() {
-  grpc::Status status;
-  stream_->Finish(&status, this);
-  Await(queue_);
+  StartFinish();
+  return AwaitFinish();
+}
+
+bool BlockingStream::PollFinish() {
+  void* tag = nullptr;
+  bool ok = false;
+  finished_ = finished_ || queue_.AsyncNext(&tag, &ok, gpr_time_0(GPR_CLOCK_MONOTONIC)) ==
+                               grpc::CompletionQueue::GOT_EVENT;
+  return finished_;
+}
+
+grpc::Status BlockingStream::AwaitFinish() {
+  if (!finished_) Await(queue_);
   Drain(queue_);
-  return status;
+  return status_;
 }
 
 }  // namespace matlane::internal

@@ -33,8 +33,14 @@ class BlockingStream {
   bool Read(grpc::ByteBuffer& message);
   // Once, and last.
   grpc::Status Finish();
+  // Finish in two steps, between which PollFinish tells without waiting whether the RPC has ended.
+  void StartFinish() { stream_->Finish(&status_, this); }
+  bool PollFinish();
+  grpc::Status AwaitFinish();
 
  private:
+  grpc::Status status_;
+  bool finished_ = false;
   grpc::CompletionQueue queue_;
   const std::unique_ptr<grpc::ClientAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
 };

@@ -1,32 +1,38 @@
 #include "client/cpp/transport/grpc/lease_hold.h"
 
-#include <grpcpp/generic/generic_stub.h>
-
 #include <future>
+#include <optional>
 
+#include "client/cpp/transport/grpc/blocking_call.h"
 #include "proto/grpc_bytes.h"
 
 namespace matlane::internal {
 namespace {
 
+// Nothing waits on this call once it is sent. A thread that did, as those of gRPC's callback API
+// do, would poll the connection and take over the reads of blocking calls, which slows a download
+// by a third.
 class GrpcLeaseHold final : public LeaseHold {
  public:
   GrpcLeaseHold(Channels& channels, const Replica& replica)
       : channels_(channels), replica_(replica), channel_(channels.To(replica)) {
     channels.AddMetadata(context_, 0);
-    const auto end = std::make_shared<std::promise<void>>();
-    end_ = end->get_future();
-    grpc::GenericStub(channel_).UnaryCall(&context_, PathOf("HoldLeases"), {}, &request_, &reply_,
-                                          [end](const grpc::Status&) { end->set_value(); });
+    sent_ = std::async(std::launch::async, [this] {
+      stream_.emplace(channel_, PathOf("HoldLeases"), context_);
+      if (stream_->Write(ToBytes(v1::HoldLeasesRequest()))) stream_->WritesDone();
+      stream_->StartFinish();
+    });
   }
 
   ~GrpcLeaseHold() override {
     context_.TryCancel();
-    end_.wait();
+    sent_.wait();
+    stream_->AwaitFinish();
   }
 
-  bool ended() const override {
-    return end_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  bool HasEnded() override {
+    return sent_.wait_for(std::chrono::seconds(0)) == std::future_status::ready &&
+           stream_->PollFinish();
   }
 
   bool may_be_misrouted() const override { return channel_ != channels_.To(replica_); }
@@ -36,9 +42,9 @@ class GrpcLeaseHold final : public LeaseHold {
   const Replica replica_;
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::ClientContext context_;
-  const grpc::ByteBuffer request_ = ToBytes(v1::HoldLeasesRequest());
-  grpc::ByteBuffer reply_;
-  std::future<void> end_;
+  // Only the sending thread may use it until `sent_` is ready.
+  std::optional<BlockingStream> stream_;
+  std::future<void> sent_;
 };
 
 }  // namespace
