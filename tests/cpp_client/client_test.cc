@@ -172,7 +172,8 @@ TEST(SilenceTest, AClientThatStaysConnectedKeepsItsHandlesPastTheirLease) {
   const TestServer server(NewCpu(), config);
   Relay relay(server.address());
   const Client client = Client::Connect(relay.address()).value();
-  // Nothing shows when the client's hold has arrived, so the first tries may come too soon.
+  // This opens the client's hold. Nothing shows when it has arrived, so a try may come too soon.
+  const Handle first = client.Put(kOne).value();
   Await([&] {
     const Handle handle = client.Put(kOne).value();
     relay.SetFrozen(true);

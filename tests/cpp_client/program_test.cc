@@ -43,6 +43,24 @@ class RepeatedRunTest : public testing::TestWithParam<bool> {
 
 INSTANTIATE_TEST_SUITE_P(Streamed, RepeatedRunTest, testing::Bool());
 
+TEST_P(RepeatedRunTest, SendsItsStepsOncePerServerWhateverTheInputsShape) {
+  constexpr int kSteps = 2000;
+  std::optional<TestServer> server(NewCpu());
+  const Relay relay(server->address());
+  const Client client = Client::Connect(relay.address()).value();
+  Program program;
+  Tensor sum = program.Input();
+  const Handle one = client.Put(Scalar(1), {.restore = true}).value();
+  for (int i = 0; i < kSteps; ++i) sum = program.Add(sum, one);
+  for (int run = 0; run < 6; ++run) {
+    if (run == 3) Restart(server);
+    const int64_t before = relay.bytes_from_clients();
+    EXPECT_EQ(First(client, program, {Filled({run + 1, 1}, run)}, sum), kSteps + run);
+    // A step takes more than four bytes.
+    EXPECT_EQ(relay.bytes_from_clients() - before > 4 * kSteps, run % 3 == 0) << "run " << run;
+  }
+}
+
 TEST_P(RepeatedRunTest, SurvivesARestartWithItsRestoredHandles) {
   std::optional<TestServer> server(NewCpu());
   const Client client = Client::Connect(server->address()).value();

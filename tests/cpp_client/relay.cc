@@ -7,6 +7,7 @@
 
 #include <array>
 #include <chrono>
+#include <tuple>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -18,9 +19,10 @@ sockaddr_in Loopback(int port) {
   return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
-bool Forward(int from, int to) {
+bool Forward(int from, int to, std::atomic<int64_t>* total = nullptr) {
   std::array<char, 1 << 16> bytes;
   const ssize_t count = read(from, bytes.data(), bytes.size());
+  if (count > 0 && total != nullptr) *total += count;
   return count > 0 && send(to, bytes.data(), count, MSG_NOSIGNAL) == count;
 }
 
@@ -47,7 +49,7 @@ void Relay::Work(const std::stop_token& stop, int listener, int target_port) {
     for (size_t i = 1; i < sockets.size(); i += 2) {
       pollfd& near = sockets[i];
       pollfd& far = sockets[i + 1];
-      if ((near.revents != 0 && !Forward(near.fd, far.fd)) ||
+      if ((near.revents != 0 && !Forward(near.fd, far.fd, &bytes_from_clients_)) ||
           (far.revents != 0 && !Forward(far.fd, near.fd))) {
         close(near.fd);
         close(far.fd);
@@ -59,8 +61,9 @@ void Relay::Work(const std::stop_token& stop, int listener, int target_port) {
     const sockaddr_in target = Loopback(target_port);
     sockets.push_back({accept(listener, nullptr, nullptr), POLLIN});
     sockets.push_back({socket(AF_INET, SOCK_STREAM, 0), POLLIN});
-    EXPECT_EQ(
-        connect(sockets.back().fd, reinterpret_cast<const sockaddr*>(&target), sizeof(target)), 0);
+    // If the target is down, this end is left to fail its first read, which closes both.
+    std::ignore =
+        connect(sockets.back().fd, reinterpret_cast<const sockaddr*>(&target), sizeof(target));
   }
   for (const pollfd& each : sockets) close(each.fd);
 }

@@ -2,6 +2,7 @@
 #define MATLANE_TESTS_CPP_CLIENT_RELAY_H_
 
 #include <atomic>
+#include <cstdint>
 #include <string>
 #include <thread>
 
@@ -15,6 +16,7 @@ class Relay {
 
   const std::string& address() const { return address_; }
   int connections() const { return connections_; }
+  int64_t bytes_from_clients() const { return bytes_from_clients_; }
   void SetFrozen(bool frozen) { frozen_ = frozen; }
 
  private:
@@ -22,6 +24,7 @@ class Relay {
 
   std::string address_;
   std::atomic<int> connections_ = 0;
+  std::atomic<int64_t> bytes_from_clients_ = 0;
   std::atomic<bool> frozen_ = false;
   std::jthread thread_;
 };
