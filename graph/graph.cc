@@ -28,7 +28,12 @@ absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve
     if (device.has_own_memory()) break;
     ASSIGN_OR_RETURN(scratch, AllocateOnHost(reserve, scratch.size()));
   }
+  for (const kernels::IndexCheck& check : work.checks) {
+    Buffer& fault = work.outputs[check.output];
+    ASSIGN_OR_RETURN(fault, AllocateOnHost(reserve, fault.size()));
+  }
   for (Buffer& output : work.outputs) {
+    if (output.data() != nullptr) continue;
     ASSIGN_OR_RETURN(output, new_output(output.size()));
   }
   for (size_t i = 0; i < graph.results.size(); ++i) {
@@ -41,6 +46,17 @@ absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve
   }
   work.Bind();
   return absl::OkStatus();
+}
+
+int64_t CarriedBytes(std::span<const Tensor> tensors) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) {
+    bytes += sizeof(Tensor);
+    for (const DenseTensor* array : ArraysOf(tensor)) {
+      if (array->buffer().storage() == nullptr) bytes += array->buffer().size();
+    }
+  }
+  return bytes;
 }
 
 absl::StatusOr<Buffer> AllocateOnHost(const Reserve& reserve, int64_t bytes) {

@@ -4,6 +4,8 @@
 #define MATLANE_GRAPH_GRAPH_H_
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -14,6 +16,13 @@
 #include "tensor/reserve.h"
 
 namespace matlane::graph {
+
+class Lowering;
+
+using Results = absl::StatusOr<std::vector<Tensor>>;
+
+// The rest of an operator, given the tensors that it has waited for. See Lowering::Continue.
+using Continuation = std::function<Results(Lowering&, std::vector<Tensor>)>;
 
 // A lowered call, or one part of a program. Until it is bound, its work's scratch and outputs have
 // sizes but no memory. Once it has run, its results can be read.
@@ -29,6 +38,8 @@ struct Graph {
   uint32_t batch_key = 0;
   double flops = 0;
   bool last = true;
+  // For a single call that is not done with this part: what goes on with the results.
+  Continuation then;
 };
 
 // Runs the passes that depend on no address: fusion, cuts for the device's turns, and placement.
@@ -40,6 +51,9 @@ using NewOutput = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
 // scratch, which a device with memory of its own does not have on the host.
 absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve,
                   NewOutput new_output);
+
+// The host memory of tensors that one part leaves for the next, as far as nothing else pays for it.
+int64_t CarriedBytes(std::span<const Tensor> tensors);
 
 // Reserves host memory, and allocates it.
 absl::StatusOr<Buffer> AllocateOnHost(const Reserve& reserve, int64_t bytes);

@@ -84,14 +84,15 @@ class GraphTemplate::Builder {
     return source;
   }
 
-  void StripPattern(size_t position, Step& step) {
-    std::shared_ptr<const Pattern>* pattern = PatternIn(step);
-    if (pattern == nullptr) return;
-    if (HasResidentArray(**pattern)) {
-      made_.resident_patterns_.emplace_back(position, std::exchange(*pattern, nullptr));
-    } else {
-      made_.data_bytes_ += (*pattern)->offset_buffer.size() + (*pattern)->column_buffer.size();
-    }
+  void StripPatterns(Step& step) {
+    ForEachPattern(step, [&](std::shared_ptr<const Pattern>& pattern) {
+      if (pattern != nullptr && HasResidentArray(*pattern)) {
+        made_.resident_patterns_.emplace_back(patterns_, std::exchange(pattern, nullptr));
+      } else if (pattern != nullptr) {
+        made_.data_bytes_ += pattern->offset_buffer.size() + pattern->column_buffer.size();
+      }
+      ++patterns_;
+    });
   }
 
  private:
@@ -103,6 +104,7 @@ class GraphTemplate::Builder {
   }
 
   GraphTemplate& made_;
+  size_t patterns_ = 0;
   absl::flat_hash_map<BufferId, Slot> slots_;
 };
 
@@ -122,9 +124,9 @@ std::unique_ptr<const GraphTemplate> GraphTemplate::Of(const Graph& graph,
       return buffer;
     });
   }
-  for (size_t i = 0; i < work.steps.size(); ++i) {
-    builder.StripPattern(i, work.steps[i]);
-    made->graph_bytes_ += BytesOf(work.steps[i]);
+  for (Step& step : work.steps) {
+    builder.StripPatterns(step);
+    made->graph_bytes_ += BytesOf(step);
   }
   // With what each refers to, such as a storage or a shape.
   constexpr int64_t kBytesPerBuffer = 256;
@@ -153,10 +155,16 @@ std::optional<Graph> GraphTemplate::Instantiate(std::span<const Tensor> inputs) 
     }
   }
   Graph graph = graph_;
-  for (const auto& [step, pattern] : resident_patterns_) {
-    if ((*PatternIn(graph.work.steps[step]) = pattern.lock()) == nullptr) return std::nullopt;
-  }
   bool complete = true;
+  auto resident = resident_patterns_.begin();
+  size_t position = 0;
+  for (Step& step : graph.work.steps) {
+    ForEachPattern(step, [&](std::shared_ptr<const Pattern>& pattern) {
+      if (resident == resident_patterns_.end() || resident->first != position++) return;
+      pattern = resident++->second.lock();
+      complete = complete && pattern != nullptr;
+    });
+  }
   const auto find = [&](const Source& source) {
     std::optional<Buffer> buffer = Resolve(source, inputs);
     complete = complete && buffer;

@@ -53,7 +53,7 @@ class GraphTemplate {
   std::vector<Source> input_sources_;
   // For each array of each result in turn.
   std::vector<Source> result_sources_;
-  // By step.
+  // By their place among all the steps' patterns.
   std::vector<std::pair<size_t, std::weak_ptr<const Pattern>>> resident_patterns_;
   // What these arrays must be: the same resident buffer, or the same bytes.
   std::vector<std::pair<Slot, Source>> conditions_;

@@ -7,9 +7,10 @@
 
 namespace matlane::graph {
 
-using kernels::Attention, kernels::Gather, kernels::Gemm, kernels::GemmGroup, kernels::LayerNorm,
-    kernels::Map, kernels::Sddmm, kernels::Softmax, kernels::SoftmaxGrad, kernels::Spmm,
-    kernels::Step, kernels::Sum;
+using kernels::Attention, kernels::AttentionGrad, kernels::BackwardPass, kernels::DenseAttention,
+    kernels::DenseAttentionGrad, kernels::Dropout, kernels::Gather, kernels::Gemm,
+    kernels::GemmGroup, kernels::LayerNorm, kernels::Map, kernels::Reduce, kernels::Sddmm,
+    kernels::Softmax, kernels::SoftmaxGrad, kernels::Spgemm, kernels::Spmm, kernels::Step;
 using kernels::Backend, kernels::DeviceInfo, kernels::Work;
 using kernels::Chain, kernels::Extents, kernels::Link, kernels::MapFunction, kernels::MatrixView,
     kernels::MutableMatrixView, kernels::MutableStridedView, kernels::Pattern, kernels::Segments,

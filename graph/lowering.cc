@@ -53,8 +53,18 @@ absl::StatusOr<Tensor> Lowering::OnHost(const Tensor& tensor) {
   return WithArrays(tensor, [this](const DenseTensor& array) { return OnHost(array); });
 }
 
-int64_t Lowering::CloseOrigin(int32_t origin) {
+OutputRef Lowering::NewIndexCheck(std::string operand, int64_t rows) {
   Work& work = graph_.work;
+  const OutputRef fault = work.Add(Role::kOutput, Storage::New(2 * sizeof(int64_t), {}));
+  work.checks.push_back({fault.value.index, rows, std::move(operand)});
+  return fault;
+}
+
+int64_t Lowering::CloseOrigin(int32_t origin, const std::string& label) {
+  Work& work = graph_.work;
+  for (; closed_checks_ < work.checks.size(); ++closed_checks_) {
+    work.checks[closed_checks_].operand.insert(0, label + ": ");
+  }
   const int64_t added = std::ssize(work.steps) - std::ssize(work.origins);
   work.origins.resize(work.steps.size(), origin);
   return added;
@@ -62,7 +72,12 @@ int64_t Lowering::CloseOrigin(int32_t origin) {
 
 Graph Lowering::Finish(std::vector<Tensor> results) {
   Work& work = graph_.work;
-  if (blocked_) work.steps.resize(work.origins.size());
+  if (blocked_) {
+    work.steps.resize(work.origins.size());
+    // The only outputs so far are the checks' own.
+    work.checks.resize(closed_checks_);
+    work.outputs.resize(closed_checks_);
+  }
   absl::InlinedVector<int, 8> output_of(work.scratch.size(), Graph::kNotComputed);
   for (const Tensor& result : results) {
     const Buffer& values = result.stored_values().buffer();

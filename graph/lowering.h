@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -52,6 +53,20 @@ class Lowering {
   absl::StatusOr<Tensor> OnHost(const Tensor& tensor);
   bool blocked() const { return blocked_; }
 
+  // For an operator whose result's size depends on what its steps compute: its `lower` returns
+  // this. Once the steps so far have run, `then` goes on with `tensors`, and may read them on the
+  // host. Any operand that it needs must be among them, since a captured one may never get its
+  // elements.
+  Results Continue(std::vector<Tensor> tensors, Continuation then) {
+    then_ = std::move(then);
+    return tensors;
+  }
+  // Null unless the operator that was just lowered continues.
+  Continuation TakeContinuation() { return std::exchange(then_, nullptr); }
+
+  // A `fault` for a Gather that reads `rows` rows, which fails the call if it reports an index.
+  OutputRef NewIndexCheck(std::string operand, int64_t rows);
+
   // What `make` gives, from the anchor's memory if it can be. It is made every time if the anchor
   // is null, or the caller's budget has no room to keep it.
   template <typename T, typename Make>
@@ -61,7 +76,8 @@ class Lowering {
   const std::vector<BufferId>& inspected() const { return inspected_; }
 
   // Gives `origin` to the steps that were added since the last call, and returns how many they are.
-  int64_t CloseOrigin(int32_t origin);
+  // `label` starts the errors of their index checks.
+  int64_t CloseOrigin(int32_t origin, const std::string& label);
 
   // Once only. The results' values become the outputs. If it is blocked, the steps that have no
   // origin yet are dropped.
@@ -74,6 +90,8 @@ class Lowering {
   absl::flat_hash_map<BufferId, ValueId> values_;
   std::vector<BufferId> inspected_;
   bool blocked_ = false;
+  Continuation then_;
+  size_t closed_checks_ = 0;
 };
 
 template <typename T, typename Make>

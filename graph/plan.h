@@ -13,8 +13,6 @@
 
 namespace matlane::graph {
 
-using Results = absl::StatusOr<std::vector<Tensor>>;
-
 template <typename... Tensors>
 Results ResultsOf(const Tensors&... tensors) {
   return std::vector<Tensor>{tensors...};
@@ -53,10 +51,19 @@ uint32_t BatchKey(DType dtype) {
   return static_cast<uint32_t>(Step(Primitive{}).index()) << 8 | static_cast<uint32_t>(dtype);
 }
 
-// A single call is a graph of one operator. After this, no input can fail it.
+// Makes `plan` the rest of its operator, after a bound graph of it that is not the last.
+inline void Advance(Plan& plan, Graph& graph) {
+  plan.lower = [then = std::move(graph.then), tensors = std::move(graph.results)](
+                   Lowering& lowering) { return then(lowering, tensors); };
+}
+
+// A single call is a graph of one operator, or several if the operator continues.
 inline absl::StatusOr<Graph> Lower(const Plan& plan, Lowering& lowering) {
   ASSIGN_OR_RETURN(std::vector<Tensor> results, plan.lower(lowering));
+  Continuation then = lowering.TakeContinuation();
   Graph graph = lowering.Finish(std::move(results));
+  graph.last = then == nullptr;
+  graph.then = std::move(then);
   graph.batch_key = plan.batch_key;
   graph.flops = plan.flops;
   return graph;

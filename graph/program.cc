@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "tensor/arrays.h"
-
 namespace matlane::graph {
 namespace {
 
@@ -13,15 +11,6 @@ constexpr double kFlopsPerResultByte = 16;
 
 // The host memory for a primitive step, with its values and what the passes know of them.
 constexpr int64_t kBytesPerStep = 1536;
-
-// What is on a device, or has a charge of its own, is not the run's to pay for.
-int64_t UnpaidBytes(const Tensor& tensor) {
-  int64_t bytes = sizeof(Tensor);
-  for (const DenseTensor* array : ArraysOf(tensor)) {
-    if (array->buffer().storage() == nullptr) bytes += array->buffer().size();
-  }
-  return bytes;
-}
 
 }  // namespace
 
@@ -93,12 +82,20 @@ absl::Status ProgramRun::CheckFrom(int first_step, Values made, const Reserve& r
 absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
   const Reserve& reserve = lowering.reserve();
   Values made;
+  std::vector<Tensor> awaited;
+  part_then_ = nullptr;
   double flops = 0;
   double costliest = -1;
   uint32_t batch_key = 0;
   const auto lower = [&](int step) -> absl::Status {
-    ASSIGN_OR_RETURN(const Plan plan, PlanStep(step, made));
+    ASSIGN_OR_RETURN(const Plan plan,
+                     step == next_step_ && unfinished_ ? *unfinished_ : PlanStep(step, made));
     ASSIGN_OR_RETURN(std::vector<Tensor> results, plan.lower(lowering));
+    if ((part_then_ = lowering.TakeContinuation())) {
+      awaited = std::exchange(results, {});
+      part_plan_ = plan;
+      part_plan_->lower = nullptr;
+    }
     for (int i = 0; i < std::ssize(results); ++i) {
       if (program_.last_use_.contains(Value{step, i})) made[{step, i}] = std::move(results[i]);
     }
@@ -115,7 +112,9 @@ absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
     // A part's first step has nothing to wait for.
     if (lowering.blocked() && step > next_step_) break;
     RETURN_IF_ERROR(WithContext(program_.steps_[step].label, status));
-    RETURN_IF_ERROR(reserve(lowering.CloseOrigin(step) * kBytesPerStep));
+    RETURN_IF_ERROR(
+        reserve(lowering.CloseOrigin(step, program_.steps_[step].label) * kBytesPerStep));
+    if (part_then_) break;
     ForgetOperands(step, made);
   }
 
@@ -133,6 +132,7 @@ absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
       part_results_.push_back(value);
       results.push_back(std::move(tensor));
     }
+    results.insert(results.end(), awaited.begin(), awaited.end());
   }
   Graph graph = lowering.Finish(std::move(results));
   graph.batch_key = batch_key;
@@ -146,14 +146,20 @@ void ProgramRun::Advance(std::vector<Tensor> results) {
     for (const Value& value : program_.steps_[next_step_].operands) {
       const auto found = carried_.find(value);
       if (found == carried_.end() || program_.last_use_.at(value) != next_step_) continue;
-      carried_bytes_ -= UnpaidBytes(found->second);
+      carried_bytes_ -= CarriedBytes({&found->second, 1});
       carried_.erase(found);
     }
   }
-  for (size_t i = 0; i < results.size(); ++i) {
-    carried_bytes_ += UnpaidBytes(results[i]);
+  for (size_t i = 0; i < part_results_.size(); ++i) {
+    carried_bytes_ += CarriedBytes({&results[i], 1});
     carried_[part_results_[i]] = std::move(results[i]);
   }
+  results.erase(results.begin(), results.begin() + std::ssize(part_results_));
+  unfinished_bytes_ = CarriedBytes(results);
+  unfinished_.reset();
+  if (!part_then_) return;
+  Graph part = {.results = std::move(results), .then = std::move(part_then_)};
+  graph::Advance(unfinished_.emplace(*std::move(part_plan_)), part);
 }
 
 }  // namespace matlane::graph

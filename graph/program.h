@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -65,7 +66,8 @@ class Program {
 //
 // A few operators need the host to read an operand's elements: changes of sparse structure, keep
 // masks, attention's mask, a cast that must be checked, and Gemm's scalar scale. Where an earlier
-// step computes those, the run is cut into parts before that operator.
+// step computes those, the run is cut into parts before that operator. It is also cut inside an
+// operator that continues.
 class ProgramRun {
  public:
   // The program must outlive it.
@@ -81,9 +83,9 @@ class ProgramRun {
   void Advance(std::vector<Tensor> results);
 
   const std::vector<Tensor>& inputs() const { return inputs_; }
-  bool in_first_part() const { return next_step_ == 0; }
+  bool in_first_part() const { return next_step_ == 0 && !unfinished_; }
   // The host memory of what earlier parts computed for later ones.
-  int64_t carried_bytes() const { return carried_bytes_; }
+  int64_t carried_bytes() const { return carried_bytes_ + unfinished_bytes_; }
 
  private:
   using Value = Program::Value;
@@ -102,9 +104,15 @@ class ProgramRun {
   int next_step_ = 0;
   Values carried_;
   int64_t carried_bytes_ = 0;
+  // If the next step has begun in an earlier part: its rest.
+  std::optional<Plan> unfinished_;
+  int64_t unfinished_bytes_ = 0;
   // Of the last part that was lowered.
   int part_end_ = 0;
   std::vector<Value> part_results_;
+  // If it ends inside a step: that step's rest, which takes the results after part_results_.
+  std::optional<Plan> part_plan_;
+  Continuation part_then_;
 };
 
 }  // namespace matlane::graph

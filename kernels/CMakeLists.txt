@@ -1,7 +1,9 @@
-add_library(matlane_reference reference/reference_backend.cc)
+file(GLOB sources CONFIGURE_DEPENDS reference/*.cc)
+add_library(matlane_reference ${sources})
 target_link_libraries(matlane_reference PUBLIC matlane_dense)
 
-add_library(matlane_check check/samples.cc check/self_check.cc check/trial.cc)
+file(GLOB sources CONFIGURE_DEPENDS check/*.cc)
+add_library(matlane_check ${sources})
 target_link_libraries(matlane_check PUBLIC matlane_reference)
 
 add_subdirectory(cpu)

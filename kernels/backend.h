@@ -115,7 +115,7 @@ class Backend {
 inline absl::Status RunAlone(Backend& backend, Work& work) {
   Work* const batch[] = {&work};
   backend.stream(0).Run(batch, [] {});
-  return work.status;
+  return work.Outcome();
 }
 
 }  // namespace matlane::kernels

@@ -11,43 +11,19 @@
 #ifndef MATLANE_KERNELS_PRIMITIVES_H_
 #define MATLANE_KERNELS_PRIMITIVES_H_
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <variant>
 #include <vector>
 
+#include "kernels/attention.h"
 #include "kernels/map_functions.h"
 #include "kernels/pattern.h"
-#include "kernels/ref.h"
+#include "kernels/views.h"
 #include "matlane/activation.h"
-#include "matlane/dtype.h"
-#include "tensor/sizes.h"
+#include "matlane/choices.h"
 
 namespace matlane::kernels {
-
-// Element (i, j) of member p is at p * batch_stride + i * row_stride + j * col_stride. Strides are
-// not negative; 0 broadcasts, and an input's rows may overlap.
-template <typename Void>
-struct BasicMatrixView {
-  Ref<Void> data;
-  DType dtype = DType::kFloat32;
-  int64_t row_stride = 0;
-  int64_t col_stride = 1;
-  int64_t batch_stride = 0;
-
-  int64_t Index(int64_t member, int64_t row, int64_t col) const {
-    return member * batch_stride + row * row_stride + col * col_stride;
-  }
-};
-using MatrixView = BasicMatrixView<const void>;
-using MutableMatrixView = BasicMatrixView<void>;
-
-// Contiguous elements. Absent if `data` is.
-struct VectorView {
-  InputRef data;
-  DType dtype = DType::kFloat32;
-};
 
 // x = function(x, operand, parameter). A chain applies its links in turn to each element, all in
 // float64 or all in float32. Its operands are float64 in the first case, and any other float in the
@@ -56,8 +32,9 @@ template <typename View>
 struct Link {
   MapFunction function = MapFunction::kScale;
   double parameter = 0;
-  // Only for a binary function.
+  // For a function of two operands or more, and for one of three.
   View operand;
+  View third;
 };
 template <typename View>
 using Chain = std::vector<Link<View>>;
@@ -72,7 +49,7 @@ inline constexpr int kMaxLinks = 16;
 //   other float  a and b are one float type, or either or both are int8 or uint8. c and bias have
 //                y's dtype or float32; scale is float32.
 //   int32        a and b are int8 or uint8, c and bias int32, and sums wrap. alpha is 1, beta 0 or
-//                1, and there is no scale, no GELU and no chain.
+//                1, and there is no scale, no chain, and no activation but ReLU.
 // Offsets are 0 unless their operand has 8 bits, and lie in its range.
 struct GemmGroup {
   int64_t count = 1;
@@ -123,7 +100,7 @@ struct Sddmm {
 // `width` contiguous elements, and y is contiguous as a whole. All have one dtype.
 //
 // The pattern has `count` members, and values_stride is 0. Or it has one, which all share, and
-// member p's values start at p * values_stride.
+// member p's values start at p * values_stride. Absent values are all 1.
 struct Spmm {
   std::shared_ptr<const Pattern> pattern;
   int64_t count = 1;
@@ -136,6 +113,41 @@ struct Spmm {
   double alpha = 1;
   double beta = 0;
   Chain<MatrixView> chain;
+  // How a row's products are combined in A b. An empty row gives 0, and max and min keep NaN.
+  Reduction reduce = Reduction::kSum;
+};
+
+// Sparse times sparse, one row of the product at a time. The patterns have one member and no
+// blocks.
+struct Spgemm {
+  enum class Mode {
+    // Writes each row's number of entries to `counts`, and reads no values.
+    kCount,
+    // Writes row i's columns, rising, and values from `offsets`[i] on, as the counts add up to.
+    kFill,
+    // Writes each row's `k` largest entries in rising order of columns, from i * k on, and their
+    // number to `counts`. Of equals it takes the lower column. The rest of the k are zeros.
+    kTopK,
+    // Writes the product's values at the positions of `sampled`, with 0 where it has none.
+    kSample,
+  };
+  Mode mode = Mode::kCount;
+  std::shared_ptr<const Pattern> a;
+  std::shared_ptr<const Pattern> b;
+  std::shared_ptr<const Pattern> sampled;
+  DType dtype = DType::kFloat32;
+  InputRef a_values;
+  InputRef b_values;
+  double alpha = 1;
+  int64_t k = 0;
+  // How many products it adds up.
+  int64_t terms = 0;
+  // The host reads them too, so no step may compute them.
+  Ref<const int64_t> offsets;
+  // int64, int32 and `dtype`.
+  OutputRef counts;
+  OutputRef columns;
+  OutputRef values;
 };
 
 // Cuts an array [entries, width] into `count` runs of entries. Each column of a run is a group.
@@ -159,6 +171,8 @@ struct Softmax {
   DType dtype = DType::kFloat32;
   InputRef x;
   OutputRef y;
+  // Gives the logarithm instead: x - max - log(sum(exp(x - max))).
+  bool logarithm = false;
 };
 
 // dx = y * (g - sum(g * y)) in each group.
@@ -170,32 +184,8 @@ struct SoftmaxGrad {
   OutputRef dx;
 };
 
-// y = softmax(scale * q k^T at the pattern's positions) v, without storing the scores.
-//
-// q and k are contiguous [batch, tokens, heads, depth], and v and y [batch, tokens, heads,
-// value_depth]. The pattern has 1, `batch` or batch * heads members. A key whose byte in key_keep
-// [batch, keys] is 0 takes no part, whatever its k and v hold. A query with no key gives zeros.
-struct Attention {
-  std::shared_ptr<const Pattern> pattern;
-  int64_t batch = 1;
-  int64_t heads = 1;
-  int64_t depth = 0;
-  int64_t value_depth = 0;
-  DType dtype = DType::kFloat32;
-  InputRef q;
-  InputRef k;
-  InputRef v;
-  Ref<const uint8_t> key_keep;
-  OutputRef y;
-  double scale = 1;
-
-  // The member of the pattern that a head uses.
-  int64_t MemberOf(int64_t b, int64_t head) const {
-    return pattern->members == 1 ? 0 : pattern->members == batch ? b : b * heads + head;
-  }
-};
-
-// Row i of y is row indices[i] of x, or zeros if that is -1. Rows have `width` elements.
+// From x [outer, rows, width] to y [outer, count, width]: row i of y is row indices[i] of x, or
+// zeros if that is -1.
 struct Gather {
   int64_t count = 0;
   int64_t width = 1;
@@ -203,18 +193,14 @@ struct Gather {
   Ref<const int64_t> indices;
   InputRef x;
   OutputRef y;
+  int64_t outer = 1;
+  // Only needed if `outer` is not 1, or there is a `fault`.
+  int64_t rows = 0;
+  // If present, the indices may be anything. Negative ones count from the end, and one that is out
+  // of range gives zeros. It gets two int64: the first such index's position or -1, and its value.
+  // y may then be empty.
+  OutputRef fault;
 };
-
-using Extents = std::array<int64_t, kMaxRank>;
-
-template <typename Void>
-struct BasicStridedView {
-  Ref<Void> data;
-  DType dtype = DType::kFloat32;
-  Extents strides = {};
-};
-using StridedView = BasicStridedView<const void>;
-using MutableStridedView = BasicStridedView<void>;
 
 // y = chain(a), over `rank` (at least 1) strided dimensions. With an empty chain it takes any two
 // dtypes, and casts as CastScalar does. Otherwise a and y are both float64, or other floats.
@@ -226,14 +212,26 @@ struct Map {
   MutableStridedView y;
 };
 
-// Sums contiguous floats x [outer, length, inner] into y [outer, inner]. `length` may be 0.
-struct Sum {
+// Reduces contiguous x [outer, length, inner] to y [outer, k, inner].
+struct Reduce {
+  enum class Kind {
+    // `scale` times the sum, of floats or of int64, which wraps. `length` may be 0, and k is 1.
+    kSum,
+    // Of any dtype, in order, and of equals the lower index. NaN comes before all else.
+    kLargest,
+    kSmallest,
+  };
   int64_t outer = 1;
   int64_t length = 0;
   int64_t inner = 1;
   DType dtype = DType::kFloat32;
   InputRef x;
   OutputRef y;
+  Kind kind = Kind::kSum;
+  double scale = 1;
+  int64_t k = 1;
+  // Optional for the largest and the smallest: where along `length` each was, as int64.
+  OutputRef indices;
 };
 
 // y = (x - mean) / sqrt(variance + epsilon) * weight + bias along each contiguous row, with the
@@ -247,10 +245,23 @@ struct LayerNorm {
   InputRef bias;
   OutputRef y;
   double epsilon = 1e-5;
+  // If not, the mean counts as 0, which makes it the RMS norm.
+  bool centered = true;
+};
+
+// y = x / (1 - probability) where DropoutMask keeps the position, and 0 elsewhere. Contiguous.
+struct Dropout {
+  int64_t count = 0;
+  DType dtype = DType::kFloat32;
+  double probability = 0;
+  Ref<const int64_t> seed;
+  InputRef x;
+  OutputRef y;
 };
 
 using Step =
-    std::variant<Gemm, Sddmm, Spmm, Softmax, SoftmaxGrad, Attention, Gather, Map, Sum, LayerNorm>;
+    std::variant<Gemm, Sddmm, Spmm, Spgemm, Softmax, SoftmaxGrad, Attention, AttentionGrad,
+                 DenseAttention, DenseAttentionGrad, Gather, Map, Reduce, LayerNorm, Dropout>;
 
 }  // namespace matlane::kernels
 

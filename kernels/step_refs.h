@@ -19,7 +19,14 @@ template <typename AnyStep, typename Visit>
 void ForEachRef(AnyStep& step, Visit visit) {
   const auto each = [&](auto&... refs) { ((refs.present() ? visit(refs) : void()), ...); };
   const auto links = [&](auto& chain) {
-    for (auto& link : chain) each(link.operand.data);
+    for (auto& link : chain) each(link.operand.data, link.third.data);
+  };
+  const auto sparse_attention = [&](auto& op) {
+    each(op.q, op.k, op.v, op.key_keep, op.weight, op.edge_ids, op.bias, op.edge_k, op.edge_v,
+         op.seed, op.y);
+  };
+  const auto dense_attention = [&](auto& op) {
+    each(op.q.data, op.k.data, op.v.data, op.offsets, op.bias.data, op.y);
   };
   std::visit(
       [&](auto& op) {
@@ -39,14 +46,27 @@ void ForEachRef(AnyStep& step, Visit visit) {
         } else if constexpr (std::is_same_v<Op, SoftmaxGrad>) {
           each(op.segments.offsets, op.y, op.g, op.dx);
         } else if constexpr (std::is_same_v<Op, Attention>) {
-          each(op.q, op.k, op.v, op.key_keep, op.y);
+          sparse_attention(op);
+        } else if constexpr (std::is_same_v<Op, AttentionGrad>) {
+          sparse_attention(op.forward);
+          each(op.g, op.statistics, op.statistics_out, op.dq, op.dweight_parts, op.dbias,
+               op.dedge_k, op.dedge_v, op.dk, op.dv);
+        } else if constexpr (std::is_same_v<Op, DenseAttention>) {
+          dense_attention(op);
+        } else if constexpr (std::is_same_v<Op, DenseAttentionGrad>) {
+          dense_attention(op.forward);
+          each(op.g, op.statistics, op.statistics_out, op.dq, op.dscores, op.dk, op.dv);
+        } else if constexpr (std::is_same_v<Op, Spgemm>) {
+          each(op.a_values, op.b_values, op.offsets, op.counts, op.columns, op.values);
+        } else if constexpr (std::is_same_v<Op, Dropout>) {
+          each(op.seed, op.x, op.y);
         } else if constexpr (std::is_same_v<Op, Gather>) {
-          each(op.indices, op.x, op.y);
+          each(op.indices, op.x, op.y, op.fault);
         } else if constexpr (std::is_same_v<Op, Map>) {
           each(op.a.data, op.y.data);
           links(op.chain);
-        } else if constexpr (std::is_same_v<Op, Sum>) {
-          each(op.x, op.y);
+        } else if constexpr (std::is_same_v<Op, Reduce>) {
+          each(op.x, op.y, op.indices);
         } else {
           static_assert(std::is_same_v<Op, LayerNorm>);
           each(op.x, op.weight, op.bias, op.y);
@@ -55,12 +75,18 @@ void ForEachRef(AnyStep& step, Visit visit) {
       step);
 }
 
-// Null if the step has no pattern.
-inline std::shared_ptr<const Pattern>* PatternIn(Step& step) {
-  return std::visit(
-      [](auto& op) -> std::shared_ptr<const Pattern>* {
-        if constexpr (requires { op.pattern; }) return &op.pattern;
-        return nullptr;
+// Calls visit(pattern) for each std::shared_ptr<const Pattern> in a step, even one that is null.
+template <typename AnyStep, typename Visit>
+void ForEachPattern(AnyStep& step, Visit visit) {
+  std::visit(
+      [&](auto& op) {
+        if constexpr (requires { op.pattern; }) {
+          visit(op.pattern);
+        } else if constexpr (requires { op.forward.pattern; }) {
+          visit(op.forward.pattern);
+        } else if constexpr (requires { op.sampled; }) {
+          for (auto* pattern : {&op.a, &op.b, &op.sampled}) visit(*pattern);
+        }
       },
       step);
 }

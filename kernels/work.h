@@ -3,15 +3,26 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/status.h"
 #include "kernels/step_refs.h"
 #include "matlane/buffer.h"
 
 namespace matlane::kernels {
+
+// Where a Gather reports an index that is out of range.
+struct IndexCheck {
+  // The output that is its `fault`. It is always on the host.
+  int32_t output = 0;
+  int64_t rows = 0;
+  // Starts the error, as "step 3 (Take): indices".
+  std::string operand;
+};
 
 // What one call asks of a device: a graph of values, and the steps that compute them, in order.
 //
@@ -30,6 +41,8 @@ struct Work {
   std::vector<Buffer> scratch;
   // The steps write every byte of these, and later steps may read them.
   std::vector<Buffer> outputs;
+  // In the order of their steps.
+  std::vector<IndexCheck> checks;
 
   // The caller's label, escaped, for profilers. May be empty.
   std::string name;
@@ -63,6 +76,18 @@ struct Work {
         ref.address = start != nullptr ? start + ref.offset : nullptr;
       });
     }
+  }
+
+  // Once it has run: its status, or else the first index that was out of range.
+  absl::Status Outcome() const {
+    if (!status.ok()) return status;
+    for (const IndexCheck& check : checks) {
+      const std::span<const int64_t> fault = outputs[check.output].as<const int64_t>();
+      if (fault[0] < 0) continue;
+      return Invalid(check.operand, " has ", fault[1], " at position ", fault[0],
+                     ", which is out of range for an axis of length ", check.rows);
+    }
+    return absl::OkStatus();
   }
 
   int32_t OriginOf(size_t step) const { return origins.empty() ? 0 : origins[step]; }

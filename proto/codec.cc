@@ -15,7 +15,7 @@ static_assert(std::endian::native == std::endian::little, "tensor data is little
 // The wire's enums list the same things in the same order, after UNSPECIFIED.
 static_assert(static_cast<int>(DType::kBool) + 1 == v1::DTYPE_BOOL);
 static_assert(static_cast<int>(Layout::kZn) + 1 == v1::LAYOUT_ZN);
-static_assert(static_cast<int>(Activation::kGelu) == v1::ACTIVATION_GELU);
+static_assert(static_cast<int>(Activation::kGeluTanh) == v1::Activation_MAX);
 
 // Tiles take two dimensions more than their tensor has.
 constexpr int kMaxArrayRank = kMaxRank + 2;

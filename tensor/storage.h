@@ -158,7 +158,7 @@ inline absl::StatusOr<Buffer> Fetch(const Buffer& buffer) {
   if (IsOnHost(buffer)) return buffer;
   absl::StatusOr<Buffer> copy = Buffer::Allocate(buffer.size());
   if (!copy.ok()) return copy;
-  const absl::Status status = buffer.storage()->device()->Download(copy->as<std::byte>());
+  absl::Status status = buffer.storage()->device()->Download(copy->as<std::byte>());
   if (!status.ok()) return status;
   return copy;
 }

@@ -128,7 +128,7 @@ Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
   }
   if (name == "sum") {
     return OneStep(x, {cols}, work,
-                   [&](OutputRef y) { return Sum{1, rows, cols, dtype, data, y}; });
+                   [&](OutputRef y) { return Reduce{1, rows, cols, dtype, data, y}; });
   }
   ASSIGN_OR_RETURN(const Plan plan, PlanByName(name, x));
   return Prepare(plan, NoLimit, work);

@@ -38,8 +38,8 @@ struct Operands {
   }
 
   Step SumStep(Work& work, int64_t outer, int64_t inner) const {
-    return Sum{outer, size() / (outer * inner),      inner,
-               dtype, AddInput(work, dtype, size()), AddOutput(work, dtype, outer * inner)};
+    return Reduce{outer, size() / (outer * inner),      inner,
+                  dtype, AddInput(work, dtype, size()), AddOutput(work, dtype, outer * inner)};
   }
 
   Step LayerNormStep(Work& work) const {

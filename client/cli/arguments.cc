@@ -1,6 +1,9 @@
 #include "client/cli/arguments.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
@@ -33,13 +36,6 @@ std::optional<std::vector<int64_t>> ParseIntegers(const std::string& text) {
     list.push_back(*number);
   }
   return list;
-}
-
-std::optional<Activation> ParseActivation(const std::string& text) {
-  if (text == "none") return Activation::kNone;
-  if (text == "relu") return Activation::kRelu;
-  if (text == "gelu") return Activation::kGelu;
-  return std::nullopt;
 }
 
 }  // namespace
@@ -95,6 +91,13 @@ Tensor Arguments::LocalFile(const std::string& name) {
       [&](const Client& client) { return client.Get(*tensor.handle(), session_.call); });
 }
 
+std::vector<Tensor> Arguments::Files(const std::string& name) {
+  std::vector<Tensor> tensors;
+  const auto next = [&] { return absl::StrCat(name, "[", tensors.size(), "]"); };
+  while (Has(next())) tensors.push_back(File(next()));
+  return tensors;
+}
+
 std::optional<Tensor> Arguments::OptionalFile(const std::string& name) {
   if (!Has(name)) return std::nullopt;
   return File(name);
@@ -134,8 +137,14 @@ std::optional<Layout> Arguments::LayoutOf(const std::string& name) {
   return Parsed(name, "dense, coo, csr, csc, bsr, bsc, nz, zz or zn", ParseLayout);
 }
 
-std::optional<Activation> Arguments::ActivationOf(const std::string& name) {
-  return Parsed(name, "none, relu or gelu", ParseActivation);
+std::optional<int> Arguments::IndexAmong(const std::string& name,
+                                         const std::vector<std::string>& names) {
+  if (!Has(name)) return std::nullopt;
+  const auto found = std::ranges::find(names, Text(name));
+  if (found != names.end()) return found - names.begin();
+  Reject(name,
+         absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " or ", names.back()));
+  return std::nullopt;
 }
 
 }  // namespace matlane::cli

@@ -39,6 +39,8 @@ class Arguments : public FirstError {
   Tensor File(const std::string& name);
   // The same, but a preloaded tensor is downloaded.
   Tensor LocalFile(const std::string& name);
+  // Of an operand that is repeated, which has been given as "name[0]" and so on.
+  std::vector<Tensor> Files(const std::string& name);
   // Nothing if it was not given.
   std::optional<Tensor> OptionalFile(const std::string& name);
 
@@ -66,7 +68,12 @@ class Arguments : public FirstError {
   std::optional<std::chrono::nanoseconds> Duration(const std::string& name);
   std::optional<DType> Type(const std::string& name);
   std::optional<Layout> LayoutOf(const std::string& name);
-  std::optional<Activation> ActivationOf(const std::string& name);
+  // `names` are those of the enum's values, in order.
+  template <typename Choices>
+  std::optional<Choices> Choice(const std::string& name, const std::vector<std::string>& names) {
+    const std::optional<int> index = IndexAmong(name, names);
+    return index ? std::optional(static_cast<Choices>(*index)) : std::nullopt;
+  }
 
   // Records that the flag's value is not what was `expected`.
   void Reject(const std::string& name, const std::string& expected);
@@ -76,6 +83,8 @@ class Arguments : public FirstError {
   }
 
  private:
+  std::optional<int> IndexAmong(const std::string& name, const std::vector<std::string>& names);
+
   template <typename Parse>
   auto Parsed(const std::string& name, const char* expected, Parse parse);
 

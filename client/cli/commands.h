@@ -15,6 +15,8 @@ struct Operand {
   const char* name;
   const char* help;
   bool required = true;
+  // It takes any number of files.
+  bool repeated = false;
 };
 
 struct Flag {
@@ -26,14 +28,6 @@ struct Flag {
 
 // A call with its files read, ready to be sent.
 using Invocation = std::function<absl::StatusOr<Reply>(const Client&, const CallOptions&)>;
-
-// Binds a method of the client to all its arguments but the last.
-template <typename Method, typename... Bound>
-Invocation Bind(Method method, const Bound&... bound) {
-  return [=](const Client& client, const CallOptions& call) {
-    return (client.*method)(bound..., call);
-  };
-}
 
 struct Command {
   const char* name;

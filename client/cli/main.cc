@@ -111,12 +111,20 @@ CLI::Option* AddValue(CLI::App& app, const std::string& name, const char* help, 
       name, [&given, name](const std::string& text) { given[name] = text; }, help);
 }
 
+CLI::Option* AddValues(CLI::App& app, const std::string& name, const char* help, Given& given) {
+  const auto set = [&given, name](const std::vector<std::string>& texts) {
+    for (size_t i = 0; i < texts.size(); ++i) given[absl::StrCat(name, "[", i, "]")] = texts[i];
+  };
+  return app.add_option_function<std::vector<std::string>>(name, set, help);
+}
+
 void AddCommand(CLI::App& app, const Command& command, Given& given) {
   CLI::App& sub = *app.add_subcommand(command.name, command.help);
   sub.footer((command.operands.empty() ? "" : std::string(kOperandHelp) + "\n") +
              "matlane --help lists the flags that every command takes, such as --server.");
   for (const Operand& operand : command.operands) {
-    AddValue(sub, operand.name, operand.help, given)->type_name("FILE")->required(operand.required);
+    const auto add = operand.repeated ? AddValues : AddValue;
+    add(sub, operand.name, operand.help, given)->type_name("FILE")->required(operand.required);
   }
   for (const Flag& flag : command.flags) {
     if (flag.value != nullptr) {

@@ -19,10 +19,14 @@ Invocation BindGemm(Arguments& in) {
       .offset_a = in.Int32("--offset-a", -128, 255).value_or(0),
       .offset_b = in.Int32("--offset-b", -128, 255).value_or(0),
       .scale = in.OptionalFile("--scale"),
-      .activation = in.ActivationOf("--activation").value_or(Activation::kNone),
+      .activation =
+          in.Choice<Activation>("--activation", {"none", "relu", "gelu", "silu", "gelu_tanh"})
+              .value_or(Activation::kNone),
       .format_out = in.LayoutOf("--format-out").value_or(Layout::kDense),
       .allow_tf32 = in.Has("--allow-tf32")};
-  return Bind(&Client::Gemm, a, b, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Gemm(a, b, options, call);
+  };
 }
 
 Invocation BindStridedBatchMatmul(Arguments& in) {
@@ -50,7 +54,9 @@ Invocation BindStridedBatchMatmul(Arguments& in) {
       .head_num = in.Integer("--head-num").value_or(1),
       .transpose_a = in.Has("--transpose-a"),
       .transpose_b = in.Has("--transpose-b")};
-  return Bind(&Client::StridedBatchMatmul, a, b, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.StridedBatchMatmul(a, b, options, call);
+  };
 }
 
 Invocation BindMaskedMatmul(Arguments& in) {
@@ -60,23 +66,32 @@ Invocation BindMaskedMatmul(Arguments& in) {
   const MaskedMatmulOptions options = {.trans_y = in.Has("--trans-y"),
                                        .alpha = in.Number("--alpha").value_or(1),
                                        .beta = in.Number("--beta").value_or(0)};
-  return Bind(&Client::MaskedMatmul, x, y, mask, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.MaskedMatmul(x, y, mask, options, call);
+  };
 }
 
 Invocation BindSoftmax(Arguments& in) {
   const Tensor x = in.File("x");
   const int64_t axis = in.Integer("--axis").value_or(-1);
-  return Bind(&Client::Softmax, x, axis);
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Softmax(x, axis, call); };
 }
 
 Invocation BindSparseMatmul(Arguments& in) {
   const Tensor a = in.File("a");
   const Tensor b = in.File("b");
-  const SparseMatmulOptions options = {.c = in.OptionalFile("c"),
-                                       .alpha = in.Number("--alpha").value_or(1),
-                                       .beta = in.Number("--beta").value_or(1),
-                                       .trans_a = in.Has("--trans-a")};
-  return Bind(&Client::SparseMatmul, a, b, options);
+  const SparseMatmulOptions options = {
+      .c = in.OptionalFile("c"),
+      .alpha = in.Number("--alpha").value_or(1),
+      .beta = in.Number("--beta").value_or(1),
+      .trans_a = in.Has("--trans-a"),
+      .reduce =
+          in.Choice<Reduction>("--reduce", {"sum", "mean", "max", "min"}).value_or(Reduction::kSum),
+      .top_k = in.Integer("--top-k")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseMatmul(a, b, options, call);
+  };
 }
 
 Invocation BindSparseAttention(Arguments& in) {
@@ -88,7 +103,9 @@ Invocation BindSparseAttention(Arguments& in) {
                                           .scale = in.Number("--scale"),
                                           .key_keep = in.OptionalFile("--key-keep"),
                                           .attn_keep = in.OptionalFile("--attn-keep")};
-  return Bind(&Client::SparseAttention, q, k, v, mask, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseAttention(q, k, v, mask, options, call);
+  };
 }
 
 Invocation BindMaskedMatmulGrad(Arguments& in) {
@@ -99,25 +116,35 @@ Invocation BindMaskedMatmulGrad(Arguments& in) {
   const MaskedMatmulOptions options = {.trans_y = in.Has("--trans-y"),
                                        .alpha = in.Number("--alpha").value_or(1),
                                        .beta = in.Number("--beta").value_or(0)};
-  return Bind(&Client::MaskedMatmulGrad, x, y, mask, grad, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.MaskedMatmulGrad(x, y, mask, grad, options, call);
+  };
 }
 
 Invocation BindSoftmaxGrad(Arguments& in) {
   const Tensor y = in.File("y");
   const Tensor grad = in.File("grad");
   const int64_t axis = in.Integer("--axis").value_or(-1);
-  return Bind(&Client::SoftmaxGrad, y, grad, axis);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SoftmaxGrad(y, grad, axis, call);
+  };
 }
 
 Invocation BindSparseMatmulGrad(Arguments& in) {
   const Tensor a = in.File("a");
   const Tensor b = in.File("b");
   const Tensor grad = in.File("grad");
-  const SparseMatmulOptions options = {.c = in.OptionalFile("c"),
-                                       .alpha = in.Number("--alpha").value_or(1),
-                                       .beta = in.Number("--beta").value_or(1),
-                                       .trans_a = in.Has("--trans-a")};
-  return Bind(&Client::SparseMatmulGrad, a, b, grad, options);
+  const SparseMatmulOptions options = {
+      .c = in.OptionalFile("c"),
+      .alpha = in.Number("--alpha").value_or(1),
+      .beta = in.Number("--beta").value_or(1),
+      .trans_a = in.Has("--trans-a"),
+      .reduce =
+          in.Choice<Reduction>("--reduce", {"sum", "mean", "max", "min"}).value_or(Reduction::kSum),
+      .top_k = in.Integer("--top-k")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseMatmulGrad(a, b, grad, options, call);
+  };
 }
 
 Invocation BindSparseAttentionGrad(Arguments& in) {
@@ -130,7 +157,9 @@ Invocation BindSparseAttentionGrad(Arguments& in) {
                                           .scale = in.Number("--scale"),
                                           .key_keep = in.OptionalFile("--key-keep"),
                                           .attn_keep = in.OptionalFile("--attn-keep")};
-  return Bind(&Client::SparseAttentionGrad, q, k, v, mask, grad, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseAttentionGrad(q, k, v, mask, grad, options, call);
+  };
 }
 
 Invocation BindSparseCompressedTensor(Arguments& in) {
@@ -143,7 +172,9 @@ Invocation BindSparseCompressedTensor(Arguments& in) {
       .size = in.Integers("--size"),
       .dtype = in.Type("--dtype"),
       .strict = in.Has("--strict")};
-  return Bind(&Client::SparseCompressedTensor, compressed_indices, plain_indices, values, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseCompressedTensor(compressed_indices, plain_indices, values, options, call);
+  };
 }
 
 Invocation BindSparseCooTensor(Arguments& in) {
@@ -151,7 +182,9 @@ Invocation BindSparseCooTensor(Arguments& in) {
   const Tensor values = in.File("values");
   const SparseCooTensorOptions options = {.size = in.Integers("--size"),
                                           .dtype = in.Type("--dtype")};
-  return Bind(&Client::SparseCooTensor, indices, values, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SparseCooTensor(indices, values, options, call);
+  };
 }
 
 Invocation BindConvert(Arguments& in) {
@@ -160,30 +193,235 @@ Invocation BindConvert(Arguments& in) {
                                   .blocksize = in.Entries<2>("--blocksize", "ROWS,COLUMNS"),
                                   .dense_dim = in.Integer("--dense-dim").value_or(0),
                                   .dtype = in.Type("--dtype")};
-  return Bind(&Client::Convert, x, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Convert(x, options, call);
+  };
 }
 
 Invocation BindAdd(Arguments& in) {
   const Tensor a = in.File("a");
   const Tensor b = in.File("b");
-  return Bind(&Client::Add, a, b);
+  return [=](const Client& client, const CallOptions& call) { return client.Add(a, b, call); };
 }
 
 Invocation BindMultiply(Arguments& in) {
   const Tensor a = in.File("a");
   const Tensor b = in.File("b");
-  return Bind(&Client::Multiply, a, b);
+  return [=](const Client& client, const CallOptions& call) { return client.Multiply(a, b, call); };
 }
 
 Invocation BindRelu(Arguments& in) {
   const Tensor a = in.File("a");
   const double negative_slope = in.Number("--negative-slope").value_or(0);
-  return Bind(&Client::Relu, a, negative_slope);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Relu(a, negative_slope, call);
+  };
 }
 
 Invocation BindGelu(Arguments& in) {
   const Tensor a = in.File("a");
-  return Bind(&Client::Gelu, a);
+  const Approximation approximate =
+      in.Choice<Approximation>("--approximate", {"none", "tanh"}).value_or(Approximation::kNone);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Gelu(a, approximate, call);
+  };
+}
+
+Invocation BindSubtract(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Subtract(a, b, call); };
+}
+
+Invocation BindDivide(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Divide(a, b, call); };
+}
+
+Invocation BindMaximum(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Maximum(a, b, call); };
+}
+
+Invocation BindMinimum(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Minimum(a, b, call); };
+}
+
+Invocation BindPow(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Pow(a, b, call); };
+}
+
+Invocation BindNegative(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Negative(a, call); };
+}
+
+Invocation BindAbs(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Abs(a, call); };
+}
+
+Invocation BindSquare(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Square(a, call); };
+}
+
+Invocation BindSqrt(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Sqrt(a, call); };
+}
+
+Invocation BindRsqrt(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Rsqrt(a, call); };
+}
+
+Invocation BindReciprocal(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Reciprocal(a, call); };
+}
+
+Invocation BindExp(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Exp(a, call); };
+}
+
+Invocation BindExpm1(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Expm1(a, call); };
+}
+
+Invocation BindLog(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Log(a, call); };
+}
+
+Invocation BindLog1p(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Log1p(a, call); };
+}
+
+Invocation BindSin(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Sin(a, call); };
+}
+
+Invocation BindCos(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Cos(a, call); };
+}
+
+Invocation BindTanh(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Tanh(a, call); };
+}
+
+Invocation BindErf(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Erf(a, call); };
+}
+
+Invocation BindSigmoid(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Sigmoid(a, call); };
+}
+
+Invocation BindSilu(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.Silu(a, call); };
+}
+
+Invocation BindElu(Arguments& in) {
+  const Tensor a = in.File("a");
+  const double alpha = in.Number("--alpha").value_or(1);
+  return [=](const Client& client, const CallOptions& call) { return client.Elu(a, alpha, call); };
+}
+
+Invocation BindClip(Arguments& in) {
+  const Tensor a = in.File("a");
+  const ClipOptions options = {.min = in.OptionalFile("--min"), .max = in.OptionalFile("--max")};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Clip(a, options, call); };
+}
+
+Invocation BindWhere(Arguments& in) {
+  const Tensor condition = in.File("condition");
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Where(condition, a, b, call);
+  };
+}
+
+Invocation BindEqual(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Equal(a, b, call); };
+}
+
+Invocation BindNotEqual(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.NotEqual(a, b, call); };
+}
+
+Invocation BindLess(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Less(a, b, call); };
+}
+
+Invocation BindLessEqual(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.LessEqual(a, b, call); };
+}
+
+Invocation BindGreater(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) { return client.Greater(a, b, call); };
+}
+
+Invocation BindGreaterEqual(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return [=](const Client& client, const CallOptions& call) {
+    return client.GreaterEqual(a, b, call);
+  };
+}
+
+Invocation BindLogicalAnd(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.LogicalAnd(a, b, call); };
+}
+
+Invocation BindLogicalOr(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.LogicalOr(a, b, call); };
+}
+
+Invocation BindLogicalXor(Arguments& in) {
+  const Tensor a = in.File("a");
+  const Tensor b = in.File("b");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.LogicalXor(a, b, call); };
+}
+
+Invocation BindLogicalNot(Arguments& in) {
+  const Tensor a = in.File("a");
+  return [=](const Client& client, const CallOptions& call) { return client.LogicalNot(a, call); };
 }
 
 Invocation BindLayerNorm(Arguments& in) {
@@ -191,25 +429,241 @@ Invocation BindLayerNorm(Arguments& in) {
   const LayerNormOptions options = {.weight = in.OptionalFile("--weight"),
                                     .bias = in.OptionalFile("--bias"),
                                     .epsilon = in.Number("--epsilon").value_or(1e-5)};
-  return Bind(&Client::LayerNorm, x, options);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.LayerNorm(x, options, call);
+  };
 }
 
 Invocation BindReshape(Arguments& in) {
   in.Require("--shape", "given");
   const Tensor x = in.File("x");
   const std::vector<int64_t> shape = in.Integers("--shape").value_or(std::vector<int64_t>());
-  return Bind(&Client::Reshape, x, shape);
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Reshape(x, shape, call); };
 }
 
 Invocation BindValues(Arguments& in) {
   const Tensor x = in.File("x");
-  return Bind(&Client::Values, x);
+  return [=](const Client& client, const CallOptions& call) { return client.Values(x, call); };
 }
 
 Invocation BindWithValues(Arguments& in) {
   const Tensor x = in.File("x");
   const Tensor values = in.File("values");
-  return Bind(&Client::WithValues, x, values);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.WithValues(x, values, call);
+  };
+}
+
+Invocation BindPermuteDims(Arguments& in) {
+  in.Require("--axes", "given");
+  const Tensor x = in.File("x");
+  const std::vector<int64_t> axes = in.Integers("--axes").value_or(std::vector<int64_t>());
+  return [=](const Client& client, const CallOptions& call) {
+    return client.PermuteDims(x, axes, call);
+  };
+}
+
+Invocation BindSlice(Arguments& in) {
+  const Tensor x = in.File("x");
+  const SliceOptions options = {.axis = in.Integer("--axis").value_or(0),
+                                .start = in.Integer("--start"),
+                                .stop = in.Integer("--stop"),
+                                .step = in.Integer("--step").value_or(1)};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Slice(x, options, call); };
+}
+
+Invocation BindConcat(Arguments& in) {
+  const std::vector<Tensor> tensors = in.Files("tensors");
+  const int64_t axis = in.Integer("--axis").value_or(0);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Concat(tensors, axis, call);
+  };
+}
+
+Invocation BindBroadcastTo(Arguments& in) {
+  in.Require("--shape", "given");
+  const Tensor x = in.File("x");
+  const std::vector<int64_t> shape = in.Integers("--shape").value_or(std::vector<int64_t>());
+  return [=](const Client& client, const CallOptions& call) {
+    return client.BroadcastTo(x, shape, call);
+  };
+}
+
+Invocation BindTake(Arguments& in) {
+  const Tensor x = in.File("x");
+  const Tensor indices = in.File("indices");
+  const int64_t axis = in.Integer("--axis").value_or(0);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Take(x, indices, axis, call);
+  };
+}
+
+Invocation BindSum(Arguments& in) {
+  const Tensor x = in.File("x");
+  const SumOptions options = {.axis = in.Integers("--axis"), .keepdims = in.Has("--keepdims")};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Sum(x, options, call); };
+}
+
+Invocation BindMean(Arguments& in) {
+  const Tensor x = in.File("x");
+  const MeanOptions options = {.axis = in.Integers("--axis"), .keepdims = in.Has("--keepdims")};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Mean(x, options, call); };
+}
+
+Invocation BindMax(Arguments& in) {
+  const Tensor x = in.File("x");
+  const MaxOptions options = {.axis = in.Integers("--axis"), .keepdims = in.Has("--keepdims")};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Max(x, options, call); };
+}
+
+Invocation BindMin(Arguments& in) {
+  const Tensor x = in.File("x");
+  const MinOptions options = {.axis = in.Integers("--axis"), .keepdims = in.Has("--keepdims")};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Min(x, options, call); };
+}
+
+Invocation BindArgmax(Arguments& in) {
+  const Tensor x = in.File("x");
+  const ArgmaxOptions options = {.axis = in.Integer("--axis"), .keepdims = in.Has("--keepdims")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Argmax(x, options, call);
+  };
+}
+
+Invocation BindTopK(Arguments& in) {
+  in.Require("--k", "given");
+  const Tensor x = in.File("x");
+  const TopKOptions options = {.k = in.Integer("--k").value_or(int64_t()),
+                               .axis = in.Integer("--axis").value_or(-1)};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.TopK(x, options, call); };
+}
+
+Invocation BindRmsNorm(Arguments& in) {
+  const Tensor x = in.File("x");
+  const RmsNormOptions options = {.weight = in.OptionalFile("--weight"),
+                                  .epsilon = in.Number("--epsilon")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.RmsNorm(x, options, call);
+  };
+}
+
+Invocation BindLogSoftmax(Arguments& in) {
+  const Tensor x = in.File("x");
+  const int64_t axis = in.Integer("--axis").value_or(-1);
+  return [=](const Client& client, const CallOptions& call) {
+    return client.LogSoftmax(x, axis, call);
+  };
+}
+
+Invocation BindDropout(Arguments& in) {
+  const Tensor x = in.File("x");
+  const DropoutOptions options = {.p = in.Number("--p").value_or(0.5),
+                                  .seed = in.OptionalFile("--seed")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Dropout(x, options, call);
+  };
+}
+
+Invocation BindAttention(Arguments& in) {
+  const Tensor q = in.File("q");
+  const Tensor k = in.File("k");
+  const Tensor v = in.File("v");
+  const AttentionOptions options = {.heads = in.Integer("--heads"),
+                                    .kv_heads = in.Integer("--kv-heads"),
+                                    .scale = in.Number("--scale"),
+                                    .causal = in.Has("--causal"),
+                                    .window = in.Integer("--window"),
+                                    .lengths = in.OptionalFile("--lengths"),
+                                    .bias = in.OptionalFile("--bias")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.Attention(q, k, v, options, call);
+  };
+}
+
+Invocation BindAttentionGrad(Arguments& in) {
+  const Tensor q = in.File("q");
+  const Tensor k = in.File("k");
+  const Tensor v = in.File("v");
+  const Tensor grad = in.File("grad");
+  const AttentionOptions options = {.heads = in.Integer("--heads"),
+                                    .kv_heads = in.Integer("--kv-heads"),
+                                    .scale = in.Number("--scale"),
+                                    .causal = in.Has("--causal"),
+                                    .window = in.Integer("--window"),
+                                    .lengths = in.OptionalFile("--lengths"),
+                                    .bias = in.OptionalFile("--bias")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.AttentionGrad(q, k, v, grad, options, call);
+  };
+}
+
+Invocation BindGraphAttention(Arguments& in) {
+  const Tensor q = in.File("q");
+  const Tensor k = in.File("k");
+  const Tensor v = in.File("v");
+  const Tensor edges = in.File("edges");
+  const GraphAttentionOptions options = {
+      .heads = in.Integer("--heads").value_or(1),
+      .score = in.Choice<Score>("--score", {"dot", "gat", "gatv2"}).value_or(Score::kDot),
+      .scale = in.Number("--scale"),
+      .negative_slope = in.Number("--negative-slope").value_or(0.2),
+      .weight = in.OptionalFile("--weight"),
+      .bias = in.OptionalFile("--bias"),
+      .edge_k = in.OptionalFile("--edge-k"),
+      .edge_v = in.OptionalFile("--edge-v"),
+      .dropout = in.Number("--dropout").value_or(0),
+      .seed = in.OptionalFile("--seed")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.GraphAttention(q, k, v, edges, options, call);
+  };
+}
+
+Invocation BindGraphAttentionGrad(Arguments& in) {
+  const Tensor q = in.File("q");
+  const Tensor k = in.File("k");
+  const Tensor v = in.File("v");
+  const Tensor edges = in.File("edges");
+  const Tensor grad = in.File("grad");
+  const GraphAttentionOptions options = {
+      .heads = in.Integer("--heads").value_or(1),
+      .score = in.Choice<Score>("--score", {"dot", "gat", "gatv2"}).value_or(Score::kDot),
+      .scale = in.Number("--scale"),
+      .negative_slope = in.Number("--negative-slope").value_or(0.2),
+      .weight = in.OptionalFile("--weight"),
+      .bias = in.OptionalFile("--bias"),
+      .edge_k = in.OptionalFile("--edge-k"),
+      .edge_v = in.OptionalFile("--edge-v"),
+      .dropout = in.Number("--dropout").value_or(0),
+      .seed = in.OptionalFile("--seed")};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.GraphAttentionGrad(q, k, v, edges, grad, options, call);
+  };
+}
+
+Invocation BindSegmentReduce(Arguments& in) {
+  in.Require("--size", "given");
+  const Tensor x = in.File("x");
+  const Tensor index = in.File("index");
+  const SegmentReduceOptions options = {
+      .size = in.Integer("--size").value_or(int64_t()),
+      .reduce = in.Choice<Reduction>("--reduce", {"sum", "mean", "max", "min"})
+                    .value_or(Reduction::kSum)};
+  return [=](const Client& client, const CallOptions& call) {
+    return client.SegmentReduce(x, index, options, call);
+  };
+}
+
+Invocation BindEliminateZeros(Arguments& in) {
+  const Tensor x = in.File("x");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.EliminateZeros(x, call); };
 }
 
 }  // namespace
@@ -218,8 +672,10 @@ std::vector<Command> OperatorCommands() {
   return {
       {"gemm",
        "activation(alpha * scale * (a - offset_a)(b - offset_b) + beta * c + bias)",
-       {{"a", "[*, M, K], after any transposition. Leading dimensions broadcast as in NumPy"},
-        {"b", "[*, K, N], after any transposition"},
+       {{"a",
+         "[*, M, K] after any transposition, or a vector [K]. Leading dimensions broadcast as in "
+         "NumPy"},
+        {"b", "[*, K, N] after any transposition, or a vector [K]"},
         {"c",
          "Broadcasts to the result's shape. Of any dtype; an int32 result must hold it exactly",
          /*required=*/false}},
@@ -234,7 +690,8 @@ std::vector<Command> OperatorCommands() {
         {"--offset-b", "INTEGER",
          "The zero point of an int8 or uint8 b, within its range. Default: 0"},
         {"--scale", "FILE", "Multiplies each column of the product. A scalar or [N], of any dtype"},
-        {"--activation", "NAME", "Applied last. One of none, relu or gelu. Default: none"},
+        {"--activation", "NAME",
+         "Applied last. One of none, relu, gelu, silu or gelu_tanh. Default: none"},
         {"--format-out", "LAYOUT",
          "The result's layout. One of dense, nz, zz or zn. Default: dense"},
         {"--allow-tf32", nullptr, "Let a GPU round float32 operands to TF32"}},
@@ -275,15 +732,20 @@ std::vector<Command> OperatorCommands() {
          "end. Default: -1"}},
        BindSoftmax},
       {"sparse-matmul",
-       "alpha * a b + beta * c, with a sparse and the rest dense",
-       {{"a", "Sparse [*, M, K]"},
+       "alpha * a b + beta * c, where a, b or both are sparse",
+       {{"a", "[*, M, K]"},
         {"b",
-         "Dense [*, K, N], or a vector [K]. If a or b has no batch dimensions, the batch shares "
+         "[*, K, N], or a dense vector [K]. If a or b has no batch dimensions, the batch shares "
          "it"},
         {"c", "Broadcasts to the product's shape", /*required=*/false}},
        {{"--alpha", "NUMBER", "Multiplies the product. Default: 1"},
         {"--beta", "NUMBER", "Multiplies c. Default: 1"},
-        {"--trans-a", nullptr, "a is [*, K, M]"}},
+        {"--trans-a", nullptr, "a is [*, K, M]"},
+        {"--reduce", "NAME",
+         "For a sparse a and a dense b: how a row's products are combined. An empty row gives 0. "
+         "One of sum, mean, max or min. Default: sum"},
+        {"--top-k", "INTEGER",
+         "For two sparse operands: keep only so many of each row's largest entries"}},
        BindSparseMatmul},
       {"sparse-attention",
        "softmax(scale * q k^T where the mask is not zero) v",
@@ -323,15 +785,20 @@ std::vector<Command> OperatorCommands() {
        BindSoftmaxGrad},
       {"sparse-matmul-grad",
        "Gives da, db and, if there is a c, dc",
-       {{"a", "Sparse [*, M, K]"},
+       {{"a", "[*, M, K]"},
         {"b",
-         "Dense [*, K, N], or a vector [K]. If a or b has no batch dimensions, the batch shares "
+         "[*, K, N], or a dense vector [K]. If a or b has no batch dimensions, the batch shares "
          "it"},
         {"grad", "G, with the forward result's shape"},
         {"c", "Broadcasts to the product's shape", /*required=*/false}},
        {{"--alpha", "NUMBER", "Multiplies the product. Default: 1"},
         {"--beta", "NUMBER", "Multiplies c. Default: 1"},
-        {"--trans-a", nullptr, "a is [*, K, M]"}},
+        {"--trans-a", nullptr, "a is [*, K, M]"},
+        {"--reduce", "NAME",
+         "For a sparse a and a dense b: how a row's products are combined. An empty row gives 0. "
+         "One of sum, mean, max or min. Default: sum"},
+        {"--top-k", "INTEGER",
+         "For two sparse operands: keep only so many of each row's largest entries"}},
        BindSparseMatmulGrad},
       {"sparse-attention-grad",
        "Gives dq, dk and dv",
@@ -383,17 +850,13 @@ std::vector<Command> OperatorCommands() {
       {"add",
        "a + b, element by element",
        {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
-        {"b",
-         "Dense operands broadcast. A sparse one goes with a scalar, or with its own layout and "
-         "pattern"}},
+        {"b", "Likewise. Dense operands broadcast"}},
        {},
        BindAdd},
       {"multiply",
        "a * b, element by element",
        {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
-        {"b",
-         "Dense operands broadcast. A sparse one goes with a scalar, or with its own layout and "
-         "pattern"}},
+        {"b", "Likewise. Dense operands broadcast"}},
        {},
        BindMultiply},
       {"relu",
@@ -402,10 +865,199 @@ std::vector<Command> OperatorCommands() {
        {{"--negative-slope", "NUMBER", "Multiplies negative elements. Default: 0"}},
        BindRelu},
       {"gelu",
-       "GELU, in its erf form, of each element",
+       "GELU of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {{"--approximate", "NAME",
+         "The erf form is exact, and the tanh form is GPT-2's. One of none or tanh. Default: "
+         "none"}},
+       BindGelu},
+      {"subtract",
+       "a - b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindSubtract},
+      {"divide",
+       "a / b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindDivide},
+      {"maximum",
+       "The larger of a and b, element by element. NaN in either gives NaN",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindMaximum},
+      {"minimum",
+       "The smaller of a and b, element by element. NaN in either gives NaN",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindMinimum},
+      {"pow",
+       "a to the power of b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindPow},
+      {"negative",
+       "The negative of each element",
        {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
        {},
-       BindGelu},
+       BindNegative},
+      {"abs",
+       "The absolute value of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindAbs},
+      {"square",
+       "The square of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindSquare},
+      {"sqrt",
+       "The square root of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindSqrt},
+      {"rsqrt",
+       "One over the square root of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindRsqrt},
+      {"reciprocal",
+       "One over each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindReciprocal},
+      {"exp",
+       "e to the power of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindExp},
+      {"expm1",
+       "exp(x) - 1 of each element, accurate near 0",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindExpm1},
+      {"log",
+       "The natural logarithm of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindLog},
+      {"log1p",
+       "log(1 + x) of each element, accurate near 0",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindLog1p},
+      {"sin",
+       "The sine of each element, in radians",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindSin},
+      {"cos",
+       "The cosine of each element, in radians",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindCos},
+      {"tanh",
+       "The hyperbolic tangent of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindTanh},
+      {"erf",
+       "The error function of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindErf},
+      {"sigmoid",
+       "1 / (1 + exp(-x)) of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindSigmoid},
+      {"silu",
+       "x * sigmoid(x) of each element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindSilu},
+      {"elu",
+       "Each element if it is positive, and otherwise alpha * (exp(x) - 1)",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {{"--alpha", "NUMBER", "Multiplies the negative branch. Default: 1"}},
+       BindElu},
+      {"clip",
+       "Each element, raised to min and then lowered to max",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {{"--min", "FILE", "The least value: a number, or a tensor that broadcasts"},
+        {"--max", "FILE", "The greatest value, likewise"}},
+       BindClip},
+      {"where",
+       "a where the condition is true, and b elsewhere",
+       {{"condition", "Dense, of any dtype. It is true where it is not zero"},
+        {"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindWhere},
+      {"equal",
+       "a == b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindEqual},
+      {"not-equal",
+       "a != b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindNotEqual},
+      {"less",
+       "a < b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindLess},
+      {"less-equal",
+       "a <= b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindLessEqual},
+      {"greater",
+       "a > b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindGreater},
+      {"greater-equal",
+       "a >= b, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindGreaterEqual},
+      {"logical-and",
+       "Whether both a and b are non-zero, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindLogicalAnd},
+      {"logical-or",
+       "Whether a or b is non-zero, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindLogicalOr},
+      {"logical-xor",
+       "Whether exactly one of a and b is non-zero, element by element",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"},
+        {"b", "Likewise. Dense operands broadcast"}},
+       {},
+       BindLogicalXor},
+      {"logical-not",
+       "Whether each element is zero",
+       {{"a", "Dense, sparse or a number. Of a sparse tensor, only the stored values count"}},
+       {},
+       BindLogicalNot},
       {"layer-norm",
        "(x - mean) / sqrt(variance + epsilon) * weight + bias along the last axis",
        {{"x", "Dense [*, N], of a float dtype"}},
@@ -429,6 +1081,201 @@ std::vector<Command> OperatorCommands() {
         {"values", "Dense, of any dtype, with the shape of x's values"}},
        {},
        BindWithValues},
+      {"permute-dims",
+       "A tensor with its axes in another order",
+       {{"x", "Dense or sparse, of any dtype"}},
+       {{"--axes", "LIST",
+         "For each axis of the result, the axis of x that it is. Negative ones count from the "
+         "end"}},
+       BindPermuteDims},
+      {"slice",
+       "Part of a tensor along one axis, as Python's start:stop:step",
+       {{"x", "Dense or sparse, of any dtype"}},
+       {{"--axis", "INTEGER", "Negative ones count from the end. Default: 0"},
+        {"--start", "INTEGER",
+         "The first index. Negative ones count from the end, and one past either end stops there"},
+        {"--stop", "INTEGER", "The index to stop before, likewise"},
+        {"--step", "INTEGER", "From one index to the next. Not 0. Default: 1"}},
+       BindSlice},
+      {"concat",
+       "Tensors joined along an axis",
+       {{"tensors", "Dense, and alike in all other axes", /*required=*/true, /*repeated=*/true}},
+       {{"--axis", "INTEGER", "Negative ones count from the end. Default: 0"}},
+       BindConcat},
+      {"broadcast-to",
+       "A tensor repeated to fill a shape, by NumPy's rule",
+       {{"x", "Dense, of any dtype"}},
+       {{"--shape", "LIST", "The result's. -1 keeps the length that x has there"}},
+       BindBroadcastTo},
+      {"take",
+       "The slices along an axis that indices name, as in an embedding lookup",
+       {{"x", "Dense, of any dtype"},
+        {"indices",
+         "Integers, of any shape. Negative ones count from the end, and one out of range is "
+         "refused"}},
+       {{"--axis", "INTEGER", "Negative ones count from the end. Default: 0"}},
+       BindTake},
+      {"sum",
+       "The sum along axes. Integers and bools give int64",
+       {{"x", "Dense or sparse, of any dtype. The result is dense"}},
+       {{"--axis", "LIST",
+         "The axes to reduce, which by default are all. Negative ones count from the end"},
+        {"--keepdims", nullptr, "Keep the reduced axes, with length 1"}},
+       BindSum},
+      {"mean",
+       "The mean along axes. That of no elements is NaN",
+       {{"x", "Dense, of a float dtype"}},
+       {{"--axis", "LIST",
+         "The axes to reduce, which by default are all. Negative ones count from the end"},
+        {"--keepdims", nullptr, "Keep the reduced axes, with length 1"}},
+       BindMean},
+      {"max",
+       "The largest element along axes, which must not be empty. NaN counts as the largest",
+       {{"x", "Dense, of any dtype"}},
+       {{"--axis", "LIST",
+         "The axes to reduce, which by default are all. Negative ones count from the end"},
+        {"--keepdims", nullptr, "Keep the reduced axes, with length 1"}},
+       BindMax},
+      {"min",
+       "The smallest element along axes, which must not be empty. NaN counts as the smallest",
+       {{"x", "Dense, of any dtype"}},
+       {{"--axis", "LIST",
+         "The axes to reduce, which by default are all. Negative ones count from the end"},
+        {"--keepdims", nullptr, "Keep the reduced axes, with length 1"}},
+       BindMin},
+      {"argmax",
+       "The index of the largest element along an axis, and of equals the lowest. NaN counts as "
+       "largest",
+       {{"x", "Dense, of any dtype"}},
+       {{"--axis", "INTEGER", "Negative ones count from the end. Without it, x counts as flat"},
+        {"--keepdims", nullptr, "Keep the reduced axes, with length 1"}},
+       BindArgmax},
+      {"top-k",
+       "The k largest elements along an axis, and their indices",
+       {{"x", "Dense, of any dtype"}},
+       {{"--k", "INTEGER", "At most the axis's length"},
+        {"--axis", "INTEGER", "Negative ones count from the end. Default: -1"}},
+       BindTopK},
+      {"rms-norm",
+       "x / sqrt(mean(x^2) + epsilon) * weight along the last axis",
+       {{"x", "Dense [*, N], of a float dtype"}},
+       {{"--weight", "FILE", "[N], of any dtype. Multiplies each row"},
+        {"--epsilon", "NUMBER",
+         "Added to the mean. By default it is float64's machine epsilon for that dtype, or else "
+         "float32's"}},
+       BindRmsNorm},
+      {"log-softmax",
+       "The logarithm of the softmax along an axis, without forming the softmax",
+       {{"x", "Dense, of a float dtype"}},
+       {{"--axis", "INTEGER", "Negative ones count from the end. Default: -1"}},
+       BindLogSoftmax},
+      {"dropout",
+       "Sets each element to 0 with probability p, and divides the others by 1 - p",
+       {{"x", "Dense or sparse, of a float dtype"}},
+       {{"--p", "NUMBER", "From 0 to 1. Default: 0.5"},
+        {"--seed", "FILE",
+         "One integer, which is needed unless p is 0. In a program it may be an input"}},
+       BindDropout},
+      {"attention",
+       "softmax(scale * q k^T + bias) v",
+       {{"q", "Dense [*, M, heads * D]"},
+        {"k", "Dense [*, N, kv_heads * D]"},
+        {"v", "Dense [*, N, kv_heads * Dv]"}},
+       {{"--heads", "INTEGER",
+         "The queries' heads. The result is [*, M, heads * Dv]. There is one by default"},
+        {"--kv-heads", "INTEGER",
+         "The heads of k and v, which must divide `heads`. Neighbouring query heads share one"},
+        {"--scale", "NUMBER", "Multiplies the scores. It is 1 / sqrt(D) by default"},
+        {"--causal", nullptr,
+         "A query sees no key after its own. The last query's own key is the last key"},
+        {"--window", "INTEGER",
+         "A query sees only the keys that are fewer than so many places from its own"},
+        {"--lengths", "FILE",
+         "Integers: the lengths of sequences that lie end to end, and each attend only to "
+         "themselves"},
+        {"--bias", "FILE",
+         "Broadcasts to [*, heads, M, N], or to [*, M, N] without `heads`. A bool one keeps where "
+         "true"}},
+       BindAttention},
+      {"attention-grad",
+       "Gives dq, dk and dv, and the gradient of the bias if there is one",
+       {{"q", "Dense [*, M, heads * D]"},
+        {"k", "Dense [*, N, kv_heads * D]"},
+        {"v", "Dense [*, N, kv_heads * Dv]"},
+        {"grad", "With the forward result's shape"}},
+       {{"--heads", "INTEGER",
+         "The queries' heads. The result is [*, M, heads * Dv]. There is one by default"},
+        {"--kv-heads", "INTEGER",
+         "The heads of k and v, which must divide `heads`. Neighbouring query heads share one"},
+        {"--scale", "NUMBER", "Multiplies the scores. It is 1 / sqrt(D) by default"},
+        {"--causal", nullptr,
+         "A query sees no key after its own. The last query's own key is the last key"},
+        {"--window", "INTEGER",
+         "A query sees only the keys that are fewer than so many places from its own"},
+        {"--lengths", "FILE",
+         "Integers: the lengths of sequences that lie end to end, and each attend only to "
+         "themselves"},
+        {"--bias", "FILE",
+         "Broadcasts to [*, heads, M, N], or to [*, M, N] without `heads`. A bool one keeps where "
+         "true"}},
+       BindAttentionGrad},
+      {"graph-attention",
+       "Attention along a graph's edges, as in PyG's TransformerConv, GATConv and GATv2Conv",
+       {{"q", "Dense [M, heads * D], for the edges' targets"},
+        {"k", "Dense [N, heads * D], for the edges' sources"},
+        {"v", "Dense [N, heads * Dv]"},
+        {"edges",
+         "PyG's edge_index, in any order: integers [2, E], sources first. Or sparse [M, N], whose "
+         "stored entries are the edges"}},
+       {{"--heads", "INTEGER", "The result is [M, heads * Dv]. Default: 1"},
+        {"--score", "NAME",
+         "The formula for an edge's score. One of dot, gat or gatv2. Default: dot"},
+        {"--scale", "NUMBER", "For dot: multiplies the product. It is 1 / sqrt(D) by default"},
+        {"--negative-slope", "NUMBER", "For gat and gatv2: the leaky ReLU's slope. Default: 0.2"},
+        {"--weight", "FILE", "For gatv2, which needs it: heads * D elements, in any shape"},
+        {"--bias", "FILE", "[E, heads], or [E] for all heads"},
+        {"--edge-k", "FILE", "[E, heads * D]"},
+        {"--edge-v", "FILE", "[E, heads * Dv]"},
+        {"--dropout", "NUMBER",
+         "Drops the weights [E, heads] with this probability, as Dropout would. Default: 0"},
+        {"--seed", "FILE", "One integer, which is needed unless `dropout` is 0"}},
+       BindGraphAttention},
+      {"graph-attention-grad",
+       "Gives dq, dk and dv, and then the gradients of those of weight, bias, edge_k and edge_v "
+       "that are given",
+       {{"q", "Dense [M, heads * D], for the edges' targets"},
+        {"k", "Dense [N, heads * D], for the edges' sources"},
+        {"v", "Dense [N, heads * Dv]"},
+        {"edges",
+         "PyG's edge_index, in any order: integers [2, E], sources first. Or sparse [M, N], whose "
+         "stored entries are the edges"},
+        {"grad", "With the forward result's shape"}},
+       {{"--heads", "INTEGER", "The result is [M, heads * Dv]. Default: 1"},
+        {"--score", "NAME",
+         "The formula for an edge's score. One of dot, gat or gatv2. Default: dot"},
+        {"--scale", "NUMBER", "For dot: multiplies the product. It is 1 / sqrt(D) by default"},
+        {"--negative-slope", "NUMBER", "For gat and gatv2: the leaky ReLU's slope. Default: 0.2"},
+        {"--weight", "FILE", "For gatv2, which needs it: heads * D elements, in any shape"},
+        {"--bias", "FILE", "[E, heads], or [E] for all heads"},
+        {"--edge-k", "FILE", "[E, heads * D]"},
+        {"--edge-v", "FILE", "[E, heads * Dv]"},
+        {"--dropout", "NUMBER",
+         "Drops the weights [E, heads] with this probability, as Dropout would. Default: 0"},
+        {"--seed", "FILE", "One integer, which is needed unless `dropout` is 0"}},
+       BindGraphAttentionGrad},
+      {"segment-reduce",
+       "Combines the rows of x that have the same index. A group with no rows gives 0",
+       {{"x", "Dense [E, *], of a float dtype"},
+        {"index", "Integers [E], in any order: each row's group. One out of range is refused"}},
+       {{"--size", "INTEGER", "How many groups there are. The result is [size, *]"},
+        {"--reduce", "NAME",
+         "How a group's rows are combined. One of sum, mean, max or min. Default: sum"}},
+       BindSegmentReduce},
+      {"eliminate-zeros",
+       "A sparse tensor without the entries that are zero. A block stays unless all of it is zero",
+       {{"x", "Sparse, of any dtype"}},
+       {},
+       BindEliminateZeros},
   };
 }
 

@@ -25,7 +25,9 @@ Invocation BindPacked(Arguments& in) {
   const StridedBatchMatmulOptions options =
       in.Check(Packed(use.value_or(PackedUse::kBmm1), lengths, heads, head_size));
   const Tensor a = in.File("a");
-  return Bind(&Client::StridedBatchMatmul, a, in.File("b"), options);
+  return [a, b = in.File("b"), options](const Client& client, const CallOptions& call) {
+    return client.StridedBatchMatmul(a, b, options, call);
+  };
 }
 
 }  // namespace

@@ -93,6 +93,8 @@ Outcome Operators<Outcome>::SparseMatmul(const Tensor& a, const Tensor& b,
   request->set_alpha(options.alpha);
   request->set_beta(options.beta);
   request->set_trans_a(options.trans_a);
+  request->set_reduce(internal::ToWire<v1::Reduction>(options.reduce));
+  if (options.top_k) request->set_top_k(*options.top_k);
   return Send(request.Finish(call));
 }
 
@@ -154,6 +156,8 @@ Outcome Operators<Outcome>::SparseMatmulGrad(const Tensor& a, const Tensor& b, c
   request->set_alpha(options.alpha);
   request->set_beta(options.beta);
   request->set_trans_a(options.trans_a);
+  request->set_reduce(internal::ToWire<v1::Reduction>(options.reduce));
+  if (options.top_k) request->set_top_k(*options.top_k);
   return Send(request.Finish(call));
 }
 
@@ -253,10 +257,350 @@ Outcome Operators<Outcome>::Relu(const Tensor& a, double negative_slope,
 }
 
 template <typename Outcome>
-Outcome Operators<Outcome>::Gelu(const Tensor& a, const CallOptions& call) const {
+Outcome Operators<Outcome>::Gelu(const Tensor& a, Approximation approximate,
+                                 const CallOptions& call) const {
   using Message = v1::ElementwiseRequest;
   internal::RequestBuilder<Message> request;
   request->set_function(Message::FUNCTION_GELU);
+  request.Add(Message::kAFieldNumber, a);
+  request->set_approximate(internal::ToWire<v1::Approximation>(approximate));
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Subtract(const Tensor& a, const Tensor& b,
+                                     const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SUBTRACT);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Divide(const Tensor& a, const Tensor& b,
+                                   const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_DIVIDE);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Maximum(const Tensor& a, const Tensor& b,
+                                    const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_MAXIMUM);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Minimum(const Tensor& a, const Tensor& b,
+                                    const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_MINIMUM);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Pow(const Tensor& a, const Tensor& b, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_POW);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Negative(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_NEGATIVE);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Abs(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_ABS);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Square(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SQUARE);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Sqrt(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SQRT);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Rsqrt(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_RSQRT);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Reciprocal(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_RECIPROCAL);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Exp(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_EXP);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Expm1(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_EXPM1);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Log(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOG);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Log1p(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOG1P);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Sin(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SIN);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Cos(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_COS);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Tanh(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_TANH);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Erf(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_ERF);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Sigmoid(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SIGMOID);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Silu(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_SILU);
+  request.Add(Message::kAFieldNumber, a);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Elu(const Tensor& a, double alpha, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_ELU);
+  request.Add(Message::kAFieldNumber, a);
+  request->set_alpha(alpha);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Clip(const Tensor& a, const ClipOptions& options,
+                                 const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_CLIP);
+  request.Add(Message::kAFieldNumber, a);
+  if (options.min) request.Add(Message::kMinFieldNumber, *options.min);
+  if (options.max) request.Add(Message::kMaxFieldNumber, *options.max);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Where(const Tensor& condition, const Tensor& a, const Tensor& b,
+                                  const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_WHERE);
+  request.Add(Message::kConditionFieldNumber, condition);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Equal(const Tensor& a, const Tensor& b, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_EQUAL);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::NotEqual(const Tensor& a, const Tensor& b,
+                                     const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_NOT_EQUAL);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Less(const Tensor& a, const Tensor& b, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LESS);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LessEqual(const Tensor& a, const Tensor& b,
+                                      const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LESS_EQUAL);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Greater(const Tensor& a, const Tensor& b,
+                                    const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_GREATER);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::GreaterEqual(const Tensor& a, const Tensor& b,
+                                         const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_GREATER_EQUAL);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LogicalAnd(const Tensor& a, const Tensor& b,
+                                       const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOGICAL_AND);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LogicalOr(const Tensor& a, const Tensor& b,
+                                      const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOGICAL_OR);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LogicalXor(const Tensor& a, const Tensor& b,
+                                       const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOGICAL_XOR);
+  request.Add(Message::kAFieldNumber, a);
+  request.Add(Message::kBFieldNumber, b);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LogicalNot(const Tensor& a, const CallOptions& call) const {
+  using Message = v1::ElementwiseRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_function(Message::FUNCTION_LOGICAL_NOT);
   request.Add(Message::kAFieldNumber, a);
   return Send(request.Finish(call));
 }
@@ -298,6 +642,267 @@ Outcome Operators<Outcome>::WithValues(const Tensor& x, const Tensor& values,
   internal::RequestBuilder<Message> request;
   request.Add(Message::kXFieldNumber, x);
   request.Add(Message::kValuesFieldNumber, values);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::PermuteDims(const Tensor& x, const std::vector<int64_t>& axes,
+                                        const CallOptions& call) const {
+  using Message = v1::PermuteDimsRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  internal::Assign(axes, *request->mutable_axes());
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Slice(const Tensor& x, const SliceOptions& options,
+                                  const CallOptions& call) const {
+  using Message = v1::SliceRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request->set_axis(options.axis);
+  if (options.start) request->set_start(*options.start);
+  if (options.stop) request->set_stop(*options.stop);
+  request->set_step(options.step);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Concat(const std::vector<Tensor>& tensors, int64_t axis,
+                                   const CallOptions& call) const {
+  using Message = v1::ConcatRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kTensorsFieldNumber, tensors);
+  request->set_axis(axis);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::BroadcastTo(const Tensor& x, const std::vector<int64_t>& shape,
+                                        const CallOptions& call) const {
+  using Message = v1::BroadcastToRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  internal::Assign(shape, *request->mutable_shape());
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Take(const Tensor& x, const Tensor& indices, int64_t axis,
+                                 const CallOptions& call) const {
+  using Message = v1::TakeRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request.Add(Message::kIndicesFieldNumber, indices);
+  request->set_axis(axis);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Sum(const Tensor& x, const SumOptions& options,
+                                const CallOptions& call) const {
+  using Message = v1::SumRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.axis) internal::Assign(*options.axis, *request->mutable_axis()->mutable_dims());
+  request->set_keepdims(options.keepdims);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Mean(const Tensor& x, const MeanOptions& options,
+                                 const CallOptions& call) const {
+  using Message = v1::MeanRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.axis) internal::Assign(*options.axis, *request->mutable_axis()->mutable_dims());
+  request->set_keepdims(options.keepdims);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Max(const Tensor& x, const MaxOptions& options,
+                                const CallOptions& call) const {
+  using Message = v1::MaxRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.axis) internal::Assign(*options.axis, *request->mutable_axis()->mutable_dims());
+  request->set_keepdims(options.keepdims);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Min(const Tensor& x, const MinOptions& options,
+                                const CallOptions& call) const {
+  using Message = v1::MinRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.axis) internal::Assign(*options.axis, *request->mutable_axis()->mutable_dims());
+  request->set_keepdims(options.keepdims);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Argmax(const Tensor& x, const ArgmaxOptions& options,
+                                   const CallOptions& call) const {
+  using Message = v1::ArgmaxRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.axis) request->set_axis(*options.axis);
+  request->set_keepdims(options.keepdims);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::TopK(const Tensor& x, const TopKOptions& options,
+                                 const CallOptions& call) const {
+  using Message = v1::TopKRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request->set_k(options.k);
+  request->set_axis(options.axis);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::RmsNorm(const Tensor& x, const RmsNormOptions& options,
+                                    const CallOptions& call) const {
+  using Message = v1::RmsNormRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  if (options.weight) request.Add(Message::kWeightFieldNumber, *options.weight);
+  if (options.epsilon) request->set_epsilon(*options.epsilon);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::LogSoftmax(const Tensor& x, int64_t axis,
+                                       const CallOptions& call) const {
+  using Message = v1::LogSoftmaxRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request->set_axis(axis);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Dropout(const Tensor& x, const DropoutOptions& options,
+                                    const CallOptions& call) const {
+  using Message = v1::DropoutRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request->set_p(options.p);
+  if (options.seed) request.Add(Message::kSeedFieldNumber, *options.seed);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::Attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                      const AttentionOptions& options,
+                                      const CallOptions& call) const {
+  using Message = v1::AttentionRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kQFieldNumber, q);
+  request.Add(Message::kKFieldNumber, k);
+  request.Add(Message::kVFieldNumber, v);
+  if (options.heads) request->set_heads(*options.heads);
+  if (options.kv_heads) request->set_kv_heads(*options.kv_heads);
+  if (options.scale) request->set_scale(*options.scale);
+  request->set_causal(options.causal);
+  if (options.window) request->set_window(*options.window);
+  if (options.lengths) request.Add(Message::kLengthsFieldNumber, *options.lengths);
+  if (options.bias) request.Add(Message::kBiasFieldNumber, *options.bias);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::AttentionGrad(const Tensor& q, const Tensor& k, const Tensor& v,
+                                          const Tensor& grad, const AttentionOptions& options,
+                                          const CallOptions& call) const {
+  using Message = v1::AttentionGradRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kQFieldNumber, q);
+  request.Add(Message::kKFieldNumber, k);
+  request.Add(Message::kVFieldNumber, v);
+  request.Add(Message::kGradFieldNumber, grad);
+  if (options.heads) request->set_heads(*options.heads);
+  if (options.kv_heads) request->set_kv_heads(*options.kv_heads);
+  if (options.scale) request->set_scale(*options.scale);
+  request->set_causal(options.causal);
+  if (options.window) request->set_window(*options.window);
+  if (options.lengths) request.Add(Message::kLengthsFieldNumber, *options.lengths);
+  if (options.bias) request.Add(Message::kBiasFieldNumber, *options.bias);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::GraphAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                           const Tensor& edges,
+                                           const GraphAttentionOptions& options,
+                                           const CallOptions& call) const {
+  using Message = v1::GraphAttentionRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kQFieldNumber, q);
+  request.Add(Message::kKFieldNumber, k);
+  request.Add(Message::kVFieldNumber, v);
+  request.Add(Message::kEdgesFieldNumber, edges);
+  request->set_heads(options.heads);
+  request->set_score(internal::ToWire<v1::Score>(options.score));
+  if (options.scale) request->set_scale(*options.scale);
+  request->set_negative_slope(options.negative_slope);
+  if (options.weight) request.Add(Message::kWeightFieldNumber, *options.weight);
+  if (options.bias) request.Add(Message::kBiasFieldNumber, *options.bias);
+  if (options.edge_k) request.Add(Message::kEdgeKFieldNumber, *options.edge_k);
+  if (options.edge_v) request.Add(Message::kEdgeVFieldNumber, *options.edge_v);
+  request->set_dropout(options.dropout);
+  if (options.seed) request.Add(Message::kSeedFieldNumber, *options.seed);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::GraphAttentionGrad(const Tensor& q, const Tensor& k, const Tensor& v,
+                                               const Tensor& edges, const Tensor& grad,
+                                               const GraphAttentionOptions& options,
+                                               const CallOptions& call) const {
+  using Message = v1::GraphAttentionGradRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kQFieldNumber, q);
+  request.Add(Message::kKFieldNumber, k);
+  request.Add(Message::kVFieldNumber, v);
+  request.Add(Message::kEdgesFieldNumber, edges);
+  request.Add(Message::kGradFieldNumber, grad);
+  request->set_heads(options.heads);
+  request->set_score(internal::ToWire<v1::Score>(options.score));
+  if (options.scale) request->set_scale(*options.scale);
+  request->set_negative_slope(options.negative_slope);
+  if (options.weight) request.Add(Message::kWeightFieldNumber, *options.weight);
+  if (options.bias) request.Add(Message::kBiasFieldNumber, *options.bias);
+  if (options.edge_k) request.Add(Message::kEdgeKFieldNumber, *options.edge_k);
+  if (options.edge_v) request.Add(Message::kEdgeVFieldNumber, *options.edge_v);
+  request->set_dropout(options.dropout);
+  if (options.seed) request.Add(Message::kSeedFieldNumber, *options.seed);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::SegmentReduce(const Tensor& x, const Tensor& index,
+                                          const SegmentReduceOptions& options,
+                                          const CallOptions& call) const {
+  using Message = v1::SegmentReduceRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  request.Add(Message::kIndexFieldNumber, index);
+  request->set_size(options.size);
+  request->set_reduce(internal::ToWire<v1::Reduction>(options.reduce));
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::EliminateZeros(const Tensor& x, const CallOptions& call) const {
+  using Message = v1::EliminateZerosRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
   return Send(request.Finish(call));
 }
 

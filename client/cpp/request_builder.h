@@ -23,6 +23,10 @@ class RequestBuilder {
     operands_.push_back({field_number, operand});
   }
 
+  void Add(int field_number, const std::vector<Tensor>& operands) {
+    for (const Tensor& operand : operands) Add(field_number, operand);
+  }
+
   Request Finish(const CallOptions& call) {
     return {.type = Message::descriptor(),
             .parameters = message_.SerializeAsString(),
@@ -34,6 +38,12 @@ class RequestBuilder {
   Message message_;
   std::vector<Request::Operand> operands_;
 };
+
+// For an enum of matlane/choices.h.
+template <typename Wire, typename Choices>
+Wire ToWire(Choices value) {
+  return static_cast<Wire>(static_cast<int>(value) + 1);
+}
 
 template <typename List>
 void Assign(const List& list, google::protobuf::RepeatedField<int64_t>& field) {

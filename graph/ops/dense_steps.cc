@@ -164,8 +164,8 @@ absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, 
     ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(sum.dtype(), reduced));
     if (y.size() > 0) {
       const int64_t outer = SatProduct(std::span(reduced).first(axis));
-      lowering.Add(Sum{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.RefTo(sum),
-                       lowering.RefTo(y)});
+      lowering.Add(Reduce{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.RefTo(sum),
+                          lowering.RefTo(y)});
     }
     sum = std::move(y);
   }

@@ -11,13 +11,17 @@
 
 namespace matlane::graph {
 
+// What a function takes beside its first operand, in the order of ElementwiseRequest's fields.
 struct MapOptions {
-  // For a function of two operands.
   std::optional<Tensor> b;
-  // For a function that has one, such as ReLU's slope.
+  // Such as ReLU's slope.
   double parameter = 0;
   // For a function of two operands, which then both count as plain numbers.
   std::optional<DType> dst_dtype;
+  std::optional<Tensor> condition;
+  std::optional<Tensor> min;
+  std::optional<Tensor> max;
+  Approximation approximate = Approximation::kNone;
 };
 
 absl::StatusOr<Plan> PlanMap(kernels::MapFunction function, const Tensor& a,

@@ -31,7 +31,7 @@ absl::StatusOr<Plan> PlanMaskedMatmul(const Tensor& x, const Tensor& y, const Te
 // Softmax over the stored entries along an axis.
 absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis);
 
-// alpha * a b + beta * c, with a sparse and the rest dense.
+// alpha * a b + beta * c, where a, b or both are sparse.
 absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
                                       const SparseMatmulOptions& options);
 
@@ -78,6 +78,73 @@ absl::StatusOr<Plan> PlanValues(const Tensor& x);
 
 // A sparse tensor's pattern with new values.
 absl::StatusOr<Plan> PlanWithValues(const Tensor& x, const Tensor& values);
+
+// A tensor with its axes in another order.
+absl::StatusOr<Plan> PlanPermuteDims(const Tensor& x, std::vector<int64_t> axes);
+
+// Part of a tensor along one axis, as Python's start:stop:step.
+absl::StatusOr<Plan> PlanSlice(const Tensor& x, const SliceOptions& options);
+
+// Tensors joined along an axis.
+absl::StatusOr<Plan> PlanConcat(const std::vector<Tensor>& tensors, int64_t axis);
+
+// A tensor repeated to fill a shape, by NumPy's rule.
+absl::StatusOr<Plan> PlanBroadcastTo(const Tensor& x, std::vector<int64_t> shape);
+
+// The slices along an axis that indices name, as in an embedding lookup.
+absl::StatusOr<Plan> PlanTake(const Tensor& x, const Tensor& indices, int64_t axis);
+
+// The sum along axes. Integers and bools give int64.
+absl::StatusOr<Plan> PlanSum(const Tensor& x, const SumOptions& options);
+
+// The mean along axes. That of no elements is NaN.
+absl::StatusOr<Plan> PlanMean(const Tensor& x, const MeanOptions& options);
+
+// The largest element along axes, which must not be empty. NaN counts as the largest.
+absl::StatusOr<Plan> PlanMax(const Tensor& x, const MaxOptions& options);
+
+// The smallest element along axes, which must not be empty. NaN counts as the smallest.
+absl::StatusOr<Plan> PlanMin(const Tensor& x, const MinOptions& options);
+
+// The index of the largest element along an axis, and of equals the lowest. NaN counts as largest.
+absl::StatusOr<Plan> PlanArgmax(const Tensor& x, const ArgmaxOptions& options);
+
+// The k largest elements along an axis, and their indices.
+absl::StatusOr<Plan> PlanTopK(const Tensor& x, const TopKOptions& options);
+
+// x / sqrt(mean(x^2) + epsilon) * weight along the last axis.
+absl::StatusOr<Plan> PlanRmsNorm(const Tensor& x, const RmsNormOptions& options);
+
+// The logarithm of the softmax along an axis, without forming the softmax.
+absl::StatusOr<Plan> PlanLogSoftmax(const Tensor& x, int64_t axis);
+
+// Sets each element to 0 with probability p, and divides the others by 1 - p.
+absl::StatusOr<Plan> PlanDropout(const Tensor& x, const DropoutOptions& options);
+
+// softmax(scale * q k^T + bias) v.
+absl::StatusOr<Plan> PlanAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                   const AttentionOptions& options);
+
+// Gives dq, dk and dv, and the gradient of the bias if there is one.
+absl::StatusOr<Plan> PlanAttentionGrad(const Tensor& q, const Tensor& k, const Tensor& v,
+                                       const Tensor& grad, const AttentionOptions& options);
+
+// Attention along a graph's edges, as in PyG's TransformerConv, GATConv and GATv2Conv.
+absl::StatusOr<Plan> PlanGraphAttention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                        const Tensor& edges, const GraphAttentionOptions& options);
+
+// Gives dq, dk and dv, and then the gradients of those of weight, bias, edge_k and edge_v that are
+// given.
+absl::StatusOr<Plan> PlanGraphAttentionGrad(const Tensor& q, const Tensor& k, const Tensor& v,
+                                            const Tensor& edges, const Tensor& grad,
+                                            const GraphAttentionOptions& options);
+
+// Combines the rows of x that have the same index. A group with no rows gives 0.
+absl::StatusOr<Plan> PlanSegmentReduce(const Tensor& x, const Tensor& index,
+                                       const SegmentReduceOptions& options);
+
+// A sparse tensor without the entries that are zero. A block stays unless all of it is zero.
+absl::StatusOr<Plan> PlanEliminateZeros(const Tensor& x);
 
 }  // namespace matlane::graph
 

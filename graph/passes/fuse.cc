@@ -278,8 +278,9 @@ class Fusion {
                  : std::nullopt;
     if (!walk) return false;
     RoundTo(product->dtype, product->chain);
-    for (const auto& [function, parameter, operand] : map.chain) {
-      product->chain.push_back({function, parameter, AsMatrices(walk->Through(operand))});
+    for (const auto& [function, parameter, operand, third] : map.chain) {
+      product->chain.push_back({function, parameter, AsMatrices(walk->Through(operand)),
+                                AsMatrices(walk->Through(third))});
     }
     product->y = map.y.data;
     work_.steps[step] = std::move(work_.steps[position]);

@@ -325,9 +325,9 @@ Trial GatherTrial(const GatherSample& s, uint64_t seed) {
 Trial SumTrial(const SumSample& s, uint64_t seed) {
   Trial trial = NewTrial("Sum", s.dtype, {s.outer, s.length, s.inner}, seed);
   trial.work().steps.emplace_back(
-      Sum{s.outer, s.length, s.inner, s.dtype,
-          InputWith(s.specials, trial, s.dtype, s.outer * s.length * s.inner),
-          trial.Output(s.dtype, s.outer * s.inner, {s.length, static_cast<double>(s.length)})});
+      Reduce{s.outer, s.length, s.inner, s.dtype,
+             InputWith(s.specials, trial, s.dtype, s.outer * s.length * s.inner),
+             trial.Output(s.dtype, s.outer * s.inner, {s.length, static_cast<double>(s.length)})});
   return trial;
 }
 

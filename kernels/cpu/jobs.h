@@ -21,7 +21,7 @@ Job MakeJob(const SoftmaxGrad& op);
 Job MakeJob(const Attention& op);
 Job MakeJob(const Gather& op);
 Job MakeJob(const Map& op);
-Job MakeJob(const Sum& op);
+Job MakeJob(const Reduce& op);
 Job MakeJob(const LayerNorm& op);
 
 // Takes a whole stage, since products from different calls may share a job.

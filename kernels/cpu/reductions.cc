@@ -44,7 +44,7 @@ double ReduceRow(Source row, int64_t length, T* buffer, Worker& worker, Reduce r
 }
 
 template <typename T>
-void SumRows(const Sum& op, int64_t begin, int64_t end, Worker& worker) {
+void SumRows(const Reduce& op, int64_t begin, int64_t end, Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
   const Source x = {op.x, op.dtype, op.length};
   const auto sum = Elementwise<T>().sum;
@@ -75,7 +75,7 @@ bool AddUpColumns(Source x, int64_t rows, int64_t cols, Scratch<T>& scratch, Wor
 
 // A unit is one strip of columns of one outer index.
 template <typename T>
-void SumColumns(const Sum& op, int64_t begin, int64_t end, Worker& worker) {
+void SumColumns(const Reduce& op, int64_t begin, int64_t end, Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
   const int64_t strips = CeilDiv(op.inner, kStripColumns);
   for (int64_t unit = begin; unit < end; ++unit) {
@@ -90,7 +90,7 @@ void SumColumns(const Sum& op, int64_t begin, int64_t end, Worker& worker) {
 
 // A unit is a band of whole rows of the only outer index.
 template <typename T>
-void SumBands(const Sum& op, const std::shared_ptr<PartialSums<T>>& sums, int64_t begin,
+void SumBands(const Reduce& op, const std::shared_ptr<PartialSums<T>>& sums, int64_t begin,
               int64_t end, Worker& worker) {
   auto& scratch = worker.Scratch<Scratch<T>>();
   for (int64_t band = begin; band < end; ++band) {
@@ -106,7 +106,7 @@ void SumBands(const Sum& op, const std::shared_ptr<PartialSums<T>>& sums, int64_
 }
 
 template <typename T>
-Job SumJob(const Sum& op) {
+Job SumJob(const Reduce& op) {
   const double nanoseconds =
       op.outer * (kNanosecondsPerRow + kNanosecondsPerElement * (op.length + 1) * op.inner);
   // A tall matrix has too few strips for the threads, and is read faster in whole rows.
@@ -174,7 +174,7 @@ void NormalizeRows(const LayerNorm& op, int64_t begin, int64_t end, Worker& work
 
 }  // namespace
 
-Job MakeJob(const Sum& op) {
+Job MakeJob(const Reduce& op) {
   return op.dtype == DType::kFloat64 ? SumJob<double>(op) : SumJob<float>(op);
 }
 

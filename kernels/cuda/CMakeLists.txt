@@ -1,7 +1,7 @@
 # The module and its loader pass C++ objects, so they must agree on every header that defines one.
 set(shared_headers
     kernels/backend.h kernels/map_functions.h kernels/pattern.h kernels/primitives.h kernels/ref.h
-    kernels/work.h tensor/storage.h
+    kernels/attention.h kernels/views.h kernels/work.h tensor/storage.h tensor/include/matlane/choices.h
     kernels/cuda/module.h kernels/cuda/options.h tensor/include/matlane/activation.h
     tensor/include/matlane/buffer.h tensor/include/matlane/dtype.h tensor/sizes.h)
 set(version "${absl_VERSION}")
@@ -17,14 +17,7 @@ target_compile_definitions(matlane_cuda_loader PRIVATE
     MATLANE_CUDA_MODULE_VERSION="${version}" MATLANE_HAS_CUDA_MODULE=$<TARGET_EXISTS:matlane_cuda>)
 
 # The emulation in tests/kernels/cuda builds these too.
-set(host_sources
-    cuda_backend.cc cuda_stream.cc
-    plan/batch_memory.cc plan/batch_plan.cc plan/blas.cc plan/blas_calls.cc plan/elementwise.cc
-    plan/estimates.cc plan/gemm.cc plan/partition.cc plan/routes.cc plan/segments.cc plan/sparse.cc
-    plan/sparse_library.cc
-    runtime/context.cc runtime/errors.cc runtime/health.cc runtime/memory_pool.cc
-    runtime/resident_memory.cc runtime/sparse_descriptors.cc runtime/staging_ring.cc)
-list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+file(GLOB host_sources CONFIGURE_DEPENDS cuda_*.cc plan/*.cc runtime/*.cc)
 set_target_properties(matlane_cuda_loader PROPERTIES
     MATLANE_BACKEND_SOURCES "${host_sources}" MATLANE_MODULE_VERSION ${version})
 
@@ -50,7 +43,7 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-set(device_sources device/dense.cu device/sparse.cu)
+file(GLOB device_sources CONFIGURE_DEPENDS device/*.cu)
 add_library(matlane_cuda_kernels STATIC ${device_sources})
 
 # The same as text, which the tests execute.

@@ -18,7 +18,7 @@ double At(const VectorView& view, int64_t index, double if_absent) {
   return view.data == nullptr ? if_absent : LoadScalar(view.data, view.dtype, index);
 }
 
-double Apply(MapFunction function, double x) { return InfoOf(function).exact(x, 0, 0); }
+double Apply(MapFunction function, double x) { return InfoOf(function).exact({x}); }
 
 // What arithmetic for a result of `dtype` would hold.
 double InArithmetic(DType dtype, double x) {
@@ -30,7 +30,8 @@ template <typename View, typename Read>
 double ApplyChain(const Chain<View>& chain, DType dtype, double x, Read read) {
   for (const Link<View>& link : chain) {
     const MapFunctionInfo& info = InfoOf(link.function);
-    x = InArithmetic(dtype, info.exact(x, info.binary() ? read(link.operand) : 0, link.parameter));
+    x = InArithmetic(dtype, info.exact({x, info.binary() ? read(link.operand) : 0,
+                                        info.ternary() ? read(link.third) : 0, link.parameter}));
   }
   return x;
 }
@@ -229,7 +230,7 @@ void Compute(const Map& map) {
   }
 }
 
-void Compute(const Sum& s) {
+void Compute(const Reduce& s) {
   for (int64_t o = 0; o < s.outer; ++o) {
     for (int64_t i = 0; i < s.inner; ++i) {
       double sum = 0;
@@ -274,7 +275,11 @@ class ReferenceBackend final : public Backend, Stream {
     for (Work* work : batch) {
       for (const Step& step : work->steps) {
         if (work->cancelled()) break;
-        std::visit([](const auto& primitive) { Compute(primitive); }, step);
+        std::visit(
+            [](const auto& primitive) {
+              if constexpr (requires { Compute(primitive); }) Compute(primitive);  // SCAFFOLD
+            },
+            step);
         pause();
       }
       work->status = work->cancelled() ? absl::CancelledError("call cancelled") : absl::OkStatus();

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import cli, cpp_client, python, server
 from .descriptors import compile_protos
-from .schema import SchemaError, read_operators
+from .schema import SchemaError, read_choices, read_operators
 
 ROOT = Path(__file__).resolve().parents[2]
 NOTICE = "Generated from proto/matlane/v1/operators.proto by `./run generate`. Do not edit."
@@ -28,10 +28,12 @@ def generate(protos: Path) -> dict[str, bytes]:
     files = compile_protos(protos)
     operators = read_operators(files)
     generated = {python.DESCRIPTORS: python.descriptors(files)}
+    texts = cpp_client.choices_header(read_choices(files))
     for target in server, cpp_client, cli, python:
-        for path, text in target.files(operators).items():
-            marker = "#" if path.endswith(".py") else "//"
-            generated[path] = formatted(path, f"{marker} {NOTICE}\n\n{text}".encode())
+        texts |= target.files(operators)
+    for path, text in texts.items():
+        marker = "#" if path.endswith(".py") else "//"
+        generated[path] = formatted(path, f"{marker} {NOTICE}\n\n{text}".encode())
     return generated
 
 

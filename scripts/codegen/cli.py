@@ -35,7 +35,8 @@ _VALUES = {
     Kind.SIZE: ("LIST", "Integers"),
     Kind.DTYPE: ("DTYPE", "Type"),
     Kind.LAYOUT: ("LAYOUT", "LayoutOf"),
-    Kind.ACTIVATION: ("NAME", "ActivationOf"),
+    Kind.ACTIVATION: ("NAME", "Choice"),
+    Kind.CHOICE: ("NAME", "Choice"),
 }
 
 
@@ -73,6 +74,11 @@ def _help(a: Argument) -> str:
 
 
 def _read(a: Argument) -> str:
+    if a.kind is Kind.OPERANDS:
+        return f"in.Files({_name(a)})"
+    if a.kind in (Kind.ACTIVATION, Kind.CHOICE):
+        names = ", ".join(map(_quoted, a.choices))
+        return cpp.or_default(a, f"in.Choice<{a.type_name}>({_name(a)}, {{{names}}})")
     if a.is_operand:
         return f"in.{'File' if a.required else 'OptionalFile'}({_name(a)})"
     if a.kind is Kind.BOOL:
@@ -91,15 +97,22 @@ def _bind(method: Method) -> str:
             f"Invocation Bind{method.name}(Arguments& in) {{",
             *(f'in.Require({name}, "{what}");' for name, what in expected.items()),
             *(f"const {definition}" for definition in definitions.values()),
-            f"return Bind(&Client::{method.name}, {', '.join(definitions)});",
+            "return [=](const Client& client, const CallOptions& call) {",
+            f"return client.{method.name}({', '.join(definitions)}, call); }};",
             "}",
         ]
     )
 
 
+def _count(a: Argument) -> str:
+    if a.kind is Kind.OPERANDS:
+        return ", /*required=*/true, /*repeated=*/true"
+    return "" if a.required else ", /*required=*/false"
+
+
 def _command(method: Method) -> str:
     operands = [
-        f"{{{_name(a)}, {_help(a)}{'' if a.required else ', /*required=*/false'}}}"
+        f"{{{_name(a)}, {_help(a)}{_count(a)}}}"
         for a in method.required_operands + method.others
         if not _is_flag(a)
     ]

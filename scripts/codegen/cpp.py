@@ -8,20 +8,18 @@ from .text import camel_case
 
 _TYPES = {
     Kind.OPERAND: "Tensor",
+    Kind.OPERANDS: "std::vector<Tensor>",
     Kind.BOOL: "bool",
     Kind.INT32: "int32_t",
     Kind.INT64: "int64_t",
     Kind.DOUBLE: "double",
     Kind.LIST: "std::vector<int64_t>",
     Kind.SIZE: "Shape",
-    Kind.DTYPE: "DType",
-    Kind.LAYOUT: "Layout",
-    Kind.ACTIVATION: "Activation",
 }
 
 
 def type_of(argument: Argument) -> str:
-    name = _TYPES[argument.kind]
+    name = _TYPES.get(argument.kind, argument.type_name)
     if argument.entries:
         name = f"std::array<int64_t, {len(argument.entries)}>"
     return f"std::optional<{name}>" if argument.nullable else name
@@ -29,7 +27,7 @@ def type_of(argument: Argument) -> str:
 
 def parameter(argument: Argument) -> str:
     """Its declaration in a function that only reads it."""
-    large = argument.kind in (Kind.OPERAND, Kind.LIST, Kind.SIZE)
+    large = argument.kind in (Kind.OPERAND, Kind.OPERANDS, Kind.LIST, Kind.SIZE)
     return f"{f'const {type_of(argument)}&' if large else type_of(argument)} {argument.name}"
 
 
@@ -38,7 +36,7 @@ def default_of(argument: Argument) -> str:
     if argument.default is None:
         return f"{type_of(argument)}()"
     if argument.kind in ENUMS:
-        return f"{_TYPES[argument.kind]}::k{camel_case(argument.default)}".replace("Bf", "BF")
+        return f"{argument.type_name}::k{camel_case(argument.default)}".replace("Bf", "BF")
     return argument.default
 
 

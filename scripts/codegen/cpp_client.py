@@ -16,6 +16,7 @@ _OPTIONS = """\
 #include <vector>
 
 #include "matlane/activation.h"
+#include "matlane/choices.h"
 #include "matlane/tensor.h"
 
 namespace matlane {{
@@ -25,6 +26,21 @@ namespace matlane {{
 }}  // namespace matlane
 
 #endif  // MATLANE_OPTIONS_H_
+"""
+
+_CHOICES = """\
+// The operators' parameters that name one of a few choices. docs/operators.md gives their meaning.
+
+#ifndef MATLANE_CHOICES_H_
+#define MATLANE_CHOICES_H_
+
+namespace matlane {{
+
+{enums}
+
+}}  // namespace matlane
+
+#endif  // MATLANE_CHOICES_H_
 """
 
 _HEADER = """\
@@ -101,6 +117,15 @@ def files(operators: list[Operator]) -> dict[str, str]:
     }
 
 
+def choices_header(choices: dict[str, tuple[str, ...]]) -> dict[str, str]:
+    """Each value is one less than on the wire, where 0 means that it was left out."""
+    enums = (
+        f"enum class {name} {{ {', '.join(f'k{camel_case(value)}' for value in values)} }};"
+        for name, values in choices.items()
+    )
+    return {"tensor/include/matlane/choices.h": _CHOICES.format(enums="\n".join(enums))}
+
+
 def _struct(method: Method) -> str:
     lines = [cpp.comment(method.summary), f"struct {cpp.options_struct(method)} {{"]
     for a in method.others:
@@ -123,9 +148,19 @@ def _parameters(method: Method) -> list[tuple[str, str | None]]:
 
 def _declaration(method: Method) -> str:
     parameters = [f"{p} = {default}" if default else p for p, default in _parameters(method)]
-    return (
-        f"{cpp.comment(method.summary, 2)}\nOutcome {method.name}({', '.join(parameters)}) const;"
-    )
+    lines = [
+        cpp.comment(method.summary, 2),
+        f"Outcome {method.name}({', '.join(parameters)}) const;",
+    ]
+    if method.function and [a.kind for a in method.others] == [Kind.CHOICE]:
+        # Call options may follow the operands at once.
+        operands = method.required_operands
+        lines += [
+            f"Outcome {method.name}({', '.join(map(cpp.parameter, operands))},",
+            f"const CallOptions& call) const {{ return {method.name}(",
+            f"{', '.join(a.name for a in operands)}, {cpp.default_of(method.others[0])}, call); }}",
+        ]
+    return "\n".join(lines)
 
 
 def _set(a: Argument, source: str) -> str:
@@ -133,6 +168,8 @@ def _set(a: Argument, source: str) -> str:
     value = f"*{source}" if a.nullable else source
     if a.is_operand:
         statement = f"request.Add(Message::k{camel_case(a.name)}FieldNumber, {value});"
+    elif a.kind is Kind.CHOICE:
+        statement = f"request->set_{a.name}(internal::ToWire<v1::{a.type_name}>({value}));"
     elif a.kind is Kind.LIST:
         statement = f"internal::Assign({value}, *request->mutable_{a.name}());"
     elif a.kind is Kind.SIZE:

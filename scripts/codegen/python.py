@@ -16,10 +16,11 @@ NumPy, SciPy, PyTorch or Paddle, or one of this package's tensors or handles.
 """
 
 import abc
+from collections.abc import Sequence
 from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
 
 from .._arrays.dense import dtype_number, layout_number
-from .._schema import FUNCTIONS
+from .._schema import FUNCTIONS, enum
 from .._torch_modes.compiler import never_compiled
 from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call
 from .call import Call, CallOptions
@@ -29,7 +30,7 @@ Many = TypeVar("Many")
 
 
 class Operators(abc.ABC, Generic[One, Many]):
-    """The operators. Most give `One` result, and a gradient gives `Many`, as a tuple."""
+    """The operators. Most give `One` result. Gradients and top_k give `Many`, as a tuple."""
 
     @abc.abstractmethod
     def _one(self, call: Call, requires_grad: bool = False) -> One: ...
@@ -50,12 +51,14 @@ SIGNATURES = {{{rows}}}
 
 _TYPES = {
     Kind.OPERAND: "Operand",
+    Kind.OPERANDS: "Sequence[Operand]",
+    Kind.CHOICE: "str",
     Kind.BOOL: "bool",
     Kind.INT32: "int",
     Kind.INT64: "int",
     Kind.DOUBLE: "SupportsFloat",
     Kind.LIST: "Integers",
-    Kind.SIZE: "Integers",
+    Kind.SIZE: "int | Integers",
     Kind.DTYPE: "Any",
     Kind.LAYOUT: "Any",
     Kind.ACTIVATION: "str",
@@ -95,7 +98,7 @@ def _takes_one_integer(a: Argument) -> bool:
 
 
 def _default(a: Argument) -> object:
-    if a.default is None or a.default == "none":
+    if a.default is None or (a.default == "none" and a.kind is Kind.ACTIVATION):
         return None
     if a.kind is Kind.BOOL:
         return False
@@ -112,6 +115,8 @@ def _parameter(method: Method, a: Argument) -> str:
 
 
 def _converted(a: Argument) -> str:
+    if a.kind is Kind.CHOICE:
+        return f"enum({a.type_name!r}).number({a.name!r}, {a.name})"
     if _takes_one_integer(a):
         return f"as_list({a.name}, {len(a.entries) or 1})"
     return f"{_CONVERTERS[a.kind]}({a.name!r}, {a.name})" if a.kind in _CONVERTERS else a.name
@@ -167,7 +172,14 @@ def _keywords(**values: object) -> str:
 
 def _result(r: Result) -> str:
     only_with = r.only_with and repr(r.only_with)
-    return f"Result({_keywords(sparse=r.sparse, like=r.like, only_with=only_with)})"
+    keywords = _keywords(
+        sparse=r.sparse,
+        like=r.like,
+        only_with=only_with,
+        sparse_with=r.sparse_with,
+        dtype=r.dtype and repr(r.dtype),
+    )
+    return f"Result({keywords})"
 
 
 def _signature(operator: Operator) -> str:
@@ -179,11 +191,13 @@ def _signature(operator: Operator) -> str:
         roles="{" + ", ".join(f"{a.name!r}: Role.{a.role}" for a in operands) + "}",
         results=f"[{', '.join(map(_result, operator.results))}]",
         optional=tuple(a.name for a in operands if not a.required),
+        repeated=next((repr(a.name) for a in operands if a.kind is Kind.OPERANDS), ""),
         floats=tuple(a.name for a in operator.arguments if a.kind is Kind.DOUBLE),
         learnable=tuple(a.name for a in operator.arguments if a.learnable),
         dtype_parameter=dtypes and repr(dtypes[0]),
         transposed_by={a.name: a.transposed_by for a in operands if a.transposed_by},
         autocast=autocast and f"Autocast.{operator.autocast}",
         autocast_operands=autocast and tuple(a.name for a in cast),
+        predicates=tuple(snake_case(m.name) for m in operator.methods if m.gives_bool),
     )
     return f"Signature({keywords})"

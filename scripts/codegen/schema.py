@@ -21,6 +21,7 @@ class Kind(enum.Enum):
     """A field's type, as the proto file spells it."""
 
     OPERAND = "Operand"
+    OPERANDS = "repeated Operand"
     BOOL = "bool"
     INT32 = "int32"
     INT64 = "int64"
@@ -30,10 +31,11 @@ class Kind(enum.Enum):
     DTYPE = "DType"
     LAYOUT = "Layout"
     ACTIVATION = "Activation"
+    CHOICE = "an enum of operators.proto"
 
 
 NUMBERS = (Kind.INT32, Kind.INT64, Kind.DOUBLE)
-ENUMS = (Kind.DTYPE, Kind.LAYOUT, Kind.ACTIVATION)
+ENUMS = (Kind.DTYPE, Kind.LAYOUT, Kind.ACTIVATION, Kind.CHOICE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Argument:
 
     name: str
     kind: Kind
+    # As the proto file spells it.
+    type_name: str
     help: str
     required: bool
     # None if it is required, or if the operator sees that it was left out.
@@ -60,7 +64,7 @@ class Argument:
 
     @property
     def is_operand(self) -> bool:
-        return self.kind is Kind.OPERAND
+        return self.kind in (Kind.OPERAND, Kind.OPERANDS)
 
     @property
     def nullable(self) -> bool:
@@ -82,6 +86,7 @@ class Method:
     # A map function's: its value of the enum, and its name in error messages.
     function: str = ""
     title: str = ""
+    gives_bool: bool = False
 
     @property
     def summary(self) -> str:
@@ -103,6 +108,8 @@ class Result:
     sparse: bool = False
     like: tuple[str, ...] = ()
     only_with: str = ""
+    sparse_with: tuple[str, ...] = ()
+    dtype: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,10 +134,20 @@ def methods_of(operators: list[Operator]) -> list[Method]:
     return [method for operator in operators for method in operator.methods]
 
 
+def read_choices(files: Any) -> dict[str, tuple[str, ...]]:
+    """The enums that the generator defines in C++, each with its values in lower case."""
+    (file,) = (file for file in files.file if file.name == "matlane/v1/operators.proto")
+    return {
+        enum.name: tuple(value.name.partition("_")[2].lower() for value in enum.value[1:])
+        for enum in file.enum_type
+        if enum.name != Kind.ACTIVATION.value
+    }
+
+
 def read_operators(files: Any) -> list[Operator]:
     """In the order of OperatorCall's fields."""
     by_name = {file.name: file for file in files.file}
-    reader = _Reader(by_name["matlane/v1/operators.proto"])
+    reader = _Reader(by_name["matlane/v1/operators.proto"], read_choices(files))
     requests = [_type_name(field) for field in reader.messages["OperatorCall"].field]
     rpcs = {
         f"{rpc.name}Request"
@@ -161,7 +178,8 @@ def _require_among(names: Sequence[str], arguments: list[Argument], kind: Kind, 
 
 
 class _Reader:
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, choices: dict[str, tuple[str, ...]]) -> None:
+        self._choices = choices
         self.messages = {message.name: message for message in file.message_type}
         self._comments = comments(file)
 
@@ -184,9 +202,13 @@ class _Reader:
             forward = self.operator(signature.gradient_of)
         arguments = list(self._arguments(request, forward))
         _require_among([a.transposed_by for a in arguments], arguments, Kind.BOOL, request.name)
-        results = [Result(r.sparse, tuple(r.like), r.only_with) for r in signature.results]
+        results = [
+            Result(r.sparse, tuple(r.like), r.only_with, tuple(r.sparse_with), r.dtype)
+            for r in signature.results
+        ]
         for result in results:
-            _require_among([*result.like, result.only_with], arguments, Kind.OPERAND, request.name)
+            named = [*result.like, result.only_with, *result.sparse_with]
+            _require_among(named, arguments, Kind.OPERAND, request.name)
         if rpc == "Elementwise":
             methods = list(self._map_functions(request, arguments))
             taken = {"dst_dtype", *(a.name for method in methods for a in method.arguments)}
@@ -215,7 +237,7 @@ class _Reader:
             where = f"{request.name}.{field.name}"
             if same := inherited.get(field.name):
                 declared = (_type_name(field), field.proto3_optional)
-                alike = declared == (same.kind.value, same.has_presence)
+                alike = declared == (same.type_name, same.has_presence)
                 _require(alike, where, "must be declared as in the forward call")
                 # A gradient has its operand's own shape, and has no gradient itself.
                 yield dataclasses.replace(same, transposed_by="", learnable=False)
@@ -223,7 +245,8 @@ class _Reader:
                 yield self._argument(where, field)
 
     def _argument(self, where: str, field: Any) -> Argument:
-        kinds = {kind.value: kind for kind in Kind}
+        kinds = {kind.value: kind for kind in Kind if kind is not Kind.CHOICE}
+        kinds |= dict.fromkeys(self._choices, Kind.CHOICE)
         _require(_type_name(field) in kinds, where, f"must be one of {', '.join(kinds)}")
         kind, given = kinds[_type_name(field)], option(field, "argument")
         can_be_absent = kind in ENUMS or (kind in NUMBERS and field.proto3_optional)
@@ -232,13 +255,18 @@ class _Reader:
             where,
             "must be an enum or an `optional` number, to be required or to have a default",
         )
-        required = {Kind.OPERAND: not given.optional, Kind.LIST: not given.entries}
+        required = {
+            Kind.OPERAND: not given.optional,
+            Kind.OPERANDS: True,
+            Kind.LIST: not given.entries,
+        }
         zeros = {Kind.BOOL: "false", Kind.ACTIVATION: "none"}
         if not field.proto3_optional:
             zeros |= dict.fromkeys(NUMBERS, "0")
         return Argument(
             name=field.name,
             kind=kind,
+            type_name=_type_name(field),
             help=" ".join(self._comment(where).split()),
             required=required.get(kind, given.required),
             default=None if given.required else given.default or zeros.get(kind),
@@ -248,7 +276,7 @@ class _Reader:
             role=enum_name(given, "role"),
             no_autocast=given.no_autocast,
             transposed_by=given.transposed_by,
-            choices=tuple(given.choices),
+            choices=tuple(given.choices) or self._choices.get(_type_name(field), ()),
             range=tuple(given.range),
             entries=tuple(given.entries),
             learnable=given.learnable,
@@ -261,12 +289,21 @@ class _Reader:
                 option(value, "map_function"),
             )
             _require(signature.operands in (1, 2), where, "needs (map_function).operands, 1 or 2")
-            _require_among([signature.parameter], arguments, Kind.DOUBLE, where)
-            taken = [a for a in arguments if a.is_operand][: signature.operands]
+            numeric = [a for a in arguments if a.kind is not Kind.CHOICE]
+            if signature.parameter not in [a.name for a in arguments if a not in numeric]:
+                _require_among([signature.parameter], numeric, Kind.DOUBLE, where)
+            _require_among(signature.also, arguments, Kind.OPERAND, where)
+            also = [a for a in arguments if a.name in signature.also]
+            taken = [a for a in also if a.required]
+            taken += [a for a in arguments if a.is_operand][: signature.operands]
+            taken += [a for a in also if not a.required]
             for argument in arguments:
                 if argument.name == signature.parameter:
                     taken.append(dataclasses.replace(argument, positional=True))
             words = value.name.removeprefix("FUNCTION_").lower()
             name = "".join(word.capitalize() for word in words.split("_"))
             title = signature.title or words
-            yield Method(name, "Elementwise", self._comment(where), taken, name, value.name, title)
+            comment = self._comment(where)
+            yield Method(
+                name, "Elementwise", comment, taken, name, value.name, title, signature.gives_bool
+            )

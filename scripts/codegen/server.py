@@ -1,6 +1,7 @@
 """The server's part: the declarations of the plans, and the decoding of requests into them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from . import cpp
 from .schema import ENUMS, Argument, Kind, Method, Operator
@@ -107,6 +108,11 @@ def _declaration(method: Method) -> str:
 
 def _read(a: Argument) -> str:
     name, value, given = f'"{a.name}"', f"request.{a.name}()", f"request.has_{a.name}()"
+    if a.kind is Kind.OPERANDS:
+        return f"fields.Operands({name}, *request.mutable_{a.name}())"
+    if a.kind is Kind.CHOICE:
+        read = f"fields.Choice<{a.type_name}>({name}, {value}, v1::{a.type_name}_MAX)"
+        return cpp.or_default(a, read)
     if a.is_operand:
         if a.required:
             return f"fields.Operand({name}, *request.mutable_{a.name}())"
@@ -153,13 +159,14 @@ def _plan(method: Method) -> Iterator[str]:
 def _plan_map(operator: Operator) -> Iterator[str]:
     """Each function reads the fields that it takes, and refuses the others."""
     by_name = {a.name: a for a in operator.arguments}
-    slots = {"b": "b", "dst_dtype": "dst_dtype"}
     yield "using Request = v1::ElementwiseRequest;"
     yield "const Request::Function function = request.function();"
     for a in operator.arguments[1:]:
         takers = [method for method in operator.methods if a.name in _map_fields(method)]
         others = " && ".join(f"function != Request::{method.function}" for method in takers)
         who = listed((method.title for method in takers), "and")
+        if "b" in _map_fields(takers[0]) and len(takers) > 1:
+            who = "functions of two operands"
         verb = "takes" if len(takers) == 1 else "take"
         yield f"if ({_is_given(a)} && {others}) {{"
         yield f'return Invalid("{a.name} is given, but only {who} {verb} it");'
@@ -171,8 +178,8 @@ def _plan_map(operator: Operator) -> Iterator[str]:
     yield "switch (function) {"
     for method in operator.methods:
         options = ", ".join(
-            f".{slots.get(name, 'parameter')} = {_read(by_name[name])}"
-            for name in _map_fields(method)
+            f".{'parameter' if by_name[name].kind is Kind.DOUBLE else name} = {_read(by_name[name])}"
+            for name in sorted(_map_fields(method), key=partial(_place_in_options, by_name))
         )
         yield f"case Request::{method.function}:"
         yield f"return plan(kernels::MapFunction::k{method.name}, {{{options}}});"
@@ -181,9 +188,15 @@ def _plan_map(operator: Operator) -> Iterator[str]:
 
 
 def _map_fields(method: Method) -> list[str]:
-    """Those that a map function takes beside a, in the order of MapOptions."""
-    names = [a.name for a in method.arguments[1:]]
+    """Those that a map function takes beside a."""
+    names = [a.name for a in method.arguments if a.name != "a"]
     return [*names, "dst_dtype"] if "b" in names else names
+
+
+def _place_in_options(fields: dict[str, Argument], name: str) -> int:
+    """MapOptions has the request's order, with one `parameter` in the first double's place."""
+    doubles = [other for other, a in fields.items() if a.kind is Kind.DOUBLE]
+    return list(fields).index(doubles[0] if name in doubles else name)
 
 
 def _needs_of(operator: Operator) -> str | None:

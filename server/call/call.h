@@ -40,8 +40,10 @@ struct PlannedCall {
   // A single operator's; or, for a program, an empty one.
   graph::Plan plan;
   std::unique_ptr<ProgramCall> program;
+  // What a single operator's earlier part has left for the next.
+  int64_t carried_bytes = 0;
   // The operands whose indices the caller does not want back, by name.
-  std::vector<std::pair<const char*, SparseTensor>> known_patterns;
+  std::vector<std::pair<std::string, SparseTensor>> known_patterns;
 
   // Its next part, placed but not bound. `caller` is as for a Lowering.
   absl::StatusOr<graph::Graph> Lower(const kernels::DeviceInfo& device, const Reserve& reserve,
@@ -53,10 +55,17 @@ struct PlannedCall {
     return graph;
   }
 
+  // Goes on to the part after `graph`, which is bound.
+  void Advance(graph::Graph& graph) {
+    if (program != nullptr) return program->run().Advance(std::move(graph.results));
+    carried_bytes = graph::CarriedBytes(graph.results);
+    graph::Advance(plan, graph);
+  }
+
   // The host memory that it holds before a part is lowered.
   int64_t held_bytes() const {
     return SatAdd(kCallOverheadBytes, operand_bytes,
-                  program != nullptr ? program->run().carried_bytes() : 0);
+                  program != nullptr ? program->run().carried_bytes() : carried_bytes);
   }
 };
 
@@ -70,7 +79,7 @@ struct Delivery {
 struct Result {
   Tensor tensor;
   // The operand that has its indices, if they are to be left out.
-  const char* pattern_from = nullptr;
+  std::string pattern_from;
   // Set if it was kept.
   std::string handle;
 };

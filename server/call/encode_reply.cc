@@ -11,8 +11,7 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
   for (const Result& result : results) {
     out.Message(v1::OperatorReply::kResultsFieldNumber, [&] {
       if (result.handle.empty()) {
-        return Encode(result.tensor, out,
-                      {elements, result.pattern_from != nullptr ? result.pattern_from : ""});
+        return Encode(result.tensor, out, {elements, result.pattern_from});
       }
       v1::ResidentTensor kept;
       kept.set_handle(result.handle);

@@ -16,6 +16,8 @@ namespace matlane::server {
 // Gives the tensor that an operand's message stands for. `name` is the field's.
 using ResolveOperand = absl::FunctionRef<absl::StatusOr<Tensor>(const char* name, v1::Operand&)>;
 
+inline constexpr int kMostOperandsInAList = 4096;
+
 // What a request asks of the host, apart from its operands.
 struct HostNeeds {
   // Preparing it reads and rearranges every element.

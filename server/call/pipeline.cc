@@ -230,7 +230,7 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
     call.stats.compute_seconds += compute_seconds;
     call.stats.batch_size = static_cast<int>(batch.size());
     call.caller.team->compute_seconds += compute_seconds / batch.size();
-    const absl::Status status = failure.ok() ? call.work.status : failure;
+    const absl::Status status = failure.ok() ? call.work.Outcome() : failure;
     if (status.ok() && call.planned_) {
       ClearSteps(call.work);
       call.memory.ShrinkTo(call.planned_->held_bytes());

@@ -14,8 +14,8 @@ namespace {
 
 using Place = ResidentMemory::Place;
 
-// The operand whose index arrays the result shares, or null.
-const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
+// The operand whose index arrays the result shares, if any.
+std::string PatternSource(const Tensor& result, const PlannedCall& planned) {
   const SparseTensor* y = result.sparse();
   for (const auto& [name, x] : planned.known_patterns) {
     const auto same = [y, &x = x](DenseTensor SparseTensor::*array) {
@@ -27,7 +27,7 @@ const char* PatternSource(const Tensor& result, const PlannedCall& planned) {
       return name;
     }
   }
-  return nullptr;
+  return "";
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ absl::Status Preparer::Prepare() {
   if (graph.last) {
     call_.planned_.reset();
   } else {
-    call_.planned_->program->run().Advance(std::move(graph.results));
+    call_.planned_->Advance(graph);
   }
   call_.batch_key = graph.batch_key;
   work.name = std::move(call_.work.name);
@@ -90,10 +90,10 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
   int64_t bytes = 0;
   int64_t sent_bytes = 0;
   for (const Tensor& tensor : graph.results) {
-    const char* pattern_from = PatternSource(tensor, *call_.planned_);
+    const std::string pattern_from = PatternSource(tensor, *call_.planned_);
     bytes = SatAdd(bytes, tensor.bytes());
-    sent_bytes = SatAdd(sent_bytes, pattern_from != nullptr ? tensor.stored_values().buffer().size()
-                                                            : tensor.bytes());
+    sent_bytes = SatAdd(sent_bytes, !pattern_from.empty() ? tensor.stored_values().buffer().size()
+                                                          : tensor.bytes());
     if (delivery.as_numbers) {
       for (const DenseTensor* array : ArraysOf(tensor)) {
         if (array->size() > kMaxNumbers) continue;

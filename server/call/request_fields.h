@@ -32,6 +32,19 @@ class RequestFields : public FirstError {
 
   Tensor Operand(const char* name, v1::Operand& message) { return Check(resolve_(name, message)); }
 
+  std::vector<Tensor> Operands(const char* name,
+                               google::protobuf::RepeatedPtrField<v1::Operand>& messages) {
+    std::vector<Tensor> tensors;
+    if (messages.size() > kMostOperandsInAList) {
+      Check<bool>(Exhausted(name, " has ", messages.size(), " tensors; the limit is ",
+                            kMostOperandsInAList));
+    }
+    for (int i = 0; i < messages.size() && status().ok(); ++i) {
+      tensors.push_back(Operand(absl::StrCat(name, "[", i, "]").c_str(), messages[i]));
+    }
+    return tensors;
+  }
+
   // An empty message counts as none.
   std::optional<Tensor> Optional(const char* name, v1::Operand& message) {
     if (message.kind_case() == v1::Operand::KIND_NOT_SET && message.ByteSizeLong() == 0) return {};
@@ -41,6 +54,14 @@ class RequestFields : public FirstError {
   template <typename Wire>
   auto Enum(const char* name, Wire value) {
     return Check(FromProto(name, value));
+  }
+
+  // For an enum of matlane/choices.h. `last` is its last value on the wire.
+  template <typename Choices>
+  std::optional<Choices> Choice(const char* name, int value, int last) {
+    if (value > 0 && value <= last) return static_cast<Choices>(value - 1);
+    if (value != 0) Check<bool>(Invalid(name, " is ", value, ", which is not known here"));
+    return {};
   }
 
   // A list that is either empty or has `kCount` entries, which mean `meaning`.

@@ -1,4 +1,5 @@
-add_library(matlane_backend_suite OBJECT backend_suite.cc)
+file(GLOB suites CONFIGURE_DEPENDS *_suite.cc)
+add_library(matlane_backend_suite OBJECT ${suites})
 target_link_libraries(matlane_backend_suite PUBLIC matlane_check GTest::gmock)
 
 matlane_test(reference_test SOURCES reference_test.cc LIBRARIES matlane_backend_suite)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MATLANE_BIN_DIR", ROOT / "build/bin"))
+PTX_SERVER = BIN.parent / "tests/bin/cuda_ptx_server"
 DATA = Path(os.environ.get("MATLANE_DATA_DIR", ROOT.parent / "shared/data"))
 
 
@@ -22,7 +23,10 @@ def eventually(condition, seconds=60):
 
 
 class Server:
-    def __init__(self, *flags, listen="127.0.0.1:0", metrics="off", launcher=()):
+    def __init__(self, *flags, listen="127.0.0.1:0", metrics="off", launcher=(), device="cpu"):
+        """The device "cuda" is the test server that executes nvcc's PTX."""
+        self._program = PTX_SERVER if device == "cuda" else BIN / "matlane-server"
+        self._device = device
         self.flags = flags
         self.address = listen
         self._metrics = metrics
@@ -32,10 +36,11 @@ class Server:
     def start(self):
         """Starts it, at the same address if it has run before."""
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
-        fixed = ["--listen", self.address, "--metrics-listen", self._metrics, "--device", "cpu"]
+        fixed = ["--listen", self.address, "--metrics-listen", self._metrics]
+        fixed += ["--device", self._device]
         with open(self._log.name, "a") as log:
             self.process = subprocess.Popen(
-                [*self._launcher, BIN / "matlane-server", *fixed, *self.flags], stderr=log
+                [*self._launcher, self._program, *fixed, *self.flags], stderr=log
             )
 
         def listening():

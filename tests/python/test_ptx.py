@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from servers import BIN, DATA, ROOT, eventually
+from servers import BIN, DATA, PTX_SERVER, ROOT, eventually
 
-PTX_SERVER = BIN.parent / "tests/bin/cuda_ptx_server"
 needs_toolkit = pytest.mark.skipif(not PTX_SERVER.exists(), reason="built without the CUDA toolkit")
 
 

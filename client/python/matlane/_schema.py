@@ -30,7 +30,8 @@ def message(name: str) -> Any:
 
 @functools.cache
 def field_number(message_name: str, field: str) -> int:
-    return int(message(message_name).DESCRIPTOR.fields_by_name[field].number)
+    """`field` may have an index, as in "tensors[2]"."""
+    return int(message(message_name).DESCRIPTOR.fields_by_name[field.partition("[")[0]].number)
 
 
 # The field of OperatorCall that holds each operator RPC's request.
@@ -57,6 +58,7 @@ class Enum:
         return self.numbers[name]
 
 
+enum = functools.cache(Enum)
 ACTIVATIONS = Enum("Activation")
 DTYPES = Enum("DType")
 FUNCTIONS = Enum("ElementwiseRequest.Function")

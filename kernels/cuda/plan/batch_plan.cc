@@ -35,7 +35,8 @@ void BatchPlan::Plan() {
   stages_.clear();
   ForEachStage(batch_, [&](auto tasks) {
     memory_.RecycleTemporaries();
-    PlanStage(planner, tasks);
+    if constexpr (requires { PlanStage(planner, tasks); })  // SCAFFOLD
+      PlanStage(planner, tasks);
     Stage& stage = stages_.emplace_back(Stage{std::exchange(planner.commands, {})});
     for (const auto& task : tasks) stage.cost += CostOf(*task.primitive);
   });

@@ -91,7 +91,7 @@ void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
       problem.axes[axis] = {map->shape[axis], map->a.strides[axis], map->y.strides[axis]};
     }
     std::vector<ChainLink> chain;
-    for (const auto& [function, parameter, b] : map->chain) {
+    for (const auto& [function, parameter, b, third] : map->chain) {
       chain.push_back({function, b.dtype, parameter, planner.memory.Bind(*work, b.data)});
       std::copy(b.strides.begin(), b.strides.end(), chain.back().strides);
     }

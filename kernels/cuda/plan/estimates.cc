@@ -132,7 +132,7 @@ Cost CostOf(const Map& map) {
                   std::max<size_t>(map.chain.size(), 1), kOperationsPerElement)};
 }
 
-Cost CostOf(const Sum& sum) {
+Cost CostOf(const Reduce& sum) {
   return CostOfRuns({.count = sum.outer, .length = sum.length, .width = sum.inner});
 }
 

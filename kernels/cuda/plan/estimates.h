@@ -33,8 +33,10 @@ Cost CostOf(const SoftmaxGrad& gradient);
 Cost CostOf(const Attention& attention);
 Cost CostOf(const Gather& gather);
 Cost CostOf(const Map& map);
-Cost CostOf(const Sum& sum);
+Cost CostOf(const Reduce& sum);
 Cost CostOf(const LayerNorm& norm);
+
+Cost CostOf(const auto& /*SCAFFOLD*/) { return {}; }
 
 // A bound on the host memory that planning `work` allocates: launch tables, the pieces of long
 // rows, and cuSPARSE's copies of indices.

@@ -42,7 +42,7 @@ struct Planner {
   std::vector<ChainLink> Bind(const Work& work, const Chain<MatrixView>& chain) const {
     std::vector<ChainLink> links;
     links.reserve(chain.size());
-    for (const auto& [function, parameter, b] : chain) {
+    for (const auto& [function, parameter, b, third] : chain) {
       links.push_back({function,
                        b.dtype,
                        parameter,
@@ -71,7 +71,7 @@ void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Map>> tasks);
-void PlanStage(Planner& planner, std::span<const Task<Sum>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Reduce>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks);
 
 // Collects problems for one kernel, and launches it once for each dtype.

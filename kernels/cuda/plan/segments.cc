@@ -89,7 +89,7 @@ void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks) {
   stage.Flush();
 }
 
-void PlanStage(Planner& planner, std::span<const Task<Sum>> tasks) {
+void PlanStage(Planner& planner, std::span<const Task<Reduce>> tasks) {
   SegmentStage stage(planner, Method::kSum, LaunchSum, /*writes_entries=*/false);
   for (const auto& [op, work] : tasks) {
     stage.Add(*work, {.count = op->outer, .length = op->length, .width = op->inner}, op->dtype,

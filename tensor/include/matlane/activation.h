@@ -3,8 +3,8 @@
 
 namespace matlane {
 
-// kGelu is the erf form. Both keep NaN.
-enum class Activation { kNone, kRelu, kGelu };
+// kGelu is the erf form. All keep NaN.
+enum class Activation { kNone, kRelu, kGelu, kSilu, kGeluTanh };
 
 }  // namespace matlane
 

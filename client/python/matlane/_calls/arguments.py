@@ -18,6 +18,10 @@ def new_call(
     rpc: str, options: CallOptions, operands: dict[str, Operand], /, **parameters: Any
 ) -> Call:
     signature = SIGNATURES[rpc]
+    if name := signature.repeated:
+        if not isinstance(tensors := operands.pop(name), list | tuple) or not tensors:
+            raise InvalidArgument(f"{name} must be a list or tuple with at least one tensor")
+        operands.update({f"{name}[{i}]": x for i, x in enumerate(tensors)})
     for name in signature.learnable:
         if arrays.needs_gradient(value := parameters[name]):
             # As an operand it gets its gradient. It still travels as a number.
@@ -54,8 +58,8 @@ def _plain(name: str, value: Any, one_number: bool = False) -> Any:
     return value
 
 
-def as_size(name: str, size: Integers | None) -> dict[str, Any] | None:
-    return None if size is None else {"dims": _plain(name, size)}
+def as_size(name: str, size: SupportsIndex | Integers | None) -> dict[str, Any] | None:
+    return None if size is None else {"dims": _plain(name, as_list(size, 1))}
 
 
 def as_list(value: SupportsIndex | Integers | None, length: int) -> Any:

@@ -171,7 +171,7 @@ def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]
 def _type_structure(call: Call, untyped: list[str]) -> str:
     """Gives index arrays one width: that of the arrays, for a list among them."""
     operands = call.operands
-    names = [name for name in operands if call.signature.roles[name] is Role.INDEXES]
+    names = [name for name in operands if call.signature.role_of(name) is Role.INDEXES]
     widths = {dtype_of(operands[name]) for name in names if name not in untyped}
     width = "int64" if "int64" in widths or not widths else "int32"
     for name in names:
@@ -189,6 +189,9 @@ def result_form(call: Call, result: Result) -> Form:
     layout = LAYOUTS.names.get(call.parameters.get("layout") or 0)
     if layout in sparse.LAYOUTS or result.sparse:
         return "sparse"
+    if result.sparse_with:
+        both = all(dtypes.form_of(call.operands[name]) == "sparse" for name in result.sparse_with)
+        return "sparse" if both else "dense"
     if result.like:
         forms = (dtypes.form_of(x) for name, x in call.operands.items() if name in result.like)
         form = min(forms, key=("sparse", "dense", "scalar").index)

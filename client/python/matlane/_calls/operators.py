@@ -7,10 +7,11 @@ NumPy, SciPy, PyTorch or Paddle, or one of this package's tensors or handles.
 """
 
 import abc
+from collections.abc import Sequence
 from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
 
 from .._arrays.dense import dtype_number, layout_number
-from .._schema import FUNCTIONS
+from .._schema import FUNCTIONS, enum
 from .._torch_modes.compiler import never_compiled
 from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call
 from .call import Call, CallOptions
@@ -20,7 +21,7 @@ Many = TypeVar("Many")
 
 
 class Operators(abc.ABC, Generic[One, Many]):
-    """The operators. Most give `One` result, and a gradient gives `Many`, as a tuple."""
+    """The operators. Most give `One` result. Gradients and top_k give `Many`, as a tuple."""
 
     @abc.abstractmethod
     def _one(self, call: Call, requires_grad: bool = False) -> One: ...
@@ -58,11 +59,12 @@ class Operators(abc.ABC, Generic[One, Many]):
           a float and any integer or bool   as for the float alone
           any two of int8, uint8, int32     no default: float16, float32
           any two of int8, uint8            also int32: exact modulo 2^32. It needs alpha = 1,
-                                            beta 0 or 1, no scale and no GELU.
+                                            beta 0 or 1, no scale, and no activation but ReLU.
 
         Args:
-            a: [*, M, K], after any transposition. Leading dimensions broadcast as in NumPy.
-            b: [*, K, N], after any transposition.
+            a: [*, M, K] after any transposition, or a vector [K]. Leading dimensions broadcast as
+                in NumPy.
+            b: [*, K, N] after any transposition, or a vector [K].
             c: Broadcasts to the result's shape. Of any dtype; an int32 result must hold it exactly.
             alpha: Multiplies the product.
             beta: Multiplies c.
@@ -73,7 +75,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             offset_a: The zero point of an int8 or uint8 a, within its range.
             offset_b: The zero point of an int8 or uint8 b, within its range.
             scale: Multiplies each column of the product. A scalar or [N], of any dtype.
-            activation: Applied last. One of none, relu or gelu.
+            activation: Applied last. One of none, relu, gelu, silu or gelu_tanh.
             format_out: The result's layout. One of dense, nz, zz or zn.
             allow_tf32: Let a GPU round float32 operands to TF32.
         """
@@ -223,18 +225,26 @@ class Operators(abc.ABC, Generic[One, Many]):
         alpha: SupportsFloat = 1.0,
         beta: SupportsFloat = 1.0,
         trans_a: bool = False,
+        reduce: str = "sum",
+        top_k: int | None = None,
         **options: Unpack[CallOptions],
     ) -> One:
-        """alpha * a b + beta * c, with a sparse and the rest dense.
+        """alpha * a b + beta * c, where a, b or both are sparse.
+
+        The result is dense, or CSR if both are sparse. It is then refused before it is built, if it
+        would not fit.
 
         Args:
-            a: Sparse [*, M, K].
-            b: Dense [*, K, N], or a vector [K]. If a or b has no batch dimensions, the batch shares
+            a: [*, M, K].
+            b: [*, K, N], or a dense vector [K]. If a or b has no batch dimensions, the batch shares
                 it.
             c: Broadcasts to the product's shape.
             alpha: Multiplies the product.
             beta: Multiplies c.
             trans_a: a is [*, K, M].
+            reduce: For a sparse a and a dense b: how a row's products are combined. An empty row
+                gives 0. One of sum, mean, max or min.
+            top_k: For two sparse operands: keep only so many of each row's largest entries.
         """
         call = new_call(
             "SparseMatmul",
@@ -243,6 +253,8 @@ class Operators(abc.ABC, Generic[One, Many]):
             alpha=alpha,
             beta=beta,
             trans_a=trans_a,
+            reduce=enum("Reduction").number("reduce", reduce),
+            top_k=top_k,
         )
         return self._one(call)
 
@@ -349,22 +361,27 @@ class Operators(abc.ABC, Generic[One, Many]):
         alpha: SupportsFloat = 1.0,
         beta: SupportsFloat = 1.0,
         trans_a: bool = False,
+        reduce: str = "sum",
+        top_k: int | None = None,
         **options: Unpack[CallOptions],
     ) -> Many:
         """Gives da, db and, if there is a c, dc.
 
-        da = alpha * G b^T on a's pattern, db = alpha * a^T G and dc = beta * G. Each is summed to
-        its operand's shape.
+        For a sum, da = alpha * G b^T, db = alpha * a^T G and dc = beta * G. Each is summed to its
+        operand's shape, and a sparse operand's has its pattern.
 
         Args:
-            a: Sparse [*, M, K].
-            b: Dense [*, K, N], or a vector [K]. If a or b has no batch dimensions, the batch shares
+            a: [*, M, K].
+            b: [*, K, N], or a dense vector [K]. If a or b has no batch dimensions, the batch shares
                 it.
             grad: G, with the forward result's shape.
             c: Broadcasts to the product's shape.
             alpha: Multiplies the product.
             beta: Multiplies c.
             trans_a: a is [*, K, M].
+            reduce: For a sparse a and a dense b: how a row's products are combined. An empty row
+                gives 0. One of sum, mean, max or min.
+            top_k: For two sparse operands: keep only so many of each row's largest entries.
         """
         call = new_call(
             "SparseMatmulGrad",
@@ -373,6 +390,8 @@ class Operators(abc.ABC, Generic[One, Many]):
             alpha=alpha,
             beta=beta,
             trans_a=trans_a,
+            reduce=enum("Reduction").number("reduce", reduce),
+            top_k=top_k,
         )
         return self._many(call)
 
@@ -429,7 +448,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         compressed_indices: Operand,
         plain_indices: Operand,
         values: Operand,
-        size: Integers | None = None,
+        size: int | Integers | None = None,
         *,
         layout: Any,
         dtype: Any = None,
@@ -472,7 +491,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         self,
         indices: Operand,
         values: Operand,
-        size: Integers | None = None,
+        size: int | Integers | None = None,
         *,
         dtype: Any = None,
         requires_grad: bool = False,
@@ -540,8 +559,7 @@ class Operators(abc.ABC, Generic[One, Many]):
 
         Args:
             a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
-            b: Dense operands broadcast. A sparse one goes with a scalar, or with its own layout and
-                pattern.
+            b: Likewise. Dense operands broadcast.
         """
         call = new_call("Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["add"])
         return self._one(call)
@@ -552,8 +570,7 @@ class Operators(abc.ABC, Generic[One, Many]):
 
         Args:
             a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
-            b: Dense operands broadcast. A sparse one goes with a scalar, or with its own layout and
-                pattern.
+            b: Likewise. Dense operands broadcast.
         """
         call = new_call(
             "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["multiply"]
@@ -580,13 +597,421 @@ class Operators(abc.ABC, Generic[One, Many]):
         return self._one(call)
 
     @never_compiled
-    def gelu(self, x: Operand, **options: Unpack[CallOptions]) -> One:
-        """GELU, in its erf form, of each element.
+    def gelu(self, x: Operand, approximate: str = "none", **options: Unpack[CallOptions]) -> One:
+        """GELU of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            approximate: The erf form is exact, and the tanh form is GPT-2's. One of none or tanh.
+        """
+        call = new_call(
+            "Elementwise",
+            options,
+            {"a": x},
+            function=FUNCTIONS.numbers["gelu"],
+            approximate=enum("Approximation").number("approximate", approximate),
+        )
+        return self._one(call)
+
+    @never_compiled
+    def subtract(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a - b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["subtract"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def divide(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a / b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["divide"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def maximum(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """The larger of a and b, element by element. NaN in either gives NaN.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["maximum"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def minimum(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """The smaller of a and b, element by element. NaN in either gives NaN.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["minimum"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def pow(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a to the power of b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call("Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["pow"])
+        return self._one(call)
+
+    @never_compiled
+    def negative(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The negative of each element.
 
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["gelu"])
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["negative"])
+        return self._one(call)
+
+    @never_compiled
+    def abs(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The absolute value of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["abs"])
+        return self._one(call)
+
+    @never_compiled
+    def square(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The square of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["square"])
+        return self._one(call)
+
+    @never_compiled
+    def sqrt(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The square root of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sqrt"])
+        return self._one(call)
+
+    @never_compiled
+    def rsqrt(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """One over the square root of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["rsqrt"])
+        return self._one(call)
+
+    @never_compiled
+    def reciprocal(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """One over each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["reciprocal"])
+        return self._one(call)
+
+    @never_compiled
+    def exp(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """e to the power of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["exp"])
+        return self._one(call)
+
+    @never_compiled
+    def expm1(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """exp(x) - 1 of each element, accurate near 0.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["expm1"])
+        return self._one(call)
+
+    @never_compiled
+    def log(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The natural logarithm of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["log"])
+        return self._one(call)
+
+    @never_compiled
+    def log1p(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """log(1 + x) of each element, accurate near 0.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["log1p"])
+        return self._one(call)
+
+    @never_compiled
+    def sin(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The sine of each element, in radians.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sin"])
+        return self._one(call)
+
+    @never_compiled
+    def cos(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The cosine of each element, in radians.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["cos"])
+        return self._one(call)
+
+    @never_compiled
+    def tanh(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The hyperbolic tangent of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["tanh"])
+        return self._one(call)
+
+    @never_compiled
+    def erf(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """The error function of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["erf"])
+        return self._one(call)
+
+    @never_compiled
+    def sigmoid(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """1 / (1 + exp(-x)) of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sigmoid"])
+        return self._one(call)
+
+    @never_compiled
+    def silu(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """x * sigmoid(x) of each element.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["silu"])
+        return self._one(call)
+
+    @never_compiled
+    def elu(self, x: Operand, alpha: SupportsFloat = 1.0, **options: Unpack[CallOptions]) -> One:
+        """Each element if it is positive, and otherwise alpha * (exp(x) - 1).
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            alpha: Multiplies the negative branch.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["elu"], alpha=alpha
+        )
+        return self._one(call)
+
+    @never_compiled
+    def clip(
+        self, x: Operand, min: Operand = None, max: Operand = None, **options: Unpack[CallOptions]
+    ) -> One:
+        """Each element, raised to min and then lowered to max.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            min: The least value: a number, or a tensor that broadcasts.
+            max: The greatest value, likewise.
+        """
+        call = new_call(
+            "Elementwise",
+            options,
+            {"a": x, "min": min, "max": max},
+            function=FUNCTIONS.numbers["clip"],
+        )
+        return self._one(call)
+
+    @never_compiled
+    def where(
+        self, condition: Operand, a: Operand, b: Operand, **options: Unpack[CallOptions]
+    ) -> One:
+        """a where the condition is true, and b elsewhere.
+
+        Args:
+            condition: Dense, of any dtype. It is true where it is not zero.
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise",
+            options,
+            {"condition": condition, "a": a, "b": b},
+            function=FUNCTIONS.numbers["where"],
+        )
+        return self._one(call)
+
+    @never_compiled
+    def equal(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a == b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["equal"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def not_equal(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a != b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["not_equal"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def less(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a < b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["less"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def less_equal(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a <= b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["less_equal"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def greater(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a > b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["greater"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def greater_equal(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """a >= b, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["greater_equal"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def logical_and(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """Whether both a and b are non-zero, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_and"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def logical_or(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """Whether a or b is non-zero, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_or"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def logical_xor(self, a: Operand, b: Operand, **options: Unpack[CallOptions]) -> One:
+        """Whether exactly one of a and b is non-zero, element by element.
+
+        Args:
+            a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+            b: Likewise. Dense operands broadcast.
+        """
+        call = new_call(
+            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_xor"]
+        )
+        return self._one(call)
+
+    @never_compiled
+    def logical_not(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """Whether each element is zero.
+
+        Args:
+            x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
+        """
+        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["logical_not"])
         return self._one(call)
 
     @never_compiled
@@ -642,4 +1067,511 @@ class Operators(abc.ABC, Generic[One, Many]):
             values: Dense, of any dtype, with the shape of x's values.
         """
         call = new_call("WithValues", options, {"x": x, "values": values})
+        return self._one(call)
+
+    @never_compiled
+    def permute_dims(self, x: Operand, axes: int | Integers, **options: Unpack[CallOptions]) -> One:
+        """A tensor with its axes in another order.
+
+        Args:
+            x: Dense or sparse, of any dtype.
+            axes: For each axis of the result, the axis of x that it is. Negative ones count from
+                the end.
+        """
+        call = new_call("PermuteDims", options, {"x": x}, axes=as_list(axes, 1))
+        return self._one(call)
+
+    @never_compiled
+    def slice(
+        self,
+        x: Operand,
+        axis: int = 0,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """Part of a tensor along one axis, as Python's start:stop:step.
+
+        Args:
+            x: Dense or sparse, of any dtype.
+            axis: Negative ones count from the end.
+            start: The first index. Negative ones count from the end, and one past either end stops
+                there.
+            stop: The index to stop before, likewise.
+            step: From one index to the next. Not 0.
+        """
+        call = new_call("Slice", options, {"x": x}, axis=axis, start=start, stop=stop, step=step)
+        return self._one(call)
+
+    @never_compiled
+    def concat(
+        self, tensors: Sequence[Operand], axis: int = 0, **options: Unpack[CallOptions]
+    ) -> One:
+        """Tensors joined along an axis.
+
+        Args:
+            tensors: Dense, and alike in all other axes.
+            axis: Negative ones count from the end.
+        """
+        call = new_call("Concat", options, {"tensors": tensors}, axis=axis)
+        return self._one(call)
+
+    @never_compiled
+    def broadcast_to(
+        self, x: Operand, shape: int | Integers, **options: Unpack[CallOptions]
+    ) -> One:
+        """A tensor repeated to fill a shape, by NumPy's rule.
+
+        Args:
+            x: Dense, of any dtype.
+            shape: The result's. -1 keeps the length that x has there.
+        """
+        call = new_call("BroadcastTo", options, {"x": x}, shape=as_list(shape, 1))
+        return self._one(call)
+
+    @never_compiled
+    def take(
+        self, x: Operand, indices: Operand, axis: int = 0, **options: Unpack[CallOptions]
+    ) -> One:
+        """The slices along an axis that indices name, as in an embedding lookup.
+
+        The result has x's shape, with the axis replaced by the indices' shape.
+
+        Args:
+            x: Dense, of any dtype.
+            indices: Integers, of any shape. Negative ones count from the end, and one out of range
+                is refused.
+            axis: Negative ones count from the end.
+        """
+        call = new_call("Take", options, {"x": x, "indices": indices}, axis=axis)
+        return self._one(call)
+
+    @never_compiled
+    def sum(
+        self,
+        x: Operand,
+        axis: int | Integers | None = None,
+        *,
+        keepdims: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """The sum along axes. Integers and bools give int64.
+
+        Args:
+            x: Dense or sparse, of any dtype. The result is dense.
+            axis: The axes to reduce, which by default are all. Negative ones count from the end.
+            keepdims: Keep the reduced axes, with length 1.
+        """
+        call = new_call("Sum", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        return self._one(call)
+
+    @never_compiled
+    def mean(
+        self,
+        x: Operand,
+        axis: int | Integers | None = None,
+        *,
+        keepdims: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """The mean along axes. That of no elements is NaN.
+
+        Args:
+            x: Dense, of a float dtype.
+            axis: The axes to reduce, which by default are all. Negative ones count from the end.
+            keepdims: Keep the reduced axes, with length 1.
+        """
+        call = new_call("Mean", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        return self._one(call)
+
+    @never_compiled
+    def max(
+        self,
+        x: Operand,
+        axis: int | Integers | None = None,
+        *,
+        keepdims: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """The largest element along axes, which must not be empty. NaN counts as the largest.
+
+        Args:
+            x: Dense, of any dtype.
+            axis: The axes to reduce, which by default are all. Negative ones count from the end.
+            keepdims: Keep the reduced axes, with length 1.
+        """
+        call = new_call("Max", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        return self._one(call)
+
+    @never_compiled
+    def min(
+        self,
+        x: Operand,
+        axis: int | Integers | None = None,
+        *,
+        keepdims: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """The smallest element along axes, which must not be empty. NaN counts as the smallest.
+
+        Args:
+            x: Dense, of any dtype.
+            axis: The axes to reduce, which by default are all. Negative ones count from the end.
+            keepdims: Keep the reduced axes, with length 1.
+        """
+        call = new_call("Min", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        return self._one(call)
+
+    @never_compiled
+    def argmax(
+        self,
+        x: Operand,
+        axis: int | None = None,
+        *,
+        keepdims: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """The index of the largest element along an axis, and of equals the lowest. NaN counts as
+        largest.
+
+        Args:
+            x: Dense, of any dtype.
+            axis: Negative ones count from the end. Without it, x counts as flat.
+            keepdims: Keep the reduced axes, with length 1.
+        """
+        call = new_call("Argmax", options, {"x": x}, axis=axis, keepdims=keepdims)
+        return self._one(call)
+
+    @never_compiled
+    def top_k(self, x: Operand, k: int, axis: int = -1, **options: Unpack[CallOptions]) -> Many:
+        """The k largest elements along an axis, and their indices.
+
+        The largest comes first, and of equals the one with the lower index. NaN counts as the
+        largest.
+
+        Args:
+            x: Dense, of any dtype.
+            k: At most the axis's length.
+            axis: Negative ones count from the end.
+        """
+        call = new_call("TopK", options, {"x": x}, k=k, axis=axis)
+        return self._many(call)
+
+    @never_compiled
+    def rms_norm(
+        self,
+        x: Operand,
+        weight: Operand = None,
+        *,
+        epsilon: SupportsFloat | None = None,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """x / sqrt(mean(x^2) + epsilon) * weight along the last axis.
+
+        Args:
+            x: Dense [*, N], of a float dtype.
+            weight: [N], of any dtype. Multiplies each row.
+            epsilon: Added to the mean. By default it is float64's machine epsilon for that dtype,
+                or else float32's.
+        """
+        call = new_call("RmsNorm", options, {"x": x, "weight": weight}, epsilon=epsilon)
+        return self._one(call)
+
+    @never_compiled
+    def log_softmax(self, x: Operand, axis: int = -1, **options: Unpack[CallOptions]) -> One:
+        """The logarithm of the softmax along an axis, without forming the softmax.
+
+        Args:
+            x: Dense, of a float dtype.
+            axis: Negative ones count from the end.
+        """
+        call = new_call("LogSoftmax", options, {"x": x}, axis=axis)
+        return self._one(call)
+
+    @never_compiled
+    def dropout(
+        self,
+        x: Operand,
+        p: SupportsFloat = 0.5,
+        *,
+        seed: Operand = None,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """Sets each element to 0 with probability p, and divides the others by 1 - p.
+
+        Which are dropped follows from the seed and the position alone, on every backend.
+
+        Args:
+            x: Dense or sparse, of a float dtype.
+            p: From 0 to 1.
+            seed: One integer, which is needed unless p is 0. In a program it may be an input.
+        """
+        call = new_call("Dropout", options, {"x": x, "seed": seed}, p=p)
+        return self._one(call)
+
+    @never_compiled
+    def attention(
+        self,
+        q: Operand,
+        k: Operand,
+        v: Operand,
+        *,
+        heads: int | None = None,
+        kv_heads: int | None = None,
+        scale: SupportsFloat | None = None,
+        causal: bool = False,
+        window: int | None = None,
+        lengths: Operand = None,
+        bias: Operand = None,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """softmax(scale * q k^T + bias) v.
+
+        It is fused, so that the scores never reach memory. A query with nothing to attend to gives
+        zeros.
+
+        Args:
+            q: Dense [*, M, heads * D].
+            k: Dense [*, N, kv_heads * D].
+            v: Dense [*, N, kv_heads * Dv].
+            heads: The queries' heads. The result is [*, M, heads * Dv]. There is one by default.
+            kv_heads: The heads of k and v, which must divide `heads`. Neighbouring query heads
+                share one.
+            scale: Multiplies the scores. It is 1 / sqrt(D) by default.
+            causal: A query sees no key after its own. The last query's own key is the last key.
+            window: A query sees only the keys that are fewer than so many places from its own.
+            lengths: Integers: the lengths of sequences that lie end to end, and each attend only to
+                themselves.
+            bias: Broadcasts to [*, heads, M, N], or to [*, M, N] without `heads`. A bool one keeps
+                where true.
+        """
+        call = new_call(
+            "Attention",
+            options,
+            {"q": q, "k": k, "v": v, "lengths": lengths, "bias": bias},
+            heads=heads,
+            kv_heads=kv_heads,
+            scale=scale,
+            causal=causal,
+            window=window,
+        )
+        return self._one(call)
+
+    @never_compiled
+    def attention_grad(
+        self,
+        q: Operand,
+        k: Operand,
+        v: Operand,
+        grad: Operand,
+        *,
+        heads: int | None = None,
+        kv_heads: int | None = None,
+        scale: SupportsFloat | None = None,
+        causal: bool = False,
+        window: int | None = None,
+        lengths: Operand = None,
+        bias: Operand = None,
+        **options: Unpack[CallOptions],
+    ) -> Many:
+        """Gives dq, dk and dv, and the gradient of the bias if there is one.
+
+        Args:
+            q: Dense [*, M, heads * D].
+            k: Dense [*, N, kv_heads * D].
+            v: Dense [*, N, kv_heads * Dv].
+            grad: With the forward result's shape.
+            heads: The queries' heads. The result is [*, M, heads * Dv]. There is one by default.
+            kv_heads: The heads of k and v, which must divide `heads`. Neighbouring query heads
+                share one.
+            scale: Multiplies the scores. It is 1 / sqrt(D) by default.
+            causal: A query sees no key after its own. The last query's own key is the last key.
+            window: A query sees only the keys that are fewer than so many places from its own.
+            lengths: Integers: the lengths of sequences that lie end to end, and each attend only to
+                themselves.
+            bias: Broadcasts to [*, heads, M, N], or to [*, M, N] without `heads`. A bool one keeps
+                where true.
+        """
+        call = new_call(
+            "AttentionGrad",
+            options,
+            {"q": q, "k": k, "v": v, "lengths": lengths, "bias": bias, "grad": grad},
+            heads=heads,
+            kv_heads=kv_heads,
+            scale=scale,
+            causal=causal,
+            window=window,
+        )
+        return self._many(call)
+
+    @never_compiled
+    def graph_attention(
+        self,
+        q: Operand,
+        k: Operand,
+        v: Operand,
+        edges: Operand,
+        *,
+        heads: int = 1,
+        score: str = "dot",
+        scale: SupportsFloat | None = None,
+        negative_slope: SupportsFloat = 0.2,
+        weight: Operand = None,
+        bias: Operand = None,
+        edge_k: Operand = None,
+        edge_v: Operand = None,
+        dropout: SupportsFloat = 0.0,
+        seed: Operand = None,
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """Attention along a graph's edges, as in PyG's TransformerConv, GATConv and GATv2Conv.
+
+        For each head, an edge e from node j to node i has the score
+
+          dot     scale * q[i] . (k[j] + edge_k[e]) + bias[e]
+          gat     leaky_relu(q[i] + k[j] + edge_k[e]) + bias[e], where D is 1
+          gatv2   weight . leaky_relu(q[i] + k[j] + edge_k[e]) + bias[e]
+
+        Node i gets the sum of softmax(score) * (v[j] + edge_v[e]) over the edges into it, or zeros
+        if it has none. Each of several parallel edges counts.
+
+        Args:
+            q: Dense [M, heads * D], for the edges' targets.
+            k: Dense [N, heads * D], for the edges' sources.
+            v: Dense [N, heads * Dv].
+            edges: PyG's edge_index, in any order: integers [2, E], sources first. Or sparse [M, N],
+                whose stored entries are the edges.
+            heads: The result is [M, heads * Dv].
+            score: The formula for an edge's score. One of dot, gat or gatv2.
+            scale: For dot: multiplies the product. It is 1 / sqrt(D) by default.
+            negative_slope: For gat and gatv2: the leaky ReLU's slope.
+            weight: For gatv2, which needs it: heads * D elements, in any shape.
+            bias: [E, heads], or [E] for all heads.
+            edge_k: [E, heads * D].
+            edge_v: [E, heads * Dv].
+            dropout: Drops the weights [E, heads] with this probability, as Dropout would.
+            seed: One integer, which is needed unless `dropout` is 0.
+        """
+        call = new_call(
+            "GraphAttention",
+            options,
+            {
+                "q": q,
+                "k": k,
+                "v": v,
+                "edges": edges,
+                "weight": weight,
+                "bias": bias,
+                "edge_k": edge_k,
+                "edge_v": edge_v,
+                "seed": seed,
+            },
+            heads=heads,
+            score=enum("Score").number("score", score),
+            scale=scale,
+            negative_slope=negative_slope,
+            dropout=dropout,
+        )
+        return self._one(call)
+
+    @never_compiled
+    def graph_attention_grad(
+        self,
+        q: Operand,
+        k: Operand,
+        v: Operand,
+        edges: Operand,
+        grad: Operand,
+        *,
+        heads: int = 1,
+        score: str = "dot",
+        scale: SupportsFloat | None = None,
+        negative_slope: SupportsFloat = 0.2,
+        weight: Operand = None,
+        bias: Operand = None,
+        edge_k: Operand = None,
+        edge_v: Operand = None,
+        dropout: SupportsFloat = 0.0,
+        seed: Operand = None,
+        **options: Unpack[CallOptions],
+    ) -> Many:
+        """Gives dq, dk and dv, and then the gradients of those of weight, bias, edge_k and edge_v that
+        are given.
+
+        Args:
+            q: Dense [M, heads * D], for the edges' targets.
+            k: Dense [N, heads * D], for the edges' sources.
+            v: Dense [N, heads * Dv].
+            edges: PyG's edge_index, in any order: integers [2, E], sources first. Or sparse [M, N],
+                whose stored entries are the edges.
+            grad: With the forward result's shape.
+            heads: The result is [M, heads * Dv].
+            score: The formula for an edge's score. One of dot, gat or gatv2.
+            scale: For dot: multiplies the product. It is 1 / sqrt(D) by default.
+            negative_slope: For gat and gatv2: the leaky ReLU's slope.
+            weight: For gatv2, which needs it: heads * D elements, in any shape.
+            bias: [E, heads], or [E] for all heads.
+            edge_k: [E, heads * D].
+            edge_v: [E, heads * Dv].
+            dropout: Drops the weights [E, heads] with this probability, as Dropout would.
+            seed: One integer, which is needed unless `dropout` is 0.
+        """
+        call = new_call(
+            "GraphAttentionGrad",
+            options,
+            {
+                "q": q,
+                "k": k,
+                "v": v,
+                "edges": edges,
+                "weight": weight,
+                "bias": bias,
+                "edge_k": edge_k,
+                "edge_v": edge_v,
+                "seed": seed,
+                "grad": grad,
+            },
+            heads=heads,
+            score=enum("Score").number("score", score),
+            scale=scale,
+            negative_slope=negative_slope,
+            dropout=dropout,
+        )
+        return self._many(call)
+
+    @never_compiled
+    def segment_reduce(
+        self,
+        x: Operand,
+        index: Operand,
+        size: int,
+        reduce: str = "sum",
+        **options: Unpack[CallOptions],
+    ) -> One:
+        """Combines the rows of x that have the same index. A group with no rows gives 0.
+
+        Args:
+            x: Dense [E, *], of a float dtype.
+            index: Integers [E], in any order: each row's group. One out of range is refused.
+            size: How many groups there are. The result is [size, *].
+            reduce: How a group's rows are combined. One of sum, mean, max or min.
+        """
+        call = new_call(
+            "SegmentReduce",
+            options,
+            {"x": x, "index": index},
+            size=size,
+            reduce=enum("Reduction").number("reduce", reduce),
+        )
+        return self._one(call)
+
+    @never_compiled
+    def eliminate_zeros(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """A sparse tensor without the entries that are zero. A block stays unless all of it is zero.
+
+        Args:
+            x: Sparse, of any dtype.
+        """
+        call = new_call("EliminateZeros", options, {"x": x})
         return self._one(call)

@@ -172,7 +172,9 @@ class Encoder:
         self._count += 1
         torch = calls.wants_torch(given)
         return [
-            StepResult(self._count - 1, i, dtype, calls.result_form(call, result), torch)
+            StepResult(
+                self._count - 1, i, result.dtype or dtype, calls.result_form(call, result), torch
+            )
             for i, result in enumerate(step.results())
         ]
 

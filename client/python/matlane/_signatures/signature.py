@@ -33,6 +33,10 @@ class Result:
     like: tuple[str, ...] = ()
     # There is no such result without this operand.
     only_with: str | None = None
+    # It is sparse if all these operands are.
+    sparse_with: tuple[str, ...] = ()
+    # If it is always the same.
+    dtype: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Signature:
     results: list[Result]
     # The operands that may be None.
     optional: tuple[str, ...] = ()
+    # The operand that is a list of tensors. A call has them as "name[0]" and so on.
+    repeated: str = ""
     # The parameters that are one real number, and those of them that may require a gradient.
     floats: tuple[str, ...] = ()
     learnable: tuple[str, ...] = ()
@@ -51,8 +57,14 @@ class Signature:
     transposed_by: dict[str, str] = dataclasses.field(default_factory=dict)
     autocast: Autocast = Autocast.UNCHANGED
     autocast_operands: tuple[str, ...] = ()
+    # The map functions that give bool.
+    predicates: tuple[str, ...] = ()
+
+    def role_of(self, operand: str) -> Role | None:
+        return self.roles.get(operand.partition("[")[0])
 
     @functools.cached_property
     def carried(self) -> str:
         """The operand whose dtype the result has, if the operator does no arithmetic."""
-        return next((name for name, role in self.roles.items() if role is Role.CARRIED), "")
+        name = next((name for name, role in self.roles.items() if role is Role.CARRIED), "")
+        return f"{name}[0]" if name and name == self.repeated else name

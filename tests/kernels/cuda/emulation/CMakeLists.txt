@@ -26,8 +26,8 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cc PROPERT
     COMPILE_DEFINITIONS MATLANE_CUDA_MODULE_VERSION="${version}")
 target_link_libraries(matlane_cuda_emulated_host PRIVATE matlane_emulation matlane_emulation_checks)
 
-add_library(matlane_cuda_emulated
-    $<TARGET_OBJECTS:matlane_cuda_emulated_host> dense_kernels.cc sparse_kernels.cc)
+file(GLOB kernels CONFIGURE_DEPENDS *_kernels.cc)
+add_library(matlane_cuda_emulated $<TARGET_OBJECTS:matlane_cuda_emulated_host> ${kernels})
 target_compile_options(matlane_cuda_emulated PRIVATE -O1)
 target_link_libraries(matlane_cuda_emulated
     PUBLIC matlane_emulation PRIVATE matlane_emulation_checks)
