@@ -70,7 +70,7 @@ int64_t TableBytes(const Primitive& step, bool may_use_cusparse) {
     return pieces;
   } else if constexpr (requires { step.segments; }) {
     return PieceBytes(step.segments.entries());
-  } else if constexpr (requires { step.outer; }) {
+  } else if constexpr (requires { step.length; }) {
     return PieceBytes(step.outer * step.length);
   } else {
     return 0;
