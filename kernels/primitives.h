@@ -79,6 +79,25 @@ struct Gemm {
   std::vector<GemmGroup> groups;
 };
 
+// Makes a sparse product a part of the gradient of Spmm's max or min, which flows only through the
+// terms that tie with the result, `extremes`. Such a step is in float64 or float32, and a product
+// is rounded to that before it is compared. Both views have rows of contiguous elements.
+struct Ties {
+  enum class Use {
+    kNone,
+    // For Spmm: term (i, j, l) is 1 if A[i, j] * b[j, l] == extremes[i, l], and otherwise 0.
+    kCount,
+    // For Spmm, on the transpose: A[i, j] counts as 0 in the terms of column l unless
+    // A[i, j] * factors[i, l] == extremes[j, l].
+    // For Sddmm: b[j, l] counts as 0 unless c[i, j] * b[j, l] == extremes[i, l]. That is c's only
+    // use: beta is 0, and alpha is 1.
+    kSelect,
+  };
+  Use use = Use::kNone;
+  MatrixView extremes;
+  MatrixView factors;
+};
+
 // The sampled product, for `count` members: y[i, j] = alpha * dot(a[i], b[j]) + beta * c[i, j] at
 // the pattern's positions. a and b have rows of `width` contiguous elements. All have one dtype.
 //
@@ -94,6 +113,7 @@ struct Sddmm {
   OutputRef y;
   double alpha = 1;
   double beta = 0;
+  Ties ties;
 };
 
 // Sparse times dense, for `count` members: y = chain(alpha * A b + beta * c). b and y have rows of
@@ -115,6 +135,8 @@ struct Spmm {
   Chain<MatrixView> chain;
   // How a row's products are combined in A b. An empty row gives 0, and max and min keep NaN.
   Reduction reduce = Reduction::kSum;
+  // Only with kSum.
+  Ties ties;
 };
 
 // Sparse times sparse, one row of the product at a time. The patterns have one member and no

@@ -37,9 +37,10 @@ void ForEachRef(AnyStep& step, Visit visit) {
             links(g.chain);
           }
         } else if constexpr (std::is_same_v<Op, Sddmm>) {
-          each(op.a.data, op.b.data, op.c, op.y);
+          each(op.a.data, op.b.data, op.c, op.ties.extremes.data, op.y);
         } else if constexpr (std::is_same_v<Op, Spmm>) {
-          each(op.values, op.b.data, op.c.data, op.y);
+          each(op.values, op.b.data, op.c.data, op.ties.extremes.data, op.ties.factors.data,
+               op.y);
           links(op.chain);
         } else if constexpr (std::is_same_v<Op, Softmax>) {
           each(op.segments.offsets, op.x, op.y);

@@ -8,6 +8,7 @@
 
 #include "kernels/map_functions.h"
 #include "matlane/activation.h"
+#include "matlane/choices.h"
 #include "matlane/dtype.h"
 #include "tensor/sizes.h"
 
@@ -125,12 +126,14 @@ struct SddmmProblem {
 struct SpmmProblem {
   SparseRows rows;
   int64_t width;
+  // All 1 if null.
   const void* values;
   int64_t values_stride;
   Matrix b, c, y;
   // Accumulators [piece strands, width].
   void* partials;
   double alpha, beta;
+  Reduction reduce;
   bool vectorized;
 };
 
