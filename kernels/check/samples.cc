@@ -126,6 +126,15 @@ int64_t LongestRow(const Pattern& pattern) {
   return longest * pattern.block_cols;
 }
 
+// Makes all floats of `dtype` in a trial's inputs so far -1, 0 or 1, unless they are special.
+void RoundInputs(Trial& trial, DType dtype) {
+  for (const Buffer& input : trial.work().inputs) {
+    for (int64_t i = 0; i < input.size() / SizeOf(dtype); ++i) {
+      StoreScalar(input.data(), dtype, i, std::round(LoadScalar(input.data(), dtype, i)));
+    }
+  }
+}
+
 // The segments, and the length of the longest run.
 std::pair<Segments, int64_t> RandomSegments(const SegmentSample& s, Trial& trial) {
   Segments segments = {.count = s.pattern.members * s.pattern.rows, .width = s.width};
@@ -197,7 +206,13 @@ Trial SddmmTrial(const ProductSample& s, uint64_t seed) {
                         {false, false, s.padding, s.skip, s.specials});
   op.b = RandomMatrices(trial, s.dtype, count, p.cols * p.block_cols, s.width,
                         {false, s.shared_b, s.padding, s.skip});
-  if (s.beta != 0) op.c = trial.Input(s.dtype, op.pattern->value_count(), s.skip);
+  if (s.beta != 0 || s.ties != Ties::Use::kNone) {
+    op.c = trial.Input(s.dtype, op.pattern->value_count(), s.skip);
+  }
+  if (s.ties != Ties::Use::kNone) {
+    op.ties = {s.ties, RandomMatrices(trial, s.dtype, count, p.rows * p.block_rows, s.width, {})};
+    RoundInputs(trial, s.dtype);
+  }
   op.y = trial.Output(s.dtype, s.repeat * op.pattern->value_count(),
                       {s.width, std::fabs(s.alpha) * s.width + std::fabs(s.beta)});
   op.alpha = s.alpha;
@@ -213,15 +228,28 @@ Trial SpmmTrial(const ProductSample& s, uint64_t seed) {
   Trial trial = NewTrial("Spmm", s.dtype, {count, p.rows, p.cols, s.width}, seed);
   Spmm op = {RandomPattern(p, trial.random()), count, s.width};
   const int64_t value_sets = s.shared_values ? 1 : s.repeat;
-  op.values = trial.Input(s.dtype, value_sets * op.pattern->value_count(), s.skip);
-  op.values_stride = value_sets > 1 ? op.pattern->value_count() : 0;
+  if (!s.without_values) {
+    op.values = trial.Input(s.dtype, value_sets * op.pattern->value_count(), s.skip);
+    op.values_stride = value_sets > 1 ? op.pattern->value_count() : 0;
+  }
   op.b = RandomMatrices(trial, s.dtype, count, p.cols * p.block_cols, s.width,
                         {false, s.shared_b, s.padding, s.skip, s.specials});
   if (s.beta != 0) {
     op.c = RandomAddend(trial, s.dtype, count, rows, s.width, s.broadcast_c_rows, false);
   }
-  const int64_t terms = LongestRow(*op.pattern);
-  double magnitude = std::fabs(s.alpha) * terms + std::fabs(s.beta);
+  if (s.ties != Ties::Use::kNone) {
+    const auto matrices = [&](int64_t height) {
+      return RandomMatrices(trial, s.dtype, count, height, s.width, {.padding = s.padding});
+    };
+    const bool counts = s.ties == Ties::Use::kCount;
+    op.ties = {s.ties, matrices(counts ? rows : p.cols * p.block_cols),
+               counts ? MatrixView{} : matrices(rows)};
+    RoundInputs(trial, s.dtype);
+  }
+  op.reduce = s.reduce;
+  const bool sums = s.reduce == Reduction::kSum;
+  const int64_t terms = sums || s.reduce == Reduction::kMean ? LongestRow(*op.pattern) : 1;
+  double magnitude = std::fabs(s.alpha) * (sums ? terms : 1) + std::fabs(s.beta);
   if (s.chain) op.chain = RandomChain(trial, s.dtype, count, rows, s.width, magnitude);
   op.y = trial.Output(s.dtype, count * rows * s.width, {terms, magnitude});
   op.alpha = s.alpha;

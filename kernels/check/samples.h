@@ -82,6 +82,11 @@ struct ProductSample {
   // For Spmm, as for Gemm.
   bool chain = false;
   bool specials = false;
+  // For Spmm.
+  Reduction reduce = Reduction::kSum;
+  bool without_values = false;
+  // The operands are then small integers, of which many tie.
+  Ties::Use ties = Ties::Use::kNone;
 };
 
 // For Softmax and SoftmaxGrad. The runs are the pattern's rows, or all have its row_length.

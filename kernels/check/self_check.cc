@@ -62,6 +62,9 @@ std::vector<Case> FloatCases(DType dtype) {
       {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 16, dtype}}))},
       {{route("spmm"), route("spmm_merge")},
        Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
+      {{route("spmm_extreme"), route("spmm_extreme_merge")},
+       TrialsOf(SpmmTrial,
+                {{.pattern = skewed, .width = 8, .dtype = dtype, .reduce = Reduction::kMax}})},
       {{route("attention"), route("attention_merge")},
        TrialsOf(AttentionTrial,
                 {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
@@ -74,6 +77,16 @@ std::vector<Case> FloatCases(DType dtype) {
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")}, TrialsOf(MapTrial, maps)},
   };
+}
+
+// For a dtype that arithmetic is done in.
+std::vector<Case> TiesCases(DType dtype) {
+  const auto sample = [&](Ties::Use use) {
+    return ProductSample{.pattern = {6, 20}, .width = 8, .dtype = dtype, .ties = use};
+  };
+  return {{{RouteName("spmm_ties", dtype)},
+           TrialsOf(SpmmTrial, {sample(Ties::Use::kCount), sample(Ties::Use::kSelect)})},
+          {{RouteName("sddmm_ties", dtype)}, TrialsOf(SddmmTrial, {sample(Ties::Use::kSelect)})}};
 }
 
 std::vector<Case> AllCases() {
@@ -92,6 +105,8 @@ std::vector<Case> AllCases() {
   for (const DType dtype : kAllDTypes) {
     if (!IsFloat(dtype)) continue;
     for (Case& each : FloatCases(dtype)) floats.push_back(std::move(each));
+    if (IsHalf(dtype)) continue;
+    for (Case& each : TiesCases(dtype)) floats.push_back(std::move(each));
   }
   cases.insert(cases.begin(), floats.begin(), floats.end());
   return cases;

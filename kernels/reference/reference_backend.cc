@@ -103,6 +103,10 @@ void Compute(const Gemm& gemm) {
   }
 }
 
+bool IsTied(const Ties& ties, double product, int64_t member, int64_t row, int64_t col) {
+  return InArithmetic(ties.extremes.dtype, product) == At(ties.extremes, member, row, col);
+}
+
 void Compute(const Sddmm& s) {
   const Pattern& pattern = *s.pattern;
   const bool shared = pattern.members == 1;
@@ -110,7 +114,12 @@ void Compute(const Sddmm& s) {
     for (int64_t i = 0; i < pattern.rows * pattern.block_rows; ++i) {
       ForEachInRow(pattern, shared ? 0 : p, i, [&](int64_t j, int64_t index) {
         double sum = 0;
-        for (int64_t l = 0; l < s.width; ++l) sum += At(s.a, p, i, l) * At(s.b, p, j, l);
+        for (int64_t l = 0; l < s.width; ++l) {
+          const double b = At(s.b, p, j, l);
+          const bool counts = s.ties.use == Ties::Use::kNone ||
+                              IsTied(s.ties, LoadScalar(s.c, s.a.dtype, index) * b, p, i, l);
+          sum += At(s.a, p, i, l) * (counts ? b : 0);
+        }
         double y = s.alpha * sum;
         if (s.beta != 0) y += s.beta * LoadScalar(s.c, s.a.dtype, index);
         StoreScalar(s.y, s.a.dtype, (shared ? p * pattern.value_count() : 0) + index, y);
@@ -119,17 +128,37 @@ void Compute(const Sddmm& s) {
   }
 }
 
+// Element (i, l) of member p of A b.
+double SpmmElement(const Spmm& s, int64_t p, int64_t i, int64_t l) {
+  double y = 0;
+  int64_t terms = 0;
+  ForEachInRow(*s.pattern, s.pattern->members == 1 ? 0 : p, i, [&](int64_t j, int64_t index) {
+    double a =
+        s.values == nullptr ? 1 : LoadScalar(s.values, s.b.dtype, p * s.values_stride + index);
+    if (s.ties.use == Ties::Use::kSelect &&
+        !IsTied(s.ties, a * At(s.ties.factors, p, i, l), p, j, l)) {
+      a = 0;
+    }
+    double term = a * At(s.b, p, j, l);
+    if (s.ties.use == Ties::Use::kCount) term = IsTied(s.ties, term, p, i, l) ? 1 : 0;
+    if (s.reduce == Reduction::kSum || s.reduce == Reduction::kMean) {
+      y += term;
+    } else if (terms == 0 || std::isnan(term) ||
+               (s.reduce == Reduction::kMax ? term > y : term < y)) {
+      y = term;
+    }
+    ++terms;
+  });
+  return s.reduce == Reduction::kMean && terms > 0 ? y / terms : y;
+}
+
 void Compute(const Spmm& s) {
   const Pattern& pattern = *s.pattern;
   const int64_t rows = pattern.rows * pattern.block_rows;
   for (int64_t p = 0; p < s.count; ++p) {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t l = 0; l < s.width; ++l) {
-        double sum = 0;
-        ForEachInRow(pattern, pattern.members == 1 ? 0 : p, i, [&](int64_t j, int64_t index) {
-          sum += LoadScalar(s.values, s.b.dtype, p * s.values_stride + index) * At(s.b, p, j, l);
-        });
-        double y = s.alpha * sum;
+        double y = s.alpha * SpmmElement(s, p, i, l);
         if (s.beta != 0) y += s.beta * At(s.c, p, i, l);
         StoreScalar(s.y, s.b.dtype, (p * rows + i) * s.width + l,
                     Finished(s.chain, s.b.dtype, y, p, i, l));

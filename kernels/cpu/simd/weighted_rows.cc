@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/weighted_rows.cc"
 #include "hwy/foreach_target.h"
 // Must follow foreach_target.h, which compiles this file once per target.
-#include "kernels/cpu/simd/vectors-inl.h"
+#include "kernels/cpu/simd/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
@@ -47,19 +47,6 @@ HWY_INLINE void AddTile(int64_t cols, const T* weights, Fetch fetch, L lanes, Ro
   }
   MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) lanes.Put(sums[i][v], y[i] + v * kLanes<T>);
-  }
-}
-
-// Covers `width` with calls of strip.operator()<kVectors>(first element, lanes), widest first.
-template <typename T, int kVectors, typename Strip>
-HWY_INLINE void ForEachStrip(int64_t start, int64_t width, Strip strip) {
-  for (; start + kVectors * kLanes<T> <= width; start += kVectors * kLanes<T>) {
-    strip.template operator()<kVectors>(start, Lanes<T, true>());
-  }
-  if constexpr (kVectors > 1) {
-    ForEachStrip<T, kVectors / 2>(start, width, strip);
-  } else if (kLanes<T> != 1 && start < width) {
-    strip.template operator()<1>(start, Lanes<T, false>{width - start});
   }
 }
 

@@ -5,11 +5,32 @@
 
 namespace matlane::kernels::cuda {
 
+// The values of what a strand has fetched, and 0 past its end.
+template <typename T>
+__device__ __forceinline__ Vector<Accumulator<T>, kFetch> WeightsOf(const SpmmProblem& p,
+                                                                    const Strand& strand,
+                                                                    const Fetched& next) {
+  Vector<Accumulator<T>, kFetch> weights = {};
+  const int64_t start = strand.repeat * p.values_stride;
+#pragma unroll
+  for (int i = 0; i < kFetch; ++i) {
+    if (next.columns[i] < 0) continue;
+    weights[i] = p.values != nullptr ? Load<T>(p.values, start + next.values[i]) : 1;
+  }
+  return weights;
+}
+
 // Scales the sums for N columns of a strand's row, adds c and stores them.
 template <typename T, int N>
 __device__ __forceinline__ void FinishSpmm(const SpmmProblem& p, const Strand& strand, int64_t col,
                                            Vector<Accumulator<T>, N> sum) {
   using Real = Accumulator<T>;
+  if (p.reduce == Reduction::kMean && strand.unit.row_length > 0) {
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      sum[j] /= static_cast<Real>(strand.unit.row_length * p.rows.block_cols);
+    }
+  }
 #pragma unroll
   for (int j = 0; j < N; ++j) {
     sum[j] *= static_cast<Real>(p.alpha);
@@ -18,6 +39,18 @@ __device__ __forceinline__ void FinishSpmm(const SpmmProblem& p, const Strand& s
               Load<T>(p.c.data, p.c.Index(strand.member, strand.row, col + j));
   }
   StoreVector<T, N>(p.y.data, p.y.Index(strand.member, strand.row, col), sum);
+}
+
+// Finishes a whole row, or leaves what a piece gave for the merge. `index` is the strand's.
+template <typename T, int N>
+__device__ __forceinline__ void StoreStrand(const SpmmProblem& p, const Strand& strand,
+                                            int64_t index, int64_t col,
+                                            const Vector<Accumulator<T>, N>& result) {
+  if (!strand.unit.is_piece) return FinishSpmm<T, N>(p, strand, col, result);
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+    Store<Accumulator<T>>(p.partials, index * p.width + col + j, result[j]);
+  }
 }
 
 // A thread per strand and vector of columns. Neighbouring threads read neighbouring vectors of b
@@ -34,24 +67,17 @@ struct SpmmKernel : Vectorizing<T, SpmmKernel<T>> {
     Strand strand(p.rows, index);
     if (strand.unit.idle) return;
     const int64_t b_start = p.b.Index(strand.member, 0, 0) + col;
-    const int64_t values_start = strand.repeat * p.values_stride;
     Vector<Real, N> sum = {};
     Vector<Real, N> total = {};
     CarryCounter carry;
     while (!strand.done()) {
       const Fetched next = strand.Fetch();
-      Vector<Real, kFetch> weights = {};
-#pragma unroll
-      for (int i = 0; i < kFetch; ++i) {
-        if (next.columns[i] >= 0) weights[i] = Load<T>(p.values, values_start + next.values[i]);
-      }
+      const auto weights = WeightsOf<T>(p, strand, next);
       AddWeightedRows<T, N>(p.b.data, b_start, p.b.row_stride, next.columns, weights, sum);
       if (carry.Due()) Carry(sum, total);
     }
     AddTotals(sum, total);
-    if (!strand.unit.is_piece) return FinishSpmm<T, N>(p, strand, col, sum);
-#pragma unroll
-    for (int j = 0; j < N; ++j) Store<Real>(p.partials, index * p.width + col + j, sum[j]);
+    StoreStrand<T, N>(p, strand, index, col, sum);
   }
 };
 

@@ -1,5 +1,6 @@
 // Plans Sddmm, Spmm and Attention.
 
+#include "kernels/cuda/device/aggregation_problems.h"
 #include "kernels/cuda/plan/elementwise.h"
 #include "kernels/cuda/plan/partition.h"
 #include "kernels/cuda/plan/planner.h"
@@ -17,10 +18,13 @@ constexpr int64_t kMergedPiece = 128;
 constexpr int64_t kSddmmLanes = 8;
 constexpr int64_t kSddmmVectorsPerLane = 8;
 
-bool HasVectorRows(const Matrix& matrix, int64_t count, int64_t width) {
-  return IsAligned(matrix.data) && FillsVectors(width, matrix.dtype) &&
-         FillsVectors(matrix.row_stride, matrix.dtype) &&
-         (count == 1 || FillsVectors(matrix.batch_stride, matrix.dtype));
+// Those that are absent do not count.
+bool HaveVectorRows(std::initializer_list<Matrix> matrices, int64_t count, int64_t width) {
+  return FillsVectors(width, matrices.begin()->dtype) &&
+         std::ranges::all_of(matrices, [&](const Matrix& matrix) {
+           return IsAligned(matrix.data) && FillsVectors(matrix.row_stride, matrix.dtype) &&
+                  (count == 1 || FillsVectors(matrix.batch_stride, matrix.dtype));
+         });
 }
 
 void* Partials(Planner& planner, const SparseRows& rows, int64_t width, DType dtype) {
@@ -32,30 +36,41 @@ void* Partials(Planner& planner, const SparseRows& rows, int64_t width, DType dt
 void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
   SparseLibrary library(planner);
   KernelQueue<SddmmProblem> queue(Method::kSddmm, LaunchSddmm);
+  KernelQueue<SddmmTiesProblem> ties(Method::kSddmmTies, LaunchSddmmTies);
   for (const auto& [op, work] : tasks) {
+    const bool tied = op->ties.use != Ties::Use::kNone;
+    const Matrix extremes = planner.Bind(*work, op->ties.extremes);
     SddmmProblem p = {.width = op->width,
                       .a = planner.Bind(*work, op->a),
                       .b = planner.Bind(*work, op->b),
-                      .c = op->beta != 0 ? planner.memory.Bind(*work, op->c) : nullptr,
+                      .c = op->beta != 0 || tied ? planner.memory.Bind(*work, op->c) : nullptr,
                       .y = planner.memory.Bind(*work, op->y),
                       .y_stride = op->pattern->value_count(),
                       .alpha = op->alpha,
                       .beta = op->beta};
-    if (!work->reproducible && library.TryAdd(*op->pattern, op->count, p)) continue;
+    if (!tied && !work->reproducible && library.TryAdd(*op->pattern, op->count, p)) continue;
     p.rows = PartitionPattern(planner.memory, *op->pattern, op->count, kSddmmPiece);
-    p.vectorized = HasVectorRows(p.a, op->count, p.width) && HasVectorRows(p.b, op->count, p.width);
+    p.vectorized = HaveVectorRows({p.a, p.b, extremes}, op->count, p.width);
     const int64_t vectors = p.width / VectorSize(p.vectorized, p.a.dtype);
     p.lanes = LanesFor(std::max(std::min(vectors, kSddmmLanes), vectors / kSddmmVectorsPerLane));
-    queue.Add(p.a.dtype, p, p.rows.strands() * p.lanes);
+    if (tied) {
+      ties.Add(p.a.dtype, {p, extremes}, p.rows.strands() * p.lanes);
+    } else {
+      queue.Add(p.a.dtype, p, p.rows.strands() * p.lanes);
+    }
   }
   library.Flush();
   queue.Flush(planner);
+  ties.Flush(planner);
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
   SparseLibrary library(planner);
   KernelQueue<SpmmProblem> queue(Method::kSpmm, LaunchSpmm);
   KernelQueue<SpmmProblem> merges(Method::kSpmmMerge, LaunchSpmmMerge);
+  KernelQueue<SpmmProblem> extremes(Method::kSpmmExtreme, LaunchSpmmExtreme);
+  KernelQueue<SpmmProblem> extreme_merges(Method::kSpmmExtremeMerge, LaunchSpmmExtremeMerge);
+  KernelQueue<SpmmTiesProblem> ties(Method::kSpmmTies, LaunchSpmmTies);
   MapQueue chains;
   for (const auto& [op, work] : tasks) {
     const Pattern& pattern = *op->pattern;
@@ -68,7 +83,8 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
                      .y = {planner.memory.Bind(*work, op->y), dtype, op->width, 1,
                            pattern.rows * pattern.block_rows * op->width},
                      .alpha = op->alpha,
-                     .beta = op->beta};
+                     .beta = op->beta,
+                     .reduce = op->reduce};
     if (!op->chain.empty()) {
       // The product's kernel has no registers for it.
       const Matrix y = p.y;
@@ -76,16 +92,25 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
       chains.AddChain(planner, p.y, planner.Bind(*work, op->chain), y, op->count,
                       pattern.rows * pattern.block_rows, op->width);
     }
-    if (!work->reproducible && library.TryAdd(pattern, op->count, p)) continue;
+    const bool tied = op->ties.use != Ties::Use::kNone;
+    if (!tied && !work->reproducible && library.TryAdd(pattern, op->count, p)) continue;
     p.rows = PartitionPattern(planner.memory, pattern, op->count, std::max(kMergedPiece, p.width));
     p.partials = Partials(planner, p.rows, p.width, dtype);
-    p.vectorized = HasVectorRows(p.b, op->count, p.width) && HasVectorRows(p.y, op->count, p.width);
-    queue.Add(dtype, p, p.rows.strands() * (p.width / VectorSize(p.vectorized, dtype)));
-    merges.Add(dtype, p, p.rows.piece_strands() * p.width);
+    const Matrix targets = planner.Bind(*work, op->ties.extremes);
+    const Matrix factors = planner.Bind(*work, op->ties.factors);
+    p.vectorized = HaveVectorRows({p.b, p.y, targets, factors}, op->count, p.width);
+    const int64_t threads = p.rows.strands() * (p.width / VectorSize(p.vectorized, dtype));
+    const bool extreme = p.reduce == Reduction::kMax || p.reduce == Reduction::kMin;
+    if (tied) {
+      ties.Add(dtype, {p, targets, factors}, threads);
+    } else {
+      (extreme ? extremes : queue).Add(dtype, p, threads);
+    }
+    (extreme ? extreme_merges : merges).Add(dtype, p, p.rows.piece_strands() * p.width);
   }
   library.Flush();
-  queue.Flush(planner);
-  merges.Flush(planner);
+  ties.Flush(planner);
+  for (auto* kernel : {&queue, &merges, &extremes, &extreme_merges}) kernel->Flush(planner);
   chains.Flush(planner);
 }
 

@@ -177,6 +177,7 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SddmmPro
 }
 
 bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SpmmProblem& p) {
+  if (p.reduce != Reduction::kSum || p.values == nullptr) return false;
   const DType dtype = p.b.dtype;
   const int64_t repeats = count / pattern.members;
   const int64_t b_members = MembersOfB(pattern, p.b);
