@@ -8,6 +8,7 @@
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/sparse_steps.h"
+#include "graph/ops/values_at.h"
 #include "tensor/scalar.h"
 
 namespace matlane::graph {
@@ -175,7 +176,7 @@ absl::StatusOr<DenseTensor> PromotedGradientAt(Lowering& lowering, const Tensor&
   } else {
     ASSIGN_OR_RETURN(promoted, Promoted(lowering, "grad", grad, result));
   }
-  return ValuesAt(lowering, "grad", promoted, positions);
+  return ValuesAt(lowering, promoted, positions);
 }
 
 absl::Status Unify(Lowering& lowering, DType result, std::initializer_list<DenseTensor*> operands) {

@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/status.h"
 #include "graph/ops/checks.h"
@@ -80,7 +83,7 @@ Results Lower(Lowering& lowering, Operands in) {
   if (SatProduct(in.product) > 0) {
     ASSIGN_OR_RETURN(pattern, PatternOf(lowering, "a", a, in.form, o.trans_a));
   }
-  Scaling scaling = {o.alpha};
+  Scaling scaling = {.alpha = o.alpha, .reduce = o.reduce};
   if (o.c && o.beta != 0) {
     Shape shape = o.c->shape();
     if (in.result != in.product) shape.push_back(1);
@@ -103,32 +106,95 @@ absl::StatusOr<DenseTensor> SideBySide(Lowering& lowering, const DenseTensor& x)
   return joined.Reshaped({x.dim(-2), members * x.dim(-1)});
 }
 
+// What flows back to each term of A b, the product before alpha and c.
+struct Flow {
+  DenseTensor g;
+  double alpha = 1;
+  // For max and min: A b. Only the terms that tie with it get anything.
+  std::optional<DenseTensor> extremes;
+};
+
+// How many terms each row has, or 1 for none, as a column that broadcasts to the product.
+absl::StatusOr<DenseTensor> RowLengths(Lowering& lowering, const Operands& in,
+                                       const Pattern& pattern) {
+  const int64_t rows = in.product.end()[-2];
+  const Shape shape = WithMatrix(in.form.batch_shape(), rows, 1);
+  RETURN_IF_ERROR(lowering.reserve()(BytesOf(DType::kInt64, shape)));
+  std::vector<int64_t> lengths(pattern.members * rows);
+  const auto offsets = pattern.offsets();
+  RETURN_IF_ERROR(Pacer(lowering.reserve()).For(std::ssize(lengths), [&](int64_t row) {
+    const int64_t line = row / pattern.block_rows;
+    lengths[row] = std::max<int64_t>((offsets[line + 1] - offsets[line]) * pattern.block_cols, 1);
+  }));
+  return DenseTensor::FromVector(shape, std::move(lengths));
+}
+
+// A mean shares g evenly among a row's terms, and max and min among those that tie.
+absl::StatusOr<Flow> FlowOf(Lowering& lowering, const Operands& in, const OrderedPattern& used,
+                            const DenseTensor& g) {
+  const SparseMatmulOptions& o = in.options;
+  Flow flow = {g, o.alpha};
+  if (o.reduce == Reduction::kSum) return flow;
+  DenseTensor sharers;
+  if (o.reduce == Reduction::kMean) {
+    ASSIGN_OR_RETURN(sharers, RowLengths(lowering, in, *used.pattern));
+    ASSIGN_OR_RETURN(sharers, Casted(lowering, sharers, g.dtype()));
+  } else {
+    ASSIGN_OR_RETURN(const DenseTensor values, Reordered(lowering, in.a.values, used.order));
+    const auto product = [&](const Scaling& scaling) {
+      return SparseProduct(lowering, {used.pattern}, values, in.b, scaling, in.product);
+    };
+    ASSIGN_OR_RETURN(flow.extremes, product({.reduce = o.reduce}));
+    ASSIGN_OR_RETURN(sharers,
+                     product({.ties = {Ties::Use::kCount, MatricesOf(lowering, *flow.extremes)}}));
+  }
+  ASSIGN_OR_RETURN(flow.g, Mapped(lowering, MapFunction::kDivide, in.product, g, sharers));
+  if (flow.extremes && o.alpha != 1) {
+    ASSIGN_OR_RETURN(flow.g, Mapped(lowering, MapFunction::kScale, in.product, flow.g, {},
+                                    std::exchange(flow.alpha, 1)));
+  }
+  return flow;
+}
+
 // g b^T on `used`, the pattern of the matrix that multiplied b. If the batch shares that, longer
 // dot products do the sum over the batch.
 absl::StatusOr<DenseTensor> GradientOfA(Lowering& lowering, const Operands& in,
-                                        const OrderedPattern& used, DenseTensor g,
-                                        const Shape& shape) {
+                                        const OrderedPattern& used, Flow flow) {
   DenseTensor b = in.b;
   if (in.repeats() > 1) {
-    ASSIGN_OR_RETURN(g, SideBySide(lowering, g));
+    ASSIGN_OR_RETURN(flow.g, SideBySide(lowering, flow.g));
     ASSIGN_OR_RETURN(b, SideBySide(lowering, b));
+    if (flow.extremes) {
+      ASSIGN_OR_RETURN(flow.extremes, SideBySide(lowering, *flow.extremes));
+    }
   }
-  return SampledProduct(lowering, used, g, b, {in.options.alpha}, shape);
+  Scaling scaling = {flow.alpha};
+  if (flow.extremes) {
+    scaling.c = in.a.values;
+    scaling.ties = {Ties::Use::kSelect, MatricesOf(lowering, *flow.extremes)};
+  }
+  return SampledProduct(lowering, used, flow.g, b, scaling, in.a.values.shape());
 }
 
 // The transpose of that matrix times g. If the batch shares b, stacking the members into one tall
 // matrix does the sum over the batch.
 absl::StatusOr<DenseTensor> GradientOfB(Lowering& lowering, const Operands& in, OrderedPattern used,
-                                        const DenseTensor& values, DenseTensor g) {
+                                        Flow flow) {
+  DenseTensor& g = flow.g;
   if (in.b.rank() == 2) {
     Pattern tall = *used.pattern;
     tall.rows *= std::exchange(tall.members, 1);
     used.pattern = std::make_shared<Pattern>(std::move(tall));
     ASSIGN_OR_RETURN(g, g.Reshaped({g.size() / g.dim(-1), g.dim(-1)}));
   }
+  Scaling scaling = {flow.alpha};
+  if (flow.extremes) {
+    ASSIGN_OR_RETURN(const DenseTensor extremes, flow.extremes->Reshaped(g.shape()));
+    scaling.ties = {Ties::Use::kSelect, MatricesOf(lowering, extremes), MatricesOf(lowering, in.b)};
+  }
   ASSIGN_OR_RETURN(const OrderedPattern transposed, Transposed(lowering, "a", used));
-  ASSIGN_OR_RETURN(const DenseTensor db, SparseProduct(lowering, transposed, values, g,
-                                                       {in.options.alpha}, in.b.shape()));
+  ASSIGN_OR_RETURN(const DenseTensor db,
+                   SparseProduct(lowering, transposed, in.a.values, g, scaling, in.b.shape()));
   return db.Reshaped(in.b_shape);
 }
 
@@ -138,7 +204,9 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   RETURN_IF_ERROR(PromoteFactors(lowering, in));
   SparseTensor& a = in.a;
   ASSIGN_OR_RETURN(DenseTensor result_grad, Promoted(lowering, "grad", grad, dtype));
-  RETURN_IF_ERROR(Unify(lowering, dtype, {&a.values, &in.b, &result_grad}));
+  // A share of the gradient must not be rounded to a half type, nor a term that may tie.
+  const DType unified = o.reduce == Reduction::kSum ? dtype : ArithmeticDType(dtype);
+  RETURN_IF_ERROR(Unify(lowering, unified, {&a.values, &in.b, &result_grad}));
 
   DenseTensor da;
   DenseTensor db;
@@ -148,8 +216,9 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
   } else {
     ASSIGN_OR_RETURN(const DenseTensor g, result_grad.Reshaped(in.product));
     ASSIGN_OR_RETURN(OrderedPattern used, PatternOf(lowering, "a", a, in.form, o.trans_a));
-    ASSIGN_OR_RETURN(da, GradientOfA(lowering, in, used, g, a.values.shape()));
-    ASSIGN_OR_RETURN(db, GradientOfB(lowering, in, std::move(used), a.values, g));
+    ASSIGN_OR_RETURN(const Flow flow, FlowOf(lowering, in, used, g));
+    ASSIGN_OR_RETURN(da, GradientOfA(lowering, in, used, flow));
+    ASSIGN_OR_RETURN(db, GradientOfB(lowering, in, std::move(used), flow));
   }
   if (!o.c) return Rounded(lowering, dtype, {WithValues(a, da), db});
   ASSIGN_OR_RETURN(const DenseTensor dc, ScaledSum(lowering, result_grad, o.beta, o.c->shape()));
@@ -174,12 +243,14 @@ absl::StatusOr<Plan> PlanSparseMatmulGrad(const Tensor& a, const Tensor& b, cons
                                           const SparseMatmulOptions& options) {
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
   RETURN_IF_ERROR(CheckGradient(grad, in.result, in.dtype));
-  Plan plan = {.results = {std::nullopt, TypeLike(b, in.dtype)},
-               .batch_key = BatchKey<Spmm>(in.dtype),
-               .flops = 2 * in.flops(),
-               .result_bytes = BytesAs(in.dtype, a) + BytesAs(in.dtype, b) +
-                               (options.c ? BytesAs(in.dtype, *options.c) : 0),
-               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
+  Plan plan = {
+      .results = {std::nullopt, TypeLike(b, in.dtype)},
+      .batch_key = BatchKey<Spmm>(in.dtype),
+      .flops = (options.reduce == Reduction::kMax || options.reduce == Reduction::kMin ? 4 : 2) *
+               in.flops(),
+      .result_bytes = BytesAs(in.dtype, a) + BytesAs(in.dtype, b) +
+                      (options.c ? BytesAs(in.dtype, *options.c) : 0),
+      .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
   if (options.c) plan.results.push_back(TypeLike(*options.c, in.dtype));
   return plan;
 }

@@ -44,24 +44,6 @@ absl::StatusOr<MatrixView> AddendView(Lowering& lowering, DenseTensor c, const S
                     own_members == 1 ? 0 : c.dim(-2) * c.dim(-1)};
 }
 
-// For each element of `target`, the index of the element of `source` at its position, or -1.
-// Neither has duplicates.
-absl::StatusOr<Buffer> Match(Coordinates source, const Coordinates& target,
-                             const Reserve& reserve) {
-  const int64_t source_count = std::ssize(source[0]);
-  Coordinates both = std::move(source);
-  for (size_t axis = 0; axis < both.size(); ++axis) {
-    both[axis].insert(both[axis].end(), target[axis].begin(), target[axis].end());
-  }
-  const int64_t count = std::ssize(both[0]);
-  ASSIGN_OR_RETURN(const std::vector<int64_t> order, SortCoordinates(both, count, reserve));
-  std::vector<int64_t> matches(target[0].size(), -1);
-  RETURN_IF_ERROR(Pacer(reserve).For(count, [&](int64_t i) {
-    if (RepeatsPrevious(both, both.size(), i)) matches[order[i] - source_count] = order[i - 1];
-  }));
-  return Buffer::Adopt(std::move(matches));
-}
-
 }  // namespace
 
 absl::StatusOr<SparseTensor> Sorted(Lowering& lowering, const char* name,
@@ -108,8 +90,9 @@ absl::StatusOr<DenseTensor> SampledProduct(Lowering& lowering, const OrderedPatt
                 .b = MatricesOf(lowering, b),
                 .y = lowering.RefTo(y),
                 .alpha = scaling.alpha,
-                .beta = scaling.beta};
-  if (scaling.beta != 0) {
+                .beta = scaling.beta,
+                .ties = scaling.ties};
+  if (scaling.beta != 0 || scaling.ties.use != Ties::Use::kNone) {
     ASSIGN_OR_RETURN(const DenseTensor c, Reordered(lowering, scaling.c, pattern.order));
     step.c = lowering.RefTo(c);
   }
@@ -128,43 +111,18 @@ absl::StatusOr<DenseTensor> SparseProduct(Lowering& lowering, const OrderedPatte
                .count = y.size() / (y.dim(-2) * y.dim(-1)),
                .width = y.dim(-1),
                .values = lowering.RefTo(ordered),
-               .values_stride = ordered.size() == value_count ? 0 : value_count,
+               .values_stride = ordered.size() <= value_count ? 0 : value_count,
                .b = MatricesOf(lowering, b),
                .y = lowering.RefTo(y),
                .alpha = scaling.alpha,
-               .beta = scaling.beta};
+               .beta = scaling.beta,
+               .reduce = scaling.reduce,
+               .ties = scaling.ties};
   if (scaling.beta != 0) {
     ASSIGN_OR_RETURN(step.c, AddendView(lowering, scaling.c, y.shape()));
   }
   lowering.Add(std::move(step));
   return y;
-}
-
-absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const Tensor& source,
-                                     const SparseTensor& target) {
-  const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("the result", target));
-  const int64_t elements = SatMul(target.nnz(), form.block_size());
-  if (const DenseTensor* dense = source.dense()) {
-    RETURN_IF_ERROR(reserve(SatMul(elements, form.sparse_rank + 1, 8)));
-    const Coordinates coordinates = CoordinatesOf(target, form);
-    std::vector<int64_t> indices(elements);
-    for (int64_t i = 0; i < elements; ++i) indices[i] = FlatIndex(coordinates, target.shape, i);
-    return Gathered(lowering, *dense, Buffer::Adopt(std::move(indices)), target.values.shape());
-  }
-
-  const SparseTensor& canonical = *source.sparse();
-  if (SameIndices(canonical, target)) return canonical.values.Reshaped(target.values.shape());
-  ASSIGN_OR_RETURN(const SparseForm source_form, DescribeSparse(name, canonical));
-  if (source_form.sparse_rank != form.sparse_rank) {
-    return Invalid(name, " has dense dimensions ", FormatShape(source_form.dense_shape()),
-                   ", but the result has ", FormatShape(form.dense_shape()));
-  }
-  RETURN_IF_ERROR(reserve(SortingBytes(
-      SatAdd(elements, SatMul(canonical.nnz(), source_form.block_size())), form.sparse_rank)));
-  ASSIGN_OR_RETURN(const Buffer matches, Match(CoordinatesOf(canonical, source_form),
-                                               CoordinatesOf(target, form), reserve));
-  return Gathered(lowering, canonical.values, matches, target.values.shape());
 }
 
 }  // namespace matlane::graph

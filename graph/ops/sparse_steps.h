@@ -32,11 +32,17 @@ absl::StatusOr<DenseTensor> Reordered(Lowering& lowering, const DenseTensor& x, 
 absl::StatusOr<DenseTensor> Restored(Lowering& lowering, const DenseTensor& x, const Buffer& order,
                                      int64_t width = 1);
 
+using kernels::Ties;
+
+// How a product's terms become its result.
 struct Scaling {
   double alpha = 1;
   double beta = 0;
-  // Read unless beta is 0.
+  // Read if beta is not 0, and by a sampled product with ties.
   DenseTensor c;
+  // For SparseProduct.
+  Reduction reduce = Reduction::kSum;
+  Ties ties;
 };
 
 // alpha * a b^T + beta * c at the pattern's positions, as values of `shape`. a and b are batches of
@@ -46,15 +52,10 @@ absl::StatusOr<DenseTensor> SampledProduct(Lowering& lowering, const OrderedPatt
                                            const Scaling& scaling, Shape shape);
 
 // alpha * A b + beta * c, of `shape`, to which c broadcasts. `values` are the pattern's, once or
-// for each member that shares it.
+// for each member that shares it; or they are empty, and all count as 1.
 absl::StatusOr<DenseTensor> SparseProduct(Lowering& lowering, const OrderedPattern& pattern,
                                           const DenseTensor& values, const DenseTensor& b,
                                           const Scaling& scaling, Shape shape);
-
-// The elements of `source` at the positions of `target`, arranged like target's values. Both have
-// one shape, and are dense or canonical. Absent ones are 0.
-absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const char* name, const Tensor& source,
-                                     const SparseTensor& target);
 
 inline SparseTensor WithValues(SparseTensor tensor, DenseTensor values) {
   tensor.values = std::move(values);
