@@ -1,6 +1,8 @@
 #include "graph/ops/dense_steps.h"
 
 #include <algorithm>
+#include <numeric>
+#include <vector>
 
 #include "base/status.h"
 #include "graph/passes/map_axes.h"
@@ -16,6 +18,30 @@ Map CopyInto(Lowering& lowering, const DenseTensor& y, const DenseTensor& a) {
   map.a = {lowering.RefTo(a), a.dtype(), BroadcastStrides(a.shape(), y.rank())};
   map.y = {lowering.RefTo(y), y.dtype(), BroadcastStrides(y.shape(), y.rank())};
   return map;
+}
+
+// Neighbouring axes, from `first` to `last`, that one step reduces.
+struct AxisRun {
+  int first;
+  int last;
+  int64_t length;
+};
+
+// The runs that a reduction of a tensor with elements takes. The longest comes first, since it
+// leaves the least.
+std::vector<AxisRun> RunsOf(const Shape& shape, AxisSet axes) {
+  std::vector<AxisRun> runs;
+  bool continues = false;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (axes[axis] && !continues) runs.push_back({axis, axis, 1});
+    continues = axes[axis];
+    if (!continues) continue;
+    runs.back().last = axis;
+    runs.back().length *= shape[axis];
+  }
+  std::ranges::stable_sort(runs, std::greater(), &AxisRun::length);
+  return runs;
 }
 
 // Part of an axis: `tiles` tiles of `length` elements, from element `first` on.
@@ -140,35 +166,72 @@ absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape) 
   return y;
 }
 
-absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis) {
-  if (axis < 0) axis += x.rank();
-  Shape shape = x.shape();
-  std::swap(shape[axis], shape[axis + 1]);
-  if (shape[axis] == 1 || shape[axis + 1] == 1) return x.Reshaped(std::move(shape));
+absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
+                                     std::span<const int> order) {
+  Shape shape = PermutedShape(x.shape(), order);
+  std::vector<int> moved(order.begin(), order.end());
+  std::erase_if(moved, [&](int axis) { return x.dim(axis) == 1; });
+  if (std::ranges::is_sorted(moved)) return x.Reshaped(std::move(shape));
   ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(x.dtype(), std::move(shape)));
   Map map = CopyInto(lowering, y, x);
-  std::swap(map.a.strides[axis], map.a.strides[axis + 1]);
-  AddMap(lowering, map);
+  const Extents strides = map.a.strides;
+  for (int axis = 0; axis < y.rank(); ++axis) map.a.strides[axis] = strides[order[axis]];
+  AddMap(lowering, std::move(map));
   return y;
+}
+
+absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis) {
+  if (axis < 0) axis += x.rank();
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[axis], order[axis + 1]);
+  return Permuted(lowering, x, order);
+}
+
+absl::StatusOr<DenseTensor> Reduced(Lowering& lowering, Reduce::Kind kind, const DenseTensor& x,
+                                    AxisSet axes, double scale) {
+  const bool sums = kind == Reduce::Kind::kSum;
+  const DType dtype = sums ? SumDType(x.dtype()) : x.dtype();
+  if (x.size() == 0) {
+    ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(dtype, ReducedShape(x.shape(), axes, true)));
+    if (y.size() > 0) {
+      lowering.Add(
+          Reduce{.outer = y.size(), .dtype = dtype, .y = lowering.RefTo(y), .scale = scale});
+    }
+    return y;
+  }
+  std::vector<AxisRun> runs = RunsOf(x.shape(), axes);
+  if (runs.empty() && scale != 1)
+    return Mapped(lowering, MapFunction::kScale, x.shape(), x, {}, scale);
+  ASSIGN_OR_RETURN(DenseTensor rest, sums && runs.size() > 1 ? Widened(lowering, x) : x);
+  for (const AxisRun& run : runs) {
+    Shape shape = rest.shape();
+    std::fill(&shape[run.first], &shape[run.last] + 1, 1);
+    ASSIGN_OR_RETURN(DenseTensor y,
+                     lowering.NewTensor(sums ? SumDType(rest.dtype()) : dtype, shape));
+    lowering.Add(Reduce{.outer = SizeBefore(shape, run.first),
+                        .length = run.length,
+                        .inner = SizeAfter(shape, run.last),
+                        .dtype = rest.dtype(),
+                        .x = lowering.RefTo(rest),
+                        .y = lowering.RefTo(y),
+                        .kind = kind,
+                        .scale = &run == &runs.back() ? scale : 1});
+    rest = std::move(y);
+  }
+  return Casted(lowering, rest, dtype);
 }
 
 absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,
                                       const Shape& shape) {
   if (beta == 0) return Zeros(lowering, x.dtype(), shape);
-  ASSIGN_OR_RETURN(DenseTensor sum, Widened(lowering, x));
   const int missing = x.rank() - static_cast<int>(shape.size());
+  AxisSet axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.dim(axis) == (axis < missing ? 1 : shape[axis - missing])) continue;
-    Shape reduced = sum.shape();
-    reduced[axis] = 1;
-    ASSIGN_OR_RETURN(DenseTensor y, lowering.NewTensor(sum.dtype(), reduced));
-    if (y.size() > 0) {
-      const int64_t outer = SatProduct(std::span(reduced).first(axis));
-      lowering.Add(Reduce{outer, x.dim(axis), y.size() / outer, y.dtype(), lowering.RefTo(sum),
-                          lowering.RefTo(y)});
-    }
-    sum = std::move(y);
+    axes[axis] = axis < missing || shape[axis - missing] == 1;
   }
+  ASSIGN_OR_RETURN(DenseTensor sum, Widened(lowering, x));
+  ASSIGN_OR_RETURN(sum, Reduced(lowering, Reduce::Kind::kSum, sum, axes));
   ASSIGN_OR_RETURN(sum, Mapped(lowering, MapFunction::kScale, sum.shape(), sum, {}, beta));
   ASSIGN_OR_RETURN(sum, Casted(lowering, sum, x.dtype()));
   return sum.Reshaped(shape);

@@ -5,9 +5,11 @@
 #define MATLANE_GRAPH_OPS_DENSE_STEPS_H_
 
 #include <cstdint>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "graph/lowering.h"
+#include "graph/ops/axes.h"
 #include "matlane/tensor.h"
 
 namespace matlane::graph {
@@ -36,8 +38,19 @@ absl::StatusOr<DenseTensor> Widened(Lowering& lowering, const DenseTensor& x);
 
 absl::StatusOr<DenseTensor> Zeros(Lowering& lowering, DType dtype, Shape shape);
 
+// Axis i of the result is axis order[i] of x.
+absl::StatusOr<DenseTensor> Permuted(Lowering& lowering, const DenseTensor& x,
+                                     std::span<const int> order);
+
 // Exchanges `axis` and the next one. A negative axis counts from the end.
 absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, int axis = -2);
+
+constexpr DType SumDType(DType dtype) { return IsFloat(dtype) ? dtype : DType::kInt64; }
+
+// x with `axes` reduced to length 1. Only a sum's may be empty. A sum has SumDType, and one of
+// floats is multiplied by `scale` and rounded once.
+absl::StatusOr<DenseTensor> Reduced(Lowering& lowering, Reduce::Kind kind, const DenseTensor& x,
+                                    AxisSet axes, double scale = 1);
 
 // beta times the sum over the axes along which `shape` broadcasts to x's. Zeros if beta is 0.
 absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,

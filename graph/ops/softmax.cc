@@ -2,6 +2,7 @@
 
 #include "base/allocator.h"
 #include "base/status.h"
+#include "graph/ops/axes.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
@@ -38,9 +39,7 @@ struct Groups {
 };
 
 Segments DenseSegments(const Shape& shape, int axis) {
-  return {.count = SatProduct(std::span(shape).first(axis)),
-          .length = shape[axis],
-          .width = SatProduct(std::span(shape).subspan(axis + 1))};
+  return {.count = SizeBefore(shape, axis), .length = shape[axis], .width = SizeAfter(shape, axis)};
 }
 
 // Where each run of `count` elements starts, and where the last ends.
@@ -123,10 +122,8 @@ absl::StatusOr<Groups> GroupsOf(Lowering& lowering, const Operand& x) {
 
 absl::StatusOr<Operand> Check(const char* name, const Tensor& x, int64_t axis, DType dtype) {
   ASSIGN_OR_RETURN(std::optional<SparseForm> form, RequireDenseOrSparse(name, x));
-  const int64_t rank = std::ssize(x.shape());
-  if (axis < -rank || axis >= rank)
-    return Invalid("axis is ", axis, ", but ", name, " has rank ", rank);
-  return Operand{name, x, std::move(form), static_cast<int>(axis < 0 ? axis + rank : axis), dtype};
+  ASSIGN_OR_RETURN(const int along, NormalizedAxis(name, x.shape(), axis));
+  return Operand{name, x, std::move(form), along, dtype};
 }
 
 Plan PlanLike(const Operand& x, uint32_t batch_key, std::function<Results(Lowering&)> lower) {
@@ -138,14 +135,15 @@ Plan PlanLike(const Operand& x, uint32_t batch_key, std::function<Results(Loweri
           .lower = std::move(lower)};
 }
 
-Results Lower(Lowering& lowering, const Operand& x) {
+Results Lower(Lowering& lowering, const Operand& x, bool logarithm) {
   ASSIGN_OR_RETURN(const Groups groups, GroupsOf(lowering, x));
   const DenseTensor& values = groups.tensor.stored_values();
   if (values.size() == 0) return Rounded(lowering, x.dtype, {groups.tensor});
   const int64_t width = groups.segments.width;
   ASSIGN_OR_RETURN(const DenseTensor in, Reordered(lowering, values, groups.order, width));
   ASSIGN_OR_RETURN(DenseTensor out, lowering.NewTensor(in.dtype(), in.shape()));
-  lowering.Add(Softmax{groups.segments, in.dtype(), lowering.RefTo(in), lowering.RefTo(out)});
+  lowering.Add(
+      Softmax{groups.segments, in.dtype(), lowering.RefTo(in), lowering.RefTo(out), logarithm});
   ASSIGN_OR_RETURN(out, Restored(lowering, out, groups.order, width));
   return Rounded(lowering, x.dtype, {groups.With(out)});
 }
@@ -174,7 +172,15 @@ absl::StatusOr<Plan> PlanSoftmax(const Tensor& x, int64_t axis) {
   ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"x", x}}));
   ASSIGN_OR_RETURN(const Operand in, Check("x", x, axis, dtype));
   return PlanLike(in, BatchKey<Softmax>(dtype),
-                  [in](Lowering& lowering) { return Lower(lowering, in); });
+                  [in](Lowering& lowering) { return Lower(lowering, in, /*logarithm=*/false); });
+}
+
+absl::StatusOr<Plan> PlanLogSoftmax(const Tensor& x, int64_t axis) {
+  RETURN_IF_ERROR(RequireDense("x", x).status());
+  RETURN_IF_ERROR(RequireFloat("x", x.dtype()));
+  ASSIGN_OR_RETURN(const Operand in, Check("x", x, axis, x.dtype()));
+  return PlanLike(in, BatchKey<Softmax>(in.dtype),
+                  [in](Lowering& lowering) { return Lower(lowering, in, /*logarithm=*/true); });
 }
 
 absl::StatusOr<Plan> PlanSoftmaxGrad(const Tensor& y, const Tensor& grad, int64_t axis) {

@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <cstring>
+#include <memory>
+#include <mutex>
 
 #include "kernels/cpu/jobs.h"
 
@@ -11,47 +14,90 @@ constexpr int64_t kSliceBytes = 1 << 16;
 constexpr double kNanosecondsPerRow = 1.5;
 constexpr double kNanosecondsPerByte = 0.08;
 
-int64_t RowBytes(const Gather& op) { return op.width * SizeOf(op.dtype); }
+constexpr int64_t kNoFault = kTooLarge;
 
-// Copies `size` bytes from `start` on in each of the rows. A constant `size` makes that one move.
+int64_t RowBytes(const Gather& op) { return op.width * SizeOf(op.dtype); }
+int64_t SlicesPerRow(const Gather& op) {
+  return std::max<int64_t>(CeilDiv(RowBytes(op), kSliceBytes), 1);
+}
+
+// Keeps a Gather's `fault` at the first position that any thread has reported.
+class FaultLog {
+ public:
+  // Every range of units reports, if only kNoFault.
+  void Report(const Gather& op, int64_t position) {
+    const std::lock_guard lock(mutex_);
+    first_ = std::min(first_, position);
+    auto* fault = static_cast<int64_t*>(op.fault);
+    fault[0] = first_ == kNoFault ? -1 : first_;
+    fault[1] = first_ == kNoFault ? -1 : op.indices[first_];
+  }
+
+ private:
+  std::mutex mutex_;
+  int64_t first_ = kNoFault;
+};
+
+// Copies `size` bytes from `start` on in each of y's rows from `begin` to `end`. A constant `size`
+// makes that one move. Gives the first position of an index that names no row, or kNoFault.
 template <typename Size>
-void CopyRows(const Gather& op, int64_t begin, int64_t end, int64_t start, Size size) {
+int64_t CopyRows(const Gather& op, int64_t begin, int64_t end, int64_t start, Size size) {
   const int64_t stride = RowBytes(op);
   const int64_t* indices = op.indices;
+  const bool checked = op.fault != nullptr;
+  const int64_t wrap = checked ? op.rows : 0;
+  const auto limit = static_cast<uint64_t>(checked ? op.rows : kTooLarge);
+  const int64_t last_row = op.rows - 1;
   const auto* x = static_cast<const std::byte*>(op.x);
   std::byte* to = static_cast<std::byte*>(op.y) + begin * stride + start;
-  for (int64_t row = begin; row < end; ++row, to += stride) {
-    if (indices[row] < 0) {
-      std::memset(to, 0, size);
-    } else {
-      std::memcpy(to, x + indices[row] * stride + start, size);
+  int64_t fault = kNoFault;
+  for (int64_t outer = begin / op.count; outer * op.count < end; ++outer) {
+    const int64_t first_row = outer * op.rows;
+    const int64_t stop = std::min(op.count, end - outer * op.count);
+    for (int64_t i = std::max<int64_t>(begin - outer * op.count, 0); i < stop; ++i, to += stride) {
+      const int64_t index = indices != nullptr ? indices[i] : last_row - i;
+      const int64_t row = index + (index < 0 ? wrap : 0);
+      if (static_cast<uint64_t>(row) >= limit) [[unlikely]] {
+        fault = std::min(fault, i);
+        if (size > 0) std::memset(to, 0, size);
+      } else if (size > 0) {
+        std::memcpy(to, x + (first_row + row) * stride + start, size);
+      }
     }
   }
+  return fault;
 }
 
 template <int64_t kSize>
 using Bytes = std::integral_constant<int64_t, kSize>;
 
-void CopyUnits(const Gather& op, int64_t begin, int64_t end, Worker& /*worker*/) {
+int64_t CopyUnits(const Gather& op, int64_t begin, int64_t end) {
   const int64_t size = RowBytes(op);
   if (size == 1) return CopyRows(op, begin, end, 0, Bytes<1>());
   if (size == 2) return CopyRows(op, begin, end, 0, Bytes<2>());
   if (size == 4) return CopyRows(op, begin, end, 0, Bytes<4>());
   if (size == 8) return CopyRows(op, begin, end, 0, Bytes<8>());
   if (size <= kSliceBytes) return CopyRows(op, begin, end, 0, size);
-  const int64_t slices = CeilDiv(size, kSliceBytes);
+  const int64_t slices = SlicesPerRow(op);
+  int64_t fault = kNoFault;
   for (int64_t unit = begin; unit < end; ++unit) {
+    const int64_t row = unit / slices;
     const int64_t start = unit % slices * kSliceBytes;
-    CopyRows(op, unit / slices, unit / slices + 1, start, std::min(kSliceBytes, size - start));
+    fault = std::min(fault, CopyRows(op, row, row + 1, start, std::min(kSliceBytes, size - start)));
   }
+  return fault;
 }
 
 }  // namespace
 
 Job MakeJob(const Gather& op) {
-  return {op.count * CeilDiv(RowBytes(op), kSliceBytes),
-          op.count * (kNanosecondsPerRow + kNanosecondsPerByte * RowBytes(op)),
-          std::bind_front(CopyUnits, std::cref(op))};
+  const int64_t rows = op.outer * op.count;
+  const auto log = op.fault != nullptr ? std::make_shared<FaultLog>() : nullptr;
+  return {rows * SlicesPerRow(op), rows * (kNanosecondsPerRow + kNanosecondsPerByte * RowBytes(op)),
+          [&op, log](int64_t begin, int64_t end, Worker& /*worker*/) {
+            const int64_t fault = CopyUnits(op, begin, end);
+            if (log != nullptr) log->Report(op, fault);
+          }};
 }
 
 }  // namespace matlane::kernels::cpu

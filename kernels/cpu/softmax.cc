@@ -1,4 +1,4 @@
-// Softmax and its gradient.
+// Softmax, its logarithm and its gradient.
 
 #include "kernels/cpu/simd/softmax.h"
 
@@ -85,11 +85,13 @@ class Forward {
   Forward(const Softmax& op, Worker& worker)
       : x_{op.x, op.dtype, op.segments.width},
         y_{op.y, op.dtype, op.segments.width},
+        logarithm_(op.logarithm),
         worker_(worker) {}
 
   void Run(const Runs& runs) {
     const T* x = ReadPadded(x_, runs, scratch_.first);
     WritePadded(y_, runs, scratch_.result, [&](Rows<T> y) {
+      if (logarithm_) return kernels_.log_runs(runs.offsets, runs.count, x, y.data);
       kernels_.runs(runs.offsets, runs.count, x, scratch_.second, y.data);
     });
   }
@@ -109,9 +111,13 @@ class Forward {
         })) {
       return;
     }
+    const Normalization<T> shift = {.centre = max, .offset = static_cast<T>(std::log(sum))};
     pass([&](int64_t at, const T* x, int64_t count) {
-      WriteAs(y_.From(at), 1, count, scratch_.result,
-              [&](Rows<T> y) { kernels_.exp(x, count, max, 1 / sum, y.data); });
+      WriteAs(y_.From(at), 1, count, scratch_.result, [&](Rows<T> y) {
+        if (logarithm_)
+          return Elementwise<T>().normalize(x, shift, nullptr, nullptr, count, y.data);
+        kernels_.exp(x, count, max, 1 / sum, y.data);
+      });
     });
   }
 
@@ -131,16 +137,18 @@ class Forward {
     };
     if (!strip.ForEachPart(worker_, find_max) || !strip.ForEachPart(worker_, add_up)) return;
     long_sums.Finish();
+    for (int64_t j = 0; logarithm_ && j < strip.cols; ++j) sums[j] = std::log(sums[j]);
+    const auto finish = logarithm_ ? kernels_.column_log_finish : kernels_.column_finish;
     strip.ForEachPart(worker_, [&](const Strip& part) {
-      WriteAs(y_.From(part.row, part.col), part.rows, part.cols, scratch_.result, [&](Rows<T> y) {
-        kernels_.column_finish(read(part), part.rows, part.cols, max, sums, y);
-      });
+      WriteAs(y_.From(part.row, part.col), part.rows, part.cols, scratch_.result,
+              [&](Rows<T> y) { finish(read(part), part.rows, part.cols, max, sums, y); });
     });
   }
 
  private:
   const Source x_;
   const Sink y_;
+  const bool logarithm_;
   Worker& worker_;
   Scratch<T>& scratch_ = worker_.Scratch<Scratch<T>>();
   const SoftmaxKernels<T>& kernels_ = SoftmaxParts<T>();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "tensor/scalar.h"
@@ -49,6 +50,14 @@ void SoftmaxInPlace(std::vector<double>& group) {
   double sum = 0;
   for (double& x : group) sum += x = std::exp(x - max);
   for (double& x : group) x /= sum;
+}
+
+void LogSoftmaxInPlace(std::vector<double>& group) {
+  double max = -std::numeric_limits<double>::infinity();
+  for (double x : group) max = std::max(max, x);
+  double sum = 0;
+  for (double& x : group) sum += std::exp(x -= max);
+  for (double& x : group) x -= std::log(sum);
 }
 
 // Calls visit(column, value index) for the elements in one row of a member, counting elements.
@@ -172,7 +181,7 @@ void Compute(const Softmax& s) {
   ForEachGroup(s.segments, [&](const std::vector<int64_t>& indices) {
     group.clear();
     for (int64_t index : indices) group.push_back(LoadScalar(s.x, s.dtype, index));
-    SoftmaxInPlace(group);
+    s.logarithm ? LogSoftmaxInPlace(group) : SoftmaxInPlace(group);
     for (size_t i = 0; i < group.size(); ++i) StoreScalar(s.y, s.dtype, indices[i], group[i]);
   });
 }
@@ -225,12 +234,24 @@ void Compute(const Attention& a) {
 
 void Compute(const Gather& g) {
   const int64_t row_bytes = g.width * SizeOf(g.dtype);
+  auto* fault = static_cast<int64_t*>(g.fault);
+  if (fault != nullptr) std::fill_n(fault, 2, -1);
   for (int64_t i = 0; i < g.count; ++i) {
-    std::byte* row = static_cast<std::byte*>(g.y) + i * row_bytes;
-    if (g.indices[i] < 0) {
-      std::fill_n(row, row_bytes, std::byte{0});
-    } else {
-      std::copy_n(static_cast<const std::byte*>(g.x) + g.indices[i] * row_bytes, row_bytes, row);
+    int64_t row = g.indices != nullptr ? g.indices[i] : g.rows - 1 - i;
+    if (fault != nullptr && (row < -g.rows || row >= g.rows)) {
+      if (fault[0] < 0) std::ranges::copy(std::array{i, row}, fault);
+      row = -1;
+    } else if (fault != nullptr && row < 0) {
+      row += g.rows;
+    }
+    for (int64_t o = 0; o < g.outer; ++o) {
+      std::byte* to = static_cast<std::byte*>(g.y) + (o * g.count + i) * row_bytes;
+      if (row < 0) {
+        std::fill_n(to, row_bytes, std::byte{0});
+      } else {
+        std::copy_n(static_cast<const std::byte*>(g.x) + (o * g.rows + row) * row_bytes, row_bytes,
+                    to);
+      }
     }
   }
 }
@@ -259,17 +280,50 @@ void Compute(const Map& map) {
   }
 }
 
-void Compute(const Reduce& s) {
-  for (int64_t o = 0; o < s.outer; ++o) {
-    for (int64_t i = 0; i < s.inner; ++i) {
-      double sum = 0;
-      for (int64_t l = 0; l < s.length; ++l) {
-        sum += LoadScalar(s.x, s.dtype, (o * s.length + l) * s.inner + i);
+// Number is double or int64_t. `column` is one group, whose result starts at element `first` of y.
+template <typename Number>
+void ReduceGroup(const Reduce& r, const std::vector<Number>& column, int64_t first) {
+  if (r.kind == Reduce::Kind::kSum) {
+    if constexpr (std::is_integral_v<Number>) {
+      static_cast<uint64_t*>(r.y)[first] =
+          std::accumulate(column.begin(), column.end(), uint64_t{0});
+    } else {
+      StoreScalar(r.y, r.dtype, first,
+                  r.scale * std::accumulate(column.begin(), column.end(), 0.0));
+    }
+    return;
+  }
+  const auto less = [&](Number a, Number b) {
+    return a < b || (a == b && r.indices == nullptr && std::signbit(a) && !std::signbit(b));
+  };
+  std::vector<int64_t> order(column.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int64_t i, int64_t j) {
+    const Number a = column[i];
+    const Number b = column[j];
+    if (std::isnan(a) || std::isnan(b)) return !std::isnan(b);
+    return r.kind == Reduce::Kind::kLargest ? less(b, a) : less(a, b);
+  });
+  for (int64_t i = 0; i < r.k; ++i) {
+    StoreScalar(r.y, r.dtype, first + i * r.inner, column[order[i]]);
+    if (r.indices != nullptr) static_cast<int64_t*>(r.indices)[first + i * r.inner] = order[i];
+  }
+}
+
+template <typename Number>
+void ReduceAs(const Reduce& r) {
+  std::vector<Number> column(r.length);
+  for (int64_t o = 0; o < r.outer; ++o) {
+    for (int64_t i = 0; i < r.inner; ++i) {
+      for (int64_t l = 0; l < r.length; ++l) {
+        column[l] = LoadScalar<Number>(r.x, r.dtype, (o * r.length + l) * r.inner + i);
       }
-      StoreScalar(s.y, s.dtype, o * s.inner + i, sum);
+      ReduceGroup(r, column, o * r.k * r.inner + i);
     }
   }
 }
+
+void Compute(const Reduce& r) { IsFloat(r.dtype) ? ReduceAs<double>(r) : ReduceAs<int64_t>(r); }
 
 void Compute(const LayerNorm& n) {
   // Holds the square of any double.
@@ -278,10 +332,10 @@ void Compute(const LayerNorm& n) {
     const auto x = [&](int64_t j) { return LoadScalar(n.x, n.dtype, row * n.width + j); };
     Wide sum = 0;
     for (int64_t j = 0; j < n.width; ++j) sum += x(j);
-    const Wide mean = sum / n.width;
+    const Wide mean = n.centered ? sum / n.width : 0;
     // What the rounding of the sum and of the mean has lost.
     Wide rest = 0;
-    for (int64_t j = 0; j < n.width; ++j) rest += x(j) - mean;
+    for (int64_t j = 0; n.centered && j < n.width; ++j) rest += x(j) - mean;
     const auto distance = [&](int64_t j) { return x(j) - mean - rest / n.width; };
     Wide squares = 0;
     for (int64_t j = 0; j < n.width; ++j) squares += distance(j) * distance(j);

@@ -1,5 +1,6 @@
 #include "kernels/cpu/simd/softmax.h"
 
+#include <cmath>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -109,6 +110,45 @@ void SoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary
     const Vec<T> scale = hn::Div(Splat<T>(1), hn::SumOfLanes(d, sum));
     for (i = begin; i < end; i += kLanes<T>)
       Store<T>(hn::Mul(Load<T>(temporary + i), scale), y + i);
+  }
+}
+
+// A few runs go through each pass together, so that no short one waits for its own logarithm. The
+// last vector of a run spills into the next run, which overwrites it.
+template <typename T>
+void LogSoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* y) {
+  constexpr int64_t kTogether = 32;
+  const int64_t base = offsets[0];
+  T maxima[kTogether];
+  T logs[kTogether];
+  for (;; count -= kTogether, offsets += kTogether) {
+    const int64_t runs = std::min(count, kTogether);
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t begin = offsets[run] - base;
+      const int64_t end = offsets[run + 1] - base;
+      const int64_t last = end - (end - begin) % kLanes<T>;
+      const Vec<T> rest =
+          hn::IfThenElse(FirstLanes<T>(end - last), Load<T>(x + last), Splat(kMinusInfinity<T>));
+      Vec<T> max = rest;
+      for (int64_t i = begin; i < last; i += kLanes<T>) max = hn::Max(max, Load<T>(x + i));
+      max = hn::MaxOfLanes(Tag<T>(), max);
+      const auto add = [&](int64_t i, Vec<T> sum) MATLANE_LAMBDA {
+        return hn::Add(sum, ExpOfNonPositive<T>(hn::Sub(Load<T>(x + i), max)));
+      };
+      int64_t next = begin;
+      Vec<T> sum = ExpOfNonPositive<T>(hn::Sub(rest, max));
+      sum = hn::Add(sum, SumLeadingParts<T>(next, last, add));
+      for (; next < last; next += kLanes<T>) sum = add(next, sum);
+      maxima[run] = hn::GetLane(max);
+      logs[run] = SumOf<T>(sum);
+    }
+    for (int64_t run = 0; run < runs; ++run) logs[run] = std::log(logs[run]);
+    for (int64_t run = 0; run < runs; ++run) {
+      for (int64_t i = offsets[run] - base; i < offsets[run + 1] - base; i += kLanes<T>) {
+        Store<T>(hn::Sub(hn::Sub(Load<T>(x + i), Splat(maxima[run])), Splat(logs[run])), y + i);
+      }
+    }
+    if (runs == count) break;
   }
 }
 
@@ -227,6 +267,17 @@ void ColumnFinish(Rows<const T> x, int64_t rows, int64_t cols, const T* max, con
 }
 
 template <typename T>
+void ColumnLogFinish(Rows<const T> x, int64_t rows, int64_t cols, const T* max, const T* logs,
+                     Rows<T> y) {
+  for (int64_t i = 0; i < rows; ++i) {
+    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+      lanes.Put(hn::Sub(hn::Sub(lanes.Get(x[i] + j), Load<T>(max + j)), Load<T>(logs + j)),
+                y[i] + j);
+    });
+  }
+}
+
+template <typename T>
 void ColumnDots(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols, T* dots) {
   ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
     Vec<T> dot = Splat<T>(0);
@@ -248,9 +299,10 @@ void ColumnGradient(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols
 }
 
 template <typename T>
-constexpr SoftmaxKernels<T> kTable = {
-    SoftmaxRuns<T>, GradientRuns<T>, WeighPanel<T>,   MaxOfPart<T>,  ExpOfPart<T>,
-    ColumnMax<T>,   ColumnSums<T>,   ColumnFinish<T>, ColumnDots<T>, ColumnGradient<T>};
+constexpr SoftmaxKernels<T> kTable = {SoftmaxRuns<T>,     LogSoftmaxRuns<T>, GradientRuns<T>,
+                                      WeighPanel<T>,      MaxOfPart<T>,      ExpOfPart<T>,
+                                      ColumnMax<T>,       ColumnSums<T>,     ColumnFinish<T>,
+                                      ColumnLogFinish<T>, ColumnDots<T>,     ColumnGradient<T>};
 
 const PerArithmeticType<SoftmaxKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>};

@@ -27,6 +27,8 @@ struct SoftmaxKernels {
   // Whole runs that lie end to end: run i starts at offsets[i] - offsets[0]. All arrays are padded
   // and distinct, and `temporary` is as long as x.
   void (*runs)(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y);
+  // Gives the logarithms.
+  void (*log_runs)(const int64_t* offsets, int64_t count, const T* x, T* y);
   void (*gradient_runs)(const int64_t* offsets, int64_t count, const T* y, const T* g, T* dx);
 
   // Turns a panel's dots into weights, with 0 in its gaps. `sums`, of `width` elements a row, holds
@@ -45,6 +47,9 @@ struct SoftmaxKernels {
   void (*column_sums)(Rows<const T> x, int64_t rows, int64_t cols, const T* max, T* sums);
   void (*column_finish)(Rows<const T> x, int64_t rows, int64_t cols, const T* max, const T* sums,
                         Rows<T> y);
+  // y = x - max - logs.
+  void (*column_log_finish)(Rows<const T> x, int64_t rows, int64_t cols, const T* max,
+                            const T* logs, Rows<T> y);
   void (*column_dots)(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols, T* dots);
   void (*column_gradient)(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols,
                           const T* dots, Rows<T> dx);
