@@ -217,6 +217,17 @@ class Fusion {
     ReadThroughCopy(op.c, {op.count, p.rows * p.block_rows, op.width}, Demand::kNone);
   }
 
+  void ReadThroughCopies(DenseAttention& op) {
+    const auto read = [&](MatrixView& view, int64_t tokens, int64_t width) {
+      ReadThroughCopy(view, {op.batch, tokens, width}, Demand::kContiguousRows);
+    };
+    read(op.q, op.queries, op.heads * op.depth);
+    read(op.k, op.keys, op.kv_heads * op.depth);
+    read(op.v, op.keys, op.kv_heads * op.value_depth);
+  }
+
+  void ReadThroughCopies(DenseAttentionGrad& op) { ReadThroughCopies(op.forward); }
+
   // The other primitives take no strides.
   void ReadThroughCopies(auto& /*op*/) {}
 

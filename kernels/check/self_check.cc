@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "kernels/check/dense_attention_samples.h"
 #include "kernels/check/samples.h"
 
 namespace matlane::kernels {
@@ -38,6 +39,8 @@ std::vector<Case> FloatCases(DType dtype) {
   // Its full row is long enough to be cut into pieces.
   const PatternSample skewed = {.rows = 6, .cols = 150, .fill = Fill::kSkewed};
   const PatternSample blocks = {2, 2, 1, Fill::kBanded, 1, /*block_rows=*/16, /*block_cols=*/16};
+  const DenseAttentionSample causal = {
+      .queries = 5, .keys = 7, .depth = 4, .value_depth = 3, .dtype = dtype, .causal = true};
   // Two of these leave a gap, so that no stride leads through all four members.
   const GemmSample pair = {.m = 3, .n = 8, .k = 8, .count = 2, .a = dtype};
   std::vector<MapSample> maps = {{.shape = {5, 9}, .dtype = dtype, .transposed_a = true}};
@@ -68,6 +71,9 @@ std::vector<Case> FloatCases(DType dtype) {
       {{route("attention"), route("attention_merge")},
        TrialsOf(AttentionTrial,
                 {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
+      {{kernel("dense_attention")}, TrialsOf(DenseAttentionTrial, {causal})},
+      {{kernel("dense_attention_queries"), kernel("dense_attention_keys")},
+       TrialsOf(DenseAttentionGradTrial, {causal})},
       {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("sum")},

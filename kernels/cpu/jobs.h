@@ -20,6 +20,8 @@ Job MakeJob(const Softmax& op);
 Job MakeJob(const SoftmaxGrad& op);
 Job MakeJob(const Attention& op);
 Job MakeJob(const Gather& op);
+Job MakeJob(const DenseAttention& op);
+Job MakeJob(const DenseAttentionGrad& op);
 Job MakeJob(const Map& op);
 Job MakeJob(const Reduce& op);
 Job MakeJob(const LayerNorm& op);

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/reference/dense_attention.h"
 #include "tensor/scalar.h"
 
 namespace matlane::kernels {

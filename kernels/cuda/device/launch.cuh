@@ -15,8 +15,13 @@
 
 namespace matlane::kernels::cuda {
 
-// Allows 128 registers a thread. Without a bound, ptxas spills to fit more blocks.
+// Allows 128 registers a thread. Without a bound, ptxas spills to fit more blocks. A kernel that
+// needs more registers gives fewer blocks as its member kResidentBlocks.
+template <typename Kernel>
 inline constexpr int kLeastResidentBlocks = 4;
+template <typename Kernel>
+requires(Kernel::kResidentBlocks >
+         0) inline constexpr int kLeastResidentBlocks<Kernel> = Kernel::kResidentBlocks;
 
 extern __shared__ uint4 shared_memory[];
 
@@ -26,7 +31,7 @@ __device__ Shared& SharedMemory() {
 }
 
 template <typename Kernel, typename Problem>
-__global__ void __launch_bounds__(kBlockThreads, kLeastResidentBlocks)
+__global__ void __launch_bounds__(kBlockThreads, kLeastResidentBlocks<Kernel>)
     Entry(Grid<Problem> grid, int64_t first_block) {
   const int64_t block = first_block + blockIdx.x;
   int64_t low = 0;

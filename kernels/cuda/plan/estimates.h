@@ -32,6 +32,8 @@ Cost CostOf(const Softmax& softmax);
 Cost CostOf(const SoftmaxGrad& gradient);
 Cost CostOf(const Attention& attention);
 Cost CostOf(const Gather& gather);
+Cost CostOf(const DenseAttention& attention);
+Cost CostOf(const DenseAttentionGrad& gradient);
 Cost CostOf(const Map& map);
 Cost CostOf(const Reduce& sum);
 Cost CostOf(const LayerNorm& norm);

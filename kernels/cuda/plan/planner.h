@@ -70,6 +70,8 @@ void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<DenseAttention>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<DenseAttentionGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Map>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Reduce>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks);
