@@ -48,7 +48,8 @@ absl::Status Optimize(Graph& graph, const DeviceInfo& device, const Reserve& res
 using NewOutput = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
 
 // Gives a placed graph its memory, and its steps their addresses. `reserve` is asked for the
-// scratch, which a device with memory of its own does not have on the host.
+// scratch, which a device with memory of its own does not have on the host. An output that already
+// has host memory keeps it.
 absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve,
                   NewOutput new_output);
 

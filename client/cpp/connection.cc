@@ -197,7 +197,7 @@ Lease* Connection::OwnLease(const Handle& handle) const {
 
 Connection::Leases Connection::LeasesOf(const Request& request, bool& at_home) const {
   Leases leases;
-  at_home = request.call.keep;
+  at_home = request.call.keep || !request.call.keep_results.empty();
   ForEachOperand(request, [&](const Tensor& operand) {
     const Handle* handle = operand.handle();
     if (handle == nullptr || handle->token.empty()) return;
@@ -237,8 +237,9 @@ absl::StatusOr<Reply> Connection::Decode(const Request& request, v1::OperatorRep
 }
 
 absl::Status Connection::DownloadLarge(const Request& request, Reply& reply, CallContext& context) {
-  for (Tensor& result : reply.results) {
-    if (request.call.keep || result.handle() == nullptr) continue;
+  for (int i = 0; i < std::ssize(reply.results); ++i) {
+    if (!AwaitsDownload(request, reply, i)) continue;
+    Tensor& result = reply.results[i];
     const std::shared_ptr<Lease> lease = result.handle()->lease;
     v1::DownloadRequest download;
     *download.mutable_tensor() = IdOf(*result.handle());

@@ -1,5 +1,7 @@
 #include "client/cpp/messages.h"
 
+#include <algorithm>
+
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "client/cpp/leases.h"
@@ -19,6 +21,7 @@ void EncodeOptions(const CallOptions& call, WireWriter& out) {
   if (call.priority != 0) out.Varint(Options::kPriorityFieldNumber, call.priority);
   if (call.reproducible) out.Varint(Options::kReproducibleFieldNumber, 1);
   if (call.keep) out.Varint(Options::kKeepFieldNumber, 1);
+  for (const int result : call.keep_results) out.Varint(Options::kKeepResultsFieldNumber, result);
   out.Varint(Options::kKeepAboveBytesFieldNumber, kMostInlineBytes);
   out.Varint(Options::kOmitKnownPatternFieldNumber, 1);
 }
@@ -114,6 +117,12 @@ void EncodeStep(const Request& step, WireWriter& out) {
       EncodeArguments(step, {}, out);
     });
   });
+}
+
+bool AwaitsDownload(const Request& request, const Reply& reply, int result) {
+  const CallOptions& call = request.call;
+  return reply.results[result].handle() != nullptr && !call.keep &&
+         std::ranges::count(call.keep_results, result) == 0;
 }
 
 v1::ResidentTensor IdOf(const Handle& handle) {

@@ -38,6 +38,9 @@ void EncodeStep(const Request& step, WireWriter& out);
 void EncodeOperand(const Tensor& tensor, WireWriter& out);
 
 // What identifies the handle's tensor now, which after restoring is not its first token.
+// Whether the server has kept a result only because it was too large for the reply.
+bool AwaitsDownload(const Request& request, const Reply& reply, int result);
+
 v1::ResidentTensor IdOf(const Handle& handle);
 // With no lease.
 absl::StatusOr<Handle> DecodeHandle(const v1::ResidentTensor& message);

@@ -175,7 +175,9 @@ void Multiplexer::OnOutcome(const AsyncCallPointer& call, v1::CallOutcome& outco
     return RetryAfter(error) ? AwaitRoom(call, std::move(error)) : Finish(*call, std::move(error));
   }
   absl::StatusOr<Reply> reply = connection_.Decode(call->request, message, from);
-  if (reply.ok() && kept && !call->request.call.keep) return HandOver(call, *std::move(reply));
+  for (int i = 0; reply.ok() && kept && i < std::ssize(reply->results); ++i) {
+    if (AwaitsDownload(call->request, *reply, i)) return HandOver(call, *std::move(reply));
+  }
   if (kept && from != call->replica && connection_.transport().several_replicas())
     return HandOver(call);
   Finish(*call, std::move(reply));

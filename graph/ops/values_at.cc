@@ -13,9 +13,15 @@ namespace matlane::graph {
 namespace {
 
 // For each element of `target`, the index of the element of `source` at its position, or -1.
-// Neither has duplicates.
-absl::StatusOr<Buffer> MatchBySorting(Coordinates source, const Coordinates& target,
+// Only the target may have duplicates.
+absl::StatusOr<Buffer> MatchBySorting(const SparseTensor& from, const SparseForm& source_form,
+                                      const SparseTensor& to, const SparseForm& target_form,
                                       const Reserve& reserve) {
+  RETURN_IF_ERROR(reserve(SortingBytes(SatAdd(SatMul(to.nnz(), target_form.block_size()),
+                                              SatMul(from.nnz(), source_form.block_size())),
+                                       target_form.sparse_rank)));
+  ASSIGN_OR_RETURN(Coordinates source, CoordinatesOf(from, source_form, reserve));
+  ASSIGN_OR_RETURN(const Coordinates target, CoordinatesOf(to, target_form, reserve));
   const int64_t source_count = std::ssize(source[0]);
   Coordinates both = std::move(source);
   for (size_t axis = 0; axis < both.size(); ++axis) {
@@ -25,7 +31,10 @@ absl::StatusOr<Buffer> MatchBySorting(Coordinates source, const Coordinates& tar
   ASSIGN_OR_RETURN(const std::vector<int64_t> order, SortCoordinates(both, count, reserve));
   std::vector<int64_t> matches(target[0].size(), -1);
   RETURN_IF_ERROR(Pacer(reserve).For(count, [&](int64_t i) {
-    if (RepeatsPrevious(both, both.size(), i)) matches[order[i] - source_count] = order[i - 1];
+    if (!RepeatsPrevious(both, both.size(), i)) return;
+    const int64_t before = order[i - 1];
+    matches[order[i] - source_count] =
+        before < source_count ? before : matches[before - source_count];
   }));
   return Buffer::Adopt(std::move(matches));
 }
@@ -78,6 +87,19 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const Tensor& tensor,
   return Gathered(lowering, source.values, matches.places, positions.values.shape());
 }
 
+absl::StatusOr<DenseTensor> ValuesAtUnsorted(Lowering& lowering, const Tensor& tensor,
+                                             const SparseTensor& positions) {
+  const SparseTensor* source = tensor.sparse();
+  if (source == nullptr || SameIndices(*source, positions))
+    return ValuesAt(lowering, tensor, positions);
+  ASSIGN_OR_RETURN(const SparseForm source_form, DescribeSparse("grad", *source));
+  ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("x", positions));
+  if (source_form.sparse_rank != form.sparse_rank) return ValuesAt(lowering, tensor, positions);
+  ASSIGN_OR_RETURN(const Buffer places,
+                   MatchBySorting(*source, source_form, positions, form, lowering.reserve()));
+  return Gathered(lowering, source->values, places, positions.values.shape());
+}
+
 absl::StatusOr<DenseTensor> Densified(Lowering& lowering, const SparseTensor& tensor) {
   if (tensor.values.size() == 0) return Zeros(lowering, tensor.values.dtype(), tensor.shape);
   const Reserve& reserve = lowering.reserve();
@@ -101,12 +123,8 @@ absl::StatusOr<Matches> Match(const SparseTensor& source, const SparseForm& sour
                      Merge(target, target_form, source, source_form, Keep::kOfA, reserve));
     return Matches{Buffer::Adopt(std::move(merger.in_b)), target_form.block_size()};
   }
-  RETURN_IF_ERROR(reserve(SortingBytes(SatAdd(SatMul(target.nnz(), target_form.block_size()),
-                                              SatMul(source.nnz(), source_form.block_size())),
-                                       target_form.sparse_rank)));
-  ASSIGN_OR_RETURN(Coordinates from, CoordinatesOf(source, source_form, reserve));
-  ASSIGN_OR_RETURN(const Coordinates to, CoordinatesOf(target, target_form, reserve));
-  ASSIGN_OR_RETURN(Buffer places, MatchBySorting(std::move(from), to, reserve));
+  ASSIGN_OR_RETURN(Buffer places,
+                   MatchBySorting(source, source_form, target, target_form, reserve));
   return Matches{std::move(places)};
 }
 

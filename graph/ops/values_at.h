@@ -18,6 +18,11 @@ namespace matlane::graph {
 absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const Tensor& tensor,
                                      const SparseTensor& positions, const char* name = "grad");
 
+// The same, if the indices of either, which have been checked, may be in any order. The positions
+// may have duplicates too.
+absl::StatusOr<DenseTensor> ValuesAtUnsorted(Lowering& lowering, const Tensor& tensor,
+                                             const SparseTensor& positions);
+
 // A canonical sparse tensor as a dense one.
 absl::StatusOr<DenseTensor> Densified(Lowering& lowering, const SparseTensor& tensor);
 

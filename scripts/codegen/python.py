@@ -190,6 +190,7 @@ def _signature(operator: Operator) -> str:
     keywords = _keywords(
         roles="{" + ", ".join(f"{a.name!r}: Role.{a.role}" for a in operands) + "}",
         results=f"[{', '.join(map(_result, operator.results))}]",
+        differentiable=operator.differentiable,
         optional=tuple(a.name for a in operands if not a.required),
         repeated=next((repr(a.name) for a in operands if a.kind is Kind.OPERANDS), ""),
         floats=tuple(a.name for a in operator.arguments if a.kind is Kind.DOUBLE),

@@ -124,6 +124,8 @@ class Operator:
     autocast: str
     builds_pattern: bool
     takes_requires_grad: bool
+    # It is no gradient itself, and may give floats.
+    differentiable: bool
 
     @property
     def is_map(self) -> bool:
@@ -229,6 +231,7 @@ class _Reader:
             enum_name(signature, "autocast"),
             signature.builds_pattern,
             signature.takes_requires_grad,
+            forward is None and not (results and results[0].dtype),
         )
 
     def _arguments(self, request: Any, forward: Operator | None) -> Iterator[Argument]:

@@ -32,12 +32,39 @@ namespace matlane::graph {{
 #endif  // MATLANE_GRAPH_OPS_OPERATORS_H_
 """
 
+_RULES = """\
+// Every operator's gradient. A rule gets the arguments of a call that has been checked, and gives
+// `backward` the gradients of the operands that affect the result.
+
+#ifndef MATLANE_GRAPH_GRADIENTS_RULES_H_
+#define MATLANE_GRAPH_GRADIENTS_RULES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/gradients/backward.h"
+#include "graph/ops/map.h"
+#include "matlane/options.h"
+
+namespace matlane::graph {{
+
+void DifferentiateMap(Backward& backward, MapFunction function, const Tensor& a,
+                      const MapOptions& options);
+
+{declarations}
+
+}}  // namespace matlane::graph
+
+#endif  // MATLANE_GRAPH_GRADIENTS_RULES_H_
+"""
+
 _TABLE = """\
 #include "server/call/operator_table.h"
 
 #include <utility>
 
 #include "base/status.h"
+#include "graph/gradients/rules.h"
 #include "graph/ops/operators.h"
 #include "server/call/request_fields.h"
 
@@ -45,18 +72,25 @@ namespace matlane::server {{
 namespace {{
 
 using google::protobuf::Message;
-using graph::Plan;
+using graph::Backward, graph::Plan;
 
 {functions}
 
 template <typename Request>
-constexpr Operator OperatorFor(const char* name) {{
-  return {{name, []() -> const Message& {{ return Request::default_instance(); }},
+constexpr Operator OperatorFor(const char* name, int results) {{
+  Operator op = {{name, results, []() -> const Message& {{ return Request::default_instance(); }},
           [](const Message& request) {{ return NeedsOf(static_cast<const Request&>(request)); }},
           [](Message& request, ResolveOperand resolve) {{
             RequestFields fields(resolve);
             return PlanFor(fields, static_cast<Request&>(request));
           }}}};
+  if constexpr (requires(RequestFields f, Request r, Backward b) {{ Differentiate(f, r, b); }}) {{
+    op.differentiate = [](Message& request, ResolveOperand resolve, Backward& backward) {{
+      RequestFields fields(resolve);
+      Differentiate(fields, static_cast<Request&>(request), backward);
+    }};
+  }}
+  return op;
 }}
 
 constexpr Operator kOperators[] = {{
@@ -74,13 +108,16 @@ std::span<const Operator> Operators() {{ return kOperators; }}
 def files(operators: list[Operator]) -> dict[str, str]:
     functions = [
         *map(_plan_for, operators),
+        *(_differentiate(op) for op in operators if op.differentiable),
         "HostNeeds NeedsOf(const Message& /*request*/) { return {}; }",
         *filter(None, map(_needs_of, operators)),
     ]
-    rows = [f'OperatorFor<v1::{op.rpc}Request>("{op.rpc}"),' for op in operators]
+    rows = [f'OperatorFor<v1::{op.rpc}Request>("{op.rpc}", {len(op.results)}),' for op in operators]
+    rules = [_rule(op.methods[0]) for op in operators if op.differentiable and not op.is_map]
     declarations = [_declaration(op.methods[0]) for op in operators if not op.is_map]
     return {
         "graph/ops/operators.h": _PLANS.format(declarations="\n\n".join(declarations)),
+        "graph/gradients/rules.h": _RULES.format(declarations="\n".join(rules)),
         "server/call/operator_table.cc": _TABLE.format(
             functions="\n\n".join(functions), rows="\n".join(rows)
         ),
@@ -104,6 +141,14 @@ def _declaration(method: Method) -> str:
         f"{cpp.comment(method.summary)}\n"
         f"absl::StatusOr<Plan> Plan{method.name}({', '.join(parameters)});"
     )
+
+
+def _rule(method: Method) -> str:
+    struct = cpp.options_struct(method)
+    alone = method.required_operands + ([] if struct else method.others)
+    parameters = ["Backward& backward", *map(cpp.parameter, alone)]
+    parameters += [f"const {struct}& options"] if struct else []
+    return f"void Differentiate{method.name}({', '.join(parameters)});"
 
 
 def _read(a: Argument) -> str:
@@ -142,6 +187,19 @@ def _plan_for(operator: Operator) -> str:
     return "\n".join([f"absl::StatusOr<Plan> PlanFor({parameters}) {{", *body, "}"])
 
 
+def _differentiate(operator: Operator) -> str:
+    if operator.is_map:
+        call = "graph::DifferentiateMap(backward, map, a, options);"
+        body = list(_by_function(operator, call, "return;"))
+    else:
+        definitions = cpp.read_arguments(operator.methods[0], _read)
+        body = [f"const {definition}" for definition in definitions.values()]
+        arguments = ", ".join(["backward", *definitions])
+        body.append(f"graph::Differentiate{operator.methods[0].name}({arguments});")
+    parameters = f"RequestFields& fields, v1::{operator.rpc}Request& request, Backward& backward"
+    return "\n".join([f"void Differentiate({parameters}) {{", *body, "}"])
+
+
 def _plan(method: Method) -> Iterator[str]:
     for a in method.others:
         if a.required and a.kind is not Kind.LIST:
@@ -158,7 +216,6 @@ def _plan(method: Method) -> Iterator[str]:
 
 def _plan_map(operator: Operator) -> Iterator[str]:
     """Each function reads the fields that it takes, and refuses the others."""
-    by_name = {a.name: a for a in operator.arguments}
     yield "using Request = v1::ElementwiseRequest;"
     yield "const Request::Function function = request.function();"
     for a in operator.arguments[1:]:
@@ -171,19 +228,29 @@ def _plan_map(operator: Operator) -> Iterator[str]:
         yield f"if ({_is_given(a)} && {others}) {{"
         yield f'return Invalid("{a.name} is given, but only {who} {verb} it");'
         yield "}"
+    yield from _by_function(
+        operator,
+        "return fields.status().ok() ? graph::PlanMap(map, a, options) : fields.status();",
+        'return Invalid("function is missing or unknown here");',
+    )
+
+
+def _by_function(operator: Operator, statement: str, if_unknown: str) -> Iterator[str]:
+    """Runs `statement` with the request's `map`, `a` and `options`."""
+    by_name = {a.name: a for a in operator.arguments}
     yield f"const Tensor a = {_read(by_name['a'])};"
-    yield "const auto plan = [&](kernels::MapFunction map, const graph::MapOptions& options) {"
-    yield "return fields.status().ok() ? graph::PlanMap(map, a, options) : fields.status();"
+    yield "const auto use = [&](kernels::MapFunction map, const graph::MapOptions& options) {"
+    yield statement
     yield "};"
-    yield "switch (function) {"
+    yield "switch (request.function()) {"
     for method in operator.methods:
         options = ", ".join(
             f".{'parameter' if by_name[name].kind is Kind.DOUBLE else name} = {_read(by_name[name])}"
             for name in sorted(_map_fields(method), key=partial(_place_in_options, by_name))
         )
-        yield f"case Request::{method.function}:"
-        yield f"return plan(kernels::MapFunction::k{method.name}, {{{options}}});"
-    yield 'default: return Invalid("function is missing or unknown here");'
+        yield f"case v1::ElementwiseRequest::{method.function}:"
+        yield f"return use(kernels::MapFunction::k{method.name}, {{{options}}});"
+    yield f"default: {if_unknown}"
     yield "}"
 
 

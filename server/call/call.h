@@ -1,6 +1,7 @@
 #ifndef MATLANE_SERVER_CALL_CALL_H_
 #define MATLANE_SERVER_CALL_CALL_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -71,7 +72,13 @@ struct PlannedCall {
 
 // What the caller wants done with the results. See v1::CallOptions.
 struct Delivery {
+  bool Keeps(int result) const {
+    return keep && (keep_only.empty() || std::ranges::binary_search(keep_only, result));
+  }
+
+  // Any results are to be kept: all, unless `keep_only` lists some, in rising order.
   bool keep = false;
+  std::vector<int> keep_only;
   std::optional<int64_t> keep_above_bytes;
   bool as_numbers = false;
 };
@@ -131,8 +138,8 @@ class Call : public Job {
   // Held while there are parts left to lower.
   std::optional<PlannedCall> planned_;
   std::vector<Result> results_;
-  // The same tensors, if they are to be kept.
-  std::vector<Resident> kept_;
+  // Those of them that are to be kept, with their places.
+  std::vector<std::pair<size_t, Resident>> kept_;
   int64_t reply_bytes_ = 0;
 };
 

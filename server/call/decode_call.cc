@@ -14,6 +14,8 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using Preparation = PlannedCall::Preparation;
 
+constexpr int kMostResults = 4 * graph::Program::kMaxSteps;
+
 absl::Status ApplyOptions(const v1::CallOptions& options, Call& call) {
   ASSIGN_OR_RETURN(call.work.name, EscapedName(options));
   if (options.priority() < -kMaxPriority || options.priority() > kMaxPriority) {
@@ -22,7 +24,16 @@ absl::Status ApplyOptions(const v1::CallOptions& options, Call& call) {
   }
   call.priority = std::min<int>(options.priority(), call.caller.team->max_priority);
   call.work.reproducible = options.reproducible();
-  call.delivery = {.keep = options.keep(), .as_numbers = options.numbers()};
+  const auto& some = options.keep_results();
+  if (some.size() > kMostResults) {
+    return Exhausted("options.keep_results has ", some.size(), " entries; the limit is ",
+                     kMostResults);
+  }
+  if (options.keep() && !some.empty()) return Invalid("options has both keep and keep_results");
+  call.delivery = {.keep = options.keep() || !some.empty(),
+                   .keep_only = {some.begin(), some.end()},
+                   .as_numbers = options.numbers()};
+  std::ranges::sort(call.delivery.keep_only);
   if (options.has_keep_above_bytes()) call.delivery.keep_above_bytes = options.keep_above_bytes();
   return absl::OkStatus();
 }

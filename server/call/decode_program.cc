@@ -3,10 +3,12 @@
 #include <openssl/sha.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <utility>
 
 #include "base/status.h"
+#include "graph/gradients/backward_pass.h"
 #include "proto/codec.h"
 #include "server/call/decode_call.h"
 #include "server/call/decode_operand.h"
@@ -38,8 +40,31 @@ constexpr int kMaxProgramOperands = 4 * Program::kMaxSteps;
 // What a step, or a resident tensor that it names, takes beside its request's bytes.
 constexpr int64_t kStepBytes = 512;
 
+// What an operand in a list takes in a step, with its name.
+constexpr int64_t kListedOperandBytes = 64;
+
 // Each run looks these up on the thread that polled it, however small its request.
 constexpr size_t kMostPreparedResidents = 1024;
+
+// A step's request, whose operands are places in the step's own list.
+struct StoredRequest {
+  // Planning changes its request, so each run parses one of its own.
+  std::unique_ptr<Message> Parse() const {
+    std::unique_ptr<Message> request(op.prototype().New());
+    [[maybe_unused]] const bool parsed = request->ParseFromString(bytes);
+    assert(parsed);
+    return request;
+  }
+
+  const Operator& op;
+  std::string bytes;
+};
+
+auto Resolver(std::span<const Tensor> operands) {
+  return [operands](const char* field, v1::Operand& operand) {
+    return operand.has_input() ? operands[operand.input()] : matlane::Decode(field, operand);
+  };
+}
 
 class StepDecoder {
  public:
@@ -47,12 +72,16 @@ class StepDecoder {
 
   absl::StatusOr<std::shared_ptr<const PreparedProgram>> Decode(v1::RunProgramRequest& request) && {
     if (request.outputs().empty()) return Invalid("the program has no outputs");
+    differentiates_ = request.has_backward();
     for (v1::OperatorCall& step : *request.mutable_steps()) RETURN_IF_ERROR(AddStep(step));
     std::vector<Program::Value> outputs;
     for (v1::Operand& output : *request.mutable_outputs()) {
       const std::string name = absl::StrCat("outputs[", outputs.size(), "]");
       if (!output.has_step_result()) return Invalid(name, " must be a step's result");
       ASSIGN_OR_RETURN(outputs.emplace_back(), ValueOf("", name, output));
+    }
+    if (differentiates_) {
+      ASSIGN_OR_RETURN(outputs, AddBackwardPass(request.backward(), outputs));
     }
     const int64_t bytes = account_.operand_bytes +
                           kStepBytes * (steps_.size() + residents_.size()) +
@@ -64,6 +93,23 @@ class StepDecoder {
   }
 
  private:
+  absl::StatusOr<std::vector<Program::Value>> AddBackwardPass(
+      const v1::Backward& backward, const std::vector<Program::Value>& outputs) {
+    const auto list = [](const auto& field) {
+      return std::span<const int>(field.data(), field.size());
+    };
+    const size_t forward_steps = steps_.size();
+    ASSIGN_OR_RETURN(std::vector<Program::Value> gradients,
+                     graph::AppendBackwardPass(steps_, rules_, inputs_, outputs,
+                                               list(backward.output_gradients()),
+                                               list(backward.with_respect_to())));
+    for (const Program::Step& step : std::span(steps_).subspan(forward_steps)) {
+      account_.operand_bytes +=
+          std::ssize(step.label) + sizeof(Program::Value) * step.operands.size();
+    }
+    return gradients;
+  }
+
   absl::StatusOr<Program::Value> ValueOf(const std::string& label, const std::string& name,
                                          v1::Operand& operand) {
     if (operand.has_step_result()) {
@@ -103,32 +149,53 @@ class StepDecoder {
     // Each operand is replaced by its place in the step's own list.
     std::vector<const FieldDescriptor*> fields;
     request.GetReflection()->ListFields(request, &fields);
+    std::vector<std::string> names;
+    const auto add = [&](std::string operand_name, Message* message) -> absl::Status {
+      auto& operand = static_cast<v1::Operand&>(*message);
+      if (operand.kind_case() == v1::Operand::KIND_NOT_SET) return absl::OkStatus();
+      ASSIGN_OR_RETURN(step.operands.emplace_back(),
+                       WithContext(step.label, ValueOf(step.label, operand_name, operand)));
+      operand.set_input(static_cast<int>(step.operands.size()) - 1);
+      names.push_back(std::move(operand_name));
+      return absl::OkStatus();
+    };
+    const google::protobuf::Reflection& reflection = *request.GetReflection();
     for (const FieldDescriptor* field : fields) {
       if (field->message_type() != v1::Operand::descriptor()) continue;
-      auto& operand =
-          static_cast<v1::Operand&>(*request.GetReflection()->MutableMessage(&request, field));
-      if (operand.kind_case() == v1::Operand::KIND_NOT_SET) continue;
-      ASSIGN_OR_RETURN(
-          step.operands.emplace_back(),
-          WithContext(step.label, ValueOf(step.label, std::string(field->name()), operand)));
-      operand.set_input(static_cast<int>(step.operands.size()) - 1);
+      if (!field->is_repeated()) {
+        RETURN_IF_ERROR(
+            add(std::string(field->name()), reflection.MutableMessage(&request, field)));
+        continue;
+      }
+      // Planning refuses a longer list.
+      const int count = std::min(reflection.FieldSize(request, field), kMostOperandsInAList);
+      for (int i = 0; i < count; ++i) {
+        RETURN_IF_ERROR(add(absl::StrCat(field->name(), "[", i, "]"),
+                            reflection.MutableRepeatedMessage(&request, field, i)));
+      }
+      account_.operand_bytes += count * kListedOperandBytes;
+      planning_bytes_ = std::max<int64_t>(planning_bytes_, count * kStepBytes * 4);
     }
     const HostNeeds needs = op.needs(request);
     if (needs.builds_pattern) account_.preparation = Preparation::kHeavy;
     planning_bytes_ =
         std::max<int64_t>(planning_bytes_, request.SpaceUsedLong() + needs.list_bytes);
 
-    // Planning changes its request, so each run parses one of its own.
-    std::string bytes = request.SerializeAsString();
-    account_.operand_bytes += std::ssize(bytes) + std::ssize(step.label);
-    step.plan = [&op, bytes = std::move(bytes)](
-                    std::span<const Tensor> operands) -> absl::StatusOr<graph::Plan> {
-      const std::unique_ptr<Message> own(op.prototype().New());
-      if (!own->ParseFromString(bytes)) return absl::InternalError("a step cannot be read back");
-      return op.plan(*own, [&](const char* field, v1::Operand& operand) {
-        return operand.has_input() ? operands[operand.input()] : matlane::Decode(field, operand);
-      });
+    const auto stored =
+        std::make_shared<const StoredRequest>(StoredRequest{op, request.SerializeAsString()});
+    account_.operand_bytes += std::ssize(stored->bytes) + std::ssize(step.label);
+    step.plan = [stored](std::span<const Tensor> operands) {
+      return stored->op.plan(*stored->Parse(), Resolver(operands));
     };
+    if (differentiates_) {
+      graph::GradientRule& rule =
+          rules_.emplace_back(graph::GradientRule{std::move(names), op.results});
+      if (op.differentiate != nullptr) {
+        rule.apply = [stored](std::span<const Tensor> operands, graph::Backward& backward) {
+          stored->op.differentiate(*stored->Parse(), Resolver(operands), backward);
+        };
+      }
+    }
     steps_.push_back(std::move(step));
     return absl::OkStatus();
   }
@@ -141,6 +208,9 @@ class StepDecoder {
   std::vector<Tensor> constants_;
   std::vector<std::pair<std::string, v1::ResidentTensor>> residents_;
   std::vector<Program::Step> steps_;
+  bool differentiates_ = false;
+  // For each step, if so.
+  std::vector<graph::GradientRule> rules_;
 };
 
 absl::Status CheckCounts(const v1::RunProgramRequest& request) {
@@ -153,16 +223,24 @@ absl::Status CheckCounts(const v1::RunProgramRequest& request) {
                      request.outputs_size(), " outputs; the limit on each is ",
                      kMaxProgramOperands);
   }
-  if (!request.prepared_program().empty() && request.steps_size() + request.outputs_size() > 0) {
+  const v1::Backward& backward = request.backward();
+  if (std::max(backward.output_gradients_size(), backward.with_respect_to_size()) >
+      kMaxProgramOperands) {
+    return Exhausted("backward lists more than ", kMaxProgramOperands, " inputs");
+  }
+  const bool has_steps =
+      request.steps_size() + request.outputs_size() > 0 || request.has_backward();
+  if (!request.prepared_program().empty() && has_steps) {
     return Invalid("the program has steps or outputs, and also a prepared_program in their place");
   }
   return absl::OkStatus();
 }
 
-// The SHA-256 of the steps, the outputs and the number of inputs. Empty if they take more than
-// `most_bytes`, since it copies them.
+// The SHA-256 of the steps, the outputs, any backward and the number of inputs. Empty if they take
+// more than `most_bytes`, since it copies them.
 std::string DigestOf(v1::RunProgramRequest& request, int64_t most_bytes) {
   v1::RunProgramRequest steps;
+  if (request.has_backward()) *steps.mutable_backward() = request.backward();
   const auto exchange = [&] {
     steps.mutable_steps()->Swap(request.mutable_steps());
     steps.mutable_outputs()->Swap(request.mutable_outputs());

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "graph/gradients/rules.h"
 #include "graph/ops/operators.h"
 #include "server/call/request_fields.h"
 
@@ -12,7 +13,7 @@ namespace matlane::server {
 namespace {
 
 using google::protobuf::Message;
-using graph::Plan;
+using graph::Backward, graph::Plan;
 
 absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::GemmRequest& request) {
   const Tensor a = fields.Operand("a", *request.mutable_a());
@@ -239,130 +240,130 @@ absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ElementwiseRequest& requ
     return Invalid("approximate is given, but only GELU takes it");
   }
   const Tensor a = fields.Operand("a", *request.mutable_a());
-  const auto plan = [&](kernels::MapFunction map, const graph::MapOptions& options) {
+  const auto use = [&](kernels::MapFunction map, const graph::MapOptions& options) {
     return fields.status().ok() ? graph::PlanMap(map, a, options) : fields.status();
   };
-  switch (function) {
-    case Request::FUNCTION_ADD:
-      return plan(kernels::MapFunction::kAdd,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_MULTIPLY:
-      return plan(kernels::MapFunction::kMultiply,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_RELU:
-      return plan(kernels::MapFunction::kRelu, {.parameter = request.negative_slope()});
-    case Request::FUNCTION_GELU:
-      return plan(kernels::MapFunction::kGelu,
-                  {.approximate = fields
-                                      .Choice<Approximation>("approximate", request.approximate(),
-                                                             v1::Approximation_MAX)
-                                      .value_or(Approximation::kNone)});
-    case Request::FUNCTION_SUBTRACT:
-      return plan(kernels::MapFunction::kSubtract,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_DIVIDE:
-      return plan(kernels::MapFunction::kDivide,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_MAXIMUM:
-      return plan(kernels::MapFunction::kMaximum,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_MINIMUM:
-      return plan(kernels::MapFunction::kMinimum,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_POW:
-      return plan(kernels::MapFunction::kPow,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_NEGATIVE:
-      return plan(kernels::MapFunction::kNegative, {});
-    case Request::FUNCTION_ABS:
-      return plan(kernels::MapFunction::kAbs, {});
-    case Request::FUNCTION_SQUARE:
-      return plan(kernels::MapFunction::kSquare, {});
-    case Request::FUNCTION_SQRT:
-      return plan(kernels::MapFunction::kSqrt, {});
-    case Request::FUNCTION_RSQRT:
-      return plan(kernels::MapFunction::kRsqrt, {});
-    case Request::FUNCTION_RECIPROCAL:
-      return plan(kernels::MapFunction::kReciprocal, {});
-    case Request::FUNCTION_EXP:
-      return plan(kernels::MapFunction::kExp, {});
-    case Request::FUNCTION_EXPM1:
-      return plan(kernels::MapFunction::kExpm1, {});
-    case Request::FUNCTION_LOG:
-      return plan(kernels::MapFunction::kLog, {});
-    case Request::FUNCTION_LOG1P:
-      return plan(kernels::MapFunction::kLog1p, {});
-    case Request::FUNCTION_SIN:
-      return plan(kernels::MapFunction::kSin, {});
-    case Request::FUNCTION_COS:
-      return plan(kernels::MapFunction::kCos, {});
-    case Request::FUNCTION_TANH:
-      return plan(kernels::MapFunction::kTanh, {});
-    case Request::FUNCTION_ERF:
-      return plan(kernels::MapFunction::kErf, {});
-    case Request::FUNCTION_SIGMOID:
-      return plan(kernels::MapFunction::kSigmoid, {});
-    case Request::FUNCTION_SILU:
-      return plan(kernels::MapFunction::kSilu, {});
-    case Request::FUNCTION_ELU:
-      return plan(kernels::MapFunction::kElu,
-                  {.parameter = request.has_alpha() ? request.alpha() : 1});
-    case Request::FUNCTION_CLIP:
-      return plan(
+  switch (request.function()) {
+    case v1::ElementwiseRequest::FUNCTION_ADD:
+      return use(kernels::MapFunction::kAdd,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MULTIPLY:
+      return use(kernels::MapFunction::kMultiply,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_RELU:
+      return use(kernels::MapFunction::kRelu, {.parameter = request.negative_slope()});
+    case v1::ElementwiseRequest::FUNCTION_GELU:
+      return use(kernels::MapFunction::kGelu,
+                 {.approximate = fields
+                                     .Choice<Approximation>("approximate", request.approximate(),
+                                                            v1::Approximation_MAX)
+                                     .value_or(Approximation::kNone)});
+    case v1::ElementwiseRequest::FUNCTION_SUBTRACT:
+      return use(kernels::MapFunction::kSubtract,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_DIVIDE:
+      return use(kernels::MapFunction::kDivide,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MAXIMUM:
+      return use(kernels::MapFunction::kMaximum,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MINIMUM:
+      return use(kernels::MapFunction::kMinimum,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_POW:
+      return use(kernels::MapFunction::kPow,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_NEGATIVE:
+      return use(kernels::MapFunction::kNegative, {});
+    case v1::ElementwiseRequest::FUNCTION_ABS:
+      return use(kernels::MapFunction::kAbs, {});
+    case v1::ElementwiseRequest::FUNCTION_SQUARE:
+      return use(kernels::MapFunction::kSquare, {});
+    case v1::ElementwiseRequest::FUNCTION_SQRT:
+      return use(kernels::MapFunction::kSqrt, {});
+    case v1::ElementwiseRequest::FUNCTION_RSQRT:
+      return use(kernels::MapFunction::kRsqrt, {});
+    case v1::ElementwiseRequest::FUNCTION_RECIPROCAL:
+      return use(kernels::MapFunction::kReciprocal, {});
+    case v1::ElementwiseRequest::FUNCTION_EXP:
+      return use(kernels::MapFunction::kExp, {});
+    case v1::ElementwiseRequest::FUNCTION_EXPM1:
+      return use(kernels::MapFunction::kExpm1, {});
+    case v1::ElementwiseRequest::FUNCTION_LOG:
+      return use(kernels::MapFunction::kLog, {});
+    case v1::ElementwiseRequest::FUNCTION_LOG1P:
+      return use(kernels::MapFunction::kLog1p, {});
+    case v1::ElementwiseRequest::FUNCTION_SIN:
+      return use(kernels::MapFunction::kSin, {});
+    case v1::ElementwiseRequest::FUNCTION_COS:
+      return use(kernels::MapFunction::kCos, {});
+    case v1::ElementwiseRequest::FUNCTION_TANH:
+      return use(kernels::MapFunction::kTanh, {});
+    case v1::ElementwiseRequest::FUNCTION_ERF:
+      return use(kernels::MapFunction::kErf, {});
+    case v1::ElementwiseRequest::FUNCTION_SIGMOID:
+      return use(kernels::MapFunction::kSigmoid, {});
+    case v1::ElementwiseRequest::FUNCTION_SILU:
+      return use(kernels::MapFunction::kSilu, {});
+    case v1::ElementwiseRequest::FUNCTION_ELU:
+      return use(kernels::MapFunction::kElu,
+                 {.parameter = request.has_alpha() ? request.alpha() : 1});
+    case v1::ElementwiseRequest::FUNCTION_CLIP:
+      return use(
           kernels::MapFunction::kClip,
           {.min = request.has_min() ? fields.Optional("min", *request.mutable_min()) : std::nullopt,
            .max =
                request.has_max() ? fields.Optional("max", *request.mutable_max()) : std::nullopt});
-    case Request::FUNCTION_WHERE:
-      return plan(kernels::MapFunction::kWhere,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype()),
-                   .condition = fields.Operand("condition", *request.mutable_condition())});
-    case Request::FUNCTION_EQUAL:
-      return plan(kernels::MapFunction::kEqual,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_NOT_EQUAL:
-      return plan(kernels::MapFunction::kNotEqual,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LESS:
-      return plan(kernels::MapFunction::kLess,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LESS_EQUAL:
-      return plan(kernels::MapFunction::kLessEqual,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_GREATER:
-      return plan(kernels::MapFunction::kGreater,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_GREATER_EQUAL:
-      return plan(kernels::MapFunction::kGreaterEqual,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LOGICAL_AND:
-      return plan(kernels::MapFunction::kLogicalAnd,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LOGICAL_OR:
-      return plan(kernels::MapFunction::kLogicalOr,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LOGICAL_XOR:
-      return plan(kernels::MapFunction::kLogicalXor,
-                  {.b = fields.Operand("b", *request.mutable_b()),
-                   .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
-    case Request::FUNCTION_LOGICAL_NOT:
-      return plan(kernels::MapFunction::kLogicalNot, {});
+    case v1::ElementwiseRequest::FUNCTION_WHERE:
+      return use(kernels::MapFunction::kWhere,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype()),
+                  .condition = fields.Operand("condition", *request.mutable_condition())});
+    case v1::ElementwiseRequest::FUNCTION_EQUAL:
+      return use(kernels::MapFunction::kEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_NOT_EQUAL:
+      return use(kernels::MapFunction::kNotEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LESS:
+      return use(kernels::MapFunction::kLess,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LESS_EQUAL:
+      return use(kernels::MapFunction::kLessEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_GREATER:
+      return use(kernels::MapFunction::kGreater,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_GREATER_EQUAL:
+      return use(kernels::MapFunction::kGreaterEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_AND:
+      return use(kernels::MapFunction::kLogicalAnd,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_OR:
+      return use(kernels::MapFunction::kLogicalOr,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_XOR:
+      return use(kernels::MapFunction::kLogicalXor,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_NOT:
+      return use(kernels::MapFunction::kLogicalNot, {});
     default:
       return Invalid("function is missing or unknown here");
   }
@@ -618,6 +619,434 @@ absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::EliminateZerosRequest& r
   return graph::PlanEliminateZeros(x);
 }
 
+void Differentiate(RequestFields& fields, v1::GemmRequest& request, Backward& backward) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const GemmOptions options = {
+      .c = request.has_c() ? fields.Optional("c", *request.mutable_c()) : std::nullopt,
+      .alpha = request.has_alpha() ? request.alpha() : 1,
+      .beta = request.has_beta() ? request.beta() : 1,
+      .trans_a = request.trans_a(),
+      .trans_b = request.trans_b(),
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt,
+      .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype()),
+      .offset_a = request.offset_a(),
+      .offset_b = request.offset_b(),
+      .scale =
+          request.has_scale() ? fields.Optional("scale", *request.mutable_scale()) : std::nullopt,
+      .activation = fields.Enum("activation", request.activation()).value_or(Activation::kNone),
+      .format_out = fields.Enum("format_out", request.format_out()).value_or(Layout::kDense),
+      .allow_tf32 = request.allow_tf32()};
+  graph::DifferentiateGemm(backward, a, b, options);
+}
+
+void Differentiate(RequestFields& fields, v1::StridedBatchMatmulRequest& request,
+                   Backward& backward) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const StridedBatchMatmulOptions options = {
+      .m = ListOf(request.m()),
+      .n = ListOf(request.n()),
+      .k = ListOf(request.k()),
+      .lda = ListOf(request.lda()),
+      .ldb = ListOf(request.ldb()),
+      .ldc = ListOf(request.ldc()),
+      .stride_a = ListOf(request.stride_a()),
+      .stride_b = ListOf(request.stride_b()),
+      .stride_c = ListOf(request.stride_c()),
+      .head_num = request.has_head_num() ? request.head_num() : 1,
+      .transpose_a = request.transpose_a(),
+      .transpose_b = request.transpose_b()};
+  graph::DifferentiateStridedBatchMatmul(backward, a, b, options);
+}
+
+void Differentiate(RequestFields& fields, v1::MaskedMatmulRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor y = fields.Operand("y", *request.mutable_y());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const MaskedMatmulOptions options = {.trans_y = request.trans_y(),
+                                       .alpha = request.has_alpha() ? request.alpha() : 1,
+                                       .beta = request.beta()};
+  graph::DifferentiateMaskedMatmul(backward, x, y, mask, options);
+}
+
+void Differentiate(RequestFields& fields, v1::SparseSoftmaxRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const int64_t axis = request.has_axis() ? request.axis() : -1;
+  graph::DifferentiateSoftmax(backward, x, axis);
+}
+
+void Differentiate(RequestFields& fields, v1::SparseMatmulRequest& request, Backward& backward) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const Tensor b = fields.Operand("b", *request.mutable_b());
+  const SparseMatmulOptions options = {
+      .c = request.has_c() ? fields.Optional("c", *request.mutable_c()) : std::nullopt,
+      .alpha = request.has_alpha() ? request.alpha() : 1,
+      .beta = request.has_beta() ? request.beta() : 1,
+      .trans_a = request.trans_a(),
+      .reduce = fields.Choice<Reduction>("reduce", request.reduce(), v1::Reduction_MAX)
+                    .value_or(Reduction::kSum),
+      .top_k = request.has_top_k() ? std::optional(request.top_k()) : std::nullopt};
+  graph::DifferentiateSparseMatmul(backward, a, b, options);
+}
+
+void Differentiate(RequestFields& fields, v1::SparseAttentionRequest& request, Backward& backward) {
+  const Tensor q = fields.Operand("q", *request.mutable_q());
+  const Tensor k = fields.Operand("k", *request.mutable_k());
+  const Tensor v = fields.Operand("v", *request.mutable_v());
+  const Tensor mask = fields.Operand("mask", *request.mutable_mask());
+  const SparseAttentionOptions options = {
+      .heads = request.has_heads() ? std::optional(request.heads()) : std::nullopt,
+      .scale = request.has_scale() ? std::optional(request.scale()) : std::nullopt,
+      .key_keep = request.has_key_keep() ? fields.Optional("key_keep", *request.mutable_key_keep())
+                                         : std::nullopt,
+      .attn_keep = request.has_attn_keep()
+                       ? fields.Optional("attn_keep", *request.mutable_attn_keep())
+                       : std::nullopt};
+  graph::DifferentiateSparseAttention(backward, q, k, v, mask, options);
+}
+
+void Differentiate(RequestFields& fields, v1::SparseCompressedTensorRequest& request,
+                   Backward& backward) {
+  const Tensor compressed_indices =
+      fields.Operand("compressed_indices", *request.mutable_compressed_indices());
+  const Tensor plain_indices = fields.Operand("plain_indices", *request.mutable_plain_indices());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  const SparseCompressedTensorOptions options = {
+      .layout = fields.Enum("layout", request.layout()).value_or(Layout()),
+      .size = request.has_size() ? std::optional(ListOf(request.size().dims())) : std::nullopt,
+      .dtype = fields.Enum("dtype", request.dtype()),
+      .strict = request.strict()};
+  graph::DifferentiateSparseCompressedTensor(backward, compressed_indices, plain_indices, values,
+                                             options);
+}
+
+void Differentiate(RequestFields& fields, v1::SparseCooTensorRequest& request, Backward& backward) {
+  const Tensor indices = fields.Operand("indices", *request.mutable_indices());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  const SparseCooTensorOptions options = {
+      .size = request.has_size() ? std::optional(ListOf(request.size().dims())) : std::nullopt,
+      .dtype = fields.Enum("dtype", request.dtype())};
+  graph::DifferentiateSparseCooTensor(backward, indices, values, options);
+}
+
+void Differentiate(RequestFields& fields, v1::ConvertRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const ConvertOptions options = {
+      .layout = fields.Enum("layout", request.layout()),
+      .blocksize = fields.Entries<2>("blocksize", request.blocksize(), "rows and columns"),
+      .dense_dim = request.dense_dim(),
+      .dtype = fields.Enum("dtype", request.dtype())};
+  graph::DifferentiateConvert(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::ElementwiseRequest& request, Backward& backward) {
+  const Tensor a = fields.Operand("a", *request.mutable_a());
+  const auto use = [&](kernels::MapFunction map, const graph::MapOptions& options) {
+    graph::DifferentiateMap(backward, map, a, options);
+  };
+  switch (request.function()) {
+    case v1::ElementwiseRequest::FUNCTION_ADD:
+      return use(kernels::MapFunction::kAdd,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MULTIPLY:
+      return use(kernels::MapFunction::kMultiply,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_RELU:
+      return use(kernels::MapFunction::kRelu, {.parameter = request.negative_slope()});
+    case v1::ElementwiseRequest::FUNCTION_GELU:
+      return use(kernels::MapFunction::kGelu,
+                 {.approximate = fields
+                                     .Choice<Approximation>("approximate", request.approximate(),
+                                                            v1::Approximation_MAX)
+                                     .value_or(Approximation::kNone)});
+    case v1::ElementwiseRequest::FUNCTION_SUBTRACT:
+      return use(kernels::MapFunction::kSubtract,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_DIVIDE:
+      return use(kernels::MapFunction::kDivide,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MAXIMUM:
+      return use(kernels::MapFunction::kMaximum,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_MINIMUM:
+      return use(kernels::MapFunction::kMinimum,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_POW:
+      return use(kernels::MapFunction::kPow,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_NEGATIVE:
+      return use(kernels::MapFunction::kNegative, {});
+    case v1::ElementwiseRequest::FUNCTION_ABS:
+      return use(kernels::MapFunction::kAbs, {});
+    case v1::ElementwiseRequest::FUNCTION_SQUARE:
+      return use(kernels::MapFunction::kSquare, {});
+    case v1::ElementwiseRequest::FUNCTION_SQRT:
+      return use(kernels::MapFunction::kSqrt, {});
+    case v1::ElementwiseRequest::FUNCTION_RSQRT:
+      return use(kernels::MapFunction::kRsqrt, {});
+    case v1::ElementwiseRequest::FUNCTION_RECIPROCAL:
+      return use(kernels::MapFunction::kReciprocal, {});
+    case v1::ElementwiseRequest::FUNCTION_EXP:
+      return use(kernels::MapFunction::kExp, {});
+    case v1::ElementwiseRequest::FUNCTION_EXPM1:
+      return use(kernels::MapFunction::kExpm1, {});
+    case v1::ElementwiseRequest::FUNCTION_LOG:
+      return use(kernels::MapFunction::kLog, {});
+    case v1::ElementwiseRequest::FUNCTION_LOG1P:
+      return use(kernels::MapFunction::kLog1p, {});
+    case v1::ElementwiseRequest::FUNCTION_SIN:
+      return use(kernels::MapFunction::kSin, {});
+    case v1::ElementwiseRequest::FUNCTION_COS:
+      return use(kernels::MapFunction::kCos, {});
+    case v1::ElementwiseRequest::FUNCTION_TANH:
+      return use(kernels::MapFunction::kTanh, {});
+    case v1::ElementwiseRequest::FUNCTION_ERF:
+      return use(kernels::MapFunction::kErf, {});
+    case v1::ElementwiseRequest::FUNCTION_SIGMOID:
+      return use(kernels::MapFunction::kSigmoid, {});
+    case v1::ElementwiseRequest::FUNCTION_SILU:
+      return use(kernels::MapFunction::kSilu, {});
+    case v1::ElementwiseRequest::FUNCTION_ELU:
+      return use(kernels::MapFunction::kElu,
+                 {.parameter = request.has_alpha() ? request.alpha() : 1});
+    case v1::ElementwiseRequest::FUNCTION_CLIP:
+      return use(
+          kernels::MapFunction::kClip,
+          {.min = request.has_min() ? fields.Optional("min", *request.mutable_min()) : std::nullopt,
+           .max =
+               request.has_max() ? fields.Optional("max", *request.mutable_max()) : std::nullopt});
+    case v1::ElementwiseRequest::FUNCTION_WHERE:
+      return use(kernels::MapFunction::kWhere,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype()),
+                  .condition = fields.Operand("condition", *request.mutable_condition())});
+    case v1::ElementwiseRequest::FUNCTION_EQUAL:
+      return use(kernels::MapFunction::kEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_NOT_EQUAL:
+      return use(kernels::MapFunction::kNotEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LESS:
+      return use(kernels::MapFunction::kLess,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LESS_EQUAL:
+      return use(kernels::MapFunction::kLessEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_GREATER:
+      return use(kernels::MapFunction::kGreater,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_GREATER_EQUAL:
+      return use(kernels::MapFunction::kGreaterEqual,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_AND:
+      return use(kernels::MapFunction::kLogicalAnd,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_OR:
+      return use(kernels::MapFunction::kLogicalOr,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_XOR:
+      return use(kernels::MapFunction::kLogicalXor,
+                 {.b = fields.Operand("b", *request.mutable_b()),
+                  .dst_dtype = fields.Enum("dst_dtype", request.dst_dtype())});
+    case v1::ElementwiseRequest::FUNCTION_LOGICAL_NOT:
+      return use(kernels::MapFunction::kLogicalNot, {});
+    default:
+      return;
+  }
+}
+
+void Differentiate(RequestFields& fields, v1::LayerNormRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const LayerNormOptions options = {
+      .weight = request.has_weight() ? fields.Optional("weight", *request.mutable_weight())
+                                     : std::nullopt,
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt,
+      .epsilon = request.has_epsilon() ? request.epsilon() : 1e-5};
+  graph::DifferentiateLayerNorm(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::ReshapeRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const std::vector<int64_t> shape = ListOf(request.shape());
+  graph::DifferentiateReshape(backward, x, shape);
+}
+
+void Differentiate(RequestFields& fields, v1::ValuesRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  graph::DifferentiateValues(backward, x);
+}
+
+void Differentiate(RequestFields& fields, v1::WithValuesRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor values = fields.Operand("values", *request.mutable_values());
+  graph::DifferentiateWithValues(backward, x, values);
+}
+
+void Differentiate(RequestFields& fields, v1::PermuteDimsRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const std::vector<int64_t> axes = ListOf(request.axes());
+  graph::DifferentiatePermuteDims(backward, x, axes);
+}
+
+void Differentiate(RequestFields& fields, v1::SliceRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const SliceOptions options = {
+      .axis = request.axis(),
+      .start = request.has_start() ? std::optional(request.start()) : std::nullopt,
+      .stop = request.has_stop() ? std::optional(request.stop()) : std::nullopt,
+      .step = request.has_step() ? request.step() : 1};
+  graph::DifferentiateSlice(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::ConcatRequest& request, Backward& backward) {
+  const std::vector<Tensor> tensors = fields.Operands("tensors", *request.mutable_tensors());
+  const int64_t axis = request.axis();
+  graph::DifferentiateConcat(backward, tensors, axis);
+}
+
+void Differentiate(RequestFields& fields, v1::BroadcastToRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const std::vector<int64_t> shape = ListOf(request.shape());
+  graph::DifferentiateBroadcastTo(backward, x, shape);
+}
+
+void Differentiate(RequestFields& fields, v1::TakeRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor indices = fields.Operand("indices", *request.mutable_indices());
+  const int64_t axis = request.axis();
+  graph::DifferentiateTake(backward, x, indices, axis);
+}
+
+void Differentiate(RequestFields& fields, v1::SumRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const SumOptions options = {
+      .axis = request.has_axis() ? std::optional(ListOf(request.axis().dims())) : std::nullopt,
+      .keepdims = request.keepdims()};
+  graph::DifferentiateSum(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::MeanRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const MeanOptions options = {
+      .axis = request.has_axis() ? std::optional(ListOf(request.axis().dims())) : std::nullopt,
+      .keepdims = request.keepdims()};
+  graph::DifferentiateMean(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::MaxRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const MaxOptions options = {
+      .axis = request.has_axis() ? std::optional(ListOf(request.axis().dims())) : std::nullopt,
+      .keepdims = request.keepdims()};
+  graph::DifferentiateMax(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::MinRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const MinOptions options = {
+      .axis = request.has_axis() ? std::optional(ListOf(request.axis().dims())) : std::nullopt,
+      .keepdims = request.keepdims()};
+  graph::DifferentiateMin(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::TopKRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const TopKOptions options = {.k = request.k(), .axis = request.has_axis() ? request.axis() : -1};
+  graph::DifferentiateTopK(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::RmsNormRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const RmsNormOptions options = {
+      .weight = request.has_weight() ? fields.Optional("weight", *request.mutable_weight())
+                                     : std::nullopt,
+      .epsilon = request.has_epsilon() ? std::optional(request.epsilon()) : std::nullopt};
+  graph::DifferentiateRmsNorm(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::LogSoftmaxRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const int64_t axis = request.has_axis() ? request.axis() : -1;
+  graph::DifferentiateLogSoftmax(backward, x, axis);
+}
+
+void Differentiate(RequestFields& fields, v1::DropoutRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const DropoutOptions options = {
+      .p = request.has_p() ? request.p() : 0.5,
+      .seed = request.has_seed() ? fields.Optional("seed", *request.mutable_seed()) : std::nullopt};
+  graph::DifferentiateDropout(backward, x, options);
+}
+
+void Differentiate(RequestFields& fields, v1::AttentionRequest& request, Backward& backward) {
+  const Tensor q = fields.Operand("q", *request.mutable_q());
+  const Tensor k = fields.Operand("k", *request.mutable_k());
+  const Tensor v = fields.Operand("v", *request.mutable_v());
+  const AttentionOptions options = {
+      .heads = request.has_heads() ? std::optional(request.heads()) : std::nullopt,
+      .kv_heads = request.has_kv_heads() ? std::optional(request.kv_heads()) : std::nullopt,
+      .scale = request.has_scale() ? std::optional(request.scale()) : std::nullopt,
+      .causal = request.causal(),
+      .window = request.has_window() ? std::optional(request.window()) : std::nullopt,
+      .lengths = request.has_lengths() ? fields.Optional("lengths", *request.mutable_lengths())
+                                       : std::nullopt,
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt};
+  graph::DifferentiateAttention(backward, q, k, v, options);
+}
+
+void Differentiate(RequestFields& fields, v1::GraphAttentionRequest& request, Backward& backward) {
+  const Tensor q = fields.Operand("q", *request.mutable_q());
+  const Tensor k = fields.Operand("k", *request.mutable_k());
+  const Tensor v = fields.Operand("v", *request.mutable_v());
+  const Tensor edges = fields.Operand("edges", *request.mutable_edges());
+  const GraphAttentionOptions options = {
+      .heads = request.has_heads() ? request.heads() : 1,
+      .score = fields.Choice<Score>("score", request.score(), v1::Score_MAX).value_or(Score::kDot),
+      .scale = request.has_scale() ? std::optional(request.scale()) : std::nullopt,
+      .negative_slope = request.has_negative_slope() ? request.negative_slope() : 0.2,
+      .weight = request.has_weight() ? fields.Optional("weight", *request.mutable_weight())
+                                     : std::nullopt,
+      .bias = request.has_bias() ? fields.Optional("bias", *request.mutable_bias()) : std::nullopt,
+      .edge_k = request.has_edge_k() ? fields.Optional("edge_k", *request.mutable_edge_k())
+                                     : std::nullopt,
+      .edge_v = request.has_edge_v() ? fields.Optional("edge_v", *request.mutable_edge_v())
+                                     : std::nullopt,
+      .dropout = request.dropout(),
+      .seed = request.has_seed() ? fields.Optional("seed", *request.mutable_seed()) : std::nullopt};
+  graph::DifferentiateGraphAttention(backward, q, k, v, edges, options);
+}
+
+void Differentiate(RequestFields& fields, v1::SegmentReduceRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  const Tensor index = fields.Operand("index", *request.mutable_index());
+  const SegmentReduceOptions options = {
+      .size = request.size(),
+      .reduce = fields.Choice<Reduction>("reduce", request.reduce(), v1::Reduction_MAX)
+                    .value_or(Reduction::kSum)};
+  graph::DifferentiateSegmentReduce(backward, x, index, options);
+}
+
+void Differentiate(RequestFields& fields, v1::EliminateZerosRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  graph::DifferentiateEliminateZeros(backward, x);
+}
+
 HostNeeds NeedsOf(const Message& /*request*/) { return {}; }
 
 HostNeeds NeedsOf(const v1::StridedBatchMatmulRequest& request) {
@@ -654,54 +1083,62 @@ HostNeeds NeedsOf(const v1::BroadcastToRequest& request) {
 HostNeeds NeedsOf(const v1::EliminateZerosRequest& /*request*/) { return {.builds_pattern = true}; }
 
 template <typename Request>
-constexpr Operator OperatorFor(const char* name) {
-  return {name, []() -> const Message& { return Request::default_instance(); },
-          [](const Message& request) { return NeedsOf(static_cast<const Request&>(request)); },
-          [](Message& request, ResolveOperand resolve) {
-            RequestFields fields(resolve);
-            return PlanFor(fields, static_cast<Request&>(request));
-          }};
+constexpr Operator OperatorFor(const char* name, int results) {
+  Operator op = {
+      name, results, []() -> const Message& { return Request::default_instance(); },
+      [](const Message& request) { return NeedsOf(static_cast<const Request&>(request)); },
+      [](Message& request, ResolveOperand resolve) {
+        RequestFields fields(resolve);
+        return PlanFor(fields, static_cast<Request&>(request));
+      }};
+  if constexpr (requires(RequestFields f, Request r, Backward b) { Differentiate(f, r, b); }) {
+    op.differentiate = [](Message& request, ResolveOperand resolve, Backward& backward) {
+      RequestFields fields(resolve);
+      Differentiate(fields, static_cast<Request&>(request), backward);
+    };
+  }
+  return op;
 }
 
 constexpr Operator kOperators[] = {
-    OperatorFor<v1::GemmRequest>("Gemm"),
-    OperatorFor<v1::StridedBatchMatmulRequest>("StridedBatchMatmul"),
-    OperatorFor<v1::MaskedMatmulRequest>("MaskedMatmul"),
-    OperatorFor<v1::SparseSoftmaxRequest>("SparseSoftmax"),
-    OperatorFor<v1::SparseMatmulRequest>("SparseMatmul"),
-    OperatorFor<v1::SparseAttentionRequest>("SparseAttention"),
-    OperatorFor<v1::MaskedMatmulGradRequest>("MaskedMatmulGrad"),
-    OperatorFor<v1::SparseSoftmaxGradRequest>("SparseSoftmaxGrad"),
-    OperatorFor<v1::SparseMatmulGradRequest>("SparseMatmulGrad"),
-    OperatorFor<v1::SparseAttentionGradRequest>("SparseAttentionGrad"),
-    OperatorFor<v1::SparseCompressedTensorRequest>("SparseCompressedTensor"),
-    OperatorFor<v1::SparseCooTensorRequest>("SparseCooTensor"),
-    OperatorFor<v1::ConvertRequest>("Convert"),
-    OperatorFor<v1::ElementwiseRequest>("Elementwise"),
-    OperatorFor<v1::LayerNormRequest>("LayerNorm"),
-    OperatorFor<v1::ReshapeRequest>("Reshape"),
-    OperatorFor<v1::ValuesRequest>("Values"),
-    OperatorFor<v1::WithValuesRequest>("WithValues"),
-    OperatorFor<v1::PermuteDimsRequest>("PermuteDims"),
-    OperatorFor<v1::SliceRequest>("Slice"),
-    OperatorFor<v1::ConcatRequest>("Concat"),
-    OperatorFor<v1::BroadcastToRequest>("BroadcastTo"),
-    OperatorFor<v1::TakeRequest>("Take"),
-    OperatorFor<v1::SumRequest>("Sum"),
-    OperatorFor<v1::MeanRequest>("Mean"),
-    OperatorFor<v1::MaxRequest>("Max"),
-    OperatorFor<v1::MinRequest>("Min"),
-    OperatorFor<v1::ArgmaxRequest>("Argmax"),
-    OperatorFor<v1::TopKRequest>("TopK"),
-    OperatorFor<v1::RmsNormRequest>("RmsNorm"),
-    OperatorFor<v1::LogSoftmaxRequest>("LogSoftmax"),
-    OperatorFor<v1::DropoutRequest>("Dropout"),
-    OperatorFor<v1::AttentionRequest>("Attention"),
-    OperatorFor<v1::AttentionGradRequest>("AttentionGrad"),
-    OperatorFor<v1::GraphAttentionRequest>("GraphAttention"),
-    OperatorFor<v1::GraphAttentionGradRequest>("GraphAttentionGrad"),
-    OperatorFor<v1::SegmentReduceRequest>("SegmentReduce"),
-    OperatorFor<v1::EliminateZerosRequest>("EliminateZeros"),
+    OperatorFor<v1::GemmRequest>("Gemm", 1),
+    OperatorFor<v1::StridedBatchMatmulRequest>("StridedBatchMatmul", 1),
+    OperatorFor<v1::MaskedMatmulRequest>("MaskedMatmul", 1),
+    OperatorFor<v1::SparseSoftmaxRequest>("SparseSoftmax", 1),
+    OperatorFor<v1::SparseMatmulRequest>("SparseMatmul", 1),
+    OperatorFor<v1::SparseAttentionRequest>("SparseAttention", 1),
+    OperatorFor<v1::MaskedMatmulGradRequest>("MaskedMatmulGrad", 3),
+    OperatorFor<v1::SparseSoftmaxGradRequest>("SparseSoftmaxGrad", 1),
+    OperatorFor<v1::SparseMatmulGradRequest>("SparseMatmulGrad", 3),
+    OperatorFor<v1::SparseAttentionGradRequest>("SparseAttentionGrad", 3),
+    OperatorFor<v1::SparseCompressedTensorRequest>("SparseCompressedTensor", 1),
+    OperatorFor<v1::SparseCooTensorRequest>("SparseCooTensor", 1),
+    OperatorFor<v1::ConvertRequest>("Convert", 1),
+    OperatorFor<v1::ElementwiseRequest>("Elementwise", 1),
+    OperatorFor<v1::LayerNormRequest>("LayerNorm", 1),
+    OperatorFor<v1::ReshapeRequest>("Reshape", 1),
+    OperatorFor<v1::ValuesRequest>("Values", 1),
+    OperatorFor<v1::WithValuesRequest>("WithValues", 1),
+    OperatorFor<v1::PermuteDimsRequest>("PermuteDims", 1),
+    OperatorFor<v1::SliceRequest>("Slice", 1),
+    OperatorFor<v1::ConcatRequest>("Concat", 1),
+    OperatorFor<v1::BroadcastToRequest>("BroadcastTo", 1),
+    OperatorFor<v1::TakeRequest>("Take", 1),
+    OperatorFor<v1::SumRequest>("Sum", 1),
+    OperatorFor<v1::MeanRequest>("Mean", 1),
+    OperatorFor<v1::MaxRequest>("Max", 1),
+    OperatorFor<v1::MinRequest>("Min", 1),
+    OperatorFor<v1::ArgmaxRequest>("Argmax", 1),
+    OperatorFor<v1::TopKRequest>("TopK", 2),
+    OperatorFor<v1::RmsNormRequest>("RmsNorm", 1),
+    OperatorFor<v1::LogSoftmaxRequest>("LogSoftmax", 1),
+    OperatorFor<v1::DropoutRequest>("Dropout", 1),
+    OperatorFor<v1::AttentionRequest>("Attention", 1),
+    OperatorFor<v1::AttentionGradRequest>("AttentionGrad", 4),
+    OperatorFor<v1::GraphAttentionRequest>("GraphAttention", 1),
+    OperatorFor<v1::GraphAttentionGradRequest>("GraphAttentionGrad", 7),
+    OperatorFor<v1::SegmentReduceRequest>("SegmentReduce", 1),
+    OperatorFor<v1::EliminateZerosRequest>("EliminateZeros", 1),
 };
 
 }  // namespace

@@ -11,6 +11,10 @@
 #include "graph/plan.h"
 #include "matlane/v1/operators.pb.h"
 
+namespace matlane::graph {
+class Backward;
+}
+
 namespace matlane::server {
 
 // Gives the tensor that an operand's message stands for. `name` is the field's.
@@ -29,10 +33,15 @@ struct HostNeeds {
 struct Operator {
   // The RPC's.
   const char* name;
+  // The most that it gives.
+  int results;
   const google::protobuf::Message& (*prototype)();
-  // For both, `request` has the prototype's type.
+  // For all three, `request` has the prototype's type.
   HostNeeds (*needs)(const google::protobuf::Message& request);
   absl::StatusOr<graph::Plan> (*plan)(google::protobuf::Message& request, ResolveOperand resolve);
+  // For a request that has been planned. Null if the operator has no gradient.
+  void (*differentiate)(google::protobuf::Message& request, ResolveOperand resolve,
+                        graph::Backward& backward) = nullptr;
 };
 
 // In the order of OperatorCall's fields.

@@ -263,8 +263,9 @@ void Pipeline::Finish(Call& call, absl::Status status) {
   call.planned_.reset();
   ClearSteps(call.work);
   std::vector<Result> results = std::move(call.results_);
-  for (size_t i = 0; status.ok() && i < call.kept_.size(); ++i) {
-    results[i].handle = resources_.store.Add(std::move(call.kept_[i]), call.caller.client_id);
+  for (auto& [i, kept] : call.kept_) {
+    if (status.ok())
+      results[i].handle = resources_.store.Add(std::move(kept), call.caller.client_id);
   }
   call.kept_.clear();
   if (!status.ok()) results.clear();

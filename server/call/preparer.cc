@@ -87,13 +87,22 @@ absl::Status Preparer::BindToCarry(graph::Graph& graph) {
 
 absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
   const Delivery& delivery = call_.delivery;
+  const int count = static_cast<int>(graph.results.size());
+  for (const int result : delivery.keep_only) {
+    if (result >= 0 && result < count) continue;
+    return Invalid("options.keep_results has ", result, ", but there are ", count, " results");
+  }
   int64_t bytes = 0;
   int64_t sent_bytes = 0;
-  for (const Tensor& tensor : graph.results) {
-    const std::string pattern_from = PatternSource(tensor, *call_.planned_);
+  for (int i = 0; i < count; ++i) {
+    const Tensor& tensor = graph.results[i];
+    const std::string& pattern_from =
+        call_.results_.emplace_back(Result{.pattern_from = PatternSource(tensor, *call_.planned_)})
+            .pattern_from;
+    if (delivery.Keeps(i)) continue;
     bytes = SatAdd(bytes, tensor.bytes());
-    sent_bytes = SatAdd(sent_bytes, !pattern_from.empty() ? tensor.stored_values().buffer().size()
-                                                          : tensor.bytes());
+    sent_bytes = SatAdd(
+        sent_bytes, pattern_from.empty() ? tensor.bytes() : tensor.stored_values().buffer().size());
     if (delivery.as_numbers) {
       for (const DenseTensor* array : ArraysOf(tensor)) {
         if (array->size() > kMaxNumbers) continue;
@@ -102,44 +111,61 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
             SatAdd(sent_bytes, array->size() * int64_t{sizeof(double)} - array->buffer().size());
       }
     }
-    call_.results_.push_back({.pattern_from = pattern_from});
   }
-  if (delivery.keep) return BindToKeep(graph, Place::kDevice);
   if (delivery.keep_above_bytes &&
       sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size)) {
-    return BindToKeep(graph, Place::kHost);
+    return BindResults(graph, {.keep = true}, delivery.keep ? Place::kDevice : Place::kHost, 0);
   }
   RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
-  return BindToSend(graph, bytes);
+  return BindResults(graph, delivery, Place::kDevice, bytes);
 }
 
-absl::Status Preparer::BindToSend(graph::Graph& graph, int64_t reply_bytes) {
+absl::Status Preparer::BindResults(graph::Graph& graph, const Delivery& delivery, Place place,
+                                   int64_t reply_bytes) {
+  const int count = static_cast<int>(graph.results.size());
+  if (delivery.keep && delivery.keep_only.empty()) {
+    // From here on the results pay for themselves, also for arrays that the call has paid for.
+    for (const Tensor& result : graph.results) {
+      for (const DenseTensor* array : ArraysOf(result)) {
+        if (array->buffer().storage() == nullptr) needed_ -= array->buffer().size();
+      }
+    }
+    needed_ = std::max(needed_, kCallOverheadBytes);
+    call_.memory.ShrinkTo(needed_);
+  }
+  std::vector<bool> is_sent(graph.work.outputs.size());
+  for (int i = 0; i < count; ++i) {
+    const int output = graph.result_outputs[i];
+    if (!delivery.Keeps(i) && output != graph::Graph::kNotComputed) is_sent[output] = true;
+  }
+  // A result that is kept may be a view of one that is sent. It then stays in host memory.
+  const auto also_sent = [&](int i) {
+    return graph.result_outputs[i] != graph::Graph::kNotComputed &&
+           is_sent[graph.result_outputs[i]];
+  };
+  for (const bool kept : {true, false}) {
+    for (int i = 0; i < count; ++i) {
+      if (delivery.Keeps(i) != kept || !also_sent(i)) continue;
+      Buffer& output = graph.work.outputs[graph.result_outputs[i]];
+      if (output.data() != nullptr) continue;
+      ASSIGN_OR_RETURN(output, kept ? residents_.AllocateOutput(output.size(), Place::kHost)
+                                    : graph::AllocateOnHost(reserve_, output.size()));
+    }
+  }
   RETURN_IF_ERROR(Bind(graph, device_, reserve_,
-                       [this](int64_t bytes) { return graph::AllocateOnHost(reserve_, bytes); }));
-  for (size_t i = 0; i < graph.results.size(); ++i) {
-    ASSIGN_OR_RETURN(call_.results_[i].tensor,
-                     FetchElements(std::move(graph.results[i]), reserve_));
+                       [&](int64_t bytes) { return residents_.AllocateOutput(bytes, place); }));
+  for (int i = 0; i < count; ++i) {
+    if (delivery.Keeps(i)) {
+      ASSIGN_OR_RETURN(Resident kept,
+                       residents_.Keep({graph.results[i]}, also_sent(i) ? Place::kHost : place));
+      call_.results_[i].tensor = call_.kept_.emplace_back(i, std::move(kept)).second.tensor;
+    } else {
+      ASSIGN_OR_RETURN(call_.results_[i].tensor,
+                       FetchElements(std::move(graph.results[i]), reserve_));
+    }
   }
   call_.reply_bytes_ = reply_bytes;
   return reserve_(std::max<int64_t>(kCallOverheadBytes + reply_bytes - needed_, 0));
-}
-
-absl::Status Preparer::BindToKeep(graph::Graph& graph, Place place) {
-  // From here on the results pay for themselves, also for arrays that the call has paid for.
-  for (const Tensor& result : graph.results) {
-    for (const DenseTensor* array : ArraysOf(result)) {
-      if (array->buffer().storage() == nullptr) needed_ -= array->buffer().size();
-    }
-  }
-  needed_ = std::max(needed_, kCallOverheadBytes);
-  call_.memory.ShrinkTo(needed_);
-  RETURN_IF_ERROR(Bind(graph, device_, reserve_,
-                       [&](int64_t bytes) { return residents_.AllocateOutput(bytes, place); }));
-  for (size_t i = 0; i < graph.results.size(); ++i) {
-    ASSIGN_OR_RETURN(call_.kept_.emplace_back(), residents_.Keep({graph.results[i]}, place));
-    call_.results_[i].tensor = call_.kept_.back().tensor;
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace matlane::server

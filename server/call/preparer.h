@@ -35,8 +35,9 @@ class Preparer {
   absl::Status ReserveMore(int64_t bytes);
   absl::Status BindToCarry(graph::Graph& graph);
   absl::Status BindToDeliver(graph::Graph& graph);
-  absl::Status BindToSend(graph::Graph& graph, int64_t reply_bytes);
-  absl::Status BindToKeep(graph::Graph& graph, ResidentMemory::Place place);
+  // Keeps in `place` the results that `delivery` says, and readies the others for a reply.
+  absl::Status BindResults(graph::Graph& graph, const Delivery& delivery,
+                           ResidentMemory::Place place, int64_t reply_bytes);
 
   Resources& resources_;
   const kernels::DeviceInfo& device_;

@@ -11,7 +11,7 @@ from ._calls import call as calls
 from ._calls.arguments import Operand
 from ._calls.call import Call, CallOptions
 from ._calls.operators import Operators
-from ._calls.program import Program
+from ._calls.program import Program, Run
 from ._errors import InvalidArgument
 from ._schema import DTYPES
 from ._torch_modes.compiler import never_compiled
@@ -138,7 +138,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     def program(self) -> Program[Any]:
         """An empty program, whose `run` calls this client's server."""
-        return Program(self._send, self._request_limit)
+        return Program(self._send, self._record, self._request_limit)
 
     def close(self) -> None:
         """Releases this client's handles, and disconnects."""
@@ -179,6 +179,11 @@ class Client(Operators[Any, tuple[Any, ...]]):
     def _one(self, call: Call, requires_grad: bool = False) -> Any:
         return self._make(calls.prepare(call), calls.wants_torch(call), requires_grad)
 
+    def _record(self, run: Run) -> Any:
+        from ._torch_autograd import function as autograd
+
+        return autograd.record_run(self._send, run)
+
     def _make(self, prepared: calls.Prepared, torch: bool, requires_grad: bool) -> Any:
         call = prepared.call
         for name, dtype in prepared.conversions.items():
@@ -186,8 +191,10 @@ class Client(Operators[Any, tuple[Any, ...]]):
         if requires_grad or calls.needs_gradient(call):
             from ._torch_autograd import function as autograd
 
-            return autograd.record(self, call, requires_grad)
-        return self._send(calls.to_request(call, torch), True)
+            results = autograd.record_call(self._send, call, requires_grad)
+        else:
+            results = self._send(calls.to_request(call, torch), False)
+        return tuple(results) if len(call.signature.results) > 1 else results[0]
 
     def _convert_resident(self, x: Any, dtype: str, options: CallOptions) -> Any:
         """A handle to `x` in another dtype, for the sake of a call with these options."""
@@ -197,7 +204,8 @@ class Client(Operators[Any, tuple[Any, ...]]):
         return self._one(call)
 
     def _many(self, call: Call) -> tuple[Any, ...]:
-        return tuple(self._send(gradient_request(call), False))
+        results: tuple[Any, ...] = self._one(call)
+        return results
 
 
 class Upload(NamedTuple):
@@ -230,10 +238,3 @@ def _cast_changes_sums(x: Any, dtype: str) -> bool:
     else:
         widens = own != "bool" and dtype not in ("bool", "int8", "uint8", *arrays.HALVES)
     return not widens and sparse.may_have_duplicates(x)
-
-
-def gradient_request(call: Call) -> Request:
-    prepared = calls.prepare(call).call
-    for name, x in prepared.operands.items():
-        arrays.refuse_gradient(name, calls.elements_of(x), call.rpc)
-    return calls.to_request(prepared, calls.wants_torch(call))

@@ -15,7 +15,7 @@ from ._calls import call as calls
 from ._calls.arguments import Operand
 from ._calls.call import Call
 from ._calls.operators import Operators
-from ._calls.program import Program
+from ._calls.program import Program, Run
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._transport import reports
 from ._transport.handle import Handle
@@ -81,7 +81,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
 
     def program(self) -> Program[_Pending]:
         """An empty program, whose `run` is awaited."""
-        return Program(self._send, self._blocking._request_limit)
+        return Program(self._send, self._record, self._blocking._request_limit)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._blocking.close)
@@ -104,35 +104,35 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._blocking,)
 
-    # These three are no coroutines, so that operands are read when they are passed.
+    # These four are no coroutines, so that operands are read when they are passed.
 
     def _one(self, call: Call, requires_grad: bool = False) -> _Pending:
         def start() -> _Pending:
             prepared, torch = calls.prepare(call), calls.wants_torch(call)
             operands = prepared.call.operands
             if not (requires_grad or prepared.conversions or calls.needs_gradient(prepared.call)):
-                return self._send(calls.to_request(prepared.call, torch), True)
+                request = calls.to_request(prepared.call, torch)
+                request.copy_operands()
+                many = len(call.signature.results) > 1
+                return self._answer(request, tuple if many else operator.itemgetter(0))
             operands.update({name: calls.snapshot(x) for name, x in operands.items()})
-            return self._make(prepared, torch, requires_grad)
+            return self._in_thread(self._blocking._make, prepared, torch, requires_grad)
 
         return _raising_when_awaited(start)
 
     def _many(self, call: Call) -> Coroutine[Any, Any, tuple[Any, ...]]:
-        def start() -> _Pending:
-            request = _client.gradient_request(call)
-            request.copy_operands()
-            return self._answer(request, tuple)
+        return self._one(call)
 
-        return _raising_when_awaited(start)
+    def _record(self, run: Run) -> _Pending:
+        tensors = {name: calls.snapshot(x) for name, x in run.tensors.items()}
+        return self._in_thread(self._blocking._record, run._replace(tensors=tensors))
 
     def _send(self, request: Request, single: bool) -> _Pending:
         request.copy_operands()
         return self._answer(request, operator.itemgetter(0) if single else list)
 
-    async def _make(self, prepared: calls.Prepared, torch: bool, requires_grad: bool) -> Any:
-        result, stats = await asyncio.to_thread(
-            lambda: (self._blocking._make(prepared, torch, requires_grad), reports.last_stats())
-        )
+    async def _in_thread(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        result, stats = await asyncio.to_thread(lambda: (call(*arguments), reports.last_stats()))
         reports.latest.set(stats)
         return result
 
@@ -177,7 +177,9 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
             except Error as error:
                 if not request.add_lost_steps(message, replica, error):
                     raise
-        if not request.keep and not all([isinstance(x, Inline) for x in reply.results]):
+        if not all(
+            [isinstance(x, Inline) or request.keeps(i) for i, x in enumerate(reply.results)]
+        ):
             return await asyncio.to_thread(self._session.collect, replica, request, reply)
         return self._session.collect(replica, request, reply)
 

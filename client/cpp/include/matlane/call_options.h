@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace matlane {
 
@@ -35,6 +36,8 @@ struct CallOptions {
   std::string traceparent;
   // Called after each chunk of an upload or a download.
   std::function<void(const Progress&)> on_progress;
+  // In place of `keep`: the places of the results to leave on the server. The others are returned.
+  std::vector<int> keep_results;
 };
 
 }  // namespace matlane

@@ -25,7 +25,9 @@ def new_call(
     for name in signature.learnable:
         if arrays.needs_gradient(value := parameters[name]):
             # As an operand it gets its gradient. It still travels as a number.
-            _check_learnt(name, value, *next(iter(operands.items())))
+            if value.numel() != 1:
+                shape = list(value.shape)
+                raise InvalidArgument(f"{name} has shape {shape}, but must be one number")
             operands[name], parameters[name] = value, None
     for name, x in operands.items():
         if x is None and name not in signature.optional:
@@ -37,14 +39,6 @@ def new_call(
     return Call(
         rpc, {name: x for name, x in operands.items() if x is not None}, parameters, options
     )
-
-
-def _check_learnt(name: str, value: Any, first_name: str, first: Operand) -> None:
-    """Attention's scale is folded into the first operand to find its gradient."""
-    if isinstance(first, arrays.NotAnArray):
-        arrays.refuse_gradient(name, value, f"attention whose {first_name} is not a local array")
-    if value.numel() != 1:
-        raise InvalidArgument(f"{name} has shape {list(value.shape)}, but must be one number")
 
 
 def _plain(name: str, value: Any, one_number: bool = False) -> Any:

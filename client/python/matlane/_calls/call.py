@@ -11,7 +11,7 @@ from .._arrays import dtypes, sparse
 from .._arrays.dtypes import Form, StepResult, Untyped, dtype_of
 from .._arrays.sparse import SparseTensor
 from .._arrays.tiles import CompressedWeights, TiledTensor
-from .._schema import DTYPES, LAYOUTS
+from .._schema import DTYPES, FUNCTIONS, LAYOUTS
 from .._signatures.signature import Result, Role, Signature
 from .._signatures.table import SIGNATURES
 from .._torch_modes import autocast
@@ -282,6 +282,11 @@ def to_request(call: Call, torch: bool) -> Request:
 def wants_torch(call: Call) -> bool:
     """Whether the results of a call, as the user made it, are PyTorch's."""
     return any(map(from_torch, call.operands.values()))
+
+
+def is_predicate(call: Call) -> bool:
+    """Whether it is a map function that gives bool."""
+    return FUNCTIONS.names.get(call.parameters.get("function", 0)) in call.signature.predicates
 
 
 def needs_gradient(call: Call) -> bool:

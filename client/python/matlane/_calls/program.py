@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
 from .._torch_modes import autocast
@@ -36,10 +37,25 @@ class _Needed(NamedTuple):
     inputs: list[str]
 
 
+class Run(NamedTuple):
+    """A run whose arguments `wanted` require gradients."""
+
+    encoded: EncodedProgram
+    tensors: dict[str, Any]
+    wanted: list[str]
+    options: CallOptions
+    kept: list[int]
+    single: bool
+
+    def request(self) -> Request:
+        return _request(self.encoded, self.encoded.operands(self.tensors), self.options, self.kept)
+
+
 class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     """Records operators, and runs them in one call as often as wanted. From `Client.program`.
 
-    An operand may be a Node, a Handle, or any tensor. The last is copied as its step is added.
+    An operand may be a Node, a Handle, or any tensor. The last is copied as its step is added,
+    unless it requires a gradient: such a parameter is read at each run, and `backward()` reaches it.
     Of the call options a step takes only `name`, which labels its errors.
 
     The server keeps the steps, so later runs send only their arguments, the handles' tokens and
@@ -47,12 +63,20 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     """
 
     def __init__(
-        self, send: Callable[[Request, bool], Result], request_limit: Callable[[], int]
+        self,
+        send: Callable[[Request, bool], Result],
+        record: Callable[[Run], Result],
+        request_limit: Callable[[], int],
     ) -> None:
+        """`record` takes the place of `send` for a run through which gradients flow."""
         self._send = send
+        self._record = record
         self._request_limit = request_limit
         self._steps: list[Call] = []
         self._inputs: dict[str, Node] = {}
+        # The operands that require a gradient, by the names of the inputs that stand for them.
+        self._parameters: dict[str, Any] = {}
+        self._parameter_nodes: dict[int, Node] = {}
         # The latest copy of each operand, by the id of what was passed.
         self._copies: dict[int, Any] = {}
         self._needs: LruCache[_Needed] = LruCache(_CACHE_ENTRIES)
@@ -68,23 +92,32 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     def run(self, /, *, outputs: Node | Iterable[Node], **arguments: Any) -> Result:
         """Gives a list with each of `outputs`, or just the tensor if that is a single Node.
 
-        The other arguments are the inputs by name, and the call options.
+        The other arguments are the inputs by name, and the call options. Here `keep` may also list
+        the outputs to leave on the server.
         """
         options: Any = {
             name: arguments.pop(name) for name in CallOptions.__optional_keys__ & arguments.keys()
         }
         if unknown := arguments.keys() - self._inputs.keys():
             raise InvalidArgument(f"the program has no input named {min(unknown)!r}")
-        wanted = [outputs] if isinstance(outputs, Node) else list(outputs)
-        for node in wanted:
+        single = isinstance(outputs, Node)
+        nodes = [outputs] if isinstance(outputs, Node) else list(outputs)
+        for node in nodes:
             self._check("outputs", node)
             if isinstance(node._source, str):
                 raise InvalidArgument(f"an output must be a step's result, but is {node}")
-        return self._send(self._request(wanted, arguments, options), isinstance(outputs, Node))
+        kept = _kept_outputs(options, nodes)
+        encoded, tensors, operands = self._encode(nodes, arguments | self._parameters)
+        if encoded.torch:
+            wanted = [name for name, x in tensors.items() if _needs_gradient(x)]
+            if wanted:
+                return self._record(Run(encoded, tensors, wanted, options, kept, single))
+        return self._send(_request(encoded, operands, options, kept), single)
 
-    def _request(
-        self, outputs: list[Node], arguments: dict[str, Any], options: CallOptions
-    ) -> Request:
+    def _encode(
+        self, outputs: list[Node], arguments: dict[str, Any]
+    ) -> tuple[EncodedProgram, dict[str, Any], list[tuple[str, Any]]]:
+        """Also gives the arguments that the outputs need, as tensors and as they travel."""
         results = tuple([(node._source, node._result) for node in outputs])
         needed = self._needs.get(results) or self._needs.add(results, self._needed(outputs))
         room = min(self._request_limit() // 4, _CONSTANT_BYTES)
@@ -101,8 +134,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             encoded = Encoder(needed.steps, arguments, room).encode(outputs)
             encoded = self._encodings.add(key, encoded)
             operands = encoded.operands(tensors)
-        sent, deadline = calls.split_options(options)
-        return Request("RunProgram", b"", operands, sent, deadline, encoded.torch, encoded.prepared)
+        return encoded, tensors, operands
 
     def _check(self, name: str, node: object) -> None:
         if not isinstance(node, Node) or node._program is not self:
@@ -119,10 +151,12 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
 
     def _one(self, call: Call, requires_grad: bool = False) -> Node:
         if requires_grad:
-            raise Unimplemented("requires_grad is set, but no gradient flows through a program")
+            raise Unimplemented("a step cannot make a leaf: give it values that require a gradient")
         calls.check_options(call.options)
         if others := call.options.keys() - {"name"}:
             raise InvalidArgument(f"{min(others)} is an option of run(), not of a step")
+        for name in call.signature.learnable:
+            arrays.refuse_gradient(name, call.operands.get(name), "a parameter of a program's step")
         operands = {name: self._capture(name, x) for name, x in call.operands.items()}
         self._steps.append(dataclasses.replace(call, operands=operands))
         return Node(self, len(self._steps) - 1)
@@ -137,14 +171,47 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             return x
         if is_untyped(given):
             return Untyped(x)
+        if _needs_gradient(x):
+            return self._parameter(given)
         earlier = self._copies.get(id(given))
         if earlier is None or not _same(earlier, x):
             self._copies[id(given)] = _constant(x)
         return self._copies[id(given)]
 
+    def _parameter(self, given: Any) -> Node:
+        node = self._parameter_nodes.get(id(given))
+        # In a copy of a program, the ids are those of the original's parameters.
+        if node is None or self._parameters[str(node._source)] is not given:
+            # No keyword argument has a space in its name.
+            name = f"parameter {len(self._parameters)}"
+            self._parameters[name] = given
+            node = self._parameter_nodes[id(given)] = Node(self, name)
+        return node
+
     def _many(self, call: Call) -> tuple[Node, ...]:
         step = self._one(call)._source
         return tuple(Node(self, step, result) for result in range(len(call.results())))
+
+
+def _kept_outputs(options: dict[str, Any], outputs: list[Node]) -> list[int]:
+    """Takes a `keep` that names outputs out of the options, and gives their places."""
+    keep = options.get("keep")
+    if not isinstance(keep, Node | list | tuple | set):
+        return []
+    del options["keep"]
+    kept = {keep} if isinstance(keep, Node) else set(keep)
+    if strangers := kept - set(outputs):
+        raise InvalidArgument(f"keep has {strangers.pop()!r}, which is not among the outputs")
+    return [i for i, node in enumerate(outputs) if node in kept]
+
+
+def _request(
+    encoded: EncodedProgram, operands: list[tuple[str, Any]], options: CallOptions, kept: list[int]
+) -> Request:
+    sent, deadline = calls.split_options(options)
+    if kept:
+        sent["keep_results"] = kept
+    return Request("RunProgram", b"", operands, sent, deadline, encoded.torch, encoded.prepared)
 
 
 def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashable:
@@ -160,22 +227,22 @@ def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashab
         if torch and isinstance(given, torch.Tensor):
             key += given.device.type, autocast.lower_dtype(given.device.type)
     if torch:
-        key += torch.is_grad_enabled(), autocast.lower_dtype("cpu")
+        key.append(autocast.lower_dtype("cpu"))
     return tuple(key)
 
 
 def _constant(x: Any) -> Any:
-    """A copy that requires a gradient if `x` does, so that `run` can refuse it."""
     copy = calls.snapshot(x)
-    if _requires_grad(x):
-        calls.elements_of(copy).detach_().requires_grad_()
+    if getattr(calls.elements_of(copy), "requires_grad", False):
+        calls.elements_of(copy).detach_()
     return copy
 
 
-def _requires_grad(x: Any) -> bool:
-    return bool(getattr(calls.elements_of(x), "requires_grad", False))
+def _needs_gradient(x: Any) -> bool:
+    return arrays.needs_gradient(calls.elements_of(x))
 
 
 def _same(a: Any, b: Any) -> bool:
-    alike = all(trait(a) == trait(b) for trait in (calls.from_torch, _requires_grad))
-    return alike and wire.to_inline(a).equals(wire.to_inline(b))
+    return calls.from_torch(a) == calls.from_torch(b) and wire.to_inline(a).equals(
+        wire.to_inline(b)
+    )

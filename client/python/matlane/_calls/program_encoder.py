@@ -5,8 +5,9 @@ arguments and large constants are the request's `inputs`.
 """
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +22,15 @@ from .._transport.handle import Handle
 from .._transport.request import PreparedProgram
 from .._transport.wire import Inline
 from . import call as calls
+from .cache import LruCache
 from .call import Call
 
 # A constant is repeated in each step that reads it. It goes there if the copies take no more than
 # this together, or if it is tiny.
 _SMALL_BYTES = 64 << 10
 _TINY_BYTES = 64
+# For how many choices of gradients a program's backward pass keeps its name on the server.
+_BACKWARD_PASSES = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -60,14 +64,13 @@ def kind_of(given: Any, tensor: Any) -> Hashable:
         # An empty list can stand for indices.
         untyped and tensor.size == 0,
         calls.from_torch(given),
-        arrays.needs_gradient(calls.elements_of(tensor)),
         # Only a matrix can travel transposed.
         len(tensor.shape) >= 2,
         calls.is_transposed_view(tensor),
     )
 
 
-class _Argument(NamedTuple):
+class Argument(NamedTuple):
     """How a run's argument becomes one of the request's inputs."""
 
     name: str
@@ -87,19 +90,47 @@ class _Argument(NamedTuple):
         return wire.to_inline(calls.lighten_mask(x, self.mask) if self.mask else x)
 
 
-class EncodedProgram(NamedTuple):
+class EncodedProgram:
     """It holds none of the arguments that it was encoded for."""
 
-    prepared: PreparedProgram
-    # The inputs that follow the program's handles.
-    inputs: list[_Argument | Inline]
-    # Whether results are PyTorch's.
-    torch: bool
+    def __init__(
+        self, prepared: PreparedProgram, inputs: list[Argument | Inline], torch: bool
+    ) -> None:
+        self.prepared = prepared
+        # Those that follow the program's handles.
+        self.inputs = inputs
+        # Whether results are PyTorch's.
+        self.torch = torch
+        self._backward_passes: LruCache[PreparedProgram] = LruCache(_BACKWARD_PASSES)
 
     def operands(self, tensors: Mapping[str, Any]) -> list[tuple[str, Inline | Handle]]:
         return [
             ("inputs", x if isinstance(x, Inline) else x.bind(tensors[x.name])) for x in self.inputs
         ]
+
+    def backward_pass(
+        self, wanted: Container[str], given: Sequence[bool]
+    ) -> tuple[PreparedProgram, list[Argument]]:
+        """The program for the gradients of the arguments `wanted`, and whose each of its results is.
+
+        `given` says which outputs have a gradient. Those follow the other inputs.
+        """
+        first = len(self.prepared.handles)
+        arguments = {
+            first + i: x
+            for i, x in enumerate(self.inputs)
+            if isinstance(x, Argument) and x.name in wanted and not x.mask
+        }
+        places = itertools.count(first + len(self.inputs))
+        fields = {
+            "output_gradients": [next(places) if has else -1 for has in given],
+            "with_respect_to": list(arguments),
+        }
+        key = wire.serialize("RunProgramRequest", {"backward": fields})
+        prepared = self._backward_passes.get(key) or self._backward_passes.add(
+            key, PreparedProgram(self.prepared.steps + key, self.prepared.handles)
+        )
+        return prepared, list(arguments.values())
 
 
 class Encoder:
@@ -113,7 +144,7 @@ class Encoder:
         operands = [x for step in steps.values() for x in step.operands.values()]
         self._uses = Counter(map(id, operands))
         self._handles = list(dict.fromkeys(x for x in operands if isinstance(x, Handle)))
-        self._inputs: list[_Argument | Inline] = []
+        self._inputs: list[Argument | Inline] = []
         # Each input's index.
         self._places: dict[Hashable, int] = {x: i for i, x in enumerate(self._handles)}
         self._first_names: dict[int, str] = {}
@@ -152,8 +183,6 @@ class Encoder:
             parameters = {"dtype": DTYPES.numbers[target]}
             conversion = Call("Convert", {"x": step.operands[name]}, parameters, step.options)
             (call.operands[name],) = self._add(conversion)
-        for name, x in call.operands.items():
-            arrays.refuse_gradient(name, calls.elements_of(x), "a program")
         lightened, fields = calls.lighten(call)
         request = f"{step.rpc}Request"
         pieces = [wire.serialize(request, {**fields, "options": step.options})]
@@ -185,7 +214,7 @@ class Encoder:
             name = self._first_names.setdefault(id(given), name)
         cast = dtype_of(x) != dtype_of(calls.as_tensor(name, given))
         mask = calls.mask_use(call) if operand == "mask" else None
-        argument = _Argument(
+        argument = Argument(
             name,
             dtype_of(x) if cast else None,
             dtypes.is_untyped(given),
@@ -204,7 +233,7 @@ class Encoder:
             return wire.encode(inline)
         return self._input(key, inline)
 
-    def _input(self, key: Hashable, x: _Argument | Inline) -> wire.Pieces:
+    def _input(self, key: Hashable, x: Argument | Inline) -> wire.Pieces:
         if key not in self._places:
             self._places[key] = len(self._places)
             self._inputs.append(x)

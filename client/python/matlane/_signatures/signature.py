@@ -44,6 +44,7 @@ class Signature:
     # Of every operand.
     roles: dict[str, Role]
     results: list[Result]
+    differentiable: bool = False
     # The operands that may be None.
     optional: tuple[str, ...] = ()
     # The operand that is a list of tensors. A call has them as "name[0]" and so on.

@@ -14,6 +14,7 @@ SIGNATURES = {
             "scale": Role.YIELDS,
         },
         results=[Result()],
+        differentiable=True,
         optional=("c", "bias", "scale"),
         floats=("alpha", "beta"),
         dtype_parameter="dst_dtype",
@@ -24,12 +25,14 @@ SIGNATURES = {
     "StridedBatchMatmul": Signature(
         roles={"a": Role.LEADS, "b": Role.LEADS},
         results=[Result()],
+        differentiable=True,
         autocast=Autocast.LOWER_PRECISION,
         autocast_operands=("a", "b"),
     ),
     "MaskedMatmul": Signature(
         roles={"x": Role.LEADS, "y": Role.LEADS, "mask": Role.LEADS_IF_ADDED},
         results=[Result(sparse=True)],
+        differentiable=True,
         floats=("alpha", "beta"),
         transposed_by={"y": "trans_y"},
         autocast=Autocast.WIDEST,
@@ -38,12 +41,14 @@ SIGNATURES = {
     "SparseSoftmax": Signature(
         roles={"x": Role.LEADS},
         results=[Result(like=("x",))],
+        differentiable=True,
         autocast=Autocast.FLOAT32,
         autocast_operands=("x",),
     ),
     "SparseMatmul": Signature(
         roles={"a": Role.LEADS, "b": Role.LEADS, "c": Role.YIELDS},
         results=[Result(sparse_with=("a", "b"))],
+        differentiable=True,
         optional=("c",),
         floats=("alpha", "beta"),
         autocast=Autocast.LOWER_PRECISION,
@@ -59,6 +64,7 @@ SIGNATURES = {
             "attn_keep": Role.SELECTS,
         },
         results=[Result()],
+        differentiable=True,
         optional=("key_keep", "attn_keep"),
         floats=("scale",),
         learnable=("scale",),
@@ -100,15 +106,20 @@ SIGNATURES = {
             "values": Role.CARRIED,
         },
         results=[Result(sparse=True)],
+        differentiable=True,
         dtype_parameter="dtype",
     ),
     "SparseCooTensor": Signature(
         roles={"indices": Role.INDEXES, "values": Role.CARRIED},
         results=[Result(sparse=True)],
+        differentiable=True,
         dtype_parameter="dtype",
     ),
     "Convert": Signature(
-        roles={"x": Role.CARRIED}, results=[Result(like=("x",))], dtype_parameter="dtype"
+        roles={"x": Role.CARRIED},
+        results=[Result(like=("x",))],
+        differentiable=True,
+        dtype_parameter="dtype",
     ),
     "Elementwise": Signature(
         roles={
@@ -119,6 +130,7 @@ SIGNATURES = {
             "max": Role.YIELDS,
         },
         results=[Result(like=("a", "b"))],
+        differentiable=True,
         optional=("min", "max"),
         floats=("negative_slope", "alpha"),
         dtype_parameter="dst_dtype",
@@ -140,30 +152,44 @@ SIGNATURES = {
     "LayerNorm": Signature(
         roles={"x": Role.LEADS, "weight": Role.YIELDS, "bias": Role.YIELDS},
         results=[Result()],
+        differentiable=True,
         optional=("weight", "bias"),
         floats=("epsilon",),
         autocast=Autocast.FLOAT32,
         autocast_operands=("x", "weight", "bias"),
     ),
-    "Reshape": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
-    "Values": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
+    "Reshape": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
+    "Values": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
     "WithValues": Signature(
-        roles={"x": Role.SELECTS, "values": Role.CARRIED}, results=[Result(sparse=True)]
+        roles={"x": Role.SELECTS, "values": Role.CARRIED},
+        results=[Result(sparse=True)],
+        differentiable=True,
     ),
-    "PermuteDims": Signature(roles={"x": Role.CARRIED}, results=[Result(like=("x",))]),
-    "Slice": Signature(roles={"x": Role.CARRIED}, results=[Result(like=("x",))]),
-    "Concat": Signature(roles={"tensors": Role.CARRIED}, results=[Result()], repeated="tensors"),
-    "BroadcastTo": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
-    "Take": Signature(roles={"x": Role.CARRIED, "indices": Role.INDEXES}, results=[Result()]),
-    "Sum": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
-    "Mean": Signature(roles={"x": Role.LEADS}, results=[Result()]),
-    "Max": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
-    "Min": Signature(roles={"x": Role.CARRIED}, results=[Result()]),
+    "PermuteDims": Signature(
+        roles={"x": Role.CARRIED}, results=[Result(like=("x",))], differentiable=True
+    ),
+    "Slice": Signature(
+        roles={"x": Role.CARRIED}, results=[Result(like=("x",))], differentiable=True
+    ),
+    "Concat": Signature(
+        roles={"tensors": Role.CARRIED}, results=[Result()], differentiable=True, repeated="tensors"
+    ),
+    "BroadcastTo": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
+    "Take": Signature(
+        roles={"x": Role.CARRIED, "indices": Role.INDEXES}, results=[Result()], differentiable=True
+    ),
+    "Sum": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
+    "Mean": Signature(roles={"x": Role.LEADS}, results=[Result()], differentiable=True),
+    "Max": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
+    "Min": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
     "Argmax": Signature(roles={"x": Role.CARRIED}, results=[Result(dtype="int64")]),
-    "TopK": Signature(roles={"x": Role.CARRIED}, results=[Result(), Result(dtype="int64")]),
+    "TopK": Signature(
+        roles={"x": Role.CARRIED}, results=[Result(), Result(dtype="int64")], differentiable=True
+    ),
     "RmsNorm": Signature(
         roles={"x": Role.LEADS, "weight": Role.YIELDS},
         results=[Result()],
+        differentiable=True,
         optional=("weight",),
         floats=("epsilon",),
         autocast=Autocast.FLOAT32,
@@ -172,12 +198,14 @@ SIGNATURES = {
     "LogSoftmax": Signature(
         roles={"x": Role.LEADS},
         results=[Result()],
+        differentiable=True,
         autocast=Autocast.FLOAT32,
         autocast_operands=("x",),
     ),
     "Dropout": Signature(
         roles={"x": Role.LEADS, "seed": Role.INDEXES},
         results=[Result(like=("x",))],
+        differentiable=True,
         optional=("seed",),
         floats=("p",),
     ),
@@ -190,6 +218,7 @@ SIGNATURES = {
             "bias": Role.YIELDS,
         },
         results=[Result()],
+        differentiable=True,
         optional=("lengths", "bias"),
         floats=("scale",),
         autocast=Autocast.LOWER_PRECISION,
@@ -221,6 +250,7 @@ SIGNATURES = {
             "seed": Role.INDEXES,
         },
         results=[Result()],
+        differentiable=True,
         optional=("weight", "bias", "edge_k", "edge_v", "seed"),
         floats=("scale", "negative_slope", "dropout"),
         autocast=Autocast.LOWER_PRECISION,
@@ -251,6 +281,10 @@ SIGNATURES = {
         optional=("weight", "bias", "edge_k", "edge_v", "seed"),
         floats=("scale", "negative_slope", "dropout"),
     ),
-    "SegmentReduce": Signature(roles={"x": Role.LEADS, "index": Role.INDEXES}, results=[Result()]),
-    "EliminateZeros": Signature(roles={"x": Role.CARRIED}, results=[Result(sparse=True)]),
+    "SegmentReduce": Signature(
+        roles={"x": Role.LEADS, "index": Role.INDEXES}, results=[Result()], differentiable=True
+    ),
+    "EliminateZeros": Signature(
+        roles={"x": Role.CARRIED}, results=[Result(sparse=True)], differentiable=True
+    ),
 }

@@ -91,7 +91,11 @@ class Request:
 
     @property
     def keep(self) -> bool:
-        return bool(self.options.get("keep"))
+        """Whether any result is to stay on the server."""
+        return bool(self.options.get("keep") or self.options.get("keep_results"))
+
+    def keeps(self, result: int) -> bool:
+        return bool(self.options.get("keep")) or result in self.options.get("keep_results", ())
 
     @property
     def leases(self) -> list[Lease]:

@@ -316,7 +316,7 @@ class Session:
             for x in reply.results
         ]
         for i, kept in enumerate(results):
-            if isinstance(kept, Handle) and not request.keep:
+            if isinstance(kept, Handle) and not request.keeps(i):
                 try:
                     result = replica.download(identify(kept), True, request.deadline)
                 except NotFound:
