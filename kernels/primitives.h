@@ -25,9 +25,9 @@
 
 namespace matlane::kernels {
 
-// x = function(x, operand, parameter). A chain applies its links in turn to each element, all in
-// float64 or all in float32. Its operands are float64 in the first case, and any other float in the
-// second. A product whose y is a half type starts its chain, if any, by rounding to that.
+// x = function(x, operand, third, parameter). A chain applies its links in turn to each element,
+// all in one type, to which its operands are cast. That of a product is its arithmetic's, and its
+// operands are no wider floats. One whose y is a half type starts its chain by rounding to that.
 template <typename View>
 struct Link {
   MapFunction function = MapFunction::kScale;
@@ -35,6 +35,8 @@ struct Link {
   // For a function of two operands or more, and for one of three.
   View operand;
   View third;
+  // Which of the function's arguments x is. It changes places with the one that would be there.
+  int position = 0;
 };
 template <typename View>
 using Chain = std::vector<Link<View>>;
@@ -225,8 +227,30 @@ struct Gather {
 };
 
 // y = chain(a), over `rank` (at least 1) strided dimensions. With an empty chain it takes any two
-// dtypes, and casts as CastScalar does. Otherwise a and y are both float64, or other floats.
+// dtypes, and casts as CastScalar does. Otherwise y is a float or bool if the arithmetic is in
+// floats. Integer arithmetic wraps, and so does storing its result, but as a bool.
 struct Map {
+  // Calls visit(dtype) for a, y and the links' operands.
+  template <typename Visit>
+  void ForEachDType(Visit visit) const {
+    visit(a.dtype);
+    visit(y.dtype);
+    for (const Link<StridedView>& link : chain) {
+      if (InfoOf(link.function).binary()) visit(link.operand.dtype);
+      if (InfoOf(link.function).ternary()) visit(link.third.dtype);
+    }
+  }
+
+  // float64 if any of those is, or else float32 if any is a float, or else int64.
+  DType arithmetic() const {
+    DType widest = DType::kInt64;
+    ForEachDType([&](DType dtype) {
+      if (!IsFloat(dtype) || widest == DType::kFloat64) return;
+      widest = IsHalf(dtype) ? DType::kFloat32 : dtype;
+    });
+    return widest;
+  }
+
   int rank = 1;
   Extents shape = {};
   StridedView a;
@@ -271,8 +295,11 @@ struct LayerNorm {
   bool centered = true;
 };
 
-// y = x / (1 - probability) where DropoutMask keeps the position, and 0 elsewhere. Contiguous.
+// y = x * scale() where DropoutMask keeps the position, and 0 elsewhere. Contiguous.
 struct Dropout {
+  // It is rounded to the arithmetic's type, so that all backends give the same bits.
+  double scale() const { return 1 / (1 - probability); }
+
   int64_t count = 0;
   DType dtype = DType::kFloat32;
   double probability = 0;

@@ -26,9 +26,11 @@ class DropoutMask {
   constexpr uint64_t threshold() const { return threshold_; }
 
   // The constants are those of Chris Wellons's lowbias32.
+  static constexpr uint32_t kFirstFactor = 0x7FEB352D;
+  static constexpr uint32_t kSecondFactor = 0x846CA68B;
   static constexpr uint32_t Mix32(uint32_t x) {
-    x = (x ^ x >> 16) * 0x7FEB352D;
-    x = (x ^ x >> 15) * 0x846CA68B;
+    x = (x ^ x >> 16) * kFirstFactor;
+    x = (x ^ x >> 15) * kSecondFactor;
     return x ^ x >> 16;
   }
 

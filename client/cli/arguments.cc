@@ -1,6 +1,7 @@
 #include "client/cli/arguments.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -75,7 +76,18 @@ bool Arguments::IsPath(const std::string& name) const {
 }
 
 Tensor Arguments::File(const std::string& name) {
-  if (IsNumber(name)) return Check(DenseTensor::FromVector<double>({}, {Number(name).value_or(0)}));
+  if (IsNumber(name)) {
+    const double number = Number(name).value_or(0);
+    const std::optional<int64_t> whole = ParseInteger(Text(name));
+    const bool beside_a_tensor = std::ranges::any_of(given_, [&](const auto& argument) {
+      return !argument.first.starts_with("-") && !IsNumber(argument.first);
+    });
+    // Only a float has a negative zero.
+    if (whole && beside_a_tensor && std::signbit(number) == (*whole < 0)) {
+      return Check(DenseTensor::FromVector<int64_t>({}, {*whole}));
+    }
+    return Check(DenseTensor::FromVector<double>({}, {number}));
+  }
   if (absl::string_view text = Text(name); absl::ConsumePrefix(&text, kPreloaded)) {
     return FromServer(
         [&](const Client& client) { return client.Preloaded(std::string(text), session_.call); });

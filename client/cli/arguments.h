@@ -35,7 +35,8 @@ class Arguments : public FirstError {
   // It is neither a number nor preloaded:NAME.
   bool IsPath(const std::string& name) const;
 
-  // The tensor in the file named, a handle for preloaded:NAME, or a float64 scalar for a number.
+  // The tensor in the file named, a handle for preloaded:NAME, or a scalar for a number. That is
+  // int64 if it is written as an integer and some operand is a tensor, and otherwise float64.
   Tensor File(const std::string& name);
   // The same, but a preloaded tensor is downloaded.
   Tensor LocalFile(const std::string& name);

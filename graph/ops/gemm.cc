@@ -47,8 +47,8 @@ absl::Status CheckOffset(const char* name, int32_t offset, DType dtype) {
   return Invalid(name, " is ", offset, ", which is outside the range of ", DTypeName(dtype));
 }
 
-absl::Status CheckEpilogue(const GemmOptions& o, DType dtype, const Shape& shape) {
-  const Shape columns = {shape.back()};
+absl::Status CheckEpilogue(const GemmOptions& o, DType dtype, const Shape& shape, int64_t n) {
+  const Shape columns = {n};
   RETURN_IF_ERROR(CheckParameter("alpha", o.alpha, dtype));
   if (o.c) {
     RETURN_IF_ERROR(CheckNotSparse("c", *o.c));
@@ -66,14 +66,36 @@ absl::Status CheckEpilogue(const GemmOptions& o, DType dtype, const Shape& shape
     RETURN_IF_ERROR(RequireBroadcastsTo("scale", scale.shape(), columns));
   }
   if (dtype == kInt32 && (o.alpha != 1 || (o.c && o.beta != 0 && o.beta != 1) || o.scale ||
-                          o.activation == Activation::kGelu)) {
-    return Invalid("dst_dtype is int32, which needs alpha 1, beta 0 or 1, no scale and no GELU");
+                          o.activation > Activation::kRelu)) {
+    return Invalid(
+        "dst_dtype is int32, which needs alpha 1, beta 0 or 1, no scale, and no activation but "
+        "ReLU");
   }
   if (IsSparse(o.format_out)) {
     return Invalid("format_out is ", LayoutName(o.format_out), ", but must be dense, nz, zz or zn");
   }
   return absl::OkStatus();
 }
+
+// Which factors are vectors. As in numpy.matmul, a is then one row and b one column, and the result
+// lacks that axis.
+struct Vectors {
+  // The shape of the result or of c, with those axes.
+  Shape Restored(Shape shape) const {
+    if (b) shape.push_back(1);
+    if (a && !shape.empty()) shape.insert(shape.end() - 1, 1);
+    return shape;
+  }
+
+  Shape Removed(Shape shape) const {
+    if (a) shape.erase(shape.end() - 2);
+    if (b) shape.pop_back();
+    return shape;
+  }
+
+  bool a;
+  bool b;
+};
 
 // A run of batch dimensions along which every operand has one stride.
 struct BatchAxis {
@@ -191,7 +213,7 @@ MatrixView FactorView(Lowering& lowering, const DenseTensor& x, bool transposed)
 }
 
 absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor& b_operand,
-                      const GemmOptions& o, const DenseTensor& y) {
+                      const GemmOptions& o, Vectors vectors, const DenseTensor& y) {
   ASSIGN_OR_RETURN(const DenseTensor a,
                    Factor(lowering, "a", a_operand, b_operand.dtype(), y.dtype()));
   ASSIGN_OR_RETURN(const DenseTensor b,
@@ -211,6 +233,7 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
   DenseTensor c;
   if (o.c && o.beta != 0) {
     ASSIGN_OR_RETURN(c, PromotedNumbers(lowering, "c", *o.c, y.dtype()));
+    ASSIGN_OR_RETURN(c, c.Reshaped(vectors.Restored(c.shape())));
     const Extents strides = BroadcastStrides(c.shape(), y.rank());
     group.c = {lowering.RefTo(c), c.dtype(), strides[y.rank() - 2], strides[y.rank() - 1]};
     group.beta = o.beta;
@@ -221,6 +244,13 @@ absl::Status Multiply(Lowering& lowering, const Tensor& a_operand, const Tensor&
   }
   if (o.scale) RETURN_IF_ERROR(SetScale(lowering, *o.scale->dense(), group));
   return AddGroups(lowering, group, BatchAxes({&a, &b, &c, &y}));
+}
+
+// A checked factor, with a vector as one row or one column.
+absl::StatusOr<Tensor> AsMatrices(const Tensor& factor, bool is_row) {
+  if (factor.shape().size() > 1) return factor;
+  const int64_t length = factor.shape()[0];
+  return factor.dense()->Reshaped(is_row ? Shape{1, length} : Shape{length, 1});
 }
 
 // An empty result reads no operand, but bad input is refused all the same.
@@ -234,9 +264,13 @@ absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOptions& options) {
-  RETURN_IF_ERROR(CheckNotSparse("a", a, 2));
-  RETURN_IF_ERROR(CheckNotSparse("b", b, 2));
+absl::StatusOr<Plan> PlanGemm(const Tensor& given_a, const Tensor& given_b,
+                              const GemmOptions& options) {
+  RETURN_IF_ERROR(CheckNotSparse("a", given_a, 1));
+  RETURN_IF_ERROR(CheckNotSparse("b", given_b, 1));
+  const Vectors vectors = {given_a.shape().size() == 1, given_b.shape().size() == 1};
+  ASSIGN_OR_RETURN(const Tensor a, AsMatrices(given_a, /*is_row=*/!options.trans_a));
+  ASSIGN_OR_RETURN(const Tensor b, AsMatrices(given_b, /*is_row=*/options.trans_b));
   ASSIGN_OR_RETURN(const DType dtype, ProductDType(a, b, options.dst_dtype));
   RETURN_IF_ERROR(CheckOffset("offset_a", options.offset_a, a.dtype()));
   RETURN_IF_ERROR(CheckOffset("offset_b", options.offset_b, b.dtype()));
@@ -246,16 +280,21 @@ absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOption
   const int64_t k = a_dims[options.trans_a ? 1 : 0];
   const int64_t b_k = b_dims[options.trans_b ? 0 : 1];
   const auto refuse = [&](const auto&... reason) {
-    return Invalid(HasShape("a", a.shape()), " and ", HasShape("b", b.shape()), ": ", reason...);
+    return Invalid(HasShape("a", given_a.shape()), " and ", HasShape("b", given_b.shape()), ": ",
+                   reason...);
   };
   if (k != b_k) return refuse("the inner dimensions, ", k, " and ", b_k, ", differ");
   const std::optional<Shape> batch = Broadcast(BatchShape(a.shape()), BatchShape(b.shape()));
   if (!batch) return refuse("the batch dimensions do not broadcast");
   Shape shape =
       WithMatrix(*batch, a_dims[options.trans_a ? 0 : 1], b_dims[options.trans_b ? 1 : 0]);
-  RETURN_IF_ERROR(CheckEpilogue(options, dtype, shape));
+  Shape result_shape = vectors.Removed(shape);
+  RETURN_IF_ERROR(CheckEpilogue(options, dtype, result_shape, shape.back()));
+  if (IsTiled(options.format_out) && (vectors.a || vectors.b)) {
+    return refuse("format_out is ", LayoutName(options.format_out), ", which needs two matrices");
+  }
 
-  Plan plan = {.results = {TensorType{dtype, shape}},
+  Plan plan = {.results = {TensorType{dtype, std::move(result_shape)}},
                .batch_key = BatchKey<Gemm>(a.dtype()),
                .flops = 2.0 * SatProduct(shape) * k,
                .result_bytes = BytesOf(dtype, shape)};
@@ -263,10 +302,15 @@ absl::StatusOr<Plan> PlanGemm(const Tensor& a, const Tensor& b, const GemmOption
     plan.results = {std::nullopt};
     plan.result_bytes = BytesOf(dtype, Tiling(options.format_out, dtype, shape).stored_shape);
   }
-  plan.lower = [a, b, options, dtype, shape = std::move(shape)](Lowering& lowering) -> Results {
+  plan.lower = [a, b, options, vectors, dtype,
+                shape = std::move(shape)](Lowering& lowering) -> Results {
     ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(dtype, shape));
-    RETURN_IF_ERROR(y.size() > 0 ? Multiply(lowering, a, b, options, y) : CheckUnused(a, b));
-    if (!IsTiled(options.format_out)) return ResultsOf(y);
+    RETURN_IF_ERROR(y.size() > 0 ? Multiply(lowering, a, b, options, vectors, y)
+                                 : CheckUnused(a, b));
+    if (!IsTiled(options.format_out)) {
+      ASSIGN_OR_RETURN(const DenseTensor result, y.Reshaped(vectors.Removed(shape)));
+      return ResultsOf(result);
+    }
     ASSIGN_OR_RETURN(const TiledTensor tiled, Tiled(lowering, y, options.format_out));
     return ResultsOf(tiled);
   };

@@ -16,7 +16,7 @@ struct MapOptions {
   std::optional<Tensor> b;
   // Such as ReLU's slope.
   double parameter = 0;
-  // For a function of two operands, which then both count as plain numbers.
+  // For a function of two operands, which then both count as plain numbers of this float dtype.
   std::optional<DType> dst_dtype;
   std::optional<Tensor> condition;
   std::optional<Tensor> min;

@@ -111,7 +111,7 @@ absl::StatusOr<DenseTensor> DenseAs(Lowering& lowering, const char* name, Tensor
 
 }  // namespace
 
-absl::StatusOr<DType> ResultDType(std::initializer_list<NamedOperand> operands) {
+absl::StatusOr<DType> ResultDType(absl::Span<const NamedOperand> operands) {
   const NamedOperand& lead = *std::max_element(
       operands.begin(), operands.end(), [](const NamedOperand& a, const NamedOperand& b) {
         return PrecedenceOf(a.tensor) < PrecedenceOf(b.tensor);
@@ -125,6 +125,25 @@ absl::StatusOr<DType> ResultDType(std::initializer_list<NamedOperand> operands) 
   }
   RETURN_IF_ERROR(RequireFloat(lead.name, dtype));
   return dtype;
+}
+
+DType IntegerDType(absl::Span<const NamedOperand> operands) {
+  DType of_arrays = kBool;
+  DType of_scalars = kBool;
+  for (const NamedOperand& x : operands) {
+    DType& dtype = x.tensor.shape().empty() ? of_scalars : of_arrays;
+    dtype = IntegerDTypeOfBoth(dtype, x.tensor.dtype());
+  }
+  return of_arrays != kBool ? of_arrays : of_scalars;
+}
+
+DType ComparedDType(absl::Span<const NamedOperand> operands) {
+  std::pair<Precedence, int64_t> lead = {Precedence::kNotFloat, 0};
+  for (const NamedOperand& x : operands) {
+    lead = std::max(lead, {PrecedenceOf(x.tensor), SizeOf(x.tensor.dtype())});
+  }
+  if (lead.first == Precedence::kNotFloat) return kInt64;
+  return lead.second == SizeOf(kFloat64) ? kFloat64 : kFloat32;
 }
 
 absl::Status CheckParameter(const char* name, double value, DType result) {

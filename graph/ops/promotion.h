@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "graph/lowering.h"
 #include "matlane/tensor.h"
 #include "tensor/sparse_form.h"
@@ -23,7 +24,21 @@ struct NamedOperand {
 };
 
 // The float dtype of the dense operands, or else of the sparse ones, or else of the scalars.
-absl::StatusOr<DType> ResultDType(std::initializer_list<NamedOperand> operands);
+absl::StatusOr<DType> ResultDType(absl::Span<const NamedOperand> operands);
+
+// The narrowest dtype that holds two which are integers or bool.
+constexpr DType IntegerDTypeOfBoth(DType a, DType b) {
+  if (a == b || b == DType::kBool) return a;
+  if (a == DType::kBool) return b;
+  return SizeOf(a) > SizeOf(b) ? a : SizeOf(b) > SizeOf(a) ? b : DType::kInt32;
+}
+
+// For integers and bools alone, as in PyTorch: a scalar counts only if no other operand is an
+// integer.
+DType IntegerDType(absl::Span<const NamedOperand> operands);
+
+// What any operands are compared in: int64, float32 or float64.
+DType ComparedDType(absl::Span<const NamedOperand> operands);
 
 // What the arithmetic for a result of `dtype` is done in.
 constexpr DType ArithmeticDType(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }

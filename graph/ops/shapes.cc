@@ -88,12 +88,7 @@ absl::StatusOr<DType> JoinedDType(const std::vector<Tensor>& parts) {
       return RequireSameDType(NameOfPart(i).c_str(), own, NameOfPart(lead - parts.begin()).c_str(),
                               dtype);
     }
-    if (IsFloat(dtype) || own == DType::kBool) continue;
-    if (dtype == DType::kBool || SizeOf(own) > SizeOf(dtype)) {
-      dtype = own;
-    } else if (SizeOf(dtype) == 1) {
-      dtype = DType::kInt32;
-    }
+    if (!IsFloat(dtype)) dtype = IntegerDTypeOfBoth(dtype, own);
   }
   return dtype;
 }

@@ -43,8 +43,10 @@ GemmGroup From(GemmGroup group, int64_t member, int64_t row, int64_t col) {
   Skip(group.y, group.y.Index(member, row, col));
   Skip(group.scale, col);
   Skip(group.bias, col);
-  for (Link<MatrixView>& link : group.chain)
-    Skip(link.operand, link.operand.Index(member, row, col));
+  for (Link<MatrixView>& link : group.chain) {
+    for (MatrixView* view : {&link.operand, &link.third})
+      Skip(*view, view->Index(member, row, col));
+  }
   return group;
 }
 

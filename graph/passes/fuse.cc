@@ -16,9 +16,35 @@ using kernels::kIsWritten, kernels::kMaxLinks;
 // Members, rows and columns.
 using MatrixShape = std::array<int64_t, 3>;
 
-bool HasFloatArithmetic(const Map& map) {
-  return IsFloat(map.a.dtype) && IsFloat(map.y.dtype) &&
-         (map.a.dtype == DType::kFloat64) == (map.y.dtype == DType::kFloat64);
+bool IsPredicate(const Link<StridedView>& link) { return InfoOf(link.function).predicate(); }
+
+// Whether a map gives the same as part of a chain that is computed in `arithmetic`, if that chain
+// holds its input exactly.
+bool CanRunIn(DType arithmetic, const Map& map) {
+  if (map.chain.empty()) {
+    return map.y.dtype == DType::kBool || map.y.dtype == arithmetic ||
+           (IsFloat(map.y.dtype) && IsFloat(arithmetic));
+  }
+  bool logical = std::ranges::all_of(map.chain, IsPredicate);
+  map.ForEachDType([&](DType dtype) { logical = logical && dtype == DType::kBool; });
+  return logical || map.arithmetic() == arithmetic;
+}
+
+// Whether such a chain holds what the map would store, once RoundTo has ended it.
+bool CanHoldResultIn(DType arithmetic, const Map& map) {
+  if (map.y.dtype == DType::kBool) return !map.chain.empty() && IsPredicate(map.chain.back());
+  if (!IsHalf(map.y.dtype)) return map.y.dtype == arithmetic;
+  // A cast of a wide integer would round twice.
+  return arithmetic == DType::kFloat32 &&
+         (!map.chain.empty() || IsFloat(map.a.dtype) || SizeOf(map.a.dtype) == 1);
+}
+
+// Makes the first link's argument at `position` the one that starts the chain, or undoes that.
+void Exchange(Map& map, int position) {
+  if (position == 0) return;
+  Link<StridedView>& link = map.chain.front();
+  std::swap(map.a, position == 1 ? link.operand : link.third);
+  link.position = position - link.position;
 }
 
 // Ends a chain as storing its result would.
@@ -231,17 +257,19 @@ class Fusion {
   // The other primitives take no strides.
   void ReadThroughCopies(auto& /*op*/) {}
 
-  // Makes a map and the step that computes its first operand one step, in the map's place.
+  // Makes a map and the step that computes an operand of its first link one step, in the map's
+  // place.
   bool JoinWriter(int step) {
     Map* map = std::get_if<Map>(&work_.steps[step]);
-    if (map == nullptr || !HasFloatArithmetic(*map)) return false;
-    const bool commutes = !map->chain.empty() && InfoOf(map->chain.front().function).commutes();
+    if (map == nullptr) return false;
+    const bool may_exchange = !map->chain.empty() && map->chain.front().position == 0;
+    const int last = may_exchange ? static_cast<int>(InfoOf(map->chain[0].function).operands) : 0;
     for (const auto join : {&Fusion::JoinProduct, &Fusion::JoinMap}) {
-      if ((this->*join)(step, *map)) return true;
-      if (!commutes) continue;
-      std::swap(map->a, map->chain.front().operand);
-      if ((this->*join)(step, *map)) return true;
-      std::swap(map->a, map->chain.front().operand);
+      for (int position = 0; position <= last; ++position) {
+        Exchange(*map, position);
+        if ((this->*join)(step, *map)) return true;
+        Exchange(*map, position);
+      }
     }
     return false;
   }
@@ -256,18 +284,28 @@ class Fusion {
     const int position = PrivateWriter(map.a.data);
     const Map* writer = position < 0 ? nullptr : MapBehind(map.a.data);
     // A broadcast result would be computed again for each use.
-    if (writer == nullptr || !HasFloatArithmetic(*writer) || !HasRoom(writer->chain.size(), map) ||
+    if (writer == nullptr || !HasRoom(writer->chain.size(), map) ||
         ElementCount(map) > ElementCount(*writer)) {
       return false;
     }
     const std::optional<Walk> walk = WalkOf(*writer, map, map.a);
     if (!walk) return false;
-    Chain<StridedView> chain = writer->chain;
-    for (Link<StridedView>& link : chain) link.operand = walk->Through(link.operand);
-    RoundTo(writer->y.dtype, chain);
-    SplitAxes(map, *walk);
-    map.a = walk->Through(writer->a);
-    map.chain.insert(map.chain.begin(), chain.begin(), chain.end());
+    Map joined = *writer;
+    ForEachInput(joined, [&](StridedView& input) { input = walk->Through(input); });
+    RoundTo(writer->y.dtype, joined.chain);
+    Map reader = map;
+    SplitAxes(reader, *walk);
+    joined.chain.insert(joined.chain.end(), reader.chain.begin(), reader.chain.end());
+    joined.rank = reader.rank;
+    joined.shape = reader.shape;
+    joined.y = reader.y;
+    const DType arithmetic = joined.arithmetic();
+    // Without a chain it would be one cast, which takes an integer exactly.
+    if (!CanRunIn(arithmetic, *writer) || !CanHoldResultIn(arithmetic, *writer) ||
+        !CanRunIn(arithmetic, map) || (joined.chain.empty() && !IsFloat(joined.a.dtype))) {
+      return false;
+    }
+    map = std::move(joined);
     Collapse(map);
     dropped_[position] = true;
     return true;
@@ -277,8 +315,11 @@ class Fusion {
     const int position = PrivateWriter(map.a.data);
     const std::optional<Product> product =
         position < 0 ? std::nullopt : Product::Of(work_.steps[position]);
-    if (!product || product->dtype != map.y.dtype || !HasRoom(product->chain.size(), map))
+    if (!product || !IsFloat(product->dtype) || product->dtype != map.y.dtype ||
+        (map.arithmetic() == DType::kFloat64) != (product->dtype == DType::kFloat64) ||
+        !HasRoom(product->chain.size(), map)) {
       return false;
+    }
     const auto [members, rows, cols] = product->shape;
     const bool in_place =
         WritesCompactly(map) && map.a.data.offset == 0 &&
@@ -289,9 +330,10 @@ class Fusion {
                  : std::nullopt;
     if (!walk) return false;
     RoundTo(product->dtype, product->chain);
-    for (const auto& [function, parameter, operand, third] : map.chain) {
-      product->chain.push_back({function, parameter, AsMatrices(walk->Through(operand)),
-                                AsMatrices(walk->Through(third))});
+    for (const Link<StridedView>& link : map.chain) {
+      product->chain.push_back({link.function, link.parameter,
+                                AsMatrices(walk->Through(link.operand)),
+                                AsMatrices(walk->Through(link.third)), link.position});
     }
     product->y = map.y.data;
     work_.steps[step] = std::move(work_.steps[position]);

@@ -12,12 +12,13 @@
 
 namespace matlane::graph {
 
-// Calls visit(view) for a, and for each link's operand that is present.
+// Calls visit(view) for a, and for the links' operands that are present.
 template <typename Visit>
 void ForEachInput(Map& map, Visit visit) {
   visit(map.a);
   for (Link<StridedView>& link : map.chain) {
     if (link.operand.data.present()) visit(link.operand);
+    if (link.third.data.present()) visit(link.third);
   }
 }
 

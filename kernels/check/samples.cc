@@ -322,20 +322,34 @@ Trial MapTrial(const MapSample& s, uint64_t seed) {
   map.a = {InputWith(s.specials, trial, s.dtype, size, s.skip, s.range), s.dtype,
            StridesFor(s.shape, s.transposed_a)};
   Tolerance tolerance;
+  const auto operand = [&] {
+    std::vector<int64_t> shape = s.shape;
+    if (s.broadcast_axis) shape[*s.broadcast_axis] = 1;
+    const DType dtype = s.operands.value_or(s.dtype);
+    StridedView view = {trial.Input(dtype, SatProduct(shape), s.skip), dtype,
+                        StridesFor(shape, false)};
+    if (s.broadcast_axis) view.strides[*s.broadcast_axis] = 0;
+    return view;
+  };
   for (const MapFunction function : s.chain) {
-    StridedView& b = map.chain.emplace_back(Link<StridedView>{function, s.parameter}).operand;
-    if (InfoOf(function).binary()) {
-      std::vector<int64_t> shape = s.shape;
-      if (s.broadcast_axis) shape[*s.broadcast_axis] = 1;
-      b = {trial.Input(s.dtype, SatProduct(shape), s.skip), s.dtype, StridesFor(shape, false)};
-      if (s.broadcast_axis) b.strides[*s.broadcast_axis] = 0;
-    }
+    const MapFunctionInfo& info = InfoOf(function);
+    map.chain.push_back({function, s.parameter, info.binary() ? operand() : StridedView(),
+                         info.ternary() ? operand() : StridedView(),
+                         std::min(s.position, static_cast<int>(info.operands))});
     tolerance.relative = 1;
     // A later link may cancel what an earlier one has rounded.
-    if (InfoOf(function).transcendental) tolerance.magnitude += s.chain.size() > 1 ? s.range : 1;
+    if (info.transcendental()) tolerance.magnitude += s.chain.size() > 1 ? s.range : 1;
   }
   map.y = {trial.Output(y, size, tolerance), y, StridesFor(s.shape, s.transposed_y)};
   trial.work().steps.emplace_back(map);
+  return trial;
+}
+
+Trial DropoutTrial(const DropoutSample& s, uint64_t seed) {
+  Trial trial = NewTrial("Dropout", s.dtype, {s.count}, seed);
+  trial.work().steps.emplace_back(Dropout{
+      s.count, s.dtype, s.probability, trial.Input(DType::kInt64, 1),
+      InputWith(s.specials, trial, s.dtype, s.count, s.skip), trial.Output(s.dtype, s.count, {})});
   return trial;
 }
 

@@ -119,7 +119,10 @@ struct MapSample {
   std::vector<MapFunction> chain;
   std::vector<int64_t> shape;
   DType dtype = DType::kFloat32;
-  std::optional<DType> y;  // dtype by default.
+  std::optional<DType> y;         // dtype by default.
+  std::optional<DType> operands;  // Of the links; dtype by default.
+  // Of the chain's value among each function's arguments, as far as it has so many.
+  int position = 0;
   double parameter = 0;
   double range = 4;
   // The last two dimensions are stored swapped.
@@ -127,6 +130,14 @@ struct MapSample {
   bool transposed_y = false;
   // The links' operands are the same along this axis.
   std::optional<int> broadcast_axis;
+  int64_t skip = 0;
+  bool specials = false;
+};
+
+struct DropoutSample {
+  int64_t count = 1;
+  DType dtype = DType::kFloat32;
+  double probability = 0.5;
   int64_t skip = 0;
   bool specials = false;
 };
@@ -163,6 +174,7 @@ Trial SoftmaxTrial(const SegmentSample& sample, uint64_t seed);
 Trial SoftmaxGradTrial(const SegmentSample& sample, uint64_t seed);
 Trial AttentionTrial(const AttentionSample& sample, uint64_t seed);
 Trial MapTrial(const MapSample& sample, uint64_t seed);
+Trial DropoutTrial(const DropoutSample& sample, uint64_t seed);
 Trial GatherTrial(const GatherSample& sample, uint64_t seed);
 Trial SumTrial(const SumSample& sample, uint64_t seed);
 Trial LayerNormTrial(const LayerNormSample& sample, uint64_t seed);

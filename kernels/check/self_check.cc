@@ -82,6 +82,7 @@ std::vector<Case> FloatCases(DType dtype) {
       {{RouteName("gather", kUInt8)},
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")}, TrialsOf(MapTrial, maps)},
+      {{route("dropout")}, TrialsOf(DropoutTrial, {{.count = 37, .dtype = dtype}})},
   };
 }
 
@@ -95,6 +96,15 @@ std::vector<Case> TiesCases(DType dtype) {
           {{RouteName("sddmm_ties", dtype)}, TrialsOf(SddmmTrial, {sample(Ties::Use::kSelect)})}};
 }
 
+std::vector<MapSample> IntegerMaps() {
+  std::vector<MapSample> maps = {{.shape = {37}, .dtype = kInt32, .y = kInt64}};
+  for (const MapFunctionInfo& info : kMapFunctions) {
+    if (info.takes_integers())
+      maps.push_back({.chain = {info.function}, .shape = {37}, .dtype = kInt64});
+  }
+  return maps;
+}
+
 std::vector<Case> AllCases() {
   std::vector<Case> cases = {
       {{RouteName("cublas_strided", kInt8), RouteName("gemm_epilogue", kInt32)},
@@ -104,8 +114,7 @@ std::vector<Case> AllCases() {
       {{RouteName("gemm_tiled", kInt32), RouteName("gemm_dot", kInt32)},
        TrialsOf(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
                             {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
-      {{RouteName("map", kInt64)},
-       TrialsOf(MapTrial, {{.shape = {37}, .dtype = kInt32, .y = kInt64}})},
+      {{RouteName("map", kInt64)}, TrialsOf(MapTrial, IntegerMaps())},
   };
   std::vector<Case> floats;
   for (const DType dtype : kAllDTypes) {
@@ -117,18 +126,6 @@ std::vector<Case> AllCases() {
   cases.insert(cases.begin(), floats.begin(), floats.end());
   return cases;
 }
-
-class AsIfLarge final : public Stream {
- public:
-  explicit AsIfLarge(Stream& stream) : stream_(stream) {}
-
-  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
-    stream_.RunAsIfLarge(batch);
-  }
-
- private:
-  Stream& stream_;
-};
 
 const RouteStats* Find(const std::vector<RouteStats>& routes, const std::string& name) {
   const auto found = std::find_if(routes.begin(), routes.end(),

@@ -57,6 +57,19 @@ class Trial {
   Tolerance tolerance_;
 };
 
+// A stream on which small work takes the routes of large work.
+class AsIfLarge final : public Stream {
+ public:
+  explicit AsIfLarge(Stream& stream) : stream_(stream) {}
+
+  void Run(std::span<Work* const> batch, absl::FunctionRef<void()> /*pause*/) override {
+    stream_.RunAsIfLarge(batch);
+  }
+
+ private:
+  Stream& stream_;
+};
+
 // Runs them as one batch, and checks nothing.
 void RunBatch(Stream& stream, std::span<Trial> trials);
 

@@ -47,8 +47,7 @@ void FinishPart(const GemmGroup& g, const Region& part, Rows<T> sums) {
     kernels.map(MapFunction::kScale, g.alpha, sums, {}, part.rows, part.cols, sums);
   }
   if (g.bias.data != nullptr) apply(MapFunction::kAdd, g.bias);
-  if (g.activation == Activation::kRelu) apply(MapFunction::kRelu, {});
-  if (g.activation == Activation::kGelu) apply(MapFunction::kGelu, {});
+  if (g.activation != Activation::kNone) apply(FunctionOf(g.activation), {});
   ApplyChain(g.chain, part, sums);
   const Sink y = ResultAt(g, part);
   if (y.data != sums.data) Converters<T>().narrow(sums, part.rows, part.cols, y);

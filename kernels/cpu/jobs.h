@@ -23,6 +23,7 @@ Job MakeJob(const Gather& op);
 Job MakeJob(const DenseAttention& op);
 Job MakeJob(const DenseAttentionGrad& op);
 Job MakeJob(const Map& op);
+Job MakeJob(const Dropout& op);
 Job MakeJob(const Reduce& op);
 Job MakeJob(const LayerNorm& op);
 

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/simd/convert.h"
-#include "kernels/cpu/simd/elementwise.h"
+#include "kernels/cpu/simd/maps.h"
 #include "tensor/scalar.h"
 
 namespace matlane::kernels::cpu {
@@ -18,7 +18,7 @@ constexpr int64_t kTransposedTileSide = 64;
 
 constexpr double kNanosecondsPerElement = 0.3;
 
-// The operands of a map are y, a, and then one for each link.
+// The operands of a map are y, a, and then those of its links.
 constexpr int kY = 0;
 constexpr int kA = 1;
 constexpr int kFirstLink = 2;
@@ -38,9 +38,8 @@ Axes Simplify(const Map& op) {
     if (op.shape[i] == 1) continue;
     Axis& axis = sorted.emplace_back(Axis{op.shape[i], {op.y.strides[i], op.a.strides[i]}});
     for (const Link<StridedView>& link : op.chain) {
-      // A link without an operand must hinder nothing that y allows.
-      axis.strides.push_back(
-          (InfoOf(link.function).binary() ? link.operand.strides : op.y.strides)[i]);
+      if (InfoOf(link.function).binary()) axis.strides.push_back(link.operand.strides[i]);
+      if (InfoOf(link.function).ternary()) axis.strides.push_back(link.third.strides[i]);
     }
   }
   std::sort(sorted.begin(), sorted.end(),
@@ -54,8 +53,9 @@ Axes Simplify(const Map& op) {
       axes.push_back(inner);
     }
   }
-  while (axes.size() < 2)
-    axes.insert(axes.begin(), {1, PerOperand(kFirstLink + op.chain.size(), 1)});
+  size_t operands = 0;
+  op.ForEachDType([&](DType) { ++operands; });
+  while (axes.size() < 2) axes.insert(axes.begin(), {1, PerOperand(operands, 1)});
   return axes;
 }
 
@@ -90,8 +90,6 @@ void Copy(Strided<const void> from, int64_t rows, int64_t cols, Strided<void> to
   VisitDType(from.rows.dtype, [&](auto zero) { CopyElements<sizeof(zero)>(from, rows, cols, to); });
 }
 
-bool IsByte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
-
 template <typename T>
 void CastThrough(Source from, int64_t rows, int64_t cols, T* buffer, Sink to) {
   if (to.dtype == kDTypeOf<T>) {
@@ -112,40 +110,66 @@ void CastElements(Source from, int64_t rows, int64_t cols, Sink to) {
 
 template <typename T>
 struct Buffers {
-  T a[kTileElements];
-  T b[kTileElements];
+  // For a function's arguments.
+  T in[3][kTileElements];
   T y[kTileElements];
 };
 
+template <typename T>
 struct Scratch {
   // Contiguous copies of strided tiles, in their own dtypes.
   Buffers<int64_t> packed;
-  Buffers<float> floats;
-  Buffers<double> doubles;
+  Buffers<T> converted;
 };
 
-void Cast(Source from, int64_t rows, int64_t cols, Scratch& scratch, Sink to) {
-  const auto fits_float = [](DType t) { return t == DType::kFloat32 || IsHalf(t) || IsByte(t); };
-  if (fits_float(from.dtype) && fits_float(to.dtype)) {
-    return CastThrough(from, rows, cols, scratch.floats.a, to);
+// `buffer` holds a tile of floats or doubles.
+void Cast(Source from, int64_t rows, int64_t cols, void* buffer, Sink to) {
+  const auto fits_float = [](DType t) {
+    return t != DType::kFloat64 && (IsFloat(t) || SizeOf(t) == 1);
+  };
+  if (to.dtype == DType::kFloat32 || (fits_float(from.dtype) && fits_float(to.dtype))) {
+    return CastThrough(from, rows, cols, static_cast<float*>(buffer), to);
   }
-  if (IsFloat(from.dtype) && IsFloat(to.dtype)) {
-    return CastThrough(from, rows, cols, scratch.doubles.a, to);
+  if (IsFloat(to.dtype) || to.dtype == DType::kBool) {
+    return CastThrough(from, rows, cols, static_cast<double*>(buffer), to);
+  }
+  if (to.dtype == DType::kInt64 && !IsFloat(from.dtype)) {
+    return CastThrough(from, rows, cols, static_cast<int64_t*>(buffer), to);
   }
   VisitDType(from.dtype, [&]<typename From>(From) {
     VisitDType(to.dtype, [&]<typename To>(To) { CastElements<From, To>(from, rows, cols, to); });
   });
 }
 
+// What a chain is computed in: its arithmetic's type, or a narrower one that gives the same.
+DType LaneType(const Map& op) {
+  const DType arithmetic = op.arithmetic();
+  if (IsFloat(arithmetic)) return arithmetic;
+  bool bools = std::ranges::all_of(op.chain, [](const Link<StridedView>& link) {
+    return InfoOf(link.function).kind != MapKind::kArithmetic;
+  });
+  // Only the low bits of one function's result are stored.
+  bool narrow = op.chain.size() == 1;
+  op.ForEachDType([&](DType dtype) {
+    bools = bools && dtype == DType::kBool;
+    narrow = narrow && dtype != DType::kInt64;
+  });
+  return bools ? DType::kUInt8 : narrow ? DType::kInt32 : DType::kInt64;
+}
+
+// Bools are 0 or 1, and so serve as bytes.
+DType SeenAs(DType lane_type, DType dtype) {
+  return lane_type == DType::kUInt8 ? lane_type : dtype;
+}
+
 // Whether contiguous operands go through no buffer, at a speed that only memory limits.
-bool IsDirect(const Map& op) {
+bool IsDirect(const Map& op, DType lane_type) {
   const DType from = op.a.dtype;
   const DType to = op.y.dtype;
   if (!op.chain.empty()) {
-    const Link<StridedView>& link = op.chain.front();
-    const MapFunctionInfo& info = InfoOf(link.function);
-    return op.chain.size() == 1 && !info.transcendental && !IsHalf(to) && from == to &&
-           (!info.binary() || link.operand.dtype == to);
+    bool direct = op.chain.size() == 1 && !InfoOf(op.chain.front().function).transcendental();
+    op.ForEachDType([&](DType dtype) { direct = direct && SeenAs(lane_type, dtype) == lane_type; });
+    return direct;
   }
   return from == to || (from == DType::kFloat32 && IsHalf(to)) ||
          (IsHalf(from) && to == DType::kFloat32);
@@ -153,7 +177,7 @@ bool IsDirect(const Map& op) {
 
 class TiledMap {
  public:
-  explicit TiledMap(const Map& op) : op_(op), axes_(Simplify(op)) {
+  explicit TiledMap(const Map& op) : op_(op), axes_(Simplify(op)), lane_type_(LaneType(op)) {
     // The axis along which a strided input is contiguous becomes the tiles' other one.
     const auto across = axes_.end() - 1;
     const auto down = std::find_if(axes_.begin(), across, [&](const Axis& axis) {
@@ -162,9 +186,11 @@ class TiledMap {
       }
       return false;
     });
-    const bool contiguous =
-        std::ranges::all_of(across->strides, [](int64_t stride) { return stride == 1; });
-    const int64_t elements = contiguous && IsDirect(op) ? kDirectTileElements : kTileElements;
+    const int64_t least_stride = op.chain.empty() ? 1 : 0;
+    const bool contiguous = std::ranges::all_of(
+        across->strides, [&](int64_t stride) { return stride == 1 || stride == least_stride; });
+    const int64_t elements =
+        contiguous && IsDirect(op, lane_type_) ? kDirectTileElements : kTileElements;
     int64_t widest = elements;
     if (down != across) {
       widest /= std::min(down->extent, kTransposedTileSide);
@@ -181,7 +207,13 @@ class TiledMap {
   }
 
   void operator()(int64_t begin, int64_t end, Worker& worker) const {
-    for (int64_t tile = begin; tile < end; ++tile) RunTile(tile, worker.Scratch<Scratch>());
+    const auto run = [&]<typename T>(T) {
+      for (int64_t tile = begin; tile < end; ++tile) RunTile(tile, worker.Scratch<Scratch<T>>());
+    };
+    if (op_.chain.empty() || lane_type_ == DType::kFloat64) return run(double{});
+    if (lane_type_ == DType::kFloat32) return run(float{});
+    if (lane_type_ == DType::kInt64) return run(int64_t{});
+    return lane_type_ == DType::kInt32 ? run(int32_t{}) : run(uint8_t{});
   }
 
  private:
@@ -216,52 +248,67 @@ class TiledMap {
     return {whole.From(0, tile.starts[operand]), axes_.back().strides[operand]};
   }
 
-  // An input's part of the tile with contiguous rows, copied to `buffer` if need be.
-  Source Read(const StridedView& view, size_t operand, const Tile& tile, void* buffer) const {
-    const Strided<const void> from = PartOf(view, operand, tile);
+  // A part with contiguous rows, copied to `buffer` if need be.
+  static Source Packed(Strided<const void> from, int64_t rows, int64_t cols, void* buffer) {
     if (from.col_stride == 1) return from.rows;
-    Copy(from, tile.rows, tile.cols, {{buffer, view.dtype, tile.cols}});
-    return {buffer, view.dtype, tile.cols};
+    Copy(from, rows, cols, {{buffer, from.rows.dtype, cols}});
+    return {buffer, from.rows.dtype, cols};
   }
 
-  void RunTile(int64_t number, Scratch& scratch) const {
+  // An input's part of the tile, for the function's argument `slot`. What it repeats is read once.
+  template <typename T>
+  MapInput<T> Read(const StridedView& view, size_t operand, const Tile& tile, Scratch<T>& scratch,
+                   int slot) const {
+    Strided<const void> from = PartOf(view, operand, tile);
+    from.rows.dtype = SeenAs(lane_type_, from.rows.dtype);
+    const bool repeated = from.col_stride == 0;
+    if (repeated) from.col_stride = 1;
+    const int64_t rows = from.rows.stride == 0 ? 1 : tile.rows;
+    const int64_t cols = repeated ? 1 : tile.cols;
+    Rows<const T> x = ReadAs(Packed(from, rows, cols, scratch.packed.in[slot]), rows, cols,
+                             scratch.converted.in[slot]);
+    if (rows == 1) x.stride = 0;
+    return {x, repeated};
+  }
+
+  template <typename T>
+  void RunTile(int64_t number, Scratch<T>& scratch) const {
     const Tile tile = TileAt(number);
     const Strided<void> y = PartOf(op_.y, kY, tile);
     if (op_.chain.empty() && op_.a.dtype == op_.y.dtype) {
       return Copy(PartOf(op_.a, kA, tile), tile.rows, tile.cols, y);
     }
-    const Source a = Read(op_.a, kA, tile, scratch.packed.a);
     const Sink result =
         y.col_stride == 1 ? y.rows : Sink{scratch.packed.y, y.rows.dtype, tile.cols};
     if (op_.chain.empty()) {
-      Cast(a, tile.rows, tile.cols, scratch, result);
-    } else if (result.dtype == DType::kFloat64) {
-      ApplyChain(a, tile, scratch.packed.b, scratch.doubles, result);
+      Cast(Packed(PartOf(op_.a, kA, tile), tile.rows, tile.cols, scratch.packed.in[0]), tile.rows,
+           tile.cols, scratch.converted.y, result);
     } else {
-      ApplyChain(a, tile, scratch.packed.b, scratch.floats, result);
+      ApplyChain(tile, scratch, {result.data, SeenAs(lane_type_, result.dtype), result.stride});
     }
     if (y.col_stride != 1) Copy({{result.data, result.dtype, tile.cols}}, tile.rows, tile.cols, y);
   }
 
   template <typename T>
-  void ApplyChain(Source a, const Tile& tile, void* packed_b, Buffers<T>& buffers, Sink y) const {
-    Rows<const T> x = ReadAs(a, tile.rows, tile.cols, buffers.a);
-    WriteAs(y, tile.rows, tile.cols, buffers.y, [&](Rows<T> result) {
-      for (size_t i = 0; i < op_.chain.size(); ++i) {
-        const Link<StridedView>& link = op_.chain[i];
-        Rows<const T> b;
-        if (InfoOf(link.function).binary()) {
-          b = ReadAs(Read(link.operand, kFirstLink + i, tile, packed_b), tile.rows, tile.cols,
-                     buffers.b);
-        }
-        Elementwise<T>().map(link.function, link.parameter, x, b, tile.rows, tile.cols, result);
-        x = result;
+  void ApplyChain(const Tile& tile, Scratch<T>& scratch, Sink y) const {
+    MapInput<T> x = Read(op_.a, kA, tile, scratch, 0);
+    WriteAs(y, tile.rows, tile.cols, scratch.converted.y, [&](Rows<T> result) {
+      size_t operand = kFirstLink;
+      for (const Link<StridedView>& link : op_.chain) {
+        const MapFunctionInfo& info = InfoOf(link.function);
+        MapInputs<T> inputs = {x};
+        if (info.binary()) inputs[1] = Read(link.operand, operand++, tile, scratch, 1);
+        if (info.ternary()) inputs[2] = Read(link.third, operand++, tile, scratch, 2);
+        std::swap(inputs[0], inputs[link.position]);
+        ApplyMap<T>(link.function, link.parameter, inputs, tile.rows, tile.cols, result);
+        x = {result};
       }
     });
   }
 
   const Map& op_;
   Axes axes_;
+  DType lane_type_;
   int64_t tile_rows_;
   int64_t tile_cols_;
 };
@@ -272,7 +319,7 @@ Job MakeJob(const Map& op) {
   constexpr double kTranscendentalCost = 4;
   double passes = op.chain.empty() ? 1 : 0;
   for (const Link<StridedView>& link : op.chain) {
-    passes += InfoOf(link.function).transcendental ? kTranscendentalCost : 1;
+    passes += InfoOf(link.function).transcendental() ? kTranscendentalCost : 1;
   }
   TiledMap map(op);
   const double elements = SatProduct(std::span(op.shape).first(op.rank));

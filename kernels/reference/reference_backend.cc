@@ -1,12 +1,15 @@
 #include "kernels/reference/reference_backend.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <vector>
 
+#include "kernels/random.h"
 #include "kernels/reference/dense_attention.h"
+#include "kernels/reference/integer_maps.h"
 #include "tensor/scalar.h"
 
 namespace matlane::kernels {
@@ -20,20 +23,33 @@ double At(const VectorView& view, int64_t index, double if_absent) {
   return view.data == nullptr ? if_absent : LoadScalar(view.data, view.dtype, index);
 }
 
-double Apply(MapFunction function, double x) { return InfoOf(function).exact({x}); }
-
 // What arithmetic for a result of `dtype` would hold.
 double InArithmetic(DType dtype, double x) {
   return dtype == DType::kFloat64 || !IsFloat(dtype) ? x : CastScalar<float>(x);
+}
+
+// An element as that arithmetic reads it. An int64 is rounded only once.
+double ElementAs(DType arithmetic, const void* data, DType dtype, int64_t index) {
+  return arithmetic == DType::kFloat64 ? LoadScalar(data, dtype, index)
+                                       : LoadScalar<float>(data, dtype, index);
+}
+
+// read(view) gives an operand's element.
+template <typename View, typename T, typename Read>
+std::array<T, 3> ArgumentsOf(const Link<View>& link, T x, Read read) {
+  const MapFunctionInfo& info = InfoOf(link.function);
+  std::array<T, 3> arguments = {x, info.binary() ? read(link.operand) : 0,
+                                info.ternary() ? read(link.third) : 0};
+  std::swap(arguments[0], arguments[link.position]);
+  return arguments;
 }
 
 // Each link rounds, so that a chain gives what its links would as steps of their own.
 template <typename View, typename Read>
 double ApplyChain(const Chain<View>& chain, DType dtype, double x, Read read) {
   for (const Link<View>& link : chain) {
-    const MapFunctionInfo& info = InfoOf(link.function);
-    x = InArithmetic(dtype, info.exact({x, info.binary() ? read(link.operand) : 0,
-                                        info.ternary() ? read(link.third) : 0, link.parameter}));
+    const auto [a, b, c] = ArgumentsOf(link, x, read);
+    x = InArithmetic(dtype, InfoOf(link.function).exact({a, b, c, link.parameter}));
   }
   return x;
 }
@@ -41,8 +57,9 @@ double ApplyChain(const Chain<View>& chain, DType dtype, double x, Read read) {
 // The same for an element of a product.
 double Finished(const Chain<MatrixView>& chain, DType dtype, double x, int64_t member, int64_t row,
                 int64_t col) {
-  return ApplyChain(chain, dtype, InArithmetic(dtype, x),
-                    [&](const MatrixView& operand) { return At(operand, member, row, col); });
+  return ApplyChain(chain, dtype, InArithmetic(dtype, x), [&](const MatrixView& operand) {
+    return ElementAs(dtype, operand.data, operand.dtype, operand.Index(member, row, col));
+  });
 }
 
 void SoftmaxInPlace(std::vector<double>& group) {
@@ -96,8 +113,7 @@ double GemmElement(const GemmGroup& g, int64_t p, int64_t i, int64_t j) {
   double y = g.alpha * At(g.scale, j, 1) * sum + At(g.bias, j, 0);
   if (g.beta != 0) y += g.beta * At(g.c, p, i, j);
   if (g.y.dtype == DType::kInt32) y = static_cast<int32_t>(static_cast<int64_t>(y));
-  if (g.activation == Activation::kRelu) y = Apply(MapFunction::kRelu, y);
-  if (g.activation == Activation::kGelu) y = Apply(MapFunction::kGelu, y);
+  if (g.activation != Activation::kNone) y = InfoOf(FunctionOf(g.activation)).exact({y});
   return Finished(g.chain, g.y.dtype, y, p, i, j);
 }
 
@@ -259,6 +275,7 @@ void Compute(const Gather& g) {
 
 void Compute(const Map& map) {
   const int64_t size = SatProduct(std::span(map.shape).first(map.rank));
+  const DType arithmetic = map.arithmetic();
   for (int64_t flat = 0; flat < size; ++flat) {
     const auto index_in = [&](const Extents& strides) {
       int64_t index = 0;
@@ -267,17 +284,34 @@ void Compute(const Map& map) {
       }
       return index;
     };
-    const auto read = [&](const StridedView& x) {
-      return LoadScalar(x.data, x.dtype, index_in(x.strides));
+    const auto real = [&](const StridedView& x) {
+      return ElementAs(arithmetic, x.data, x.dtype, index_in(x.strides));
+    };
+    const auto integer = [&](const StridedView& x) {
+      return LoadScalar<int64_t>(x.data, x.dtype, index_in(x.strides));
     };
     const int64_t y = index_in(map.y.strides);
-    if (map.a.dtype == DType::kInt64) {  // The one type that a double cannot hold.
-      StoreScalar(map.y.data, map.y.dtype, y,
-                  LoadScalar<int64_t>(map.a.data, map.a.dtype, index_in(map.a.strides)));
+    if (map.chain.empty() && !IsFloat(map.a.dtype)) {
+      StoreScalar(map.y.data, map.y.dtype, y, integer(map.a));
+    } else if (IsFloat(arithmetic)) {
+      StoreScalar(map.y.data, map.y.dtype, y, ApplyChain(map.chain, arithmetic, real(map.a), real));
     } else {
-      StoreScalar(map.y.data, map.y.dtype, y,
-                  ApplyChain(map.chain, map.y.dtype, read(map.a), read));
+      int64_t x = integer(map.a);
+      for (const Link<StridedView>& link : map.chain) {
+        const auto [a, b, c] = ArgumentsOf(link, x, integer);
+        x = ApplyToIntegers(link.function, a, b, c);
+      }
+      StoreScalar(map.y.data, map.y.dtype, y, WrappedTo(map.y.dtype, x));
     }
+  }
+}
+
+void Compute(const Dropout& d) {
+  const DropoutMask mask(d.seed[0], d.probability);
+  const double scale = InArithmetic(d.dtype, d.scale());
+  for (int64_t i = 0; i < d.count; ++i) {
+    const double kept = InArithmetic(d.dtype, LoadScalar(d.x, d.dtype, i) * scale);
+    StoreScalar(d.y, d.dtype, i, mask.Keeps(i) ? kept : 0);
   }
 }
 

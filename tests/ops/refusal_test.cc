@@ -29,8 +29,8 @@ const DenseTensor kSquare = Filled({3, 3}, 1);
 const SparseTensor kSparse = Csr({2, 3}, {0, 1, 2}, {0, 2}, {5, 7});
 
 TEST(RefusalTest, Gemm) {
-  EXPECT_REFUSED("a has shape [3], but needs a rank of at least 2",
-                 PlanGemm(Filled({3}, 1), kSquare, {}));
+  EXPECT_REFUSED("a has shape [], but needs a rank of at least 1",
+                 PlanGemm(Filled({}, 1), kSquare, {}));
   EXPECT_REFUSED("a has rank 9; the limit is 8", PlanGemm(Filled(Shape(9, 1), 1), kSquare, {}));
   EXPECT_REFUSED("the inner dimensions, 3 and 2, differ", PlanGemm(kMatrix, kMatrix, {}));
   EXPECT_REFUSED("batch dimensions do not broadcast",

@@ -31,18 +31,21 @@ void WidenFrom(Source source, int64_t rows, int64_t cols, T offset, Rows<T> to) 
   }
 }
 
+// Whether Load and Store go between them.
+template <typename T, typename S>
+constexpr bool kConverts = std::is_floating_point_v<T> || std::is_same_v<T, S> ||
+                           std::is_same_v<S, bool> ||
+                           (std::is_integral_v<S> && sizeof(S) < sizeof(T));
+
 template <typename T>
 void Widen(Source from, int64_t rows, int64_t cols, T offset, Rows<T> to) {
-  const auto widen = from.dtype == DType::kInt8    ? WidenFrom<T, int8_t>
-                     : from.dtype == DType::kUInt8 ? WidenFrom<T, uint8_t>
-                     : from.dtype == DType::kInt32
-                         ? WidenFrom<T, int32_t>
-                         : VisitFloat(from.dtype, []<typename S>(S) { return &WidenFrom<T, S>; });
-  widen(from, rows, cols, offset, to);
+  VisitDType(from.dtype, [&]<typename S>(S) {
+    if constexpr (kConverts<T, S>) WidenFrom<T, S>(from, rows, cols, offset, to);
+  });
 }
 
 template <typename T, typename S>
-void NarrowToFloat(Rows<const T> from, int64_t rows, int64_t cols, Sink sink) {
+void NarrowTo(Rows<const T> from, int64_t rows, int64_t cols, Sink sink) {
   const Rows<S> to = {static_cast<S*>(sink.data), sink.stride};
   for (int64_t i = 0; i < rows; ++i) {
     ForEachRun<T, kUnrolled<T, S>>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
@@ -79,7 +82,12 @@ void Narrow(Rows<const T> from, int64_t rows, int64_t cols, Sink to) {
     if (to.dtype == DType::kInt8) return NarrowToByte<int8_t>(from, rows, cols, to);
     if (to.dtype == DType::kUInt8) return NarrowToByte<uint8_t>(from, rows, cols, to);
   }
-  VisitFloat(to.dtype, []<typename S>(S) { return &NarrowToFloat<T, S>; })(from, rows, cols, to);
+  VisitDType(to.dtype, [&]<typename S>(S) {
+    if constexpr (std::is_integral_v<T> ? kConverts<T, S>
+                                        : IsFloat(kDTypeOf<S>) || std::is_same_v<S, bool>) {
+      NarrowTo<T, S>(from, rows, cols, to);
+    }
+  });
 }
 
 HWY_INLINE int32_t Pair(int32_t first, int32_t second) { return (first & 0xffff) | (second << 16); }
@@ -199,8 +207,9 @@ void TransposeAny(Source from, int64_t rows, int64_t cols, Sink to) {
 template <typename T>
 constexpr ConvertKernels<T> kTable = {Widen<T>, Narrow<T>};
 
-const PerArithmeticType<ConvertKernels>& Tables() {
-  static constexpr std::tuple kTables = {kTable<double>, kTable<float>};
+const PerMapType<ConvertKernels>& Tables() {
+  static constexpr std::tuple kTables = {kTable<double>, kTable<float>, kTable<int64_t>,
+                                         kTable<int32_t>, kTable<uint8_t>};
   return kTables;
 }
 
@@ -216,9 +225,7 @@ HWY_EXPORT(PairColumnsOfAny);
 HWY_EXPORT(PairRowsOfAny);
 HWY_EXPORT(TransposeAny);
 
-const PerArithmeticType<ConvertKernels>& AllConvertKernels() {
-  return HWY_DYNAMIC_DISPATCH(Tables)();
-}
+const PerMapType<ConvertKernels>& AllConvertKernels() { return HWY_DYNAMIC_DISPATCH(Tables)(); }
 
 void PairColumns(Source from, int64_t rows, int64_t cols, int32_t offset, Rows<int32_t> to) {
   HWY_DYNAMIC_DISPATCH(PairColumnsOfAny)(from, rows, cols, offset, to);

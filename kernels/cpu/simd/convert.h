@@ -9,13 +9,14 @@ namespace matlane::kernels::cpu {
 
 template <typename T>
 struct ConvertKernels {
-  // to = from - offset. `from` is a float, int8, uint8 or int32; only the integers take an offset.
+  // to = from - offset. Only integers take an offset. An integer T must hold every `from`.
   void (*widen)(Source from, int64_t rows, int64_t cols, T offset, Rows<T> to);
-  // Casts as CastScalar does, to a float type. From float, int8 and uint8 work too.
+  // From a float T, it casts as CastScalar does to a float type or bool, and from float also to
+  // int8 and uint8. From an integer T, it casts to bool, or wraps to an integer that is no wider.
   void (*narrow)(Rows<const T> from, int64_t rows, int64_t cols, Sink to);
 };
 
-const PerArithmeticType<ConvertKernels>& AllConvertKernels();
+const PerMapType<ConvertKernels>& AllConvertKernels();
 
 template <typename T>
 const ConvertKernels<T>& Converters() {

@@ -1,41 +1,30 @@
 #include "kernels/cpu/simd/elementwise.h"
 
+#include "kernels/cpu/simd/maps.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/elementwise.cc"
 #include "hwy/foreach_target.h"
 // Must follow foreach_target.h, which compiles this file once per target.
-#include "kernels/cpu/simd/map_functions-inl.h"
+#include "kernels/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <MapFunction kFunction, typename T>
-void MapRows(T parameter, Rows<const T> a, Rows<const T> b, int64_t rows, int64_t cols, Rows<T> y) {
-  for (int64_t i = 0; i < rows; ++i) {
-    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
-      const Vec<T> x = lanes.Get(a[i] + j);
-      const Vec<T> second = InfoOf(kFunction).binary() ? lanes.Get(b[i] + j) : x;
-      lanes.Put(Apply<kFunction, T>(x, second, parameter), y[i] + j);
-    });
-  }
-}
-
-template <typename T, size_t... kIndex>
-constexpr auto MapsOf(std::index_sequence<kIndex...> /*functions*/) {
-  return std::array{&MapRows<static_cast<MapFunction>(kIndex), T>...};
-}
-
 template <typename T>
 void MapAny(MapFunction function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
             int64_t cols, Rows<T> y) {
-  static constexpr auto kMaps = MapsOf<T>(std::make_index_sequence<std::size(kMapFunctions)>());
-  kMaps[static_cast<size_t>(function)](parameter, a, b, rows, cols, y);
+  ApplyMap<T>(function, parameter, {{{a}, {b}}}, rows, cols, y);
 }
 
 template <typename T>
 void ScaleAdd(T alpha, const T* x, T beta, const T* c, int64_t count, T* y) {
-  if (beta == 0) return MapRows<MapFunction::kScale, T>(alpha, {x}, {}, 1, count, {y});
+  if (beta == 0) {
+    return ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
+      lanes.Put(hn::Mul(lanes.Get(x + i), Splat(alpha)), y + i);
+    });
+  }
   ForEachVector<T>(count, [&](int64_t i, auto lanes) MATLANE_LAMBDA {
     const Vec<T> addend = hn::Mul(lanes.Get(c + i), Splat(beta));
     lanes.Put(hn::MulAdd(lanes.Get(x + i), Splat(alpha), addend), y + i);

@@ -48,7 +48,7 @@ struct Normalization {
 
 template <typename T>
 struct ElementwiseKernels {
-  // Only a binary function reads b.
+  // ApplyMap, for a function of one or two plain arrays. Only a binary function reads b.
   void (*map)(MapFunction function, T parameter, Rows<const T> a, Rows<const T> b, int64_t rows,
               int64_t cols, Rows<T> y);
   // y = alpha * x + beta * c. With beta == 0, c is not read.

@@ -61,6 +61,11 @@ using Sink = UntypedRows<void>;
 template <template <typename> class Table>
 using PerArithmeticType = std::tuple<Table<double>, Table<float>>;
 
+// Maps also compute in integers: in the narrowest type that gives what int64 would.
+template <template <typename> class Table>
+using PerMapType =
+    std::tuple<Table<double>, Table<float>, Table<int64_t>, Table<int32_t>, Table<uint8_t>>;
+
 template <template <typename> class Table>
 using PerStorageType = std::tuple<Table<double>, Table<float>, Table<Float16>, Table<BFloat16>>;
 

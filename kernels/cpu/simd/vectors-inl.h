@@ -44,13 +44,23 @@ HWY_INLINE T SumOf(Vec<T> v) {
   return hn::GetLane(hn::SumOfLanes(Tag<T>(), v));
 }
 
-// One vector of T, from elements of T or of a narrower type.
+// One vector of T, from elements of T or of a type that it casts as CastScalar does.
 template <typename T, typename S>
 HWY_INLINE Vec<T> Load(const S* from) {
   const Tag<T> d;
   const hn::RebindToSigned<Tag<T>> di;
   if constexpr (std::is_same_v<S, T>) {
     return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<S, bool>) {
+    return Load<T>(reinterpret_cast<const uint8_t*>(from));
+  } else if constexpr (std::is_same_v<S, hwy::MakeSigned<T>>) {
+    return hn::ConvertTo(d, hn::LoadU(di, from));
+  } else if constexpr (sizeof(T) == 8 && sizeof(S) == 1) {
+    const auto bytes = hn::LoadU(hn::Rebind<S, Tag<T>>(), from);
+    return hn::PromoteTo(d, hn::PromoteTo(hn::Rebind<int32_t, Tag<T>>(), bytes));
+  } else if constexpr ((sizeof(T) == 8 && sizeof(S) == 4) ||
+                       (std::is_same_v<T, int32_t> && sizeof(S) == 1)) {
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<S, Tag<T>>(), from));
   } else if constexpr (std::is_same_v<T, float> && std::is_same_v<S, BFloat16>) {
     const auto bits = hn::LoadU(hn::Rebind<uint16_t, Tag<T>>(), &from->bits);
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(di, bits)));
@@ -67,12 +77,20 @@ HWY_INLINE Vec<T> Load(const S* from) {
   }
 }
 
-// Rounds to nearest, ties to even. S is a float type.
+// Rounds to nearest, ties to even. S is a float type or bool; or both are integers, and it wraps.
 template <typename T, typename S>
 HWY_INLINE void Store(Vec<T> v, S* to) {
   const hn::Rebind<uint16_t, Tag<T>> d16;
   if constexpr (std::is_same_v<S, T>) {
     hn::StoreU(v, Tag<T>(), to);
+  } else if constexpr (std::is_same_v<S, bool>) {
+    using Bits = hwy::MakeUnsigned<T>;
+    const auto zero = hn::RebindMask(Tag<Bits>(), hn::Eq(v, hn::Zero(Tag<T>())));
+    Store<Bits>(hn::IfThenZeroElse(zero, Splat<Bits>(1)), reinterpret_cast<uint8_t*>(to));
+  } else if constexpr (std::is_integral_v<T> && std::is_integral_v<S> && sizeof(S) < sizeof(T)) {
+    const hn::Rebind<std::make_unsigned_t<S>, Tag<T>> narrow;
+    hn::StoreU(hn::TruncateTo(narrow, hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), v)), narrow,
+               reinterpret_cast<std::make_unsigned_t<S>*>(to));
   } else if constexpr (std::is_same_v<T, float> && std::is_same_v<S, BFloat16>) {
     const hn::RebindToUnsigned<Tag<T>> du;
     const auto bits = hn::BitCast(du, v);

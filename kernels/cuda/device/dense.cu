@@ -4,7 +4,6 @@
 #include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/device/launchers.h"
 #include "kernels/cuda/device/layer_norm.cuh"
-#include "kernels/cuda/device/map.cuh"
 
 namespace matlane::kernels::cuda {
 
@@ -18,10 +17,6 @@ cudaError_t LaunchGemmDot(DType dtype, const Grid<GemmProblem>& grid, cudaStream
 
 cudaError_t LaunchGemmEpilogue(DType dtype, const Grid<GemmProblem>& grid, cudaStream_t stream) {
   return LaunchForArithmetic<GemmEpilogueKernel, uint32_t>(dtype, grid, stream);
-}
-
-cudaError_t LaunchMap(DType dtype, const Grid<MapProblem>& grid, cudaStream_t stream) {
-  return LaunchForArithmetic<MapKernel, int64_t>(dtype, grid, stream);
 }
 
 cudaError_t LaunchGather(DType /*dtype*/, const Grid<GatherProblem>& grid, cudaStream_t stream) {

@@ -3,6 +3,8 @@
 #ifndef MATLANE_KERNELS_CUDA_DEVICE_GEMM_EPILOGUE_CUH_
 #define MATLANE_KERNELS_CUDA_DEVICE_GEMM_EPILOGUE_CUH_
 
+#include <iterator>
+
 #include "kernels/cuda/device/map_functions.cuh"
 #include "kernels/cuda/device/team.cuh"
 
@@ -22,6 +24,33 @@ __device__ __forceinline__ Sum ElementOf(const Matrix& matrix, const Position& a
   return LoadAs<Sum>(matrix.data, matrix.dtype, matrix.Index(at.member, at.row, at.col));
 }
 
+// Apply, with code for only the epilogue's functions from kFirst on.
+template <size_t kFirst = 0, typename Real>
+__device__ __forceinline__ Real ApplyInEpilogue(MapFunction function, Real x, Real b,
+                                                Real parameter) {
+  constexpr MapFunction kFunction = kEpilogueFunctions[kFirst];
+  if constexpr (kFirst + 1 < std::size(kEpilogueFunctions)) {
+    if (function != kFunction) return ApplyInEpilogue<kFirst + 1>(function, x, b, parameter);
+  }
+  return Apply(kFunction, x, b, b, parameter);
+}
+
+template <typename Real>
+__device__ __forceinline__ Real ApplyEpilogueChain(const Links& chain, const Position& at, Real x) {
+#pragma unroll 1
+  for (int i = 0; i < chain.count; ++i) {
+    const ChainLink& link = chain.first[i];
+    const auto& [data, dtype, strides] = link.operands[0];
+    const Real b =
+        data == nullptr
+            ? 0
+            : LoadAs<Real>(data, dtype,
+                           at.col * strides[0] + at.row * strides[1] + at.member * strides[2]);
+    x = ApplyInEpilogue(link.function, x, b, static_cast<Real>(link.parameter));
+  }
+  return x;
+}
+
 // Applies the epilogue to one sum and stores it. The product kernels have no registers for a chain.
 template <bool kChain = false, typename Sum>
 __device__ __forceinline__ void FinishGemm(const GemmProblem& p, const Position& at, Sum sum) {
@@ -36,11 +65,7 @@ __device__ __forceinline__ void FinishGemm(const GemmProblem& p, const Position&
   } else {
     if (p.activation == Activation::kRelu && sum < 0) sum = 0;
     if (p.activation == Activation::kGelu) sum = Gelu(sum);
-    if constexpr (kChain) {
-      sum = ApplyChain(p.chain, sum, [&](const ChainLink& link) {
-        return at.col * link.strides[0] + at.row * link.strides[1] + at.member * link.strides[2];
-      });
-    }
+    if constexpr (kChain) sum = ApplyEpilogueChain(p.chain, at, sum);
     StoreFloat(p.y.data, p.y.dtype, index, sum);
   }
 }

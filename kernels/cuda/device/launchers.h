@@ -20,6 +20,7 @@ Launcher<MapProblem> LaunchMap;
 Launcher<GatherProblem> LaunchGather;
 
 // The dtype is that of the operands.
+Launcher<DropoutProblem> LaunchDropout;
 Launcher<LayerNormProblem> LaunchLayerNorm;
 Launcher<SegmentProblem> LaunchSoftmax, LaunchSoftmaxGrad, LaunchSum;
 Launcher<SddmmProblem> LaunchSddmm;

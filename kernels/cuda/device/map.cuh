@@ -32,7 +32,15 @@ __device__ __forceinline__ void StoreAs(void* data, DType dtype, int64_t index, 
   Store<uint8_t>(data, index, value != 0);
 }
 
-// Value holds every input exactly. Neighbouring threads write neighbouring elements of y.
+// Integer arithmetic wraps where a cast would saturate.
+__device__ __forceinline__ int64_t WrappedTo(DType dtype, int64_t x) {
+  if (dtype == DType::kInt8) return static_cast<int8_t>(x);
+  if (dtype == DType::kUInt8) return static_cast<uint8_t>(x);
+  return dtype == DType::kInt32 ? static_cast<int32_t>(x) : x;
+}
+
+// Value is the chain's arithmetic, or for a cast holds the input exactly. Neighbouring threads
+// write neighbouring elements of y.
 template <typename Value>
 struct MapKernel {
   static __device__ __forceinline__ void Run(const MapProblem& p, int64_t block) {
@@ -47,15 +55,37 @@ struct MapKernel {
         y += index * p.axes[axis].y_stride;
       });
       Value x = p.a != nullptr ? LoadAs<Value>(p.a, p.input_dtype, a) : 0;
-      if constexpr (std::is_floating_point_v<Value>) {
-        x = ApplyChain(p.chain, x, [&](const ChainLink& link) {
-          int64_t b = 0;
-          ForEachAxis(p, element,
-                      [&](int axis, int64_t index) { b += index * link.strides[axis]; });
-          return b;
-        });
+#pragma unroll 1
+      for (int link = 0; link < p.chain.count; ++link) {
+        x = ApplyLink(p, p.chain.first[link], element, x);
+      }
+      if constexpr (std::is_integral_v<Value>) {
+        if (p.chain.count > 0) x = WrappedTo(p.y_dtype, x);
       }
       StoreAs(p.y, p.y_dtype, y, x);
+    }
+  }
+
+  static __device__ __forceinline__ Value ApplyLink(const MapProblem& p, const ChainLink& link,
+                                                    int64_t element, Value x) {
+    Value b = 0;
+    Value c = 0;
+#pragma unroll 1
+    for (int i = 0; i < 2 && link.operands[i].data != nullptr; ++i) {
+      const ChainLink::Operand& operand = link.operands[i];
+      int64_t at = 0;
+      ForEachAxis(p, element,
+                  [&](int axis, int64_t index) { at += index * operand.strides[axis]; });
+      c = LoadAs<Value>(operand.data, operand.dtype, at);
+      if (i == 0) b = c;
+    }
+    const Value first = link.position == 0 ? x : link.position == 1 ? b : c;
+    if (link.position == 1) b = x;
+    if (link.position == 2) c = x;
+    if constexpr (std::is_integral_v<Value>) {
+      return ApplyToNumbers(link.function, first, b, c);
+    } else {
+      return Apply(link.function, first, b, c, static_cast<Value>(link.parameter));
     }
   }
 

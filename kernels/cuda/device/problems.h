@@ -45,15 +45,27 @@ struct Matrix {
   }
 };
 
-// A link of a chain. Its operand is absent if `data` is null.
+// A link of a chain.
 struct ChainLink {
+  // Absent if `data` is null.
+  struct Operand {
+    const void* data;
+    DType dtype;
+    // Along the problem's axes, the fastest first. A product's are its columns, rows and members.
+    int64_t strides[kMaxRank];
+  };
   MapFunction function;
-  DType dtype;
+  int position;
   double parameter;
-  const void* data;
-  // Along the problem's axes, the fastest first. A product's are its columns, rows and members.
-  int64_t strides[kMaxRank];
+  Operand operands[2];
 };
+
+// All that the Gemm epilogue kernel applies, which keeps it small. They take at most two operands,
+// in any order. A chain with any other function is left to the Map kernel.
+inline constexpr MapFunction kEpilogueFunctions[] = {
+    MapFunction::kAdd,      MapFunction::kMultiply,       MapFunction::kScale,
+    MapFunction::kRelu,     MapFunction::kGelu,           MapFunction::kSilu,
+    MapFunction::kGeluTanh, MapFunction::kRoundToFloat16, MapFunction::kRoundToBFloat16};
 
 struct Links {
   const ChainLink* first;
@@ -66,6 +78,7 @@ struct GemmProblem {
   Matrix a, b, c, y, scale, bias;
   double alpha, beta;
   int32_t offset_a, offset_b;
+  // None, ReLU or GELU. Any other starts the chain.
   Activation activation;
   // The threads that share one sum in the dot kernel.
   int lanes;
@@ -206,6 +219,17 @@ struct MapProblem {
   Links chain;
   void* y;
   DType input_dtype, y_dtype;
+};
+
+// A thread has one vector of elements if it is `vectorized`, and otherwise one element.
+struct DropoutProblem {
+  int64_t count;
+  const int64_t* seed;
+  const void* x;
+  void* y;
+  double probability, scale;
+  // x and y are aligned to a vector. The last one may be partial.
+  bool vectorized;
 };
 
 struct LayerNormProblem {

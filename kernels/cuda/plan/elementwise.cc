@@ -28,14 +28,19 @@ void Simplify(MapProblem& problem, std::span<ChainLink> chain) {
                  axis.a_stride == problem.axes[last].a_stride * problem.axes[last].size &&
                  axis.y_stride == problem.axes[last].y_stride * problem.axes[last].size;
     for (size_t i = 0; joins && i < chain.size(); ++i) {
-      joins = given_chain[i].strides[from] == chain[i].strides[last] * problem.axes[last].size;
+      for (int o = 0; joins && o < 2; ++o) {
+        joins = given_chain[i].operands[o].strides[from] ==
+                chain[i].operands[o].strides[last] * problem.axes[last].size;
+      }
     }
     if (joins) {
       problem.axes[last].size *= axis.size;
       continue;
     }
     for (size_t i = 0; i < chain.size(); ++i) {
-      chain[i].strides[problem.rank] = given_chain[i].strides[from];
+      for (int o = 0; o < 2; ++o) {
+        chain[i].operands[o].strides[problem.rank] = given_chain[i].operands[o].strides[from];
+      }
     }
     problem.axes[problem.rank++] = axis;
   }
@@ -53,30 +58,34 @@ MapProblem BetweenMatrices(const Matrix& from, const Matrix& to, int64_t count, 
           .y_dtype = to.dtype};
 }
 
+// What holds every element of `dtype`.
+DType ExactIn(DType dtype) { return IsFloat(dtype) ? AccumulatorOf(dtype) : DType::kInt64; }
+
 }  // namespace
 
-void MapQueue::Queue(const MapProblem& problem) {
-  const DType input = problem.input_dtype;
-  queue_.Add(IsFloat(input) ? AccumulatorOf(input) : DType::kInt64, problem,
-             CeilDiv(problem.size, kMapElements));
+void MapQueue::Queue(DType arithmetic, const MapProblem& problem) {
+  queue_.Add(arithmetic, problem, CeilDiv(problem.size, kMapElements));
 }
 
-void MapQueue::Add(Planner& planner, MapProblem problem, std::vector<ChainLink> chain) {
+void MapQueue::Add(Planner& planner, DType arithmetic, MapProblem problem,
+                   std::vector<ChainLink> chain) {
   Simplify(problem, chain);
   problem.chain = planner.Upload(chain);
-  Queue(problem);
+  Queue(arithmetic, problem);
 }
 
 void MapQueue::AddCopy(const Matrix& from, const Matrix& to, int64_t count, int64_t rows,
                        int64_t cols) {
   MapProblem problem = BetweenMatrices(from, to, count, rows, cols);
   Simplify(problem, {});
-  Queue(problem);
+  Queue(ExactIn(to.dtype), problem);
 }
 
 void MapQueue::AddChain(Planner& planner, const Matrix& from, std::vector<ChainLink> chain,
                         const Matrix& to, int64_t count, int64_t rows, int64_t cols) {
-  Add(planner, BetweenMatrices(from, to, count, rows, cols), std::move(chain));
+  MapProblem problem = BetweenMatrices(from, to, count, rows, cols);
+  problem.input_dtype = from.dtype;
+  Add(planner, AccumulatorOf(to.dtype), problem, std::move(chain));
 }
 
 void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
@@ -90,12 +99,8 @@ void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
     for (int axis = 0; axis < map->rank; ++axis) {
       problem.axes[axis] = {map->shape[axis], map->a.strides[axis], map->y.strides[axis]};
     }
-    std::vector<ChainLink> chain;
-    for (const auto& [function, parameter, b, third] : map->chain) {
-      chain.push_back({function, b.dtype, parameter, planner.memory.Bind(*work, b.data)});
-      std::copy(b.strides.begin(), b.strides.end(), chain.back().strides);
-    }
-    queue.Add(planner, problem, std::move(chain));
+    queue.Add(planner, map->chain.empty() ? ExactIn(map->a.dtype) : map->arithmetic(), problem,
+              planner.Bind(*work, map->chain));
   }
   queue.Flush(planner);
 }

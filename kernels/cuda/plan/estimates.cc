@@ -132,6 +132,8 @@ Cost CostOf(const Map& map) {
                   std::max<size_t>(map.chain.size(), 1), kOperationsPerElement)};
 }
 
+Cost CostOf(const Dropout& dropout) { return {Product(dropout.count, kOperationsPerElement)}; }
+
 Cost CostOf(const Reduce& sum) {
   return CostOfRuns({.count = sum.outer, .length = sum.length, .width = sum.inner});
 }

@@ -35,6 +35,7 @@ Cost CostOf(const Gather& gather);
 Cost CostOf(const DenseAttention& attention);
 Cost CostOf(const DenseAttentionGrad& gradient);
 Cost CostOf(const Map& map);
+Cost CostOf(const Dropout& dropout);
 Cost CostOf(const Reduce& sum);
 Cost CostOf(const LayerNorm& norm);
 

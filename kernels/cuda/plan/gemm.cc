@@ -3,10 +3,13 @@
 //   cuBLAS, then the epilogue    a large product with an epilogue, which is still rounded once
 //   an own kernel                everything else, and all reproducible work; the epilogue kernel
 //                                follows it only for a chain
+// A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these.
 
+#include <algorithm>
 #include <optional>
 
 #include "kernels/cuda/plan/blas.h"
+#include "kernels/cuda/plan/elementwise.h"
 #include "kernels/cuda/plan/planner.h"
 
 namespace matlane::kernels::cuda {
@@ -37,8 +40,11 @@ GemmProblem Bind(const Planner& planner, const Work& work, const GemmGroup& g) {
           .beta = g.beta,
           .offset_a = g.offset_a,
           .offset_b = g.offset_b,
-          .activation = g.activation,
-          .chain = planner.Upload(planner.Bind(work, g.chain))};
+          .activation = g.activation};
+}
+
+bool EpilogueApplies(const ChainLink& link) {
+  return std::ranges::count(kEpilogueFunctions, link.function) > 0;
 }
 
 class GemmStage {
@@ -46,7 +52,18 @@ class GemmStage {
   explicit GemmStage(Planner& planner) : planner_(planner) {}
 
   void Add(const Work& work, const GemmGroup& group) {
-    const GemmProblem p = Bind(planner_, work, group);
+    GemmProblem p = Bind(planner_, work, group);
+    std::vector<ChainLink> chain = planner_.Bind(work, group.chain);
+    // The product kernels inline their activations for each sum, and so have only the commonest.
+    if (p.activation > Activation::kGelu) {
+      chain.insert(chain.begin(), {FunctionOf(std::exchange(p.activation, Activation::kNone))});
+    }
+    const bool mapped = !std::ranges::all_of(chain, EpilogueApplies);
+    if (mapped) {
+      p.y = AddMap(p, std::move(chain));
+    } else {
+      p.chain = planner_.Upload(chain);
+    }
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
     if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
         !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
@@ -58,6 +75,7 @@ class GemmStage {
     BlasRun& run = runs_.back();
     run.a.home = home(group.a.data);
     run.b.home = home(group.b.data);
+    run.temporary |= mapped;
     if (!run.temporary) run.y.home = home(group.y.data);
   }
 
@@ -66,6 +84,7 @@ class GemmStage {
     tiled_.Flush(planner_);
     dots_.Flush(planner_);
     epilogues_.Flush(planner_);
+    maps_.Flush(planner_);
   }
 
  private:
@@ -122,6 +141,14 @@ class GemmStage {
     return p.a.data;
   }
 
+  // Gives the place where the Map kernel will read the unrounded result.
+  Matrix AddMap(const GemmProblem& p, std::vector<ChainLink> chain) {
+    Matrix result = BareProduct(p, AccumulatorOf(p.y.dtype)).y;
+    result.data = planner_.memory.Temporary(p.count * p.m * p.n * SizeOf(result.dtype));
+    maps_.AddChain(planner_, result, std::move(chain), p.y, p.count, p.m, p.n);
+    return result;
+  }
+
   void AddOwn(GemmProblem p) {
     const DType arithmetic = AccumulatorOf(p.y.dtype);
     if (p.chain.count > 0) {
@@ -144,6 +171,7 @@ class GemmStage {
   KernelQueue<GemmProblem> epilogues_{Method::kGemmEpilogue, LaunchGemmEpilogue};
   KernelQueue<GemmProblem> tiled_{Method::kGemmTiled, LaunchGemmTiled};
   KernelQueue<GemmProblem> dots_{Method::kGemmDot, LaunchGemmDot};
+  MapQueue maps_;
 };
 
 }  // namespace

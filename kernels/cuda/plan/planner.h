@@ -38,16 +38,27 @@ struct Planner {
             view.batch_stride};
   }
 
-  // A product's chain.
-  std::vector<ChainLink> Bind(const Work& work, const Chain<MatrixView>& chain) const {
+  ChainLink::Operand BindOperand(const Work& work, const MatrixView& view) const {
+    return {memory.Bind(work, view.data),
+            view.dtype,
+            {view.col_stride, view.row_stride, view.batch_stride}};
+  }
+
+  ChainLink::Operand BindOperand(const Work& work, const StridedView& view) const {
+    ChainLink::Operand operand = {memory.Bind(work, view.data), view.dtype};
+    std::copy(view.strides.begin(), view.strides.end(), operand.strides);
+    return operand;
+  }
+
+  template <typename View>
+  std::vector<ChainLink> Bind(const Work& work, const Chain<View>& chain) const {
     std::vector<ChainLink> links;
     links.reserve(chain.size());
-    for (const auto& [function, parameter, b, third] : chain) {
-      links.push_back({function,
-                       b.dtype,
-                       parameter,
-                       memory.Bind(work, b.data),
-                       {b.col_stride, b.row_stride, b.batch_stride}});
+    for (const Link<View>& link : chain) {
+      links.push_back({link.function,
+                       link.position,
+                       link.parameter,
+                       {BindOperand(work, link.operand), BindOperand(work, link.third)}});
     }
     return links;
   }
@@ -73,6 +84,7 @@ void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<DenseAttention>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<DenseAttentionGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Map>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Dropout>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Reduce>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks);
 

@@ -51,6 +51,7 @@ constexpr MethodRow kMethods[] = {
     {Method::kSum, "sum", kFloats},
     {Method::kGather, "gather", kBytes},
     {Method::kMap, "map", kMapArithmetic},
+    {Method::kDropout, "dropout", kFloats},
     {Method::kLayerNorm, "layer_norm", kFloats},
 };
 

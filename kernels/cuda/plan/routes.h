@@ -44,6 +44,7 @@ enum class Method {
   kSum,
   kGather,
   kMap,
+  kDropout,
   kLayerNorm,
 };
 

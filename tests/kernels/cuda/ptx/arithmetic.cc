@@ -18,6 +18,15 @@ Real Flushed(Real x) {
 
 double UpperHalf(double x) { return std::bit_cast<double>(std::bit_cast<uint64_t>(x) >> 32 << 32); }
 
+float FmaRounded(int mode, float a, float b, float c) {
+  // volatile keeps the operation between the two changes of mode.
+  const volatile float factor = a;
+  std::fesetround(mode);
+  const volatile float result = std::fma(factor, b, c);
+  std::fesetround(FE_TONEAREST);
+  return result;
+}
+
 }  // namespace
 
 void Barrier(uint32_t barrier) {
@@ -32,14 +41,9 @@ uint32_t ShuffleButterfly(uint32_t value, uint32_t lane_mask, uint32_t segments,
 
 int DivideByZero() { Violation("an integer division by zero"); }
 
-float FmaRoundedDown(float a, float b, float c) {
-  // volatile keeps the operation between the two changes of mode.
-  const volatile float factor = a;
-  std::fesetround(FE_DOWNWARD);
-  const volatile float result = std::fma(factor, b, c);
-  std::fesetround(FE_TONEAREST);
-  return result;
-}
+float AddRoundedToZero(float a, float b) { return FmaRounded(FE_TOWARDZERO, a, 1, b); }
+
+float FmaRoundedDown(float a, float b, float c) { return FmaRounded(FE_DOWNWARD, a, b, c); }
 
 float ApproximateExp2(float x) { return Flushed(std::exp2(Flushed(x))); }
 

@@ -37,6 +37,7 @@ uint32_t ShuffleButterfly(uint32_t value, uint32_t lane_mask, uint32_t segments,
 // Ends the process, since PTX leaves the result open.
 int DivideByZero();
 
+float AddRoundedToZero(float a, float b);
 float FmaRoundedDown(float a, float b, float c);
 
 // These flush subnormal numbers to zero. The float32 ones are closer to exact than a card's.

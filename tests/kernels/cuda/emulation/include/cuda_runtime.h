@@ -64,6 +64,13 @@ T __ldg(const T* address) {
   return *address;
 }
 
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
+  return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
+}
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 #endif  // MATLANE_TESTS_KERNELS_CUDA_EMULATION_INCLUDE_CUDA_RUNTIME_H_
