@@ -32,17 +32,19 @@ struct Attention {
   double scale = 1;
 
   // The rest is for a graph: a batch of 1, and a pattern of one member without blocks, whose column
-  // ids may repeat within a row. Each entry is an edge. Any of the operands may be absent.
-
+  // ids are in any order and may repeat. Each entry is an edge. Any of the operands may be absent.
+  bool graph = false;
   // The score is weight . leaky_relu(q + k + edge_k) + bias, not scale * q . (k + edge_k) + bias.
   bool additive = false;
   double negative_slope = 0;
-  // [heads, depth]. All ones if it is absent.
+  // [heads, depth], in the arithmetic's dtype. All ones if it is absent.
   InputRef weight;
   // Each entry's row in the next three, and in dropout's positions. Its own number if absent.
-  Ref<const int64_t> edge_ids;
-  // [edges, heads], [edges, heads, depth] and [edges, heads, value_depth]. edge_v is added to v.
+  Ref<const int32_t> edge_ids;
+  // In the arithmetic's dtype: [edges, heads], or [edges] if the heads share it.
   InputRef bias;
+  bool shared_bias = false;
+  // [edges, heads, depth] and [edges, heads, value_depth]. edge_v is added to v.
   InputRef edge_k;
   InputRef edge_v;
   // Of the softmax's weights [edges, heads], as in Dropout.
@@ -61,18 +63,23 @@ enum class BackwardPass { kQueries, kKeys };
 
 // Gradients have their operands' shapes and dtype. One that is absent is not wanted.
 struct AttentionGrad {
+  // For each query and head: the largest score, the sum of exp(score - largest), and g . y. Those
+  // of a query with no key mean nothing.
+  static constexpr int kStatistics = 3;
+
   BackwardPass pass = BackwardPass::kQueries;
   // Its y is absent. For the keys' pass, its pattern is transposed, and edge_ids follow that.
   Attention forward;
   // y's gradient.
   InputRef g;
-  // What the queries' pass writes and the keys' pass reads, in the arithmetic's dtype.
+  // What the queries' pass always writes and the keys' pass reads, in the arithmetic's dtype.
   OutputRef statistics_out;
   InputRef statistics;
-  // The queries' pass writes these. dweight_parts is [parts, heads, depth], still to be summed.
+  // The queries' pass writes these. dweight_parts is [parts, heads, depth], still to be summed,
+  // with a part for every so many queries. dbias is [edges, heads], even if the bias is shared.
   OutputRef dq;
   OutputRef dweight_parts;
-  int64_t parts = 0;
+  int64_t queries_per_part = 1;
   OutputRef dbias;
   OutputRef dedge_k;
   OutputRef dedge_v;
