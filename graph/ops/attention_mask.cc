@@ -49,7 +49,8 @@ absl::StatusOr<NonZeros> FindNonZeros(std::span<const T> values, const OrderedPa
 absl::StatusOr<std::shared_ptr<const Pattern>> AttendedPattern(Lowering& lowering,
                                                                const SparseTensor& mask,
                                                                const SparseForm& form) {
-  ASSIGN_OR_RETURN(const OrderedPattern stored, PatternOf(lowering, "mask", mask, form, false));
+  ASSIGN_OR_RETURN(const OrderedPattern stored,
+                   PatternOf(lowering, "mask", mask, form, CompressesColumns(form.layout)));
   const auto find = [&]() -> absl::StatusOr<NonZeros> {
     ASSIGN_OR_RETURN(const DenseTensor values, lowering.OnHost(mask.values));
     return VisitDType(values.dtype(), [&]<typename T>(T) {

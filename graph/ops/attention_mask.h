@@ -12,8 +12,8 @@
 
 namespace matlane::graph {
 
-// The pattern of a canonical mask's non-zero elements. A resident mask keeps it. One whose entries
-// are all zero is refused.
+// The pattern of a canonical mask's non-zero elements. It is transposed if the layout compresses
+// columns. A resident mask keeps it. One whose entries are all zero is refused.
 absl::StatusOr<std::shared_ptr<const Pattern>> AttendedPattern(Lowering& lowering,
                                                                const SparseTensor& mask,
                                                                const SparseForm& form);

@@ -2,8 +2,8 @@
 
 #include "base/status.h"
 #include "graph/ops/attention_mask.h"
+#include "graph/ops/attention_steps.h"
 #include "graph/ops/checks.h"
-#include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/promotion.h"
 #include "graph/ops/sparse_steps.h"
@@ -70,23 +70,10 @@ absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v
   in.mask = *mask.sparse();
   ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"q", q}, {"k", k}, {"v", v}}));
 
-  const Shape batch = BatchShape(q.shape());
-  if (k.shape() != WithMatrix(batch, in.keys(), in.q.dim(-1))) {
-    return Invalid(HasShape("k", k.shape()), " and ", HasShape("q", q.shape()),
-                   ", but they may differ only in their number of rows");
-  }
-  if (v.shape() != WithMatrix(batch, in.keys(), in.v.dim(-1))) {
-    return Invalid(HasShape("v", v.shape()), " and ", HasShape("k", k.shape()),
-                   ", but they may differ only in their last dimension");
-  }
   const int64_t heads = options.heads.value_or(1);
-  if (heads < 1 || in.q.dim(-1) % heads != 0 || in.v.dim(-1) % heads != 0) {
-    return Invalid("heads is ", heads,
-                   ", but must be positive and divide the last dimensions of q (", in.q.dim(-1),
-                   ") and v (", in.v.dim(-1), ")");
-  }
+  RETURN_IF_ERROR(CheckAttentionFactors(in.q, in.k, in.v, heads));
   const int64_t depth = in.q.dim(-1) / heads;
-  in.step = {.batch = SatProduct(batch),
+  in.step = {.batch = SatProduct(BatchShape(q.shape())),
              .heads = heads,
              .depth = depth,
              .value_depth = in.v.dim(-1) / heads,
@@ -127,120 +114,63 @@ absl::StatusOr<std::vector<uint8_t>> KeepFlags(Lowering& lowering, const char* n
   return flags;
 }
 
-// The mask's checked contents.
-struct Masks {
-  // Null if the result is empty.
-  std::shared_ptr<const Pattern> pattern;
-  // [batch, keys] and [queries, keys], or empty.
-  std::vector<uint8_t> key_keep;
-  std::vector<uint8_t> attn_keep;
-};
-
-absl::StatusOr<Masks> PrepareMasks(Lowering& lowering, const Operands& in) {
-  Masks masks;
+// The step for promoted operands, without y. Its pattern is null if the result is empty, and
+// transposed if the mask compresses columns.
+absl::StatusOr<Attention> StepAsStored(Lowering& lowering, const Operands& in) {
   const bool empty = SatProduct(in.result()) == 0;
   const int64_t copies = empty || !in.key_keep ? 0 : in.step.batch / in.key_keep->dim(0);
-  ASSIGN_OR_RETURN(masks.key_keep, KeepFlags(lowering, "key_keep", in.key_keep, copies));
-  ASSIGN_OR_RETURN(masks.attn_keep, KeepFlags(lowering, "attn_keep", in.attn_keep, 1));
+  ASSIGN_OR_RETURN(std::vector<uint8_t> key_keep,
+                   KeepFlags(lowering, "key_keep", in.key_keep, copies));
+  ASSIGN_OR_RETURN(const std::vector<uint8_t> attn_keep,
+                   KeepFlags(lowering, "attn_keep", in.attn_keep, 1));
   ASSIGN_OR_RETURN(const SparseTensor mask,
                    Sorted(lowering, "mask", in.mask, in.form, DType::kFloat64));
-  if (empty) return masks;
-  ASSIGN_OR_RETURN(masks.pattern, AttendedPattern(lowering, mask, in.form));
-  return masks;
+  Attention step = in.step;
+  if (empty) return step;
+  ASSIGN_OR_RETURN(step.pattern, AttendedPattern(lowering, mask, in.form));
+  if (!attn_keep.empty()) {
+    const bool transposed = CompressesColumns(in.form.layout);
+    const auto keep = [&](const PatternElement& e) {
+      return attn_keep[transposed ? e.col * in.keys() + e.row : e.row * in.keys() + e.col] != 0;
+    };
+    ASSIGN_OR_RETURN(step.pattern, Filtered(*step.pattern, keep, lowering.reserve()));
+  }
+  step.dtype = in.q.dtype();
+  step.q = lowering.RefTo(in.q);
+  step.k = lowering.RefTo(in.k);
+  step.v = lowering.RefTo(in.v);
+  step.key_keep = lowering.RefTo(Buffer::Adopt(std::move(key_keep)));
+  return step;
 }
 
 Results Lower(Lowering& lowering, Operands in) {
   RETURN_IF_ERROR(PromoteFactors(lowering, in));
-  ASSIGN_OR_RETURN(Masks masks, PrepareMasks(lowering, in));
+  ASSIGN_OR_RETURN(Attention step, StepAsStored(lowering, in));
   ASSIGN_OR_RETURN(const DenseTensor y, lowering.NewTensor(in.q.dtype(), in.result()));
   if (y.size() == 0) return ResultsOf(y);
-  Attention step = in.step;
-  step.pattern = masks.pattern;
-  if (!masks.attn_keep.empty()) {
-    const auto keep = [&](const PatternElement& e) {
-      return masks.attn_keep[e.row * in.keys() + e.col] != 0;
-    };
-    ASSIGN_OR_RETURN(step.pattern, Filtered(*masks.pattern, keep, lowering.reserve()));
+  if (CompressesColumns(in.form.layout)) {
+    ASSIGN_OR_RETURN(step.pattern, TransposedPositions(lowering, *step.pattern));
   }
-  step.q = lowering.RefTo(in.q);
-  step.k = lowering.RefTo(in.k);
-  step.v = lowering.RefTo(in.v);
-  step.key_keep = lowering.RefTo(Buffer::Adopt(std::move(masks.key_keep)));
   step.y = lowering.RefTo(y);
   lowering.Add(std::move(step));
   return ResultsOf(y);
 }
 
-// From [*, tokens, heads * depth] to [batch, heads, tokens, depth], widened.
-absl::StatusOr<DenseTensor> SplitHeads(Lowering& lowering, const Attention& sizes,
-                                       const DenseTensor& x) {
-  ASSIGN_OR_RETURN(DenseTensor split,
-                   x.Reshaped({sizes.batch, x.dim(-2), sizes.heads, x.dim(-1) / sizes.heads}));
-  ASSIGN_OR_RETURN(split, Swapped(lowering, split, 1));
-  return Widened(lowering, split);
-}
-
-// The backward pass is not fused: it stores the weights of every head.
 Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
+  const DType dtype = in.step.dtype;
   RETURN_IF_ERROR(PromoteFactors(lowering, in));
-  const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const Masks masks, PrepareMasks(lowering, in));
-  ASSIGN_OR_RETURN(DenseTensor g, Promoted(lowering, "grad", grad, in.step.dtype));
-  std::vector<Tensor> gradients;
-  if (g.size() == 0) {
-    for (const DenseTensor* operand : {&in.q, &in.k, &in.v}) {
-      ASSIGN_OR_RETURN(gradients.emplace_back(), Zeros(lowering, in.step.dtype, operand->shape()));
-    }
-    return gradients;
-  }
-
-  Attention sizes = in.step;
-  sizes.pattern = masks.pattern;
-  const auto source_member = [&](int64_t p) {
-    return sizes.MemberOf(p / sizes.heads, p % sizes.heads);
-  };
-  const auto keep = [&](const PatternElement& e) {
-    return (masks.key_keep.empty() ||
-            masks.key_keep[e.member / sizes.heads * in.keys() + e.col] != 0) &&
-           (masks.attn_keep.empty() || masks.attn_keep[e.row * in.keys() + e.col] != 0);
-  };
-  OrderedPattern by_query;
-  ASSIGN_OR_RETURN(by_query.pattern, Filtered(*masks.pattern, sizes.batch * sizes.heads,
-                                              source_member, keep, reserve));
-  ASSIGN_OR_RETURN(const OrderedPattern by_key, Transposed(lowering, "mask", by_query));
-  ASSIGN_OR_RETURN(const DenseTensor q, SplitHeads(lowering, sizes, in.q));
-  ASSIGN_OR_RETURN(const DenseTensor k, SplitHeads(lowering, sizes, in.k));
-  ASSIGN_OR_RETURN(const DenseTensor v, SplitHeads(lowering, sizes, in.v));
-  ASSIGN_OR_RETURN(g, SplitHeads(lowering, sizes, g));
-
-  const Pattern& pattern = *by_query.pattern;
-  const Shape entries = {pattern.entries()};
-  ASSIGN_OR_RETURN(const DenseTensor s,
-                   SampledProduct(lowering, by_query, q, k, {sizes.scale}, entries));
-  ASSIGN_OR_RETURN(const DenseTensor dp, SampledProduct(lowering, by_query, g, v, {}, entries));
-  ASSIGN_OR_RETURN(const DenseTensor p, lowering.NewTensor(q.dtype(), entries));
-  ASSIGN_OR_RETURN(const DenseTensor ds, lowering.NewTensor(q.dtype(), entries));
-  if (pattern.entries() > 0) {
-    const Segments rows = {pattern.members * pattern.rows, lowering.RefTo(pattern.offset_buffer)};
-    lowering.Add(Softmax{rows, q.dtype(), lowering.RefTo(s), lowering.RefTo(p)});
-    lowering.Add(
-        SoftmaxGrad{rows, q.dtype(), lowering.RefTo(p), lowering.RefTo(dp), lowering.RefTo(ds)});
-  }
-
-  const auto add_gradient = [&](const DenseTensor& operand, const DenseTensor& split,
-                                const OrderedPattern& weights_pattern, const DenseTensor& weights,
-                                const DenseTensor& factor, double alpha) -> absl::Status {
-    ASSIGN_OR_RETURN(DenseTensor d, SparseProduct(lowering, weights_pattern, weights, factor,
-                                                  {alpha}, split.shape()));
-    ASSIGN_OR_RETURN(d, Casted(lowering, d, operand.dtype()));
-    ASSIGN_OR_RETURN(d, Swapped(lowering, d, 1));
-    ASSIGN_OR_RETURN(gradients.emplace_back(), d.Reshaped(operand.shape()));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(add_gradient(in.q, q, by_query, ds, k, sizes.scale));
-  RETURN_IF_ERROR(add_gradient(in.k, k, by_key, ds, q, sizes.scale));
-  RETURN_IF_ERROR(add_gradient(in.v, v, by_key, p, g, 1));
-  return gradients;
+  ASSIGN_OR_RETURN(DenseTensor g, Promoted(lowering, "grad", grad, dtype));
+  RETURN_IF_ERROR(Unify(lowering, dtype, {&in.q, &in.k, &in.v, &g}));
+  ASSIGN_OR_RETURN(Attention step, StepAsStored(lowering, in));
+  const std::vector<Shape> shapes = {in.q.shape(), in.k.shape(), in.v.shape()};
+  if (g.size() == 0) return ZeroGradients(lowering, dtype, shapes);
+  GroupedEdges by_keys;
+  ASSIGN_OR_RETURN(by_keys.pattern, TransposedPositions(lowering, *step.pattern));
+  if (CompressesColumns(in.form.layout)) std::swap(step.pattern, by_keys.pattern);
+  ASSIGN_OR_RETURN(
+      std::vector<Tensor> gradients,
+      AddBackwardPasses(lowering, {.forward = step, .g = lowering.RefTo(g)}, by_keys, shapes));
+  return Rounded(lowering, dtype, std::move(gradients));
 }
 
 }  // namespace
@@ -264,13 +194,11 @@ absl::StatusOr<Plan> PlanSparseAttentionGrad(const Tensor& q, const Tensor& k, c
   ASSIGN_OR_RETURN(Operands in, Check(q, k, v, mask, options));
   const DType dtype = in.step.dtype;
   RETURN_IF_ERROR(CheckGradient(grad, in.result(), dtype));
-  // Per score: two patterns and the order between them.
-  constexpr int64_t kBytesPerScore = 2 * 4 + 2 * 8;
   return Plan{.results = {TypeLike(q, dtype), TypeLike(k, dtype), TypeLike(v, dtype)},
-              .batch_key = BatchKey<Sddmm>(dtype),
+              .batch_key = BatchKey<AttentionGrad>(dtype),
               .flops = 2.5 * in.flops(),
               .result_bytes = BytesAs(dtype, q) + BytesAs(dtype, k) + BytesAs(dtype, v),
-              .host_bytes = SatProduct(in.result()) == 0 ? 0 : SatMul(in.scores(), kBytesPerScore),
+              .host_bytes = SatProduct(in.result()) == 0 ? 0 : PatternBytes(in.mask, in.form),
               .lower = [in, grad](Lowering& lowering) { return LowerGrad(lowering, in, grad); }};
 }
 

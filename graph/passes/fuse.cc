@@ -113,7 +113,12 @@ class Fusion {
     const int steps = static_cast<int>(work_.steps.size());
     for (int i = 0; i < steps; ++i) CountUses(i);
     for (int i = steps - 1; i >= 0; --i) {
-      if (IsUnused(i)) Drop(i);
+      if (IsUnused(i)) {
+        Drop(i);
+      } else if (auto* op = std::get_if<AttentionGrad>(&work_.steps[i])) {
+        ForgetUnread({&op->dq, &op->dweight_parts, &op->dbias, &op->dedge_k, &op->dedge_v, &op->dk,
+                      &op->dv});
+      }
     }
     for (int i = 0; i < steps; ++i) {
       if (dropped_[i]) continue;
@@ -152,6 +157,14 @@ class Fusion {
         unused = unused && UsesOf(ref) != nullptr && UsesOf(ref)->reads == 0;
     });
     return unused;
+  }
+
+  // For results that a step computes only if they are present.
+  void ForgetUnread(std::initializer_list<OutputRef*> results) {
+    for (OutputRef* result : results) {
+      if (const Uses* uses = UsesOf(*result); uses != nullptr && uses->reads == 0)
+        *result = nullptr;
+    }
   }
 
   void Drop(int step) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/check/dense_attention_samples.h"
+#include "kernels/check/edge_samples.h"
 #include "kernels/check/samples.h"
 
 namespace matlane::kernels {
@@ -74,6 +75,17 @@ std::vector<Case> FloatCases(DType dtype) {
       {{kernel("dense_attention")}, TrialsOf(DenseAttentionTrial, {causal})},
       {{kernel("dense_attention_queries"), kernel("dense_attention_keys")},
        TrialsOf(DenseAttentionGradTrial, {causal})},
+      {{route("edge_softmax"), route("attention_grad"), route("attention_grad_merge")},
+       TrialsOf(EdgeTrial,
+                {{.attention = {.pattern = {.rows = 2, .cols = 120, .fill = Fill::kSkewed},
+                                .depth = 2,
+                                .value_depth = 2,
+                                .dtype = dtype},
+                  .graph = true,
+                  .additive = true,
+                  .weight = true,
+                  .bias = true,
+                  .dropout = 0.25}})},
       {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("sum")},

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/edge_attention.h"
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/panel_steps.h"
@@ -186,6 +187,7 @@ class AttentionKernel {
 }  // namespace
 
 Job MakeJob(const Attention& op) {
+  if (op.graph) return MakeGraphJob(op);
   return VisitFloat(op.dtype, [&]<typename S>(S) {
     return WalkPattern<AttentionKernel<S>>(op, op.batch * op.heads, op.depth + op.value_depth);
   });

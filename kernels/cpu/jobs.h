@@ -19,6 +19,7 @@ Job MakeJob(const Spmm& op);
 Job MakeJob(const Softmax& op);
 Job MakeJob(const SoftmaxGrad& op);
 Job MakeJob(const Attention& op);
+Job MakeJob(const AttentionGrad& op);
 Job MakeJob(const Gather& op);
 Job MakeJob(const DenseAttention& op);
 Job MakeJob(const DenseAttentionGrad& op);

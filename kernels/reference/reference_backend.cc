@@ -10,6 +10,7 @@
 #include "kernels/random.h"
 #include "kernels/reference/dense_attention.h"
 #include "kernels/reference/integer_maps.h"
+#include "kernels/reference/sparse_attention.h"
 #include "tensor/scalar.h"
 
 namespace matlane::kernels {
@@ -212,41 +213,6 @@ void Compute(const SoftmaxGrad& s) {
                   LoadScalar(s.y, s.dtype, i) * (LoadScalar(s.g, s.dtype, i) - sum));
     }
   });
-}
-
-void Attend(const Attention& a, int64_t b, int64_t head, int64_t query) {
-  const Pattern& pattern = *a.pattern;
-  const int64_t keys = pattern.cols * pattern.block_cols;
-  const int64_t query_row = (b * pattern.rows * pattern.block_rows + query) * a.heads + head;
-  std::vector<int64_t> key_rows;
-  std::vector<double> weights;
-  ForEachInRow(pattern, a.MemberOf(b, head), query, [&](int64_t key, int64_t) {
-    if (a.key_keep != nullptr && a.key_keep[b * keys + key] == 0) return;
-    const int64_t key_row = (b * keys + key) * a.heads + head;
-    double score = 0;
-    for (int64_t d = 0; d < a.depth; ++d) {
-      score += LoadScalar(a.q, a.dtype, query_row * a.depth + d) *
-               LoadScalar(a.k, a.dtype, key_row * a.depth + d);
-    }
-    key_rows.push_back(key_row);
-    weights.push_back(a.scale * score);
-  });
-  SoftmaxInPlace(weights);
-  for (int64_t d = 0; d < a.value_depth; ++d) {
-    double sum = 0;
-    for (size_t i = 0; i < weights.size(); ++i) {
-      sum += weights[i] * LoadScalar(a.v, a.dtype, key_rows[i] * a.value_depth + d);
-    }
-    StoreScalar(a.y, a.dtype, query_row * a.value_depth + d, sum);
-  }
-}
-
-void Compute(const Attention& a) {
-  for (int64_t b = 0; b < a.batch; ++b) {
-    for (int64_t head = 0; head < a.heads; ++head) {
-      for (int64_t i = 0; i < a.pattern->rows * a.pattern->block_rows; ++i) Attend(a, b, head, i);
-    }
-  }
 }
 
 void Compute(const Gather& g) {

@@ -75,10 +75,7 @@ struct AttentionKernel : Vectorizing<T, AttentionKernel<T>> {
     Real* partial = static_cast<Real*>(p.partials) + index * (p.value_depth + kAttentionStatistics);
 #pragma unroll
     for (int j = 0; j < N; ++j) partial[col + j] = sum[j];
-    if (col != 0) return;
-    partial[p.value_depth] = softmax.max;
-    partial[p.value_depth + 1] = softmax.sum;
-    partial[p.value_depth + 2] = any_key ? 1 : 0;
+    if (col == 0) softmax.StoreWith(any_key ? 1 : 0, partial + p.value_depth, 0);
   }
 
   // Turns dot products into weights. Returns the factor by which earlier weights shrink.

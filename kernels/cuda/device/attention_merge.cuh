@@ -40,8 +40,10 @@ struct AttentionMergeKernel {
       Carry(sum, total);
       Carry(softmax.sum, total_weight);
     }
-    Store<T>(p.y, QueryRow(p, strand) * p.value_depth + col,
-             any_key ? (total + sum) / (total_weight + softmax.sum) : 0);
+    softmax.sum += total_weight;
+    const Real mean = any_key ? (total + sum) / softmax.sum : 0;
+    if (p.statistics != nullptr) return softmax.StoreWith(mean, p.statistics, QueryRow(p, strand));
+    Store<T>(p.y, QueryRow(p, strand) * p.value_depth + col, mean);
   }
 };
 

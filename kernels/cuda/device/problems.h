@@ -161,6 +161,8 @@ struct AttentionProblem {
   const void* v;
   const uint8_t* key_keep;
   void* y;
+  // Only for the merge: if not null, it writes AttentionGrad's statistics in place of y.
+  void* statistics;
   // Accumulators [piece strands, value_depth + kAttentionStatistics].
   void* partials;
   double scale;

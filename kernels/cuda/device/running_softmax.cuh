@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "kernels/cuda/device/problems.h"
+
 namespace matlane::kernels::cuda {
 
 // The denominator of a softmax, gathered in one pass: sum is that of exp(x - max) so far. NaN and
@@ -22,6 +24,14 @@ struct RunningSoftmax {
     const Real shrink = Weight(before);
     sum *= shrink;
     return shrink;
+  }
+
+  // Writes max, sum and a third number as one row of an array.
+  __device__ __forceinline__ void StoreWith(Real third, void* array, int64_t row) const {
+    Real* to = static_cast<Real*>(array) + row * kAttentionStatistics;
+    to[0] = max;
+    to[1] = sum;
+    to[2] = third;
   }
 
   Real max = -INFINITY;

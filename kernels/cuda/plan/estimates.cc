@@ -68,6 +68,11 @@ int64_t TableBytes(const Primitive& step, bool may_use_cusparse) {
       }
     }
     return pieces;
+  } else if constexpr (requires { step.forward.pattern; }) {
+    // Its pieces have half of kPieceElements on average, at least.
+    const Pattern& pattern = *step.forward.pattern;
+    return SatMul(pattern.entries(), std::min(pattern.block_cols, kPieceElements)) /
+           (kPieceElements / 2) * kBytesPerPiece;
   } else if constexpr (requires { step.segments; }) {
     return PieceBytes(step.segments.entries());
   } else if constexpr (requires { step.length; }) {
@@ -121,6 +126,17 @@ Cost CostOf(const Attention& a) {
   return {Product(a.batch * a.heads / pattern.members, pattern.value_count() + rows, per_pair,
                   kOperationsPerElement),
           Product(std::max({kPieceElements, pattern.block_cols, a.value_depth}), a.depth + 1)};
+}
+
+Cost CostOf(const AttentionGrad& gradient) {
+  // At most two kernels, whose slices each compute both of an edge's dot products again.
+  Attention both = gradient.forward;
+  both.value_depth = std::max(both.depth, both.value_depth);
+  both.depth = 2 * both.value_depth;
+  const Cost once = CostOf(both);
+  // Pieces are up to 16 times as long, and a team takes all the rows of a part.
+  const int64_t rows = gradient.dweight_parts.present() ? gradient.queries_per_part : 1;
+  return {2 * once.operations, Product(2 * 16, once.serial_operations, rows)};
 }
 
 Cost CostOf(const Gather& gather) {

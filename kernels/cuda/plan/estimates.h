@@ -31,6 +31,7 @@ Cost CostOf(const Spmm& spmm);
 Cost CostOf(const Softmax& softmax);
 Cost CostOf(const SoftmaxGrad& gradient);
 Cost CostOf(const Attention& attention);
+Cost CostOf(const AttentionGrad& gradient);
 Cost CostOf(const Gather& gather);
 Cost CostOf(const DenseAttention& attention);
 Cost CostOf(const DenseAttentionGrad& gradient);

@@ -80,6 +80,7 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<AttentionGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<DenseAttention>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<DenseAttentionGrad>> tasks);

@@ -1,4 +1,4 @@
-// Plans Sddmm, Spmm and Attention.
+// Plans Sddmm and Spmm.
 
 #include "kernels/cuda/device/aggregation_problems.h"
 #include "kernels/cuda/plan/elementwise.h"
@@ -112,36 +112,6 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
   ties.Flush(planner);
   for (auto* kernel : {&queue, &merges, &extremes, &extreme_merges}) kernel->Flush(planner);
   chains.Flush(planner);
-}
-
-void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
-  KernelQueue<AttentionProblem> queue(Method::kAttention, LaunchAttention);
-  KernelQueue<AttentionProblem> merges(Method::kAttentionMerge, LaunchAttentionMerge);
-  BatchMemory& memory = planner.memory;
-  for (const auto& [op, work] : tasks) {
-    AttentionProblem p = {.rows = PartitionPattern(memory, *op->pattern, op->batch * op->heads,
-                                                   std::max(kMergedPiece, op->value_depth)),
-                          .heads = op->heads,
-                          .keys = op->pattern->cols * op->pattern->block_cols,
-                          .depth = op->depth,
-                          .value_depth = op->value_depth,
-                          .q = memory.Bind(*work, op->q),
-                          .k = memory.Bind(*work, op->k),
-                          .v = memory.Bind(*work, op->v),
-                          .key_keep = static_cast<const uint8_t*>(memory.Bind(*work, op->key_keep)),
-                          .y = memory.Bind(*work, op->y),
-                          .scale = op->scale};
-    p.partials = Partials(planner, p.rows, p.value_depth + kAttentionStatistics, op->dtype);
-    p.vectorized = FillsVectors(p.depth, op->dtype) && FillsVectors(p.value_depth, op->dtype) &&
-                   IsAligned(p.q) && IsAligned(p.k) && IsAligned(p.v) && IsAligned(p.y);
-    const int64_t vector = VectorSize(p.vectorized, op->dtype);
-    p.lanes = LanesFor(std::max(p.depth, p.value_depth) / vector);
-    p.slices = CeilDiv(p.value_depth, p.lanes * vector);
-    queue.Add(op->dtype, p, p.rows.strands() * p.slices * p.lanes);
-    merges.Add(op->dtype, p, p.rows.piece_strands() * p.value_depth);
-  }
-  queue.Flush(planner);
-  merges.Flush(planner);
 }
 
 }  // namespace matlane::kernels::cuda

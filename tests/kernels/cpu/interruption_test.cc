@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/check/edge_samples.h"
 #include "kernels/check/samples.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status_matchers.h"
@@ -29,6 +30,9 @@ std::vector<Trial> LongTrials(int64_t length, uint64_t seed) {
   trials.push_back(SddmmTrial({.width = length}, seed));
   trials.push_back(SpmmTrial({.pattern = one_row, .width = 8, .dtype = DType::kFloat16}, seed));
   trials.push_back(AttentionTrial({.pattern = one_row, .depth = 4, .value_depth = 4}, seed));
+  for (const auto results : {EdgeSample::Results::kForward, EdgeSample::Results::kGradients}) {
+    trials.push_back(EdgeTrial({{one_row, 1, 1, 4, 4}, results, /*graph=*/true}, seed));
+  }
   trials.push_back(SoftmaxTrial(one_run, seed));
   trials.push_back(SoftmaxGradTrial(one_run, seed));
   trials.push_back(

@@ -1,0 +1,148 @@
+// Plans Attention and AttentionGrad.
+
+#include "kernels/cuda/device/edge_problem.h"
+#include "kernels/cuda/plan/partition.h"
+#include "kernels/cuda/plan/planner.h"
+
+namespace matlane::kernels::cuda {
+namespace {
+
+static_assert(AttentionGrad::kStatistics == kAttentionStatistics);
+
+// The fewest elements of a row that one team takes, if the row is cut.
+constexpr int64_t kAttentionPiece = 128;
+
+// The kernels that give weighted means, and the merge of their pieces.
+class SoftmaxStage {
+ public:
+  explicit SoftmaxStage(Planner& planner) : planner_(planner) {}
+
+  // For an attention with dot products and nothing else.
+  void AddPlain(const EdgeProblem& e, DType dtype) {
+    AttentionProblem p = AddMerge(e, dtype);
+    p.vectorized = FillsVectors(p.depth, dtype) && FillsVectors(p.value_depth, dtype) &&
+                   IsAligned(p.q) && IsAligned(p.k) && IsAligned(p.v) && IsAligned(p.y);
+    const int64_t vector = VectorSize(p.vectorized, dtype);
+    p.lanes = LanesFor(std::max(p.depth, p.value_depth) / vector);
+    p.slices = CeilDiv(p.value_depth, p.lanes * vector);
+    plain_.Add(dtype, p, p.rows.strands() * p.slices * p.lanes);
+  }
+
+  void Add(EdgeProblem p, DType dtype) {
+    p.partials = AddMerge(p, dtype).partials;
+    p.slices = CeilDiv(p.softmax_width(), p.lanes * kColumnsPerLane);
+    general_.Add(dtype, p, p.rows.strands() * p.slices * p.lanes);
+  }
+
+  void Flush() {
+    plain_.Flush(planner_);
+    general_.Flush(planner_);
+    merges_.Flush(planner_);
+  }
+
+ private:
+  AttentionProblem AddMerge(const EdgeProblem& e, DType dtype) {
+    const int64_t width = e.softmax_width();
+    const int64_t partials = e.rows.piece_strands() * (width + kAttentionStatistics);
+    const AttentionProblem p = {
+        .rows = e.rows,
+        .heads = e.heads,
+        .keys = e.cols,
+        .depth = e.depth,
+        .value_depth = width,
+        .q = e.q,
+        .k = e.k,
+        .v = e.v,
+        .key_keep = e.key_keep,
+        .y = e.y,
+        .statistics = e.statistics,
+        .partials = planner_.memory.Temporary(partials * SizeOf(AccumulatorOf(dtype))),
+        .scale = e.scale};
+    merges_.Add(dtype, p, p.rows.piece_strands() * width);
+    return p;
+  }
+
+  Planner& planner_;
+  KernelQueue<AttentionProblem> plain_{Method::kAttention, LaunchAttention};
+  KernelQueue<EdgeProblem> general_{Method::kEdgeSoftmax, LaunchEdgeSoftmax};
+  KernelQueue<AttentionProblem> merges_{Method::kAttentionMerge, LaunchAttentionMerge};
+};
+
+// Pieces have at least `piece` elements, so that their partial sums stay small beside the pattern.
+EdgeProblem ProblemOf(BatchMemory& memory, const Work& work, const Attention& op, int64_t piece) {
+  const auto bind = [&](const InputRef& ref) { return memory.Bind(work, ref); };
+  return {.rows = PartitionPattern(memory, *op.pattern, op.batch * op.heads,
+                                   std::max(kAttentionPiece, piece)),
+          .heads = op.heads,
+          .cols = op.pattern->cols * op.pattern->block_cols,
+          .depth = op.depth,
+          .value_depth = op.value_depth,
+          .q = bind(op.q),
+          .k = bind(op.k),
+          .v = bind(op.v),
+          .key_keep = static_cast<const uint8_t*>(bind(op.key_keep)),
+          .edge_ids = static_cast<const int32_t*>(bind(op.edge_ids)),
+          .weight = bind(op.weight),
+          .bias = bind(op.bias),
+          .edge_k = bind(op.edge_k),
+          .edge_v = bind(op.edge_v),
+          .seed = op.dropout > 0 ? static_cast<const int64_t*>(bind(op.seed)) : nullptr,
+          .additive = op.additive,
+          .shared_bias = op.shared_bias,
+          .scale = op.scale,
+          .negative_slope = op.negative_slope,
+          .dropout = op.dropout,
+          .kept_factor = op.dropout < 1 ? 1 / (1 - op.dropout) : 0,
+          .y = bind(op.y),
+          .lanes = LanesFor(CeilDiv(std::max(op.depth, op.value_depth), kColumnsPerLane))};
+}
+
+}  // namespace
+
+void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
+  SoftmaxStage stage(planner);
+  for (const auto& [op, work] : tasks) {
+    const EdgeProblem p = ProblemOf(planner.memory, *work, *op, op->value_depth);
+    const bool plain = !p.additive && p.bias == nullptr && p.edge_k == nullptr &&
+                       p.edge_v == nullptr && p.seed == nullptr;
+    plain ? stage.AddPlain(p, op->dtype) : stage.Add(p, op->dtype);
+  }
+  stage.Flush();
+}
+
+void PlanStage(Planner& planner, std::span<const Task<AttentionGrad>> tasks) {
+  SoftmaxStage statistics(planner);
+  KernelQueue<EdgeProblem> sums(Method::kAttentionGrad, LaunchAttentionGrad);
+  KernelQueue<EdgeProblem> merges(Method::kAttentionGradMerge, LaunchAttentionGradMerge);
+  BatchMemory& memory = planner.memory;
+  for (const auto& [op, work] : tasks) {
+    const Attention& forward = op->forward;
+    const DType dtype = forward.dtype;
+    const int64_t bytes = SizeOf(AccumulatorOf(dtype));
+    const int64_t widest = std::max(forward.depth, forward.value_depth);
+    EdgeProblem p = ProblemOf(memory, *work, forward, 2 * widest * bytes);
+    p.by_keys = op->pass == BackwardPass::kKeys;
+    p.g = memory.Bind(*work, op->g);
+    p.statistics = memory.Bind(*work, p.by_keys ? op->statistics : InputRef(op->statistics_out));
+    if (!p.by_keys) statistics.Add(p, dtype);
+
+    p.first = memory.Bind(*work, p.by_keys ? op->dk : op->dq);
+    p.second = memory.Bind(*work, p.by_keys ? op->dv : op->dweight_parts);
+    p.first_width = p.first != nullptr ? p.depth : 0;
+    p.second_width = p.second == nullptr ? 0 : p.by_keys ? p.value_depth : p.depth;
+    p.rows_per_part = op->dweight_parts.present() ? op->queries_per_part : 1;
+    p.dbias = memory.Bind(*work, op->dbias);
+    p.dedge_k = memory.Bind(*work, op->dedge_k);
+    p.dedge_v = memory.Bind(*work, op->dedge_v);
+    const int64_t partials = p.rows.piece_strands() * (p.first_width + p.second_width);
+    p.partials = memory.Temporary(partials * bytes);
+    p.slices = CeilDiv(widest, p.lanes * kColumnsPerLane);
+    sums.Add(dtype, p, p.gradient_strands() * p.slices * p.lanes);
+    merges.Add(dtype, p, partials);
+  }
+  statistics.Flush();
+  sums.Flush(planner);
+  merges.Flush(planner);
+}
+
+}  // namespace matlane::kernels::cuda
