@@ -1,6 +1,6 @@
-add_library(matlane_operator_suite OBJECT dense_test.cc gradient_test.cc layout_test.cc
-            long_sum_test.cc operator_suite.cc promotion_test.cc random_program_test.cc
-            sparse_test.cc)
+add_library(matlane_operator_suite OBJECT attention_memory_test.cc dense_test.cc gradient_test.cc
+            layout_test.cc long_sum_test.cc operator_suite.cc promotion_test.cc
+            random_program_test.cc sparse_test.cc)
 target_link_libraries(matlane_operator_suite PUBLIC matlane_graph matlane_test_allocator
                       matlane_test_support)
 

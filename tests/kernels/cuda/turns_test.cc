@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "kernels/check/edge_samples.h"
 #include "kernels/check/samples.h"
 #include "kernels/cuda/plan/batch_plan.h"
 #include "tests/kernels/cuda/emulated_backend.h"
@@ -90,6 +91,7 @@ TEST(HostMemoryTest, APlanHoldsAtMostHalfOfWhatIsDeclaredWhichLeavesRoomToGrowIt
   for (Trial trial : {LongProgram(), groups, SpmmTrial({members, 4}, 0),
                       SddmmTrial({.pattern = {4, 4}, .width = 4, .repeat = 500}, 0),
                       AttentionTrial({{2, 50'000, 1, Fill::kSkewed}}, 0),
+                      EdgeTrial({{{2, 50'000, 1, Fill::kSkewed}}}, 0),
                       SumTrial({.outer = 2000, .length = 33, .inner = 2, .dtype = kFloat64}, 0)}) {
     Work* const batch[] = {&trial.work()};
     const size_t before = __sanitizer_get_current_allocated_bytes();
@@ -97,6 +99,19 @@ TEST(HostMemoryTest, APlanHoldsAtMostHalfOfWhatIsDeclaredWhichLeavesRoomToGrowIt
     const auto held = static_cast<int64_t>(__sanitizer_get_current_allocated_bytes() - before);
     EXPECT_GT(held, 0) << trial.name();
     EXPECT_LE(2 * held, backend->HostBytesToRun(trial.work())) << trial.name();
+  }
+}
+
+// Every row and column is just long enough to be cut, which takes the most partial sums.
+TEST(DeviceMemoryTest, AttentionGradTakesSixteenBytesForEachEdge) {
+  constexpr int64_t kNodes = 257;
+  const PatternSample full = {kNodes, kNodes, 2 * kNodes, PatternSample::Fill::kBanded};
+  for (const int64_t depth : {16, 32}) {
+    Trial trial = EdgeTrial({{.pattern = full, .depth = depth, .value_depth = depth}}, 0);
+    Work* const batch[] = {&trial.work()};
+    int64_t bytes = cuda::BatchPlan(batch, SparseKernels::kOwn).device_bytes();
+    for (const Buffer& input : trial.work().inputs) bytes -= input.size();
+    EXPECT_LE(bytes - trial.work().outputs[0].size(), 16 * kNodes * kNodes);
   }
 }
 
