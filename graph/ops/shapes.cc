@@ -79,18 +79,15 @@ absl::StatusOr<DenseTensor> Sliced(Lowering& lowering, const DenseTensor& x, con
 std::string NameOfPart(size_t index) { return absl::StrCat("tensors[", index, "]"); }
 
 absl::StatusOr<DType> JoinedDType(const std::vector<Tensor>& parts) {
-  const auto lead = std::ranges::find_if(parts, IsFloat, &Tensor::dtype);
-  DType dtype = lead != parts.end() ? lead->dtype() : DType::kBool;
+  std::vector<std::string> names(parts.size());
+  std::vector<NamedOperand> operands;
+  operands.reserve(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    const DType own = parts[i].dtype();
-    if (own == dtype) continue;
-    if (IsFloat(own)) {
-      return RequireSameDType(NameOfPart(i).c_str(), own, NameOfPart(lead - parts.begin()).c_str(),
-                              dtype);
-    }
-    if (!IsFloat(dtype)) dtype = IntegerDTypeOfBoth(dtype, own);
+    names[i] = NameOfPart(i);
+    operands.push_back({names[i].c_str(), parts[i]});
   }
-  return dtype;
+  if (std::ranges::none_of(parts, IsFloat, &Tensor::dtype)) return IntegerDType(operands);
+  return ResultDType(operands);
 }
 
 absl::StatusOr<DenseTensor> Joined(Lowering& lowering, const std::vector<Tensor>& parts, int axis,

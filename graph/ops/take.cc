@@ -31,8 +31,7 @@ Results Lower(Lowering& lowering, const DenseTensor& x, const DenseTensor& indic
 absl::StatusOr<Plan> PlanTake(const Tensor& x, const Tensor& indices, int64_t axis) {
   ASSIGN_OR_RETURN(const DenseTensor table, RequireDense("x", x));
   ASSIGN_OR_RETURN(const DenseTensor rows, RequireDense("indices", indices));
-  // An empty list has no dtype of its own, and clients make it a float.
-  if ((IsFloat(rows.dtype()) || rows.dtype() == DType::kBool) && rows.size() > 0) {
+  if (IsFloat(rows.dtype()) || rows.dtype() == DType::kBool) {
     return Invalid("indices is ", DTypeName(rows.dtype()),
                    ", but must be int64, int32, int8 or uint8");
   }

@@ -263,9 +263,12 @@ Trial SoftmaxTrial(const SegmentSample& s, uint64_t seed) {
   const auto [segments, longest] = RandomSegments(s, trial);
   const int64_t size = segments.entries() * s.width;
   // Rounding x - max costs exp a relative error that grows with the range.
+  const Tolerance tolerance = {.terms = longest,
+                               .magnitude = s.logarithm ? 1.0 : 0.0,
+                               .relative = s.logarithm ? 1 : 1 + s.range / 2};
   trial.work().steps.emplace_back(
       Softmax{segments, s.dtype, InputWith(s.specials, trial, s.dtype, size, s.skip, s.range),
-              trial.Output(s.dtype, size, {.terms = longest, .relative = 1 + s.range / 2})});
+              trial.Output(s.dtype, size, tolerance), s.logarithm});
   return trial;
 }
 
@@ -366,10 +369,11 @@ Trial GatherTrial(const GatherSample& s, uint64_t seed) {
 
 Trial SumTrial(const SumSample& s, uint64_t seed) {
   Trial trial = NewTrial("Sum", s.dtype, {s.outer, s.length, s.inner}, seed);
+  const OutputRef x = InputWith(s.specials, trial, s.dtype, s.outer * s.length * s.inner, s.skip);
+  const OutputRef y = trial.Output(IsFloat(s.dtype) ? s.dtype : DType::kInt64, s.outer * s.inner,
+                                   {s.length, s.scale * s.length});
   trial.work().steps.emplace_back(
-      Reduce{s.outer, s.length, s.inner, s.dtype,
-             InputWith(s.specials, trial, s.dtype, s.outer * s.length * s.inner),
-             trial.Output(s.dtype, s.outer * s.inner, {s.length, static_cast<double>(s.length)})});
+      Reduce{s.outer, s.length, s.inner, s.dtype, x, y, Reduce::Kind::kSum, s.scale});
   return trial;
 }
 
@@ -379,10 +383,10 @@ Trial LayerNormTrial(const LayerNormSample& s, uint64_t seed) {
   const OutputRef x = InputWith(s.specials, trial, s.dtype, size);
   for (int64_t i = 0; i < size; ++i) StoreScalar(x, s.dtype, i, LoadScalar(x, s.dtype, i) + s.mean);
   // This epsilon keeps the deviation above 1/4, which bounds how the mean's error is magnified.
-  trial.work().steps.emplace_back(
-      LayerNorm{s.rows, s.width, s.dtype, x, s.affine ? trial.Input(s.dtype, s.width) : nullptr,
-                s.affine ? trial.Input(s.dtype, s.width) : nullptr,
-                trial.Output(s.dtype, size, {s.width, 4 * (1 + std::fabs(s.mean))}), 1.0 / 16});
+  trial.work().steps.emplace_back(LayerNorm{
+      s.rows, s.width, s.dtype, x, s.affine ? trial.Input(s.dtype, s.width) : nullptr,
+      s.affine ? trial.Input(s.dtype, s.width) : nullptr,
+      trial.Output(s.dtype, size, {s.width, 4 * (1 + std::fabs(s.mean))}), 1.0 / 16, s.centered});
   return trial;
 }
 

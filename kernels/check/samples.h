@@ -98,6 +98,8 @@ struct SegmentSample {
   double range = 4;
   int64_t skip = 0;
   bool specials = false;
+  // For Softmax.
+  bool logarithm = false;
 };
 
 struct AttentionSample {
@@ -155,6 +157,8 @@ struct SumSample {
   int64_t inner = 1;
   DType dtype = DType::kFloat32;
   bool specials = false;
+  double scale = 1;
+  int64_t skip = 0;
 };
 
 struct LayerNormSample {
@@ -165,6 +169,7 @@ struct LayerNormSample {
   // Added to every input. A large one defeats a variance taken as E[x^2] - E[x]^2.
   double mean = 0;
   bool specials = false;
+  bool centered = true;
 };
 
 Trial GemmTrial(const GemmSample& sample, uint64_t seed);

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "kernels/check/dense_attention_samples.h"
 #include "kernels/check/edge_samples.h"
+#include "kernels/check/reduce_samples.h"
 #include "kernels/check/samples.h"
 
 namespace matlane::kernels {
@@ -88,9 +89,13 @@ std::vector<Case> FloatCases(DType dtype) {
                   .dropout = 0.25}})},
       {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
-      {{route("sum")},
+      {{route("log_softmax")},
+       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .logarithm = true}})},
+      {{kernel("sum")},
        TrialsOf(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
-      {{route("layer_norm")}, TrialsOf(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype}})},
+      {{route("layer_norm")},
+       TrialsOf(LayerNormTrial, {{.rows = 3, .width = 20, .dtype = dtype},
+                                 {.width = 20, .dtype = dtype, .centered = false}})},
       {{RouteName("gather", kUInt8)},
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")}, TrialsOf(MapTrial, maps)},
@@ -119,6 +124,13 @@ std::vector<MapSample> IntegerMaps() {
 
 std::vector<Case> AllCases() {
   std::vector<Case> cases = {
+      {{RouteName("sum", kInt64)}, TrialsOf(SumTrial, {{.length = 150, .dtype = kInt8}})},
+      {{RouteName("extreme", kUInt8)},
+       TrialsOf(ExtremeTrial, {{.length = 150}, {.length = 40, .inner = 3, .dtype = kFloat16}})},
+      {{RouteName("top_k_tiles", kUInt8), RouteName("top_k_merge", kUInt8)},
+       TrialsOf(ExtremeTrial, {{.length = 1100, .k = 300}})},
+      {{RouteName("index_check", kUInt8)},
+       TrialsOf(TakeTrial, {{.rows = 5, .count = 40, .faults = {33}, .shows_fault = true}})},
       {{RouteName("cublas_strided", kInt8), RouteName("gemm_epilogue", kInt32)},
        TrialsOf(
            GemmTrial,

@@ -5,6 +5,7 @@ target_link_libraries(matlane_operator_suite PUBLIC matlane_graph matlane_test_a
                       matlane_test_support)
 
 matlane_test(ops_test SOURCES backends_test.cc cut_gemms_test.cc passes_test.cc refusal_test.cc
+                              shape_steps_test.cc
              LIBRARIES matlane_operator_suite matlane_check matlane_cpu)
 
 add_executable(cpp_caller cpp_caller.cc)

@@ -117,26 +117,8 @@ void NormalizeRows(const T* x, int64_t rows, int64_t width, double epsilon, cons
 }
 
 template <typename T>
-void AddColumns(Rows<const T> x, int64_t rows, int64_t cols, T* sums) {
-  ForEachRun<T, 4>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
-    Vec<T> parts[kVectors];
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = Splat<T>(0);
-    for (int64_t i = 0; i < rows; ++i) {
-      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        parts[v] = hn::Add(parts[v], lanes.Get(x[i] + j + v * kLanes<T>));
-      }
-    }
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      T* to = sums + j + v * kLanes<T>;
-      Store<T>(hn::Add(Load<T>(to), parts[v]), to);
-    }
-  });
-}
-
-template <typename T>
-constexpr ElementwiseKernels<T> kTable = {MapAny<T>,     ScaleAdd<T>,     Normalize<T>,
-                                          SumAll<T>,     Dot<T>,          DeviationsFrom<T>,
-                                          AddColumns<T>, NormalizeRows<T>};
+constexpr ElementwiseKernels<T> kTable = {MapAny<T>, ScaleAdd<T>,       Normalize<T>,    SumAll<T>,
+                                          Dot<T>,    DeviationsFrom<T>, NormalizeRows<T>};
 
 const PerArithmeticType<ElementwiseKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>};

@@ -60,8 +60,6 @@ struct ElementwiseKernels {
   T (*dot)(const T* a, const T* b, int64_t count);
   // Of x * unit.
   Deviations (*deviations)(const T* x, T unit, T centre, int64_t count);
-  // Adds each column's sum to `sums`, which is padded.
-  void (*add_columns)(Rows<const T> x, int64_t rows, int64_t cols, T* sums);
   // A whole LayerNorm of contiguous rows, with both weight and bias. y must not be x.
   void (*normalize_rows)(const T* x, int64_t rows, int64_t width, double epsilon, const T* weight,
                          const T* bias, T* y);

@@ -10,11 +10,17 @@ namespace matlane::kernels::cuda {
 struct GatherKernel {
   static __device__ __forceinline__ void Run(const GatherProblem& p, int64_t block) {
     const int64_t thread = ThreadIndex(block);
-    if (thread >= p.count * p.units) return;
-    const int64_t row = Read(p.indices + thread / p.units);
-    const int64_t source = row * p.units + thread % p.units;
+    if (thread >= p.outer * p.count * p.units) return;
+    const int64_t target = thread / p.units;
+    const int64_t outer = target < p.count ? 0 : target / p.count;
+    const int64_t position = target - outer * p.count;
+    int64_t row = p.indices != nullptr ? Read(p.indices + position) : p.rows - 1 - position;
+    if (p.checked) row = row < 0 ? row + p.rows : row < p.rows ? row : -1;
     const auto move = [&](auto word) {
-      if (row >= 0) word = Read(static_cast<const decltype(word)*>(p.x) + source);
+      if (row >= 0) {
+        const int64_t source = thread + (outer * p.rows + row - target) * p.units;
+        word = Read(static_cast<const decltype(word)*>(p.x) + source);
+      }
       static_cast<decltype(word)*>(p.y)[thread] = word;
     };
     if (p.unit_bytes == 16) return move(Word<16>{});

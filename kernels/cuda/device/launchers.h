@@ -22,7 +22,7 @@ Launcher<GatherProblem> LaunchGather;
 // The dtype is that of the operands.
 Launcher<DropoutProblem> LaunchDropout;
 Launcher<LayerNormProblem> LaunchLayerNorm;
-Launcher<SegmentProblem> LaunchSoftmax, LaunchSoftmaxGrad, LaunchSum;
+Launcher<SegmentProblem> LaunchSoftmax, LaunchLogSoftmax, LaunchSoftmaxGrad;
 Launcher<SddmmProblem> LaunchSddmm;
 Launcher<SpmmProblem> LaunchSpmm, LaunchSpmmMerge;
 Launcher<AttentionProblem> LaunchAttention, LaunchAttentionMerge;

@@ -7,7 +7,8 @@
 namespace matlane::kernels::cuda {
 
 // A team per row. The first pass finds the mean roughly. The second, which hits the cache, takes
-// the distances from that, which give the rest of the mean and the variance.
+// the distances from that, which give the rest of the mean and the variance. The RMS norm needs no
+// first pass.
 template <typename T>
 struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
   using Real = Accumulator<T>;
@@ -41,9 +42,9 @@ struct LayerNormKernel : Vectorizing<T, LayerNormKernel<T>> {
     Real centre, offset, squared_deviation;
 #pragma unroll 1
     for (;;) {
-      centre = moments_about(0)[0];
+      centre = p.centered ? moments_about(0)[0] : 0;
       const Vector<Real, 2> moments = moments_about(centre);
-      offset = moments[0];
+      offset = p.centered ? moments[0] : 0;
       const Real spread = moments[1] - offset * offset;
       squared_deviation = (spread < 0 ? 0 : spread) + EpsilonIn(unit, static_cast<Real>(p.epsilon));
       if (unit != 1) break;

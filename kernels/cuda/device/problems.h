@@ -175,7 +175,7 @@ struct AttentionProblem {
 // Holds the state of any reduction over a piece.
 inline constexpr int kSegmentStateBytes = 16;
 
-// Softmax, its gradient or Sum: a reduction over each column of each run of x [entries, width].
+// Softmax or its gradient: a reduction over each column of each run of x [entries, width].
 struct SegmentProblem {
   enum class Phase {
     kReduce,  // Finishes the uncut runs, and stores the state of each piece.
@@ -201,8 +201,10 @@ struct SegmentProblem {
 
 // Rows of `units` units of `unit_bytes`, a power of two up to kVectorBytes.
 struct GatherProblem {
-  int64_t count, units;
+  int64_t outer, count, rows, units;
   int unit_bytes;
+  // Whether the Gather has a `fault`.
+  bool checked;
   const int64_t* indices;
   const void* x;
   void* y;
@@ -241,6 +243,7 @@ struct LayerNormProblem {
   const void* bias;
   void* y;
   double epsilon;
+  bool centered;
   int lanes;
   bool vectorized;
 };

@@ -2,10 +2,9 @@
 //   State             what the reduction keeps; it starts as State{}
 //   kPadding          an x that changes no state, when g is 0
 //   kReadsG           whether there is a second input
-//   kWritesEntries    whether y has an element per entry, or else per group
 //   Add(state, x, g)  takes in a vector of entries
 //   Merge(state, other), MergeLanes(team, state)
-//   Result(state, x, g) if kWritesEntries, or else Result(state)
+//   Result(state, x, g)
 
 #ifndef MATLANE_KERNELS_CUDA_DEVICE_SEGMENTS_CUH_
 #define MATLANE_KERNELS_CUDA_DEVICE_SEGMENTS_CUH_
@@ -56,15 +55,12 @@ struct SegmentKernel {
       state = states[team.index - unit.piece * p.width];
     }
 
-    const Phase last = Rule::kWritesEntries ? Phase::kFinish : Phase::kMerge;
-    if (unit.is_piece && p.phase != last) {
+    if (unit.is_piece && p.phase != Phase::kFinish) {
       if (team.lane == 0) states[team.index] = state;
-    } else if constexpr (Rule::kWritesEntries) {
+    } else {
       for (int64_t entry = first; entry < unit.end; entry += team.lanes * N) {
         group.Write(entry, Rule::Result(state, group.X(entry), group.G(entry)));
       }
-    } else if (team.lane == 0) {
-      Store<T>(p.y, unit.row * p.width + group.column, Rule::Result(state));
     }
   }
 

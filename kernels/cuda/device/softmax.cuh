@@ -12,7 +12,6 @@ struct SoftmaxRule {
   using Values = Vector<Real, N>;
   static constexpr float kPadding = -INFINITY;
   static constexpr bool kReadsG = false;
-  static constexpr bool kWritesEntries = true;
 
   static __device__ __forceinline__ void Add(State& state, const Values& x, const Values& /*g*/) {
     Real max = x[0];
@@ -41,6 +40,22 @@ struct SoftmaxRule {
     return x;
   }
 };
+
+template <typename Real, int N>
+struct LogSoftmaxRule : SoftmaxRule<Real, N> {
+  using Values = Vector<Real, N>;
+
+  static __device__ __forceinline__ Values Result(const RunningSoftmax<Real>& state, Values x,
+                                                  const Values& /*g*/) {
+    const Real log_sum = std::log(state.sum);
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = x[i] - state.max - log_sum;
+    return x;
+  }
+};
+
+template <typename T>
+struct LogSoftmaxKernel : SegmentKernel<T, LogSoftmaxRule<Accumulator<T>, kVectorSize<T>>> {};
 
 template <typename T>
 struct SoftmaxKernel : SegmentKernel<T, SoftmaxRule<Accumulator<T>, kVectorSize<T>>> {};

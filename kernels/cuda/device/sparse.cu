@@ -16,10 +16,6 @@ cudaError_t LaunchSoftmaxGrad(DType dtype, const Grid<SegmentProblem>& grid, cud
   return LaunchForFloat<SoftmaxGradKernel>(dtype, grid, stream);
 }
 
-cudaError_t LaunchSum(DType dtype, const Grid<SegmentProblem>& grid, cudaStream_t stream) {
-  return LaunchForFloat<SumKernel>(dtype, grid, stream);
-}
-
 cudaError_t LaunchSddmm(DType dtype, const Grid<SddmmProblem>& grid, cudaStream_t stream) {
   return LaunchForFloat<SddmmKernel>(dtype, grid, stream);
 }

@@ -1,4 +1,4 @@
-// Plans Map, Gather and LayerNorm.
+// Plans Map and LayerNorm.
 
 #include "kernels/cuda/plan/elementwise.h"
 
@@ -105,26 +105,6 @@ void PlanStage(Planner& planner, std::span<const Task<Map>> tasks) {
   queue.Flush(planner);
 }
 
-void PlanStage(Planner& planner, std::span<const Task<Gather>> tasks) {
-  KernelQueue<GatherProblem> queue(Method::kGather, LaunchGather);
-  for (const auto& [gather, work] : tasks) {
-    GatherProblem p = {
-        .count = gather->count,
-        .unit_bytes = kVectorBytes,
-        .indices = static_cast<const int64_t*>(planner.memory.Bind(*work, gather->indices)),
-        .x = planner.memory.Bind(*work, gather->x),
-        .y = planner.memory.Bind(*work, gather->y)};
-    const int64_t row_bytes = gather->width * SizeOf(gather->dtype);
-    while (row_bytes % p.unit_bytes != 0 || !IsAligned(p.x, p.unit_bytes) ||
-           !IsAligned(p.y, p.unit_bytes)) {
-      p.unit_bytes /= 2;
-    }
-    p.units = row_bytes / p.unit_bytes;
-    queue.Add(DType::kUInt8, p, p.count * p.units);
-  }
-  queue.Flush(planner);
-}
-
 void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks) {
   KernelQueue<LayerNormProblem> queue(Method::kLayerNorm, LaunchLayerNorm);
   for (const auto& [norm, work] : tasks) {
@@ -134,7 +114,8 @@ void PlanStage(Planner& planner, std::span<const Task<LayerNorm>> tasks) {
                           .weight = planner.memory.Bind(*work, norm->weight),
                           .bias = planner.memory.Bind(*work, norm->bias),
                           .y = planner.memory.Bind(*work, norm->y),
-                          .epsilon = norm->epsilon};
+                          .epsilon = norm->epsilon,
+                          .centered = norm->centered};
     p.vectorized = FillsVectors(p.width, norm->dtype) && IsAligned(p.x) && IsAligned(p.weight) &&
                    IsAligned(p.bias) && IsAligned(p.y);
     p.lanes = LanesFor(p.width / VectorSize(p.vectorized, norm->dtype));

@@ -1,6 +1,7 @@
 #include "kernels/cuda/plan/estimates.h"
 
 #include <algorithm>
+#include <bit>
 #include <variant>
 
 #include "kernels/cuda/plan/blas_calls.h"
@@ -24,6 +25,7 @@ constexpr int64_t kBytesPerBuffer = 512;
 constexpr int64_t kBytesPerLink = 1 << 10;
 constexpr int64_t kBytesPerMember = 128;
 constexpr int64_t kBytesPerCusparseCall = 1 << 10;
+constexpr int64_t kBytesPerLevel = 2 << 10;
 constexpr int64_t kBytesPerPiece = 48;
 // Only a run of more than 32 entries is cut, so its pieces have 16 on average.
 constexpr int64_t kLeastPieceEntries = 16;
@@ -75,8 +77,9 @@ int64_t TableBytes(const Primitive& step, bool may_use_cusparse) {
            (kPieceElements / 2) * kBytesPerPiece;
   } else if constexpr (requires { step.segments; }) {
     return PieceBytes(step.segments.entries());
-  } else if constexpr (requires { step.length; }) {
-    return PieceBytes(step.outer * step.length);
+  } else if constexpr (std::is_same_v<Primitive, Reduce>) {
+    // A problem for each level, of which merging has the most.
+    return std::bit_width<uint64_t>(step.length) * kBytesPerLevel;
   } else {
     return 0;
   }
@@ -140,7 +143,7 @@ Cost CostOf(const AttentionGrad& gradient) {
 }
 
 Cost CostOf(const Gather& gather) {
-  return {Product(gather.count, gather.width, kOperationsPerElement)};
+  return {Product(gather.outer, gather.count, gather.width + 1, kOperationsPerElement)};
 }
 
 Cost CostOf(const Map& map) {
@@ -150,8 +153,12 @@ Cost CostOf(const Map& map) {
 
 Cost CostOf(const Dropout& dropout) { return {Product(dropout.count, kOperationsPerElement)}; }
 
-Cost CostOf(const Reduce& sum) {
-  return CostOfRuns({.count = sum.outer, .length = sum.length, .width = sum.inner});
+Cost CostOf(const Reduce& reduce) {
+  // A selection sorts runs of k, by comparisons in shared memory and then by searches.
+  const double bits = std::bit_width<uint64_t>(reduce.k);
+  return {
+      Product(reduce.outer, reduce.length + 1, reduce.inner, bits * bits, kOperationsPerElement),
+      Product(kPieceElements, std::bit_width<uint64_t>(reduce.length))};
 }
 
 Cost CostOf(const LayerNorm& norm) {

@@ -37,7 +37,7 @@ Cost CostOf(const DenseAttention& attention);
 Cost CostOf(const DenseAttentionGrad& gradient);
 Cost CostOf(const Map& map);
 Cost CostOf(const Dropout& dropout);
-Cost CostOf(const Reduce& sum);
+Cost CostOf(const Reduce& reduce);
 Cost CostOf(const LayerNorm& norm);
 
 Cost CostOf(const auto& /*SCAFFOLD*/) { return {}; }

@@ -1,4 +1,4 @@
-// Plans Softmax, SoftmaxGrad and Sum.
+// Plans Softmax and SoftmaxGrad.
 
 #include "kernels/cuda/plan/partition.h"
 #include "kernels/cuda/plan/planner.h"
@@ -18,10 +18,8 @@ struct Operands {
 
 class SegmentStage {
  public:
-  SegmentStage(Planner& planner, Method method, Launcher<SegmentProblem>* launcher,
-               bool writes_entries)
+  SegmentStage(Planner& planner, Method method, Launcher<SegmentProblem>* launcher)
       : planner_(planner),
-        writes_entries_(writes_entries),
         reduce_(method, launcher),
         merge_(method, launcher),
         finish_(method, launcher) {}
@@ -34,8 +32,7 @@ class SegmentStage {
                         .x = memory.Bind(work, operands.x),
                         .g = memory.Bind(work, operands.g),
                         .y = memory.Bind(work, operands.y)};
-    p.vectorized =
-        p.width == 1 && IsAligned(p.x) && IsAligned(p.g) && (!writes_entries_ || IsAligned(p.y));
+    p.vectorized = p.width == 1 && IsAligned(p.x) && IsAligned(p.g) && IsAligned(p.y);
     // With several columns, neighbouring threads take neighbouring columns instead.
     const int64_t vector = VectorSize(true, dtype);
     const int64_t mean_length = segments.entries() / segments.count;
@@ -50,7 +47,7 @@ class SegmentStage {
     reduce_.Add(dtype, p, p.teams() * p.lanes);
 
     p.phase = Phase::kFinish;
-    if (writes_entries_) finish_.Add(dtype, p, p.teams() * p.lanes);
+    finish_.Add(dtype, p, p.teams() * p.lanes);
 
     p.phase = Phase::kMerge;
     p.lanes = LanesFor(p.partition.most_pieces / kMostVectorsPerLane);
@@ -65,7 +62,6 @@ class SegmentStage {
 
  private:
   Planner& planner_;
-  bool writes_entries_;
   KernelQueue<SegmentProblem> reduce_;
   KernelQueue<SegmentProblem> merge_;
   KernelQueue<SegmentProblem> finish_;
@@ -74,26 +70,20 @@ class SegmentStage {
 }  // namespace
 
 void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks) {
-  SegmentStage stage(planner, Method::kSoftmax, LaunchSoftmax, /*writes_entries=*/true);
+  SegmentStage plain(planner, Method::kSoftmax, LaunchSoftmax);
+  SegmentStage logarithms(planner, Method::kLogSoftmax, LaunchLogSoftmax);
   for (const auto& [op, work] : tasks) {
-    stage.Add(*work, op->segments, op->dtype, {.x = op->x, .y = op->y});
+    (op->logarithm ? logarithms : plain)
+        .Add(*work, op->segments, op->dtype, {.x = op->x, .y = op->y});
   }
-  stage.Flush();
+  plain.Flush();
+  logarithms.Flush();
 }
 
 void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks) {
-  SegmentStage stage(planner, Method::kSoftmaxGrad, LaunchSoftmaxGrad, /*writes_entries=*/true);
+  SegmentStage stage(planner, Method::kSoftmaxGrad, LaunchSoftmaxGrad);
   for (const auto& [op, work] : tasks) {
     stage.Add(*work, op->segments, op->dtype, {.x = op->y, .g = op->g, .y = op->dx});
-  }
-  stage.Flush();
-}
-
-void PlanStage(Planner& planner, std::span<const Task<Reduce>> tasks) {
-  SegmentStage stage(planner, Method::kSum, LaunchSum, /*writes_entries=*/false);
-  for (const auto& [op, work] : tasks) {
-    stage.Add(*work, {.count = op->outer, .length = op->length, .width = op->inner}, op->dtype,
-              {.x = op->x, .y = op->y});
   }
   stage.Flush();
 }
