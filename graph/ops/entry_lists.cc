@@ -75,6 +75,12 @@ Shape ValuesShape(const SparseForm& form, const SparseTensor& indices) {
   return shape;
 }
 
+absl::StatusOr<DenseTensor> ValuesByElement(const SparseTensor& tensor, const SparseForm& form) {
+  Shape shape = form.dense_shape();
+  shape.insert(shape.begin(), StoredElements(tensor, form));
+  return tensor.values.Reshaped(std::move(shape));
+}
+
 absl::StatusOr<SparseTensor> Filled(Lowering& lowering, const SparseForm& form,
                                     const Selection& selection, const DenseTensor& values) {
   SparseTensor tensor = selection.indices;

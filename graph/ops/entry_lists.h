@@ -30,6 +30,14 @@ absl::Status MakeResident(Allocator& allocator, Selection& selection);
 // The shape of the values of a tensor of `form` with these indices.
 Shape ValuesShape(const SparseForm& form, const SparseTensor& indices);
 
+// A block counts as its elements, and a dense slice as one.
+inline int64_t StoredElements(const SparseTensor& tensor, const SparseForm& form) {
+  return SatMul(tensor.nnz(), form.block_size());
+}
+
+// The values as [stored elements, dense dimensions...].
+absl::StatusOr<DenseTensor> ValuesByElement(const SparseTensor& tensor, const SparseForm& form);
+
 // The tensor of `form` that a selection makes of a source's values.
 absl::StatusOr<SparseTensor> Filled(Lowering& lowering, const SparseForm& form,
                                     const Selection& selection, const DenseTensor& values);

@@ -16,8 +16,9 @@ namespace {
 constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
 
 absl::Status CheckColumnCount(const char* name, int64_t count) {
-  if (count <= kInt32Max) return absl::OkStatus();
-  return Exhausted(name, " has a dimension of ", count, ", but products allow at most ", kInt32Max);
+  if (count <= kMostPatternColumns) return absl::OkStatus();
+  return Exhausted(name, " has a dimension of ", count, ", but products allow at most ",
+                   kMostPatternColumns);
 }
 
 int64_t OffsetBytes(int64_t members, int64_t rows) {
@@ -154,6 +155,26 @@ absl::StatusOr<OrderedPattern> Transposed(Lowering& lowering, const char* name,
   return lowering.Derived<OrderedPattern>(ResidentStorage(from.offset_buffer),
                                           {"transpose", {from.members, from.rows}},
                                           [&] { return NewTranspose(source, lowering.reserve()); });
+}
+
+absl::StatusOr<OrderedPattern> Grouped(const DenseTensor& index, int64_t groups,
+                                       const Reserve& reserve) {
+  const int64_t count = index.size();
+  RETURN_IF_ERROR(reserve(SatAdd(OffsetBytes(1, groups), SatMul(count, 4))));
+  // offsets[g + 1] goes from the row's start to its end as the row is filled.
+  std::vector<int64_t> offsets(groups + 1);
+  int64_t* const next = offsets.data() + 1;
+  std::vector<int32_t> positions(count);
+  Pacer pacer(reserve);
+  RETURN_IF_ERROR(VisitIndices(index, [&](auto group_of) {
+    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { ++next[group_of[i]]; }));
+    std::exclusive_scan(offsets.begin(), offsets.end(), offsets.begin(), int64_t{0});
+    return pacer.For(count,
+                     [&](int64_t i) { positions[next[group_of[i]]++] = static_cast<int32_t>(i); });
+  }));
+  return OrderedPattern{
+      std::make_shared<Pattern>(Pattern{1, groups, count, 1, 1, Buffer::Adopt(std::move(offsets)),
+                                        Buffer::Adopt(std::move(positions))})};
 }
 
 absl::StatusOr<std::shared_ptr<const Pattern>> Filtered(

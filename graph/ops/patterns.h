@@ -4,6 +4,7 @@
 #define MATLANE_GRAPH_OPS_PATTERNS_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +13,9 @@
 #include "tensor/sparse_convert.h"
 
 namespace matlane::graph {
+
+// A pattern's column ids are int32.
+inline constexpr int64_t kMostPatternColumns = std::numeric_limits<int32_t>::max();
 
 // A pattern, and how its values relate to those of the tensor it came from.
 struct OrderedPattern {
@@ -34,6 +38,11 @@ int64_t PatternBytes(const SparseTensor& tensor, const SparseForm& form);
 
 absl::StatusOr<OrderedPattern> Transposed(Lowering& lowering, const char* name,
                                           const OrderedPattern& source);
+
+// Row g lists the positions at which the index is g, by a counting sort. The index is an int32 or
+// int64 vector on the host, no longer than kMostPatternColumns, whose elements are in [0, groups).
+absl::StatusOr<OrderedPattern> Grouped(const DenseTensor& index, int64_t groups,
+                                       const Reserve& reserve);
 
 // An element of a pattern: `value` is the index of its value in the source.
 struct PatternElement {

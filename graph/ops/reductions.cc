@@ -9,6 +9,7 @@
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
+#include "graph/ops/sparse_algebra.h"
 
 namespace matlane::graph {
 namespace {
@@ -117,6 +118,7 @@ absl::StatusOr<Selection> Largest(Lowering& lowering, const DenseTensor& x, int 
 }  // namespace
 
 absl::StatusOr<Plan> PlanSum(const Tensor& x, const SumOptions& options) {
+  if (x.sparse() != nullptr) return PlanSparseSum(*x.sparse(), options);
   ASSIGN_OR_RETURN(const Reducing call, Check(x, options.axis, options.keepdims));
   return PlanOf(call, SumDType(x.dtype()), [call](Lowering& lowering) {
     return Reduced(lowering, Kind::kSum, call.x, call.axes);

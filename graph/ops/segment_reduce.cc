@@ -1,8 +1,5 @@
 #include <algorithm>
-#include <limits>
-#include <numeric>
 
-#include "base/allocator.h"
 #include "base/status.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/operators.h"
@@ -10,9 +7,6 @@
 
 namespace matlane::graph {
 namespace {
-
-// A pattern's column ids are int32.
-constexpr int64_t kMostRows = std::numeric_limits<int32_t>::max();
 
 // The index as int32 or int64 on the host, once it is known to be in range.
 absl::StatusOr<DenseTensor> CheckedIndex(Lowering& lowering, const DenseTensor& given,
@@ -31,28 +25,6 @@ absl::StatusOr<DenseTensor> CheckedIndex(Lowering& lowering, const DenseTensor& 
   return index;
 }
 
-// Row g of the pattern lists the positions at which the index is g. A counting sort.
-absl::StatusOr<OrderedPattern> Grouped(Lowering& lowering, const DenseTensor& given, int64_t size) {
-  ASSIGN_OR_RETURN(const DenseTensor index, CheckedIndex(lowering, given, size));
-  const int64_t count = index.size();
-  RETURN_IF_ERROR(lowering.reserve()(SatAdd(SatMul(SatAdd(size, 1), 8), SatMul(count, 4))));
-  // offsets[g + 1] goes from the row's start to its end as the row is filled.
-  std::vector<int64_t> offsets(size + 1);
-  auto positions = ReservedVector<int32_t>(count);
-  positions.resize(count);
-  Pacer pacer(lowering.reserve());
-  RETURN_IF_ERROR(VisitIndices(index, [&](auto groups) {
-    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { ++offsets[groups[i] + int64_t{1}]; }));
-    std::exclusive_scan(offsets.begin(), offsets.end(), offsets.begin(), int64_t{0});
-    return pacer.For(count, [&](int64_t i) {
-      positions[offsets[groups[i] + int64_t{1}]++] = static_cast<int32_t>(i);
-    });
-  }));
-  return OrderedPattern{
-      std::make_shared<Pattern>(Pattern{1, size, count, 1, 1, Buffer::Adopt(std::move(offsets)),
-                                        Buffer::Adopt(std::move(positions))})};
-}
-
 }  // namespace
 
 absl::StatusOr<Plan> PlanSegmentReduce(const Tensor& x, const Tensor& index,
@@ -68,7 +40,8 @@ absl::StatusOr<Plan> PlanSegmentReduce(const Tensor& x, const Tensor& index,
     return Invalid(HasShape("index", index.shape()), " and ", HasShape("x", x.shape()),
                    ", but index must be a vector with an element for each row of x");
   }
-  if (count > kMostRows) return Exhausted("x has ", count, " rows; the limit is ", kMostRows);
+  if (count > kMostPatternColumns)
+    return Exhausted("x has ", count, " rows; the limit is ", kMostPatternColumns);
   const int64_t size = options.size;
   if (size < 0) return Invalid("size is ", size, ", but cannot be negative");
   Shape shape = x.shape();
@@ -82,10 +55,13 @@ absl::StatusOr<Plan> PlanSegmentReduce(const Tensor& x, const Tensor& index,
       ASSIGN_OR_RETURN(const DenseTensor empty, lowering.NewTensor(rows.dtype(), shape));
       return ResultsOf(empty);
     }
-    ASSIGN_OR_RETURN(
-        const OrderedPattern pattern,
-        lowering.Derived<OrderedPattern>(ResidentStorage(groups.buffer()), {"segments", {size}},
-                                         [&] { return Grouped(lowering, groups, size); }));
+    const auto sort = [&]() -> absl::StatusOr<OrderedPattern> {
+      ASSIGN_OR_RETURN(const DenseTensor checked, CheckedIndex(lowering, groups, size));
+      return Grouped(checked, size, lowering.reserve());
+    };
+    ASSIGN_OR_RETURN(const OrderedPattern pattern,
+                     lowering.Derived<OrderedPattern>(ResidentStorage(groups.buffer()),
+                                                      {"segments", {size}}, sort));
     ASSIGN_OR_RETURN(const DenseTensor b, rows.Reshaped({count, width}));
     ASSIGN_OR_RETURN(DenseTensor y, SparseProduct(lowering, pattern, /*values=*/{}, b,
                                                   {.reduce = options.reduce}, {size, width}));

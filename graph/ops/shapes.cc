@@ -10,6 +10,7 @@
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/promotion.h"
+#include "graph/ops/sparse_algebra.h"
 
 namespace matlane::graph {
 namespace {
@@ -112,6 +113,7 @@ absl::StatusOr<DenseTensor> Joined(Lowering& lowering, const std::vector<Tensor>
 }  // namespace
 
 absl::StatusOr<Plan> PlanPermuteDims(const Tensor& operand, std::vector<int64_t> axes) {
+  if (operand.sparse() != nullptr) return PlanSparsePermuteDims(*operand.sparse(), axes);
   ASSIGN_OR_RETURN(const DenseTensor x, RequireDense("x", operand));
   ASSIGN_OR_RETURN(const std::vector<int> order, NormalizedPermutation(x.shape(), axes));
   return CopyPlan(x.dtype(), PermutedShape(x.shape(), order),
@@ -119,6 +121,7 @@ absl::StatusOr<Plan> PlanPermuteDims(const Tensor& operand, std::vector<int64_t>
 }
 
 absl::StatusOr<Plan> PlanSlice(const Tensor& operand, const SliceOptions& options) {
+  if (operand.sparse() != nullptr) return PlanSparseSlice(*operand.sparse(), options);
   ASSIGN_OR_RETURN(const DenseTensor x, RequireDense("x", operand));
   ASSIGN_OR_RETURN(const AxisSlice slice, NormalizedSlice(x.shape(), options));
   Shape shape = x.shape();

@@ -44,9 +44,9 @@ absl::StatusOr<DenseTensor> DenseValuesAt(Lowering& lowering, const DenseTensor&
   if (positions.values.size() == 0) return lowering.NewTensor(x.dtype(), positions.values.shape());
   Shape own = x.shape();
   own.insert(own.begin(), form.shape.size() - own.size(), 1);
-  Axes axes;
+  AxisSet axes;
   for (int axis = 0; axis < form.sparse_rank; ++axis) axes[axis] = own[axis] != 1;
-  const int64_t elements = positions.nnz() * form.block_size();
+  const int64_t elements = StoredElements(positions, form);
   // From here on, a row for each element or one for all.
   own.erase(own.begin() + 1, own.begin() + form.sparse_rank);
   own[0] = axes.any() ? elements : 1;
@@ -82,9 +82,9 @@ absl::StatusOr<DenseTensor> ValuesAt(Lowering& lowering, const Tensor& tensor,
     return Invalid(name, " has dense dimensions ", FormatShape(source_form.dense_shape()),
                    ", but the result has ", FormatShape(form.dense_shape()));
   }
-  ASSIGN_OR_RETURN(const Matches matches,
+  ASSIGN_OR_RETURN(const Buffer matches,
                    Match(source, source_form, positions, form, lowering.reserve()));
-  return Gathered(lowering, source.values, matches.places, positions.values.shape());
+  return Gathered(lowering, source.values, matches, positions.values.shape());
 }
 
 absl::StatusOr<DenseTensor> ValuesAtUnsorted(Lowering& lowering, const Tensor& tensor,
@@ -106,7 +106,7 @@ absl::StatusOr<DenseTensor> Densified(Lowering& lowering, const SparseTensor& te
   ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse("x", tensor));
   const int64_t slices = SatProduct(std::span(form.shape).first(form.sparse_rank));
   ASSIGN_OR_RETURN(Buffer buffer, AllocateOnHost(reserve, SatMul(slices, 8)));
-  ASSIGN_OR_RETURN(const Buffer flat, FlatIndices(tensor, form, Axes().set(), reserve));
+  ASSIGN_OR_RETURN(const Buffer flat, FlatIndices(tensor, form, AxisSet().set(), reserve));
   const auto places = flat.as<const int64_t>();
   const auto sources = buffer.as<int64_t>();
   Pacer pacer(reserve);
@@ -115,22 +115,20 @@ absl::StatusOr<DenseTensor> Densified(Lowering& lowering, const SparseTensor& te
   return Gathered(lowering, tensor.values, buffer, tensor.shape);
 }
 
-absl::StatusOr<Matches> Match(const SparseTensor& source, const SparseForm& source_form,
-                              const SparseTensor& target, const SparseForm& target_form,
-                              const Reserve& reserve) {
+absl::StatusOr<Buffer> Match(const SparseTensor& source, const SparseForm& source_form,
+                             const SparseTensor& target, const SparseForm& target_form,
+                             const Reserve& reserve) {
   if (StoredAlike(source_form, target_form)) {
     ASSIGN_OR_RETURN(Merger merger,
                      Merge(target, target_form, source, source_form, Keep::kOfA, reserve));
-    return Matches{Buffer::Adopt(std::move(merger.in_b)), target_form.block_size()};
+    return Buffer::Adopt(std::move(merger.in_b));
   }
-  ASSIGN_OR_RETURN(Buffer places,
-                   MatchBySorting(source, source_form, target, target_form, reserve));
-  return Matches{std::move(places)};
+  return MatchBySorting(source, source_form, target, target_form, reserve);
 }
 
-absl::StatusOr<Buffer> FlatIndices(const SparseTensor& tensor, const SparseForm& form, Axes axes,
+absl::StatusOr<Buffer> FlatIndices(const SparseTensor& tensor, const SparseForm& form, AxisSet axes,
                                    const Reserve& reserve) {
-  const int64_t elements = SatMul(tensor.nnz(), form.block_size());
+  const int64_t elements = StoredElements(tensor, form);
   RETURN_IF_ERROR(reserve(
       SatMul(SatAdd(SatMul(elements, form.sparse_rank), tensor.compressed_indices.size()), 8)));
   ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(tensor, form, reserve));

@@ -4,11 +4,9 @@
 #ifndef MATLANE_GRAPH_OPS_VALUES_AT_H_
 #define MATLANE_GRAPH_OPS_VALUES_AT_H_
 
-#include <bitset>
-#include <cstdint>
-
 #include "absl/status/statusor.h"
 #include "graph/lowering.h"
+#include "graph/ops/axes.h"
 
 namespace matlane::graph {
 
@@ -26,22 +24,15 @@ absl::StatusOr<DenseTensor> ValuesAtUnsorted(Lowering& lowering, const Tensor& t
 // A canonical sparse tensor as a dense one.
 absl::StatusOr<DenseTensor> Densified(Lowering& lowering, const SparseTensor& tensor);
 
-// Places in a source, as int64, with -1 for none. Each stands for `elements` elements in a row.
-struct Matches {
-  Buffer places;
-  int64_t elements = 1;
-};
-
-// Where `source` has the entries, or else the elements, of `target`. Both are canonical and have
-// the same sparse dimensions.
-absl::StatusOr<Matches> Match(const SparseTensor& source, const SparseForm& source_form,
-                              const SparseTensor& target, const SparseForm& target_form,
-                              const Reserve& reserve);
+// Where `source` has each of `target`'s elements, as int64, or -1. If they are stored alike, it
+// goes by entries instead. Both are canonical and have the same sparse dimensions.
+absl::StatusOr<Buffer> Match(const SparseTensor& source, const SparseForm& source_form,
+                             const SparseTensor& target, const SparseForm& target_form,
+                             const Reserve& reserve);
 
 // For each element of a canonical tensor, as int64: its row-major index in an array of just these
 // of the sparse axes. That array's size must fit int64.
-using Axes = std::bitset<kMaxRank>;
-absl::StatusOr<Buffer> FlatIndices(const SparseTensor& tensor, const SparseForm& form, Axes axes,
+absl::StatusOr<Buffer> FlatIndices(const SparseTensor& tensor, const SparseForm& form, AxisSet axes,
                                    const Reserve& reserve);
 
 }  // namespace matlane::graph

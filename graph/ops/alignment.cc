@@ -1,0 +1,184 @@
+#include "graph/ops/alignment.h"
+
+#include <algorithm>
+
+#include "base/allocator.h"
+#include "base/status.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/dense_steps.h"
+#include "graph/ops/entry_lists.h"
+#include "graph/ops/patterns.h"
+#include "graph/ops/values_at.h"
+
+namespace matlane::graph {
+namespace {
+
+bool IsSum(MapFunction function) {
+  return function == MapFunction::kAdd || function == MapFunction::kSubtract;
+}
+
+// Both operands' values at the positions of a result of `form`.
+absl::StatusOr<Aligned> Paired(Lowering& lowering, const SparseForm& form, const Selection& from_a,
+                               const DenseTensor& a, const Buffer& from_b, const DenseTensor& b) {
+  ASSIGN_OR_RETURN(const SparseTensor positions, Filled(lowering, form, from_a, a));
+  const Shape& shape = positions.values.shape();
+  ASSIGN_OR_RETURN(const DenseTensor second, Gathered(lowering, b, from_b, shape));
+  return Aligned{positions.values, second, shape, positions};
+}
+
+// b with the layout and the blocks of `model`.
+absl::StatusOr<SparseTensor> StoredLike(Lowering& lowering, const SparseTensor& b,
+                                        const SparseForm& from, const SparseForm& model) {
+  if (StoredAlike(from, model)) return b;
+  SparseForm to = from;
+  to.layout = model.layout;
+  to.block_rows = model.block_rows;
+  to.block_cols = model.block_cols;
+  const DerivedKey key = {"layout",
+                          {static_cast<int64_t>(to.layout), to.block_rows, to.block_cols}};
+  const auto rearrange = [&]() -> absl::StatusOr<Selection> {
+    const Reserve& reserve = lowering.reserve();
+    RETURN_IF_ERROR(reserve(SortingBytes(StoredElements(b, from), from.sparse_rank)));
+    ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(b, from, reserve));
+    return Arranged(to, std::move(coordinates), {}, reserve);
+  };
+  ASSIGN_OR_RETURN(const Selection selection,
+                   lowering.Derived<Selection>(AnalysisOf(b), key, rearrange));
+  return Filled(lowering, to, selection, b.values);
+}
+
+absl::StatusOr<Aligned> Union(Lowering& lowering, const SparseTensor& a, const SparseForm& form,
+                              const SparseTensor& given, const SparseForm& given_form) {
+  const Reserve& reserve = lowering.reserve();
+  ASSIGN_OR_RETURN(const SparseTensor b, StoredLike(lowering, given, given_form, form));
+  ASSIGN_OR_RETURN(const SparseForm b_form, DescribeSparse("b", b));
+  ASSIGN_OR_RETURN(Merger merger, Merge(a, form, b, b_form, Keep::kAll, reserve));
+  const auto indices_of = [&](auto a_keys, auto b_keys) {
+    return IndicesOf(form, merger.offsets, reserve,
+                     [&, a_count = a.nnz(), b_count = b.nnz()](int64_t axis, int64_t e) {
+                       const int64_t i = merger.in_a[e];
+                       const int64_t j = merger.in_b[e];
+                       if (a_count == 0 || b_count == 0) {
+                         return i < 0 ? int64_t{b_keys[axis * b_count + j]}
+                                      : int64_t{a_keys[axis * a_count + i]};
+                       }
+                       // Both are read, so that no branch depends on the entry.
+                       const int64_t in_a = a_keys[axis * a_count + std::max<int64_t>(i, 0)];
+                       const int64_t in_b = b_keys[axis * b_count + std::max<int64_t>(j, 0)];
+                       return i < 0 ? in_b : in_a;
+                     });
+  };
+  ASSIGN_OR_RETURN(SparseTensor indices, VisitIndices(KeysOf(a), [&](auto a_keys) {
+                     return VisitIndices(KeysOf(b),
+                                         [&](auto b_keys) { return indices_of(a_keys, b_keys); });
+                   }));
+  return Paired(lowering, form, {std::move(indices), Buffer::Adopt(std::move(merger.in_a))},
+                a.values, Buffer::Adopt(std::move(merger.in_b)), b.values);
+}
+
+// A block of a stays if b has any of its elements. The others are then 0 in both, so that NaN does
+// not reach them.
+absl::StatusOr<Aligned> Intersection(Lowering& lowering, const SparseTensor& a,
+                                     const SparseForm& form, const SparseTensor& b,
+                                     const SparseForm& b_form) {
+  const Reserve& reserve = lowering.reserve();
+  ASSIGN_OR_RETURN(const Buffer buffer, Match(b, b_form, a, form, reserve));
+  const auto matches = buffer.as<const int64_t>();
+  const int64_t nnz = a.nnz();
+  const int64_t per_entry = nnz == 0 ? 1 : std::ssize(matches) / nnz;
+  RETURN_IF_ERROR(reserve(SatMul(nnz, 8)));
+  std::vector<int64_t> entries(nnz);
+  int64_t count = 0;
+  Pacer pacer(reserve);
+  RETURN_IF_ERROR(pacer.For(nnz, [&](int64_t e) {
+    entries[count] = e;
+    count += std::ranges::max(matches.subspan(e * per_entry, per_entry)) >= 0;
+  }));
+  entries.resize(count);
+  RETURN_IF_ERROR(reserve(SatMul(count, per_entry, 16)));
+  auto in_a = ReservedVector<int64_t>(count * per_entry);
+  auto in_b = ReservedVector<int64_t>(count * per_entry);
+  RETURN_IF_ERROR(pacer.For(count, [&](int64_t e) {
+    for (int64_t i = entries[e] * per_entry; i < (entries[e] + 1) * per_entry; ++i) {
+      in_a.push_back(matches[i] < 0 ? -1 : i);
+      in_b.push_back(matches[i]);
+    }
+  }));
+  ASSIGN_OR_RETURN(Selection shared, Subset(a, form, std::move(entries), reserve));
+  shared.sources = Buffer::Adopt(std::move(in_a));
+  return Paired(lowering, form, shared, a.values, Buffer::Adopt(std::move(in_b)), b.values);
+}
+
+absl::StatusOr<Aligned> AlignSparse(Lowering& lowering, MapFunction function, const SparseTensor& a,
+                                    const SparseTensor& b) {
+  if (SameIndices(a, b)) {
+    ASSIGN_OR_RETURN(const DenseTensor second, b.values.Reshaped(a.values.shape()));
+    return Aligned{a.values, second, a.values.shape(), a};
+  }
+  ASSIGN_OR_RETURN(const SparseForm a_form, DescribeSparse("a", a));
+  ASSIGN_OR_RETURN(const SparseForm b_form, DescribeSparse("b", b));
+  if (IsSum(function)) return Union(lowering, a, a_form, b, b_form);
+  return Intersection(lowering, a, a_form, b, b_form);
+}
+
+}  // namespace
+
+bool NeedsAlignment(MapFunction function, const Tensor& a, const Tensor& b) {
+  const auto is_scalar = [](const Tensor& x) {
+    return x.dense() != nullptr && x.dense()->size() == 1;
+  };
+  if ((a.sparse() == nullptr && b.sparse() == nullptr) || is_scalar(a) || is_scalar(b))
+    return false;
+  return IsSum(function) || function == MapFunction::kMultiply ||
+         (function == MapFunction::kDivide && b.sparse() == nullptr);
+}
+
+absl::StatusOr<std::optional<Shape>> CheckAlignment(MapFunction function, const Tensor& a,
+                                                    const Tensor& b) {
+  const auto refuse = [&](const char* reason) {
+    return Invalid(HasShape("a", a.shape()), " and ", HasShape("b", b.shape()), ", ", reason);
+  };
+  if (a.sparse() != nullptr && b.sparse() != nullptr) {
+    if (a.shape() != b.shape()) return refuse("but two sparse operands need the same shape");
+    ASSIGN_OR_RETURN(const SparseForm a_form, RequireSparse("a", a));
+    ASSIGN_OR_RETURN(const SparseForm b_form, RequireSparse("b", b));
+    if (a_form.sparse_rank == b_form.sparse_rank) return std::nullopt;
+    return Invalid("a has dense dimensions ", FormatShape(a_form.dense_shape()), ", but b has ",
+                   FormatShape(b_form.dense_shape()));
+  }
+  const std::optional<Shape> shape = Broadcast(a.shape(), b.shape());
+  if (IsSum(function)) {
+    if (!shape) return refuse("which do not broadcast");
+    return shape;
+  }
+  const bool a_is_sparse = a.sparse() != nullptr;
+  const char* dense_name = a_is_sparse ? "b" : "a";
+  const Shape& dense_shape = (a_is_sparse ? b : a).shape();
+  RETURN_IF_ERROR(RequireBroadcastsTo(dense_name, dense_shape, (a_is_sparse ? a : b).shape()));
+  return std::nullopt;
+}
+
+absl::StatusOr<Aligned> Align(Lowering& lowering, MapFunction function, const Tensor& a,
+                              const Tensor& b) {
+  if (a.sparse() != nullptr && b.sparse() != nullptr) {
+    return AlignSparse(lowering, function, *a.sparse(), *b.sparse());
+  }
+  const bool a_is_sparse = a.sparse() != nullptr;
+  const SparseTensor& sparse = *(a_is_sparse ? a : b).sparse();
+  const DenseTensor& dense = *(a_is_sparse ? b : a).dense();
+  Aligned aligned = {sparse.values, dense, sparse.values.shape()};
+  if (IsSum(function)) {
+    aligned.shape = Broadcast(a.shape(), b.shape()).value_or(Shape());
+    // An empty result needs no elements, and the sparse shape may be far larger than the data.
+    ASSIGN_OR_RETURN(aligned.a, SatProduct(aligned.shape) == 0
+                                    ? lowering.NewTensor(sparse.values.dtype(), aligned.shape)
+                                    : Densified(lowering, sparse));
+  } else {
+    ASSIGN_OR_RETURN(aligned.b, ValuesAt(lowering, dense, sparse));
+    aligned.positions = sparse;
+  }
+  if (!a_is_sparse) std::swap(aligned.a, aligned.b);
+  return aligned;
+}
+
+}  // namespace matlane::graph
