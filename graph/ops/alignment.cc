@@ -17,13 +17,21 @@ bool IsSum(MapFunction function) {
   return function == MapFunction::kAdd || function == MapFunction::kSubtract;
 }
 
+// `b` has as many elements as the values of `a`, whose rank may be more than a map's.
+absl::StatusOr<Aligned> SideBySide(const SparseTensor& a, const DenseTensor& b) {
+  Aligned aligned = {.shape = {a.values.size()}, .positions = a};
+  ASSIGN_OR_RETURN(aligned.a, a.values.Reshaped(aligned.shape));
+  ASSIGN_OR_RETURN(aligned.b, b.Reshaped(aligned.shape));
+  return aligned;
+}
+
 // Both operands' values at the positions of a result of `form`.
 absl::StatusOr<Aligned> Paired(Lowering& lowering, const SparseForm& form, const Selection& from_a,
                                const DenseTensor& a, const Buffer& from_b, const DenseTensor& b) {
   ASSIGN_OR_RETURN(const SparseTensor positions, Filled(lowering, form, from_a, a));
-  const Shape& shape = positions.values.shape();
-  ASSIGN_OR_RETURN(const DenseTensor second, Gathered(lowering, b, from_b, shape));
-  return Aligned{positions.values, second, shape, positions};
+  ASSIGN_OR_RETURN(const DenseTensor second,
+                   Gathered(lowering, b, from_b, positions.values.shape()));
+  return SideBySide(positions, second);
 }
 
 // b with the layout and the blocks of `model`.
@@ -111,10 +119,7 @@ absl::StatusOr<Aligned> Intersection(Lowering& lowering, const SparseTensor& a,
 
 absl::StatusOr<Aligned> AlignSparse(Lowering& lowering, MapFunction function, const SparseTensor& a,
                                     const SparseTensor& b) {
-  if (SameIndices(a, b)) {
-    ASSIGN_OR_RETURN(const DenseTensor second, b.values.Reshaped(a.values.shape()));
-    return Aligned{a.values, second, a.values.shape(), a};
-  }
+  if (SameIndices(a, b)) return SideBySide(a, b.values);
   ASSIGN_OR_RETURN(const SparseForm a_form, DescribeSparse("a", a));
   ASSIGN_OR_RETURN(const SparseForm b_form, DescribeSparse("b", b));
   if (IsSum(function)) return Union(lowering, a, a_form, b, b_form);
@@ -166,7 +171,7 @@ absl::StatusOr<Aligned> Align(Lowering& lowering, MapFunction function, const Te
   const bool a_is_sparse = a.sparse() != nullptr;
   const SparseTensor& sparse = *(a_is_sparse ? a : b).sparse();
   const DenseTensor& dense = *(a_is_sparse ? b : a).dense();
-  Aligned aligned = {sparse.values, dense, sparse.values.shape()};
+  Aligned aligned = {.b = dense};
   if (IsSum(function)) {
     aligned.shape = Broadcast(a.shape(), b.shape()).value_or(Shape());
     // An empty result needs no elements, and the sparse shape may be far larger than the data.
@@ -174,8 +179,8 @@ absl::StatusOr<Aligned> Align(Lowering& lowering, MapFunction function, const Te
                                     ? lowering.NewTensor(sparse.values.dtype(), aligned.shape)
                                     : Densified(lowering, sparse));
   } else {
-    ASSIGN_OR_RETURN(aligned.b, ValuesAt(lowering, dense, sparse));
-    aligned.positions = sparse;
+    ASSIGN_OR_RETURN(const DenseTensor factors, ValuesAt(lowering, dense, sparse));
+    ASSIGN_OR_RETURN(aligned, SideBySide(sparse, factors));
   }
   if (!a_is_sparse) std::swap(aligned.a, aligned.b);
   return aligned;

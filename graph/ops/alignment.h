@@ -19,12 +19,13 @@ bool NeedsAlignment(MapFunction function, const Tensor& a, const Tensor& b);
 absl::StatusOr<std::optional<Shape>> CheckAlignment(MapFunction function, const Tensor& a,
                                                     const Tensor& b);
 
-// Arrays that broadcast to `shape`. The function of the two is the result, or its values.
+// Arrays that broadcast to `shape`. The function of the two is the result, or its values as a
+// vector.
 struct Aligned {
   DenseTensor a;
   DenseTensor b;
   Shape shape;
-  // For a sparse result. Its values are yet to be set.
+  // For a sparse result. Of its values, only the shape is right.
   std::optional<SparseTensor> positions;
 };
 

@@ -5,6 +5,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "base/status.h"
+#include "graph/ops/alignment.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
@@ -94,8 +95,8 @@ absl::StatusOr<DType> DTypeOf(const MapCall& call) {
   return ResultDType(leads);
 }
 
-// The values of a sparse operand go with a scalar, or with a sparse tensor of the same pattern. A
-// larger dense operand is refused: it could be meant for the positions or for the values.
+// Where NeedsAlignment does not hold, the values of a sparse operand go with a scalar, or with a
+// sparse tensor of the same pattern. A larger dense operand could be meant for either.
 absl::Status CheckBesideSparse(const MapCall& call, const Operand& sparse) {
   for (const Operand& x : call.operands) {
     if (x.form || x.tensor.dense()->size() == 1) continue;
@@ -238,6 +239,22 @@ Results LowerOnValues(Lowering& lowering, const MapCall& call, const char* first
   return ResultsOf(*y);
 }
 
+Results LowerAligned(Lowering& lowering, const MapCall& call) {
+  absl::InlinedVector<Tensor, 2> promoted;
+  for (const Operand& x : call.operands) {
+    if (x.form) {
+      ASSIGN_OR_RETURN(promoted.emplace_back(), SparseElements(lowering, call, x));
+    } else {
+      ASSIGN_OR_RETURN(promoted.emplace_back(), DenseElements(lowering, call, x));
+    }
+  }
+  ASSIGN_OR_RETURN(const Aligned in, Align(lowering, call.function, promoted[0], promoted[1]));
+  ASSIGN_OR_RETURN(DenseTensor y, Applied(lowering, call, in.shape, {in.a, in.b}));
+  if (!in.positions) return ResultsOf(y);
+  ASSIGN_OR_RETURN(y, y.Reshaped(in.positions->values.shape()));
+  return ResultsOf(WithValues(*in.positions, y));
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanMap(MapFunction function, const Tensor& a, const MapOptions& options) {
@@ -254,6 +271,16 @@ absl::StatusOr<Plan> PlanMap(MapFunction function, const Tensor& a, const MapOpt
   }
   const DType result = call.result();
   Plan plan = {.batch_key = BatchKey<Map>(call.dtype)};
+  if (options.b && NeedsAlignment(function, a, *options.b)) {
+    ASSIGN_OR_RETURN(const std::optional<Shape> dense, CheckAlignment(function, a, *options.b));
+    plan.results = {dense ? ResultType({result, *dense}) : std::nullopt};
+    plan.result_bytes =
+        dense ? BytesOf(result, *dense) : BytesAs(result, a.sparse() != nullptr ? a : *options.b);
+    plan.lower = [call = std::move(call)](Lowering& lowering) {
+      return LowerAligned(lowering, call);
+    };
+    return plan;
+  }
   const auto sparse =
       std::ranges::find_if(call.operands, [](const Operand& x) { return x.form.has_value(); });
   if (sparse != call.operands.end()) {

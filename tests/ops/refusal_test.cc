@@ -181,9 +181,11 @@ TEST(RefusalTest, ConvertAndGlue) {
   EXPECT_REFUSED("convert it first", PlanValues(unsorted));
   EXPECT_REFUSED("convert it first", PlanWithValues(unsorted, Filled({2}, 1)));
   EXPECT_REFUSED("do not broadcast", PlanAdd(kMatrix, kSquare));
-  EXPECT_REFUSED("must be a scalar or have the same pattern", PlanMultiply(kSparse, kMatrix));
-  EXPECT_REFUSED("same layout, shape and indices",
-                 PlanAdd(kSparse, Csr({2, 3}, {0, 1, 2}, {0, 1}, {5, 7})));
+  EXPECT_REFUSED("must be a scalar or have the same pattern",
+                 PlanMap(MapFunction::kDivide, kMatrix, {.b = kSparse}));
+  EXPECT_REFUSED(
+      "same layout, shape and indices",
+      PlanMap(MapFunction::kDivide, kSparse, {.b = Csr({2, 3}, {0, 1, 2}, {0, 1}, {5, 7})}));
   EXPECT_REFUSED("weight has shape [2], but must be [3]",
                  PlanLayerNorm(kMatrix, {.weight = Filled({2}, 1)}));
   EXPECT_REFUSED("cannot be reshaped to [4, -1]", PlanReshape(kMatrix, {4, -1}));
