@@ -1,7 +1,7 @@
 """Dtypes on the client's side.
 
 The server decides how operands of different dtypes combine (docs/operators.md), so tensors travel
-as they are. Only lists and numbers, which have no dtype of their own, are given one here.
+as they are. Only lists and numbers, which have no dtype of their own, are given one.
 """
 
 import dataclasses
@@ -26,6 +26,7 @@ class StepResult:
     result: int
     dtype: str
     form: Form
+    rank: int
     torch: bool
 
 
@@ -50,6 +51,19 @@ def form_of(x: Any) -> Form:
     if getattr(x, "layout", None) in sparse.LAYOUTS:
         return "sparse"
     return "dense" if len(x.shape) else "scalar"
+
+
+def rank_of(x: Any) -> int:
+    return x.rank if isinstance(x, StepResult) else len(x.shape)
+
+
+def integer_dtype(tensors: Iterable[Any]) -> str:
+    """The dtype in which the server combines these operands, which are integers or bools."""
+    integers = [x for x in tensors if dtype_of(x) != "bool"]
+    deciding = {dtype_of(x) for x in [x for x in integers if form_of(x) != "scalar"] or integers}
+    if len(deciding) > 1:
+        return "int64" if "int64" in deciding else "int32"
+    return deciding.pop() if deciding else "bool"
 
 
 def leading_float(tensors: Iterable[Any]) -> str | None:

@@ -8,10 +8,9 @@ import numpy as np
 
 from .._arrays import dense as arrays
 from .._arrays import dtypes, sparse
-from .._arrays.dtypes import Form, StepResult, Untyped, dtype_of
+from .._arrays.dtypes import StepResult, Untyped, dtype_of
 from .._arrays.sparse import SparseTensor
 from .._arrays.tiles import CompressedWeights, TiledTensor
-from .._schema import DTYPES, FUNCTIONS, LAYOUTS
 from .._signatures.signature import Result, Role, Signature
 from .._signatures.table import SIGNATURES
 from .._torch_modes import autocast
@@ -19,6 +18,7 @@ from .._transport import wire
 from .._transport.deadline import Deadline
 from .._transport.handle import Handle
 from .._transport.request import Request
+from .untyped import give_dtypes
 
 
 class CallOptions(TypedDict, total=False):
@@ -52,9 +52,6 @@ class Call:
 
     def results(self) -> list[Result]:
         return [r for r in self.signature.results if r.only_with in (None, *self.operands)]
-
-
-_GEMM_INTEGERS = ("int8", "uint8", "int32")
 
 
 def as_tensor(name: str, x: Any) -> Any:
@@ -109,8 +106,6 @@ def _device(call: Call) -> str | None:
 class Prepared(NamedTuple):
     # Its operands are tensors, and its lists and numbers have their dtypes.
     call: Call
-    # The result's.
-    dtype: str
     # The dtypes that autocast gives operands on the server, which must be converted there first.
     conversions: dict[str, str]
 
@@ -135,68 +130,8 @@ def prepare(call: Call) -> Prepared:
             else:
                 operands[name] = dtypes.cast(name, x, target)
     prepared = Call(call.rpc, operands, dict(call.parameters), call.options)
-    if call.signature.carried:
-        dtype = _type_structure(prepared, untyped)
-    else:
-        dtype = _type_arithmetic(prepared, untyped, conversions)
-    asked = call.parameters.get(call.signature.dtype_parameter) or 0
-    return Prepared(prepared, DTYPES.names.get(asked, dtype), conversions)
-
-
-def _type_arithmetic(call: Call, untyped: list[str], conversions: dict[str, str]) -> str:
-    """Gives lists and numbers their dtypes, and returns the one that the call computes in."""
-    operands, roles = call.operands, call.signature.roles
-    leads = (Role.LEADS, Role.LEADS_IF_ADDED) if call.parameters.get("beta") else (Role.LEADS,)
-    leading = [name for name in operands if roles.get(name) in leads]
-    typed = [operands[name] for name in leading if name not in untyped]
-    converted = (conversions[name] for name in leading if name in conversions)
-    dtype = next(converted, None) or dtypes.leading_float(typed)
-    if dtype is None and call.rpc == "Gemm":
-        dtype = next((own for own in map(dtype_of, typed) if own in _GEMM_INTEGERS), None)
-    if dtype is None:
-        own_dtypes = (dtype_of(operands[name]) for name in leading)
-        dtype = next((own for own in own_dtypes if own in arrays.FLOATS), "float64")
-    # In a map of two operands, the server casts lists and numbers itself.
-    binary_map = call.rpc == "Elementwise" and "b" in operands
-    for name in untyped:
-        if roles[name] is Role.YIELDS or binary_map:
-            operands[name] = arrays.cast(operands[name], "float64")
-        elif name in leading or roles[name] is Role.FOLLOWS:
-            operands[name] = dtypes.cast_list(name, operands[name], dtype)
-    if untyped and binary_map:
-        call.parameters["dst_dtype"] = DTYPES.numbers[dtype]
-    return dtype
-
-
-def _type_structure(call: Call, untyped: list[str]) -> str:
-    """Gives index arrays one width: that of the arrays, for a list among them."""
-    operands = call.operands
-    names = [name for name in operands if call.signature.role_of(name) is Role.INDEXES]
-    widths = {dtype_of(operands[name]) for name in names if name not in untyped}
-    width = "int64" if "int64" in widths or not widths else "int32"
-    for name in names:
-        x = operands[name]
-        if "int" in dtype_of(x) or (name in untyped and x.size == 0):
-            operands[name] = dtypes.cast(name, x, width)
-    listed_values = call.rpc == "WithValues" and "values" in untyped
-    if listed_values and (dtype := dtype_of(operands["x"])) in arrays.FLOATS:
-        operands["values"] = dtypes.cast_list("values", operands["values"], dtype)
-    return dtype_of(operands[call.signature.carried])
-
-
-def result_form(call: Call, result: Result) -> Form:
-    """The form of a prepared call's result, on which the dtypes of later steps depend."""
-    layout = LAYOUTS.names.get(call.parameters.get("layout") or 0)
-    if layout in sparse.LAYOUTS or result.sparse:
-        return "sparse"
-    if result.sparse_with:
-        both = all(dtypes.form_of(call.operands[name]) == "sparse" for name in result.sparse_with)
-        return "sparse" if both else "dense"
-    if result.like:
-        forms = (dtypes.form_of(x) for name, x in call.operands.items() if name in result.like)
-        form = min(forms, key=("sparse", "dense", "scalar").index)
-        return "dense" if layout and form == "sparse" else form
-    return "scalar" if "shape" in call.parameters and not call.parameters["shape"] else "dense"
+    give_dtypes(prepared, untyped, conversions)
+    return Prepared(prepared, conversions)
 
 
 def _inner_dimensions_differ(call: Call) -> bool:
@@ -282,11 +217,6 @@ def to_request(call: Call, torch: bool) -> Request:
 def wants_torch(call: Call) -> bool:
     """Whether the results of a call, as the user made it, are PyTorch's."""
     return any(map(from_torch, call.operands.values()))
-
-
-def is_predicate(call: Call) -> bool:
-    """Whether it is a map function that gives bool."""
-    return FUNCTIONS.names.get(call.parameters.get("function", 0)) in call.signature.predicates
 
 
 def needs_gradient(call: Call) -> bool:

@@ -22,6 +22,7 @@ from .._transport.handle import Handle
 from .._transport.request import PreparedProgram
 from .._transport.wire import Inline
 from . import call as calls
+from . import results
 from .cache import LruCache
 from .call import Call
 
@@ -52,9 +53,9 @@ def kind_of(given: Any, tensor: Any) -> Hashable:
     """Everything about an argument that the steps depend on. `tensor` is from `as_tensor`."""
     # The usual arguments are told apart cheaply: after a run, this code is out of the caches.
     if type(given) is np.ndarray and given.flags.c_contiguous:
-        return given.dtype, min(given.ndim, 2)
+        return given.dtype, given.ndim
     if type(given) is Handle:
-        return Handle, given.dtype, given.layout, not given.shape, given._torch
+        return Handle, given.dtype, given.layout, len(given.shape), given._torch
     untyped = dtypes.is_untyped(given)
     return (
         type(tensor),
@@ -64,8 +65,7 @@ def kind_of(given: Any, tensor: Any) -> Hashable:
         # An empty list can stand for indices.
         untyped and tensor.size == 0,
         calls.from_torch(given),
-        # Only a matrix can travel transposed.
-        len(tensor.shape) >= 2,
+        len(tensor.shape),
         calls.is_transposed_view(tensor),
     )
 
@@ -178,7 +178,7 @@ class Encoder:
     def _add(self, step: Call) -> list[StepResult]:
         operands = {name: self._given(x) for name, x in step.operands.items()}
         given = Call(step.rpc, operands, step.parameters, step.options)
-        call, dtype, conversions = calls.prepare(given)
+        call, conversions = calls.prepare(given)
         for name, target in conversions.items():
             parameters = {"dtype": DTYPES.numbers[target]}
             conversion = Call("Convert", {"x": step.operands[name]}, parameters, step.options)
@@ -202,7 +202,12 @@ class Encoder:
         torch = calls.wants_torch(given)
         return [
             StepResult(
-                self._count - 1, i, result.dtype or dtype, calls.result_form(call, result), torch
+                self._count - 1,
+                i,
+                results.dtype(call, result),
+                results.form(call, result),
+                results.rank(call, result),
+                torch,
             )
             for i, result in enumerate(step.results())
         ]

@@ -17,6 +17,7 @@ from .._calls import call as calls
 from .._calls.call import Call, CallOptions
 from .._calls.program import Run
 from .._calls.program_encoder import EncodedProgram
+from .._calls.results import is_predicate
 from .._errors import InvalidArgument, Unimplemented
 from .._transport import wire
 from .._transport.handle import Handle
@@ -43,7 +44,7 @@ def record_call(send: Send, call: Call, requires_grad: bool) -> list[Any]:
         name for name, x in call.operands.items() if arrays.needs_gradient(calls.elements_of(x))
     ]
     signature = call.signature
-    gives_floats = not signature.results[0].dtype and not calls.is_predicate(call)
+    gives_floats = not signature.results[0].dtype and not is_predicate(call)
     if gives_floats and not signature.differentiable:
         _refuse(call.operands, wanted, call.rpc)
     encode = functools.partial(encode_one_step, dataclasses.replace(call, operands={}))
