@@ -269,6 +269,8 @@ absl::StatusOr<Plan> PlanMap(MapFunction function, const Tensor& a, const MapOpt
     return Invalid("a is bool, which ", InfoOf(function).name, " does not take; use logical_",
                    function == kSubtract ? "xor" : "not", ", or cast it to an integer type");
   }
+  if (call.dtype == kBool && function == kAdd) call.function = kLogicalOr;
+  if (call.dtype == kBool && function == kMultiply) call.function = kLogicalAnd;
   const DType result = call.result();
   Plan plan = {.batch_key = BatchKey<Map>(call.dtype)};
   if (options.b && NeedsAlignment(function, a, *options.b)) {

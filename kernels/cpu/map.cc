@@ -16,6 +16,9 @@ constexpr int64_t kDirectTileElements = 1 << 15;
 // Where an operand is transposed, tiles are square, so that both sides use whole cache lines.
 constexpr int64_t kTransposedTileSide = 64;
 
+// Shorter rows waste much of their last vector, so a tile of them is computed as one long row.
+constexpr int64_t kShortestRow = 32;
+
 constexpr double kNanosecondsPerElement = 0.3;
 
 // The operands of a map are y, a, and then those of its links.
@@ -120,6 +123,7 @@ struct Scratch {
   // Contiguous copies of strided tiles, in their own dtypes.
   Buffers<int64_t> packed;
   Buffers<T> converted;
+  T flattened[3][kTileElements];
 };
 
 // `buffer` holds a tile of floats or doubles.
@@ -148,11 +152,14 @@ DType LaneType(const Map& op) {
   bool bools = std::ranges::all_of(op.chain, [](const Link<StridedView>& link) {
     return InfoOf(link.function).kind != MapKind::kArithmetic;
   });
-  // Only the low bits of one function's result are stored.
   bool narrow = op.chain.size() == 1;
+  // The low bits of a sum or a product need only those of its operands.
+  const bool wraps = narrow && InfoOf(op.chain[0].function).kind == MapKind::kArithmetic &&
+                     InfoOf(op.chain[0].function).binary() && op.y.dtype != DType::kInt64 &&
+                     op.y.dtype != DType::kBool;
   op.ForEachDType([&](DType dtype) {
     bools = bools && dtype == DType::kBool;
-    narrow = narrow && dtype != DType::kInt64;
+    narrow = narrow && (dtype != DType::kInt64 || wraps);
   });
   return bools ? DType::kUInt8 : narrow ? DType::kInt32 : DType::kInt64;
 }
@@ -175,6 +182,27 @@ bool IsDirect(const Map& op, DType lane_type) {
          (IsHalf(from) && to == DType::kFloat32);
 }
 
+bool HasShortRows(int64_t cols) { return cols < kShortestRow && cols % kPadding != 0; }
+
+// An input as one row, which is written to `buffer` if it must be.
+template <typename T>
+MapInput<T> Flattened(const MapInput<T>& x, int64_t rows, int64_t cols, T* buffer) {
+  if (x.rows.stride == (x.repeated ? 0 : cols)) return x;
+  if (x.repeated) {
+    for (int64_t j = 0; j < cols; ++j) {
+      for (int64_t i = 0; i < rows; ++i) buffer[i * cols + j] = *x.rows[i];
+    }
+  } else if (x.rows.stride == 0) {
+    std::copy_n(x.rows.data, cols, buffer);
+    for (int64_t done = 1; done < rows; done *= 2) {
+      std::copy_n(buffer, std::min(done, rows - done) * cols, buffer + done * cols);
+    }
+  } else {
+    for (int64_t i = 0; i < rows; ++i) std::copy_n(x.rows[i], cols, buffer + i * cols);
+  }
+  return {{buffer}};
+}
+
 class TiledMap {
  public:
   explicit TiledMap(const Map& op) : op_(op), axes_(Simplify(op)), lane_type_(LaneType(op)) {
@@ -189,8 +217,9 @@ class TiledMap {
     const int64_t least_stride = op.chain.empty() ? 1 : 0;
     const bool contiguous = std::ranges::all_of(
         across->strides, [&](int64_t stride) { return stride == 1 || stride == least_stride; });
-    const int64_t elements =
-        contiguous && IsDirect(op, lane_type_) ? kDirectTileElements : kTileElements;
+    const int64_t elements = contiguous && !HasShortRows(across->extent) && IsDirect(op, lane_type_)
+                                 ? kDirectTileElements
+                                 : kTileElements;
     int64_t widest = elements;
     if (down != across) {
       widest /= std::min(down->extent, kTransposedTileSide);
@@ -265,8 +294,11 @@ class TiledMap {
     if (repeated) from.col_stride = 1;
     const int64_t rows = from.rows.stride == 0 ? 1 : tile.rows;
     const int64_t cols = repeated ? 1 : tile.cols;
-    Rows<const T> x = ReadAs(Packed(from, rows, cols, scratch.packed.in[slot]), rows, cols,
-                             scratch.converted.in[slot]);
+    const Source packed = Packed(from, rows, cols, scratch.packed.in[slot]);
+    T* const buffer = scratch.converted.in[slot];
+    Rows<const T> x = packed.stride == cols
+                          ? Rows<const T>{ReadAs(packed, rows * cols, buffer), cols}
+                          : ReadAs(packed, rows, cols, buffer);
     if (rows == 1) x.stride = 0;
     return {x, repeated};
   }
@@ -291,16 +323,23 @@ class TiledMap {
 
   template <typename T>
   void ApplyChain(const Tile& tile, Scratch<T>& scratch, Sink y) const {
-    MapInput<T> x = Read(op_.a, kA, tile, scratch, 0);
-    WriteAs(y, tile.rows, tile.cols, scratch.converted.y, [&](Rows<T> result) {
-      size_t operand = kFirstLink;
+    const bool flat = HasShortRows(axes_.back().extent) && y.stride == tile.cols;
+    const int64_t rows = flat ? 1 : tile.rows;
+    const int64_t cols = flat ? tile.rows * tile.cols : tile.cols;
+    size_t operand = kA;
+    const auto read_next = [&](const StridedView& view, int slot) {
+      const MapInput<T> input = Read(view, operand++, tile, scratch, slot);
+      return flat ? Flattened(input, tile.rows, tile.cols, scratch.flattened[slot]) : input;
+    };
+    MapInput<T> x = read_next(op_.a, 0);
+    WriteAs(y, rows, cols, scratch.converted.y, [&](Rows<T> result) {
       for (const Link<StridedView>& link : op_.chain) {
         const MapFunctionInfo& info = InfoOf(link.function);
         MapInputs<T> inputs = {x};
-        if (info.binary()) inputs[1] = Read(link.operand, operand++, tile, scratch, 1);
-        if (info.ternary()) inputs[2] = Read(link.third, operand++, tile, scratch, 2);
+        if (info.binary()) inputs[1] = read_next(link.operand, 1);
+        if (info.ternary()) inputs[2] = read_next(link.third, 2);
         std::swap(inputs[0], inputs[link.position]);
-        ApplyMap<T>(link.function, link.parameter, inputs, tile.rows, tile.cols, result);
+        ApplyMap<T>(link.function, link.parameter, inputs, rows, cols, result);
         x = {result};
       }
     });

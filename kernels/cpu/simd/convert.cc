@@ -34,8 +34,7 @@ void WidenFrom(Source source, int64_t rows, int64_t cols, T offset, Rows<T> to) 
 // Whether Load and Store go between them.
 template <typename T, typename S>
 constexpr bool kConverts = std::is_floating_point_v<T> || std::is_same_v<T, S> ||
-                           std::is_same_v<S, bool> ||
-                           (std::is_integral_v<S> && sizeof(S) < sizeof(T));
+                           std::is_same_v<S, bool> || (std::is_integral_v<S> && sizeof(T) > 1);
 
 template <typename T>
 void Widen(Source from, int64_t rows, int64_t cols, T offset, Rows<T> to) {

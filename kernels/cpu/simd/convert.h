@@ -9,10 +9,10 @@ namespace matlane::kernels::cpu {
 
 template <typename T>
 struct ConvertKernels {
-  // to = from - offset. Only integers take an offset. An integer T must hold every `from`.
+  // to = from - offset. Only integers take an offset. An integer T takes integers, and wraps.
   void (*widen)(Source from, int64_t rows, int64_t cols, T offset, Rows<T> to);
   // From a float T, it casts as CastScalar does to a float type or bool, and from float also to
-  // int8 and uint8. From an integer T, it casts to bool, or wraps to an integer that is no wider.
+  // int8 and uint8. From an integer T, it casts to bool, or wraps to an integer.
   void (*narrow)(Rows<const T> from, int64_t rows, int64_t cols, Sink to);
 };
 

@@ -12,47 +12,61 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Reads a row of an input. One that is repeated becomes a vector, which every column reads.
+// Walks down an input's rows. One that is repeated becomes a vector, which every column reads.
 template <typename T>
 class RowReader {
  public:
-  HWY_INLINE RowReader(const MapInput<T>& input, int64_t row, T* vector)
-      : data_(input.rows[row]), columns_(input.repeated ? 0 : -1) {
-    if (!input.repeated) return;
-    Store<T>(Splat(*data_), vector);
-    data_ = vector;
-  }
+  HWY_INLINE RowReader(const MapInput<T>& input, T* vector)
+      : row_(input.repeated ? vector : input.rows.data),
+        stride_(input.repeated ? 0 : input.rows.stride),
+        columns_(input.repeated ? 0 : -1) {}
 
-  HWY_INLINE const T* At(int64_t col) const { return data_ + (col & columns_); }
+  HWY_INLINE const T* At(int64_t col) const { return row_ + (col & columns_); }
+  HWY_INLINE void NextRow() { row_ += stride_; }
 
  private:
-  const T* data_;
+  const T* row_;
+  int64_t stride_;
   int64_t columns_;
 };
 
 template <MapFunction kFunction, typename T>
-void MapRows(double given_parameter, const MapInputs<T>& given, int64_t rows, int64_t cols,
+void MapRows(double given_parameter, const MapInputs<T>& inputs, int64_t rows, int64_t cols,
              Rows<T> y) {
-  constexpr MapFunctionInfo kInfo = InfoOf(kFunction);
-  // Copies, which no store can change.
-  const MapInput<T> inputs[] = {given[0], given[kInfo.binary()], given[kInfo.ternary() ? 2 : 0]};
+  constexpr int kLast = static_cast<int>(InfoOf(kFunction).operands);
   const auto parameter = static_cast<T>(given_parameter);
-  HWY_ALIGN T vectors[3][kLanes<T>];
-  for (int64_t i = 0; i < rows; ++i) {
-    const RowReader<T> a(inputs[0], i, vectors[0]);
-    const RowReader<T> b = kInfo.binary() ? RowReader<T>(inputs[1], i, vectors[1]) : a;
-    const RowReader<T> c = kInfo.ternary() ? RowReader<T>(inputs[2], i, vectors[2]) : a;
+  HWY_ALIGN T vectors[kLast + 1][kLanes<T>];
+  RowReader<T> a(inputs[0], vectors[0]);
+  RowReader<T> b(inputs[std::min(kLast, 1)], vectors[std::min(kLast, 1)]);
+  RowReader<T> c(inputs[kLast], vectors[kLast]);
+  const bool repeats =
+      inputs[0].repeated || inputs[std::min(kLast, 1)].repeated || inputs[kLast].repeated;
+  for (int64_t i = 0; i < rows; ++i, a.NextRow(), b.NextRow(), c.NextRow()) {
+    if (HWY_UNLIKELY(repeats)) {
+      MATLANE_UNROLL for (int n = 0; n <= kLast; ++n) {
+        if (inputs[n].repeated) Store<T>(Splat(*inputs[n].rows[i]), vectors[n]);
+      }
+    }
     T* const result = y[i];
-    ForEachVector<T>(cols, [&](int64_t j, auto lanes) MATLANE_LAMBDA {
+    const auto apply = [&](int64_t j, auto lanes) MATLANE_LAMBDA {
       const Vec<T> x = lanes.Get(a.At(j));
-      const Vec<T> second = InfoOf(kFunction).binary() ? lanes.Get(b.At(j)) : x;
-      const Vec<T> third = InfoOf(kFunction).ternary() ? lanes.Get(c.At(j)) : x;
+      const Vec<T> second = kLast >= 1 ? lanes.Get(b.At(j)) : x;
+      const Vec<T> third = kLast >= 2 ? lanes.Get(c.At(j)) : x;
       if constexpr (InfoOf(kFunction).takes_integers()) {
         lanes.Put(ApplyToNumbers<kFunction, T>(x, second, third), result + j);
       } else {
         lanes.Put(ApplyToReals<kFunction, T>(x, second, parameter), result + j);
       }
-    });
+    };
+    // Products end with these two so often that they are worth the code.
+    if constexpr (std::is_floating_point_v<T> &&
+                  (kFunction == MapFunction::kAdd || kFunction == MapFunction::kMultiply)) {
+      ForEachRun<T, 4>(cols, [&]<int kVectors>(int64_t j, auto lanes) MATLANE_LAMBDA {
+        MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) apply(j + v * kLanes<T>, lanes);
+      });
+    } else {
+      ForEachVector<T>(cols, apply);
+    }
   }
 }
 

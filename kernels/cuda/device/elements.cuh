@@ -123,7 +123,7 @@ __device__ __forceinline__ void StoreFloat(void* data, DType dtype, int64_t inde
 
 template <typename Real>
 __device__ __forceinline__ Real Gelu(Real x) {
-  return x * std::erfc(x * static_cast<Real>(-0.70710678118654752440)) / 2;
+  return x * (std::erfc(x * static_cast<Real>(-0.70710678118654752440)) / 2);
 }
 
 }  // namespace matlane::kernels::cuda
