@@ -81,6 +81,12 @@ TEST_F(CliTest, DenseOperators) {
   ExpectSame("multiply 0.5 x.npy", PlanMultiply(Dense({}, {0.5}), x_));
   ExpectSame("multiply s.safetensors 2", PlanMultiply(s_, Dense({}, {2})));
   ExpectSame("multiply 2 s.safetensors", PlanMultiply(s_, Dense({}, {2})));
+  const Tensor ids = Save("ids.npy", Dense({2}, {0, 3}, kInt32));
+  ExpectSame("add ids.npy 1", PlanAdd(ids, Dense({}, {1}, kInt32)));
+  ExpectSame("add ids.npy 1.0", PlanAdd(ids, Dense({}, {1}, kFloat64)));
+  ExpectSame("add 1 2", PlanAdd(Dense({}, {1}, kFloat64), Dense({}, {2}, kFloat64)));
+  ExpectSame("multiply x.npy -0", PlanMultiply(x_, Dense({}, {-0.0})));
+  ExpectSame("dropout x.npy --seed 7", PlanDropout(x_, {.seed = Dense({}, {7}, kInt64)}));
   ExpectSame("relu x.npy --negative-slope 0.5", PlanRelu(x_, 0.5));
   ExpectSame("gelu x.npy", PlanGelu(x_));
   ExpectSame("layer-norm x.npy --weight v.npy", PlanLayerNorm(x_, {.weight = v_}));

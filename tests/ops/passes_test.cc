@@ -67,6 +67,44 @@ TEST_F(PassesTest, AChainKeepsItsRoundingsAcrossAReshape) {
               ElementsAre(MapFunction::kAdd, MapFunction::kRoundToFloat16, MapFunction::kGelu));
 }
 
+TEST_F(PassesTest, AChainGoesOnThroughAnyOperandAndThroughBools) {
+  using enum MapFunction;
+  const Tensor zero = Dense({}, {0}, kFloat64);
+  const Tensor positive =
+      Then(PlanMap(kGreater, Then(PlanMap(kSubtract, row_, {Then(PlanGelu(x_))})), {zero}));
+  const Tensor negative = Then(PlanMap(kLogicalNot, positive));
+  const Work work = Optimized({Then(PlanMap(kWhere, x_, {.b = zero, .condition = negative}))});
+  ASSERT_EQ(work.steps.size(), 1);
+  const Chain<StridedView>& chain = std::get<Map>(work.steps[0]).chain;
+  ASSERT_THAT(FunctionsOf(chain), ElementsAre(kGelu, kSubtract, kGreater, kLogicalNot, kWhere));
+  EXPECT_EQ(chain[1].position, 1);
+  EXPECT_EQ(chain[4].position, 2);
+}
+
+TEST_F(PassesTest, IntegersJoinOnlyWhereNothingWrapsOrRounds) {
+  using enum MapFunction;
+  const auto squared_twice = [&](DType dtype) {
+    return Then(PlanMap(kSquare, Then(PlanMap(kSquare, Dense({1}, {300}, dtype)))));
+  };
+  const Tensor ids = Then(PlanMap(kNegative, Dense({1}, {1}, kInt64)));
+  const Work work =
+      Optimized({squared_twice(kInt64), squared_twice(kInt32), Then(PlanMap(kExp, ids))});
+  EXPECT_EQ(work.steps.size(), 1 + 2 + 2);
+}
+
+TEST_F(PassesTest, NumbersBoolsAndSeedsCutNoProgram) {
+  using enum MapFunction;
+  const Tensor half = Then(PlanConvert(x_, {.dtype = kFloat16}));
+  const Tensor mask = Then(PlanMap(kLess, half, {Dense({}, {0.1}, kFloat64)}));
+  const Tensor count = Then(PlanSum(mask, {}));
+  const DenseTensor seed = Dense({}, {7}, kInt64);
+  Tensor y = Then(PlanMap(kDivide, Then(PlanMultiply(half, mask)), {count}));
+  y = Then(PlanMap(kWhere, y, {.b = Dense({}, {-1e9}, kFloat64), .condition = mask}));
+  Then(PlanDropout(Then(PlanDropout(y, {.seed = count})), {.seed = seed}));
+  EXPECT_FALSE(lowering_.blocked());
+  EXPECT_EQ(std::ranges::count(lowering_.inspected(), IdentityOf(seed.buffer())), 0);
+}
+
 TEST_F(PassesTest, WhatIsReadTwiceOrBroadcastOrWantedStaysAStep) {
   const Tensor twice = Then(PlanGelu(x_));
   const Tensor broadcast = Then(PlanGelu(row_));

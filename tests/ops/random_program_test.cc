@@ -1,6 +1,7 @@
 // Seeded random programs give the same results fused and unfused, alone and batched.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/graph_template.h"
@@ -96,8 +97,70 @@ class RandomProgram {
 
   Value Binary(Value a, Value b) {
     if (random_() % 2 == 0) std::swap(a, b);
-    const MapFunction function = random_() % 3 == 0 ? MapFunction::kMultiply : MapFunction::kAdd;
+    using enum MapFunction;
+    return Apply(std::array{kMultiply, kAdd, kSubtract, kMaximum}[random_() % 4], a, b);
+  }
+
+  Value Apply(MapFunction function, Value a) {
+    return Step({a}, [=](Operands in) { return PlanMap(function, in[0], {.parameter = 0.5}); });
+  }
+
+  Value Apply(MapFunction function, Value a, Value b) {
     return Step({a, b}, [=](Operands in) { return PlanMap(function, in[0], {in[1]}); });
+  }
+
+  Value Where(Value condition, Value a, Value b) {
+    return Step({a, b, condition}, [](Operands in) {
+      return PlanMap(MapFunction::kWhere, in[0], {.b = in[1], .condition = in[2]});
+    });
+  }
+
+  // Their slopes are about 1 at most, so that they magnify no error.
+  Value Smooth(Value x) {
+    using enum MapFunction;
+    constexpr MapFunction kFunctions[] = {kTanh, kErf, kSigmoid, kSilu,     kElu,
+                                          kSin,  kCos, kAbs,     kNegative, kGeluTanh};
+    return Apply(kFunctions[random_() % std::size(kFunctions)], x);
+  }
+
+  // Any function, with x as any of its operands. What is large or NaN in its result is replaced.
+  Value AnyMap(const Matrix& x, Value other) {
+    using enum MapFunction;
+    const auto& info = kernels::kMapFunctions[random_() % std::size(kernels::kMapFunctions)];
+    if (info.function == kRoundToFloat16 || info.function == kRoundToBFloat16)
+      return Smooth(x.value);
+    const Value row = Constant(Elements({x.width}));
+    const Value choices[] = {other, row, Constant(Dense({}, {2}, kInt64)),
+                             Constant(Dense({}, {0.7}, kFloat64))};
+    std::vector<Value> operands = {x.value, choices[random_() % 4], choices[random_() % 2]};
+    operands.resize(1 + static_cast<int>(info.operands));
+    std::swap(operands[0], operands[random_() % operands.size()]);
+    // Its bounds do not decide a clip's dtype.
+    if (info.function == kClip && operands[0].step == Value::kConstant) operands[0] = row;
+    const Value y = Step(operands, [&info](Operands in) {
+      if (info.function == kClip) return PlanMap(kClip, in[0], {.min = in[1], .max = in[2]});
+      return PlanMap(info.function, in[0],
+                     {.b = info.binary() ? std::optional(in[1]) : std::nullopt,
+                      .parameter = 0.5,
+                      .condition = info.ternary() ? std::optional(in[2]) : std::nullopt});
+    });
+    if (info.predicate()) {
+      return random_() % 2 == 0 ? Where(Apply(kLogicalNot, y), other, row)
+                                : Apply(kMultiply, row, y);
+    }
+    return info.takes_integers() ? y : Where(Apply(kLess, Apply(kAbs, y), choices[2]), y, row);
+  }
+
+  // Sums and products that wrap, and then decide between x and a row.
+  Value ByIntegers(const Matrix& x) {
+    using enum MapFunction;
+    const DType dtype = std::array{kInt8, kInt32, kInt64}[random_() % 3];
+    const Value factor = Constant(Dense({}, {0x1p62 + 0x1p30 + 0x1p10}, kInt64));
+    Value y = Apply(kMultiply, x.value, Constant(Dense({}, {100}, kInt64)));
+    y = Step({y}, [=](Operands in) { return PlanConvert(in[0], {.dtype = dtype}); });
+    y = Apply(kMultiply, Apply(kSquare, y), random_() % 2 == 0 ? factor : y);
+    return Where(Apply(kLess, y, Constant(Dense({}, {0}, kInt64))), x.value,
+                 Constant(Elements({x.width})));
   }
 
   Value Reshaped(Value x, const Shape& shape) {
@@ -130,7 +193,7 @@ class RandomProgram {
     // Mostly the newest, which is what makes chains.
     Matrix x = random_() % 5 == 0 ? matrices_[random_() % matrices_.size()] : matrices_.back();
     const auto other = std::ranges::find(matrices_, x.width, &Matrix::width);
-    switch (random_() % 14) {
+    switch (random_() % 20) {
       case 0:
       case 1:
       case 2: {
@@ -176,6 +239,16 @@ class RandomProgram {
         x.value = exact_
                       ? ThereAndBack(x.value, {.dtype = random_() % 2 == 0 ? kFloat16 : kBFloat16})
                       : ThereAndBack(x.value, {.layout = Layout::kNz});
+        break;
+      case 13:
+      case 14:
+      case 15:
+      case 16:
+      case 17:
+        x.value = exact_ ? AnyMap(x, other->value) : Smooth(x.value);
+        break;
+      case 18:
+        x.value = exact_ ? ByIntegers(x) : Smooth(x.value);
         break;
       default:
         x.value = exact_ ? Step({x.value}, [](Operands in) { return PlanSoftmax(in[0], -1); })
@@ -280,7 +353,7 @@ class Runs {
 TEST_P(OperatorTest, RandomReproducibleProgramsHaveTheSameBitsFusedOrBatched) {
   int64_t unfused_steps = 0;
   int64_t fused_steps = 0;
-  for (uint32_t seed = 0; seed < 24; ++seed) {
+  for (uint32_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Runs runs(seed, kFloatDTypes[seed % 4], /*exact=*/true, backend());
     const std::vector<Tensor> expected = runs.Results({.reproducible = true});

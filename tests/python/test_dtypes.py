@@ -108,6 +108,10 @@ CASES = {
     "added_number": Case("add", {"a": f16([-60000]), "b": 70000}, f16([10000])),
     "huge_number": Case("multiply", {"a": f32([1e-30]), "b": 1e40}, Refused("b is 1e+40")),
     "number_by_integers": Case("multiply", {"a": i32([3]), "b": 0.5}, f64([1.5])),
+    "integer_sum": Case(
+        "add", {"a": i32([2**31 - 1]), "b": i64([2**60])}, i64([2**60 + 2**31 - 1])
+    ),
+    "integer_product": Case("multiply", {"a": np.int8([100]), "b": np.int8([3])}, np.int8([44])),
     "number_by_sparse": Case("multiply", {"a": csr([[3]], f32), "b": 0.5}, f32([[1.5]])),
     "integers_beside_half": Case("add", {"a": f16([0.5]), "b": i32([2])}, f16([2.5])),
     "integers_past_half": Case(
