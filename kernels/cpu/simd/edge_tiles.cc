@@ -15,9 +15,15 @@ namespace {
 constexpr int64_t kStride = EdgeTile::kStride;
 constexpr int kStatistics = 3;
 
+// Into the L2 cache, which can have more requests under way than the L1 cache. The hardware follows
+// a long row by itself.
 template <typename Element>
 HWY_INLINE void PrefetchAhead(const EdgeRows<Element>& x, int64_t edge, int64_t width) {
-  PrefetchRow(x[edge + EdgeTile::kLookahead], width);
+  constexpr int64_t kLine = 64 / sizeof(Element);
+  const Element* row = x[edge + EdgeTile::kLookahead];
+  const int64_t last = std::min(width, 8 * kLine) - 1;
+  for (int64_t col = 0; col < last; col += kLine) __builtin_prefetch(row + col, 0, 2);
+  __builtin_prefetch(row + last, 0, 2);
 }
 
 template <typename S, typename T>
@@ -111,7 +117,7 @@ HWY_NOINLINE void ScoresOf(EdgeTile tile, const EdgeTerms<T> terms, T* scores) {
 template <typename T>
 HWY_NOINLINE void LeakyScoresOfOneColumn(EdgeTile tile, const EdgeTerms<T> terms, T* scores) {
   for (int64_t e = 0, edges = tile.edges(); e < edges; ++e) {
-    if (terms.b.prefetch) PrefetchAhead(terms.b, e, 1);
+    if (terms.b.prefetch) PrefetchAhead(terms.b, e, tile.heads);
     const T* a = terms.a[e];
     const T* b = terms.b[e];
     for (int64_t head = 0; head < tile.heads; ++head)
@@ -211,7 +217,7 @@ void Sums(EdgeTile tile, const EdgeTerms<T>& terms, const T* weights, Rows<T> y)
   run(tile, terms, weights, y);
 }
 
-// Calls body(index, statistics) for each row in each head, with the range of its numbers. The heads
+// Calls body(begin, end, statistics) for the numbers of each row in each head. The heads
 // come last, since their loops are equally long and so easy to predict.
 template <typename T, typename Body>
 HWY_INLINE void ForEachGroup(EdgeTile tile, Rows<T> statistics, Body body) {
@@ -277,11 +283,7 @@ void Softmax(EdgeTile tile, EdgeSoftmax<T> x, Rows<T> statistics) {
 template <typename T>
 void KnownSoftmax(EdgeTile tile, EdgeSoftmax<T> x, EdgeRows<T> statistics) {
   for (int64_t e = 0, edges = tile.edges(); e < edges; ++e) {
-    if (statistics.prefetch) {
-      const T* ahead = statistics[e + EdgeTile::kLookahead];
-      __builtin_prefetch(ahead);
-      __builtin_prefetch(ahead + tile.heads * kStatistics - 1);
-    }
+    if (statistics.prefetch) PrefetchAhead(statistics, e, tile.heads * kStatistics);
     const T* known = statistics[e];
     for (int64_t i = e; i < tile.heads * kStride; i += kStride, known += kStatistics) {
       x.scores[i] -= known[0];

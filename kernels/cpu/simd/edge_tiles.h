@@ -13,8 +13,8 @@ struct EdgeTile {
   static constexpr int64_t kCapacity = kLongestChain;
   static constexpr int64_t kMaxHeads = 16;
   static constexpr int64_t kStride = kCapacity + kPadding;
-  // How many edges ahead a row is requested.
-  static constexpr int64_t kLookahead = 16;
+  // How many edges ahead a row is requested. It takes so many to cover the latency of memory.
+  static constexpr int64_t kLookahead = 96;
   // How many more valid ids follow the edges'.
   static constexpr int64_t kIdPadding = kLookahead + 4;
 
