@@ -103,6 +103,13 @@ def test_sparse_operators(ml, layout):
         assert_same_gradients(converted, m, [w])
 
 
+def test_a_learnt_scale_beside_resident_operands(ml):
+    (scale,) = leaves(())
+    q, stored = torch.randn(3, 2).double(), np.tri(3) > 0
+    actual = ml.sparse_attention(*[ml.put(q)] * 3, scipy.sparse.csr_array(stored), scale=scale)
+    assert_same_gradients(actual, masked_softmax(scale * q @ q.T, stored) @ q, [scale])
+
+
 def test_a_mask_that_gives_only_positions_gets_zeros(ml):
     s, _ = learnt_sparse(ml, "csr")
     x, y = torch.randn(6, 4).double(), torch.randn(9, 4).double()
@@ -195,9 +202,10 @@ def test_changes_between_forward_and_backward(ml):
 EYE = scipy.sparse.eye_array(2)
 
 
-def run_program(ml, x):
+def keep_from_a_program(ml, x):
     p = ml.program()
-    return p.run(x=x, outputs=p.relu(p.input("x")))
+    y = p.relu(p.input("x"))
+    return p.run(x=x, outputs=y, keep=[y])
 
 
 @pytest.mark.parametrize(
@@ -214,10 +222,9 @@ def run_program(ml, x):
         lambda ml, x: ml.convert(x, dtype="int8"),
         lambda ml, x: ml.softmax_grad(x, x),
         lambda ml, x: ml.masked_matmul_grad(x, x, EYE, x),
-        lambda ml, x: ml.sparse_attention(*[ml.put(np.eye(2))] * 3, EYE, scale=x[0, 0]),
         lambda ml, x: dataclasses.replace(ml.convert(EYE), values=x[0]).to_scipy(),
         lambda ml, x: matlane.compress(x),
-        run_program,
+        keep_from_a_program,
     ],
 )
 def test_nothing_detaches_silently(ml, call):

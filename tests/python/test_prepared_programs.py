@@ -229,8 +229,7 @@ def test_each_run_follows_autocast_and_grad_mode(ml):
         for given, output in (x, learnt), (x.clone().requires_grad_(), y):
             with torch.no_grad():
                 assert p.run(x=given, outputs=output) == 2**-10
-            with pytest.raises(matlane.Unimplemented, match="requires a gradient"):
-                p.run(x=given, outputs=output)
+            assert p.run(x=given, outputs=output).requires_grad
 
 
 def test_steps_added_later_leave_earlier_outputs_prepared(ml, sent):

@@ -32,11 +32,24 @@ TENSORS = {
     "offsets": np.int64([0, 4]),
     "plain": np.int64([0, 1, 3, 6]),
     "indices": np.int64([[3, 1, 1, 0], [0, 2, 2, 5]]),
+    "edges": np.int64([[3, 1, 1, 0], [0, 2, 2, 2]]),
+    "groups": np.int64([2, 0, 2, 1]),
+    "lengths": np.int64([1, 3]),
+    "seed": np.int64(3),
+    "narrow": _random.standard_normal((4, 2), np.float32),
+    "flags": np.tri(4) > 0,
 }
 
-# Each RPC's arguments, none at its default. An operand is a key of TENSORS.
+# Each RPC's arguments, none at its default. An operand is a key of TENSORS. After a space
+# comes the name of a second call, with arguments that do not go with the first's.
 _MASKED = dict(x="x", y="y", mask="s", trans_y=True, alpha=2, beta=3)
-_PRODUCT = dict(alpha=2, beta=3, trans_a=True, c="row")
+_PRODUCT = dict(alpha=2, beta=3, trans_a=True, c="row", reduce="mean")
+_SEARCH = dict(a="s", b="s", top_k=1)
+_DENSE = dict(q="x", k="narrow", v="narrow", heads=2, kv_heads=1, scale=3, causal=True, window=2)
+_DENSE |= dict(lengths="lengths", bias="y")
+_GRAPH = dict(q="x", k="y", v="g", edges="edges", heads=2, bias="narrow", edge_k="g", edge_v="y")
+_GATV2 = _GRAPH | dict(score="gatv2", negative_slope=0.5, weight="row", dropout=0.1, seed="seed")
+_REDUCED = dict(x="cube", axis=[0, 2], keepdims=True)
 _ATTENTION = dict(q="x", k="y", v="g", mask="s", heads=2, scale=3)
 _ATTENTION |= dict(key_keep="key_keep", attn_keep="attn_keep")
 SAMPLES = {
@@ -62,6 +75,38 @@ SAMPLES = {
     "Reshape": dict(x="x", shape=[-1, 2]),
     "Values": dict(x="s"),
     "WithValues": dict(x="s", values="six"),
+    "SparseMatmul search": _SEARCH,
+    "SparseMatmulGrad search": _SEARCH | dict(grad="g"),
+    "PermuteDims": dict(x="cube", axes=[2, 0, 1]),
+    "Slice": dict(x="x", axis=1, start=3, stop=0, step=-2),
+    "Concat": dict(tensors=("x", "narrow", "y"), axis=1),
+    "BroadcastTo": dict(x="row", shape=[2, 4]),
+    "Take": dict(x="x", indices="edges", axis=1),
+    **dict.fromkeys(["Sum", "Mean", "Max", "Min"], _REDUCED),
+    "Argmax": dict(x="x", axis=1, keepdims=True),
+    "TopK": dict(x="x", k=2, axis=0),
+    "RmsNorm": dict(x="x", weight="row", epsilon=2),
+    "LogSoftmax": dict(x="x", axis=0),
+    "Dropout": dict(x="x", p=0.25, seed="seed"),
+    "Attention": _DENSE,
+    "AttentionGrad": _DENSE | dict(grad="g"),
+    "GraphAttention": _GATV2,
+    "GraphAttention dot": _GRAPH | dict(scale=3),
+    "GraphAttentionGrad": _GATV2 | dict(grad="x"),
+    "GraphAttentionGrad dot": _GRAPH | dict(scale=3, grad="x"),
+    "SegmentReduce": dict(x="x", index="groups", size=5, reduce="max"),
+    "EliminateZeros": dict(x="s"),
+}
+# For the map functions that take more than `a` and `b`, or for which any two floats would not do.
+MAP_SAMPLES = {
+    "relu": dict(negative_slope=0.5),
+    "elu": dict(alpha=0.5),
+    "gelu": dict(approximate="tanh"),
+    "clip": dict(min="y", max="row"),
+    "where": dict(condition="flags"),
+    "equal": dict(b="x"),
+    "logical_xor": dict(b="flags"),
+    "logical_not": dict(a="flags"),
 }
 
 
@@ -79,14 +124,17 @@ def cases():
             continue
         if rpc.name != "Elementwise":
             name = option(rpc.input_type, "signature").method or rpc.name
-            yield re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rpc.name, SAMPLES.get(rpc.name)
+            method = re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+            for key in [key for key in SAMPLES if key.split()[0] == rpc.name] or [rpc.name]:
+                yield method + key.removeprefix(rpc.name), rpc.name, SAMPLES.get(key)
             continue
         for function in list(rpc.input_type.enum_types[0].values)[1:]:
-            signature = option(function, "map_function")
-            sample = dict(a="x", b="y") if signature.operands == 2 else dict(a="x")
-            if signature.parameter:
-                sample[signature.parameter] = 0.5
-            yield function.name.removeprefix("FUNCTION_").lower(), rpc.name, sample
+            method = function.name.removeprefix("FUNCTION_").lower()
+            binary = option(function, "map_function").operands == 2
+            sample = dict(a="x", b="y") if binary else dict(a="x")
+            given = MAP_SAMPLES.get(method, {})
+            # The CLI takes operands by position, and a condition comes first.
+            yield method, rpc.name, given | sample if "condition" in given else sample | given
 
 
 CASES = {method: (rpc, sample) for method, rpc, sample in cases()}
@@ -106,6 +154,8 @@ def dense_message(x):
 
 
 def field_value(field, value):
+    if isinstance(value, tuple):
+        return [field_value(field, each) for each in value]
     if type_of(field) == "Operand" and sp.issparse(x := TENSORS[value]):
         arrays = {"compressed_indices": x.indptr, "plain_indices": x.indices, "values": x.data}
         parts = {name: dense_message(array) for name, array in arrays.items()}
@@ -174,24 +224,31 @@ def test_the_server_has_the_operators_of_the_schema(address):
         assert set(ml.info().operators) == {rpc for rpc, _ in CASES.values()}
 
 
-@pytest.mark.parametrize("rpc", SAMPLES)
-def test_a_sample_gives_every_argument(rpc):
-    assert {"options", *SAMPLES[rpc]} == set(fields_of(rpc))
+@pytest.mark.parametrize("rpc", sorted({rpc for rpc, _ in CASES.values()}))
+def test_the_samples_give_every_argument(rpc):
+    given = {name for own, sample in CASES.values() if own == rpc for name in sample}
+    # No client has arguments for these.
+    hidden = {"options", "function", "dst_dtype"} if rpc == "Elementwise" else {"options"}
+    assert given | hidden == set(fields_of(rpc))
 
 
 @every_method
 @pytest.mark.parametrize("as_program", [False, True])
 def test_python(address, method, as_program, expected):
     rpc, sample = CASES[method]
+
+    def tensors(value):
+        return [*map(tensors, value)] if isinstance(value, tuple) else TENSORS[value]
+
     arguments = {
-        name: TENSORS[value] if type_of(fields_of(rpc)[name]) == "Operand" else value
+        name: tensors(value) if type_of(fields_of(rpc)[name]) == "Operand" else value
         for name, value in sample.items()
     }
     if rpc == "Elementwise" and "b" not in arguments:
         arguments["x"] = arguments.pop("a")
     with matlane.connect(address, timeout=60) as ml:
         target = ml.program() if as_program else ml
-        results = getattr(target, method)(**arguments)
+        results = getattr(target, method.split()[0])(**arguments)
         results = results if isinstance(results, tuple) else [results]
         if as_program:
             results = target.run(outputs=results)
@@ -206,9 +263,12 @@ def test_cpp(address, method, run, expected):
 @every_method
 def test_cli(address, method, run, expected):
     rpc, sample = CASES[method]
-    command = [BIN / "matlane", method.replace("_", "-"), "--server", address]
+    command = [BIN / "matlane", method.split()[0].replace("_", "-"), "--server", address]
     usage = subprocess.check_output([*command, "--help"], text=True)
     for name, value in sample.items():
+        if isinstance(value, tuple):
+            command += [f"{each}.npz" for each in value]
+            continue
         flag = f"--{name.replace('_', '-')}"
         if type_of(fields_of(rpc)[name]) == "Operand":
             value += ".npz"
