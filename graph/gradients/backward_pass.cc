@@ -59,6 +59,11 @@ absl::StatusOr<DenseTensor> Conformed(Lowering& lowering, const Tensor& x, const
     return given.sparse() != nullptr ? Densified(lowering, *given.sparse())
                                      : Materialize(lowering, "the gradient", given);
   }
+  if (given.sparse() != nullptr && SatProduct(x.shape()) == 1) {
+    const DenseTensor& values = given.stored_values();
+    ASSIGN_OR_RETURN(const DenseTensor flat, values.Reshaped({values.size()}));
+    return DenseResult(lowering, PlanSum(flat, {}));
+  }
   return DenseResult(lowering, PlanSum(given, {BroadcastAxes(x.shape(), given.shape())}));
 }
 

@@ -148,9 +148,9 @@ def assert_finite_differences(function, inputs):
                 elements(function(*inputs[:i], inputs[i] + way * step, *inputs[i + 1 :]))
                 for way in (1, -1)
             )
-        expected = ((up - down) * seed).sum() / 2
+        expected = ((up - down) * seed).sum().item() / 2
         assert gradient.any()
-        assert (gradient * step).sum() == pytest.approx(expected, rel=1e-6, abs=1e-14), i
+        assert (gradient * step).sum().item() == pytest.approx(expected, rel=1e-6, abs=1e-14), i
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -295,10 +295,11 @@ def test_asyncio(address):
     async def main(x):
         async with matlane.aio.connect(address) as ml:
             values, _ = await ml.top_k(x, 1)
-            return values + await as_program(ml, lambda p, a: p.sum(p.square(a)), 1)(x)
+            total = await as_program(ml, lambda p, a: p.sum(p.square(a)), 1)(x)
+            (values + total).backward()
 
     x = torch.tensor([1.0, 3.0], requires_grad=True)
-    asyncio.run(main(x)).backward()
+    asyncio.run(main(x))
     assert x.grad.tolist() == [2, 7]
 
 

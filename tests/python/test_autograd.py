@@ -105,8 +105,8 @@ def test_sparse_operators(ml, layout):
 
 def test_a_learnt_scale_beside_resident_operands(ml):
     (scale,) = leaves(())
-    q, stored = torch.randn(3, 2).double(), np.tri(3) > 0
-    actual = ml.sparse_attention(*[ml.put(q)] * 3, scipy.sparse.csr_array(stored), scale=scale)
+    q, stored = torch.randn(3, 2).double(), torch.ones(3, 3).tril() > 0
+    actual = ml.sparse_attention(*[ml.put(q)] * 3, stored.to_sparse(), scale=scale)
     assert_same_gradients(actual, masked_softmax(scale * q @ q.T, stored) @ q, [scale])
 
 
