@@ -51,7 +51,7 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
 
   CallRequest request = server::TakeRequest(message);
   OfflineCall call(request.method, {&team}, 0, team.memory);
-  ASSIGN_OR_RETURN(const PlannedCall planned, DecodeCall(std::move(request), store, call));
+  ASSIGN_OR_RETURN(PlannedCall planned, DecodeCall(std::move(request), store, call));
   RETURN_IF_ERROR(call.memory.Resize(SatAdd(planned.plan.result_bytes, planned.plan.host_bytes)));
   const Reserve reserve = [&](int64_t more) {
     return call.memory.Resize(SatAdd(call.memory.bytes(), more));
@@ -70,8 +70,10 @@ absl::StatusOr<std::string> Run(v1::ExecuteCall message, std::byte poison) {
       }
     }
     Require(allocated <= call.memory.bytes(), "all that is allocated was reserved");
-    Require(kernels::RunAlone(*backend, work).ok(), "no input fails a kernel");
-    if (!lowered.last) planned.program->run().Advance(lowered.results);
+    const absl::Status outcome = kernels::RunAlone(*backend, work);
+    Require(work.status.ok(), "no input fails a kernel");
+    RETURN_IF_ERROR(outcome);
+    if (!lowered.last) planned.Advance(lowered);
   } while (!lowered.last);
 
   WireWriter reply;
@@ -119,6 +121,9 @@ std::vector<std::string> Seeds() {
       {"$B", "{dense {dtype: 5 shape: [2, 2] data: 'abcd'}}"},
       {"$I", "{dense {dtype: 8 shape: [1, 2] numbers: [1, 0]}}"},
       {"$O", "{dense {dtype: 8 shape: [1, 3] numbers: [0, 2, 2]}}"},
+      {"$J", "{dense {dtype: 7 shape: 2 numbers: [1, 1]}}"},
+      {"$E", "{dense {dtype: 8 shape: [2, 2] numbers: [1, 0, 1, 1]}}"},
+      {"$N", "{dense {dtype: 8 numbers: 3}}"},
       {"$G", "{resident {preloaded: 'g'}}"},
       {"$S",
        "{sparse {layout: 3 shape: [2, 2] compressed_indices {dtype: 7 shape: 3 numbers: [0, 2, 2]}"
@@ -168,6 +173,46 @@ std::vector<std::string> Seeds() {
         "} steps {convert {x $0 layout: 2}} steps {values {x $1}}"
         " steps {gemm {a {input: 0} b $D}} inputs $D outputs $1 outputs {step_result {step: 3}}}"));
   }
+  // Each is also differentiated, from its sum, with respect to $X and $Y.
+  for (const std::string call :
+       {"gemm {a $X b $V activation: 3}",
+        "elementwise {function: 9 a $X b $X}",
+        "elementwise {function: 27 a $X min $V}",
+        "elementwise {function: 28 a $X b $V condition $B}",
+        "elementwise {function: 5 a $Y b $G}",
+        "elementwise {function: 2 a $Y b $X}",
+        "permute_dims {x $Y axes: [1, 0]}",
+        "slice {x $X axis: 1 start: 1 step: -1}",
+        "slice {x $Y stop: 1}",
+        "concat {tensors $X tensors $D axis: -1}",
+        "broadcast_to {x $X shape: [3, 2, -1]}",
+        "take {x $X indices $I axis: 1}",
+        "sum {x $Y axis {dims: 0}}",
+        "mean {x $X keepdims: true}",
+        "max {x $X axis {dims: 1}}",
+        "min {x $X}",
+        "top_k {x $X k: 1}",
+        "layer_norm {x $X bias $V}",
+        "rms_norm {x $X weight $V}",
+        "log_softmax {x $X axis: 0}",
+        "dropout {x $X p: 0.25 seed $N}",
+        "attention {q $X k $X v $X heads: 2 causal: true window: 1 lengths $J bias $X}",
+        "graph_attention {q $X k $X v $X edges $E score: 3 weight $V edge_k $X edge_v $X bias $V "
+        "dropout: 0.5 seed $N}",
+        "graph_attention {q $X k $X v $X edges $G heads: 2 score: 2}",
+        "segment_reduce {x $X index $J size: 3 reduce: 3}",
+        "sparse_matmul {a $Y b $X reduce: 4}",
+        "sparse_matmul {a $Y b $G top_k: 1}",
+        "sparse_matmul {a $Y b $Y}",
+        "sparse_matmul {a $X b $Y}",
+        "eliminate_zeros {x $Y}"}) {
+    add(absl::StrCat("call {", absl::StrReplaceAll(call, {{"$X", "$D"}, {"$Y", "$S"}}), "}"));
+    add(absl::StrCat("program {steps {",
+                     absl::StrReplaceAll(call, {{"$X", "{input: 0}"}, {"$Y", "{input: 1}"}}),
+                     "} steps {sum {x $0}} outputs $1 inputs $D inputs $S inputs $N"
+                     " backward {output_gradients: 2 with_respect_to: [0, 1]}}"));
+  }
+  add("call {argmax {x $B axis: 0}}");
   // NOLINTEND(bugprone-suspicious-missing-comma)
   return seeds;
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import grpc
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import matlane
-from matlane._schema import FUNCTIONS
+from matlane._schema import FUNCTIONS, SERVICE, message
 from matlane._signatures.table import SIGNATURES
 
 pytestmark = pytest.mark.usefixtures("random")
@@ -308,3 +309,42 @@ def test_a_gradient_operator_inside_a_program_is_refused_by_name(cpu):
     y = as_program(cpu, lambda p, a: p.softmax_grad(a, a), 1)(x)
     with pytest.raises(matlane.Unimplemented, match=r"step 0 \(SparseSoftmaxGrad\).* no gradient"):
         y.sum().backward()
+
+
+def run_raw(address, grad, **backward):
+    """The backward pass of square(x) for x = [1, 2], as a generated client would ask for it."""
+    floats, integers = (
+        {"dtype": t, "shape": [2], "numbers": [1, 2]} for t in ("DTYPE_FLOAT32", "DTYPE_INT32")
+    )
+    request = message("RunProgramRequest")(
+        options={"numbers": True},
+        inputs=[{"dense": x} for x in (floats, integers, {**floats, **grad})],
+        steps=[{"elementwise": {"function": "FUNCTION_SQUARE", "a": {"input": 0}}}],
+        outputs=[{"step_result": {}}],
+        backward={"output_gradients": [2], "with_respect_to": [0], **backward},
+    )
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        reply = channel.unary_unary(f"/{SERVICE.full_name}/RunProgram")(request.SerializeToString())
+    return [list(x.dense.numbers) for x in message("OperatorReply").FromString(reply).results]
+
+
+def test_a_generated_client_gets_gradients(address):
+    assert run_raw(address, {"numbers": [10, 100]}) == [[20, 400]]
+    assert run_raw(address, {}, output_gradients=[-1]) == [[0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("grad", "backward", "error"),
+    [
+        ({"shape": [2, 1]}, {}, r"gradient of outputs\[0\].* must be dense with shape \[2\]"),
+        ({}, {"output_gradients": []}, "has 0 entries, but there are 1 outputs"),
+        ({}, {"output_gradients": [3]}, "output_gradients has 3, but there are 3 inputs"),
+        ({}, {"with_respect_to": [-1]}, "with_respect_to has -1"),
+        ({}, {"with_respect_to": []}, "with_respect_to is empty"),
+        ({}, {"with_respect_to": [1]}, r"gradient of inputs\[1\].* int32"),
+    ],
+)
+def test_a_wrong_backward_request_is_named(address, grad, backward, error):
+    with pytest.raises(grpc.RpcError, match=error) as caught:
+        run_raw(address, grad, **backward)
+    assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
