@@ -5,12 +5,12 @@ It needs huggingface_hub, safetensors and tokenizers, and downloads 90 MB on its
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
@@ -29,51 +29,75 @@ class Checkpoint:
 
 
 class Encoder:
-    """Token ids [batch, length] to the last hidden state [batch, length, width].
-
-    The weights stay on the server, and one program serves every batch size and length.
-    """
+    """The weights stay on the server, and each method is one call, from token ids on."""
 
     def __init__(
         self, checkpoint: Checkpoint, p: matlane.Program[Any], put: Callable[[Any], matlane.Handle]
     ) -> None:
         """`p` is an empty program. If an asyncio client made it, calls are awaited."""
-        config, weights = checkpoint.config, checkpoint.weights
-        self._program, self._put = p, put
-        self._masks: dict[int, matlane.Handle] = {}
-        self._words = weights["embeddings.word_embeddings.weight"]
-        first_segment = weights["embeddings.token_type_embeddings.weight"][0]
-        self._positions = weights["embeddings.position_embeddings.weight"] + first_segment
-
-        def linear(x: matlane.Node, name: str) -> matlane.Node:
-            weight, bias = put(weights[f"{name}.weight"]), put(weights[f"{name}.bias"])
-            return p.gemm(x, weight, trans_b=True, bias=bias)
-
-        def norm(x: matlane.Node, name: str) -> matlane.Node:
-            weight, bias = (put(weights[f"{name}.LayerNorm.{part}"]) for part in ("weight", "bias"))
-            return p.layer_norm(x, weight, bias, epsilon=config["layer_norm_eps"])
-
-        mask, heads = p.input("mask"), config["num_attention_heads"]
-        h = norm(p.input("embeddings"), "embeddings")
-        for number in range(config["num_hidden_layers"]):
-            layer = f"encoder.layer.{number}"
-            q, k, v = (linear(h, f"{layer}.attention.self.{x}") for x in ("query", "key", "value"))
-            mixed = p.sparse_attention(q, k, v, mask, heads=heads)
-            attended = linear(mixed, f"{layer}.attention.output.dense")
-            h = norm(p.add(attended, h), f"{layer}.attention.output")
-            inner = p.gelu(linear(h, f"{layer}.intermediate.dense"))
-            h = norm(p.add(linear(inner, f"{layer}.output.dense"), h), f"{layer}.output")
-        self._output = h
+        self._config, self._p = checkpoint.config, p
+        weights = dict(checkpoint.weights)
+        # Every token is of the first segment.
+        weights["positions"] = (
+            weights["embeddings.position_embeddings.weight"]
+            + weights["embeddings.token_type_embeddings.weight"][0]
+        )
+        # One product gives q, k and v, and attention reads its slices where they lie.
+        for number in range(self._config["num_hidden_layers"]):
+            name = f"encoder.layer.{number}.attention.self"
+            for part in "weight", "bias":
+                parts = [weights[f"{name}.{x}.{part}"] for x in ("query", "key", "value")]
+                weights[f"{name}.{part}"] = np.concatenate(parts)
+        self._weight = cache(lambda name: put(weights[name]))
+        self._batched = self._hidden_states(lengths=None)
+        self._packed = self._hidden_states(lengths=p.input("lengths"))
+        self._embeddings = cache(self._pooled)
+        self._positions = cache(np.arange)
 
     def __call__(self, ids: NDArray[np.int64]) -> Any:
-        length = ids.shape[-1]
-        if length not in self._masks:
-            self._masks[length] = self._put(scipy.sparse.csr_array(np.ones((length, length), bool)))
-        embeddings = self._words.take(ids, axis=0)
-        embeddings += self._positions[:length]
-        return self._program.run(
-            embeddings=embeddings, mask=self._masks[length], outputs=self._output
+        """The last hidden state [batch, length, width] of ids [batch, length]."""
+        return self._p.run(ids=ids, positions=self._positions(ids.shape[-1]), outputs=self._batched)
+
+    def embed(self, sentences: Sequence[Sequence[int]]) -> Any:
+        """A unit vector for each sentence. They travel end to end, with no padding."""
+        lengths = np.array([len(ids) for ids in sentences])
+        return self._p.run(
+            ids=np.concatenate(sentences),
+            positions=np.concatenate([self._positions(length) for length in lengths]),
+            lengths=lengths,
+            sentence=np.repeat(np.arange(len(sentences)), lengths),
+            outputs=self._embeddings(len(sentences)),
         )
+
+    def _hidden_states(self, lengths: matlane.Node | None) -> matlane.Node:
+        p, weight, config = self._p, self._weight, self._config
+        width = config["hidden_size"]
+
+        def linear(x: matlane.Node, name: str, **options: Any) -> matlane.Node:
+            bias = weight(f"{name}.bias")
+            return p.gemm(x, weight(f"{name}.weight"), trans_b=True, bias=bias, **options)
+
+        def norm(x: matlane.Node, name: str) -> matlane.Node:
+            scale, bias = (weight(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
+            return p.layer_norm(x, scale, bias, epsilon=config["layer_norm_eps"])
+
+        words = p.take(weight("embeddings.word_embeddings.weight"), p.input("ids"))
+        h = norm(p.add(words, p.take(weight("positions"), p.input("positions"))), "embeddings")
+        for number in range(config["num_hidden_layers"]):
+            layer = f"encoder.layer.{number}"
+            qkv = linear(h, f"{layer}.attention.self")
+            q, k, v = (p.slice(qkv, -1, i * width, (i + 1) * width) for i in range(3))
+            mixed = p.attention(q, k, v, heads=config["num_attention_heads"], lengths=lengths)
+            attended = linear(mixed, f"{layer}.attention.output.dense", c=h)
+            h = norm(attended, f"{layer}.attention.output")
+            inner = linear(h, f"{layer}.intermediate.dense", activation="gelu")
+            h = norm(linear(inner, f"{layer}.output.dense", c=h), f"{layer}.output")
+        return h
+
+    def _pooled(self, sentences: int) -> matlane.Node:
+        p = self._p
+        means = p.segment_reduce(self._packed, p.input("sentence"), sentences, "mean")
+        return p.multiply(means, p.rsqrt(p.sum(p.square(means), -1, keepdims=True)))
 
 
 def main() -> None:
@@ -88,10 +112,8 @@ def main() -> None:
     tokenizer.no_padding()
 
     with matlane.connect(arguments.server) as ml:
-        encode = Encoder(Checkpoint(), ml.program(), ml.put)
-        tokens = tokenizer.encode_batch(arguments.sentences)
-        vectors = np.stack([encode(np.array([each.ids]))[0].mean(axis=0) for each in tokens])
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        encoder = Encoder(Checkpoint(), ml.program(), ml.put)
+        vectors = encoder.embed([each.ids for each in tokenizer.encode_batch(arguments.sentences)])
     similarities = vectors @ vectors[0]
     for i in np.argsort(-similarities):
         print(f"{similarities[i]:5.2f}  {arguments.sentences[i]}")

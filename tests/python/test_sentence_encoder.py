@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from probes import metric, watched
 from servers import ROOT
 from test_examples import run_example
 
@@ -43,6 +44,26 @@ def test_one_program_serves_any_batch_size_and_length(ml, checkpoint, pytorch, r
     for batch, length in (1, 16), (1, 2), (3, 7), (16, 16), (2, 129), (1, 16):
         ids = sentences(random, batch, length)
         np.testing.assert_allclose(encode(ids), pytorch(ids), rtol=0, atol=1e-5, strict=True)
+
+
+def test_packed_sentences_give_normalised_means(ml, checkpoint, pytorch, random):
+    encoder = example["Encoder"](checkpoint, ml.program(), ml.put)
+    # The second has as many tokens and sentences as the first, cut in other places.
+    for lengths in (5, 16, 2), (2, 5, 16), (9,), (70, 3, 3, 130, 12):
+        given = [sentences(random, 1, length) for length in lengths]
+        means = np.concatenate([pytorch(ids).mean(axis=1) for ids in given])
+        expected = means / np.linalg.norm(means, axis=1, keepdims=True)
+        actual = encoder.embed([ids[0] for ids in given])
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5, strict=True)
+
+
+def test_other_words_reuse_the_graph_of_their_length(serve, checkpoint, random):
+    server = watched(serve)
+    with matlane.connect(server.address) as ml:
+        encode = example["Encoder"](checkpoint, ml.program(), ml.put)
+        for length in (4, 7) * 3:
+            encode(sentences(random, 1, length))
+    assert metric(server, 'matlane_team_program_runs_total{graph="cached",team="default"}') == 4
 
 
 def test_concurrent_sentences_of_unequal_lengths(ml, checkpoint, pytorch, random):
