@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kMostRows = 64;
 constexpr int64_t kBlockKeys = 256;
 // How many keys add to the sums between two stores of them.
-constexpr int64_t kKeysAtOnce = 16;
+constexpr int64_t kKeysAtOnce = 32;
 constexpr double kNanosecondsPerElement = 0.06;
 
 // Neighbouring heads of one member. They go over the keys together, and so read k and v in the
@@ -95,8 +95,9 @@ class FewQueries {
     const Source v = Source{op_.v.data, op_.v.dtype, op_.v.row_stride}.From(block.first);
     for (int64_t j = 0; j < block.size(); j += kLinesAtOnce) {
       const int64_t count = std::min<int64_t>(kLinesAtOnce, block.size() - j);
-      for (Row& row : rows_)
+      for (Row& row : rows_) {
         gemm.dots(row.q, k.From(j, row.k_col), count, op_.depth, row.scores + j);
+      }
     }
     for (Row& row : rows_) Weigh(block, row);
     for (int64_t j = 0; j < block.size(); j += kKeysAtOnce) {

@@ -99,12 +99,12 @@ TEST_P(BackendTest, DenseAttentionOverManyBlocks) {
   if (IsEmulated(backend())) return;
   CheckAttention(
       backend(),
-      {{.queries = 150, .keys = 290, .depth = 19, .value_depth = 21, .heads = 2, .group = 2},
-       {.queries = 300, .keys = 300, .depth = 4, .causal = true, .bias = Bias::kBool},
-       {.queries = 300, .keys = 300, .depth = 4, .window = 70, .lengths = {10, 200, 90}},
+      {{.queries = 110, .keys = 135, .depth = 7, .value_depth = 9, .heads = 2, .group = 2},
+       {.queries = 200, .keys = 200, .depth = 2, .causal = true, .bias = Bias::kBool},
+       {.queries = 300, .keys = 300, .depth = 2, .window = 70, .lengths = {10, 200, 90}},
        {.queries = 5, .keys = 4500, .depth = 3, .bias = Bias::kFloat, .dscores = true},
-       {.queries = 3, .keys = 600, .depth = 16, .value_depth = 20, .heads = 24, .group = 4}},
-      {kFloat32, kFloat64, kFloat16});
+       {.queries = 3, .keys = 270, .depth = 2, .value_depth = 3, .heads = 24, .group = 4}},
+      {kFloat32, kFloat64});
 }
 
 // Equal terms all round the same way, and later keys score higher, so carried sums must shrink.

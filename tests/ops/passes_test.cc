@@ -123,6 +123,17 @@ TEST_F(PassesTest, ReadersThatTakeStridesNeedNoTransposedCopy) {
   EXPECT_EQ(std::get<Map>(steps[2]).a.strides[0], 1);
 }
 
+TEST_F(PassesTest, AttentionReadsSlicesOfOneProjectionInPlace) {
+  const Shape shapes[] = {{2, 3, 4}, {1, 3, 4}, {2, 1, 4}, {3, 4}, {1, 4}};
+  std::vector<Tensor> results;
+  for (const Shape& shape : shapes) {
+    const Tensor qkv = Then(PlanGemm(Filled(shape, 1), Filled({4, 12}, 1), {}));
+    const auto part = [&](int64_t i) { return Then(PlanSlice(qkv, {-1, 4 * i, 4 * i + 4})); };
+    results.push_back(Then(PlanAttention(part(0), part(1), part(2), {.heads = 2})));
+  }
+  EXPECT_EQ(Optimized(results).steps.size(), 2 * std::size(shapes));
+}
+
 TEST_F(PassesTest, ScratchIsAsLargeAsWhatIsLiveTogether) {
   Tensor y = Filled({64, 64}, 1);
   for (int i = 0; i < 100; ++i) y = Then(PlanSoftmax(y, -1));

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/check/dense_attention_samples.h"
 #include "kernels/check/edge_samples.h"
 #include "kernels/check/samples.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -33,6 +34,9 @@ std::vector<Trial> LongTrials(int64_t length, uint64_t seed) {
   for (const auto results : {EdgeSample::Results::kForward, EdgeSample::Results::kGradients}) {
     trials.push_back(EdgeTrial({{one_row, 1, 1, 4, 4}, results, /*graph=*/true}, seed));
   }
+  trials.push_back(DenseAttentionTrial({.keys = length / 8, .depth = 4, .value_depth = 4}, seed));
+  trials.push_back(DenseAttentionTrial({.queries = 5, .keys = length / 40}, seed));
+  trials.push_back(DenseAttentionGradTrial({.keys = length / 40}, seed));
   trials.push_back(SoftmaxTrial(one_run, seed));
   trials.push_back(SoftmaxGradTrial(one_run, seed));
   trials.push_back(
