@@ -30,6 +30,27 @@ std::vector<bool> Weights(const kernels::Work& work) {
   return weights;
 }
 
+// For each resident input, how many of its bytes no step reads. Of an embedding table that is most.
+std::vector<int64_t> UnreadTableBytes(const kernels::Work& work) {
+  std::vector<int64_t> unread;
+  unread.reserve(work.inputs.size());
+  for (const Buffer& input : work.inputs) {
+    unread.push_back(ResidentStorage(input) != nullptr ? input.size() : 0);
+  }
+  for (const kernels::Step& step : work.steps) {
+    const auto* gather = std::get_if<kernels::Gather>(&step);
+    kernels::ForEachRef(step, [&](const auto& ref) {
+      if (ref.value.role != kernels::ValueId::Role::kInput) return;
+      const int64_t read =
+          gather != nullptr && ref.value == gather->x.value
+              ? SatMul(gather->outer, gather->count, gather->width, SizeOf(gather->dtype))
+              : kTooLarge;
+      unread[ref.value.index] = std::max<int64_t>(unread[ref.value.index] - read, 0);
+    });
+  }
+  return unread;
+}
+
 }  // namespace
 
 absl::Status EstimateJob(const kernels::DeviceInfo& device, const kernels::Work& work, double flops,
@@ -56,6 +77,10 @@ absl::Status EstimateJob(const kernels::DeviceInfo& device, const kernels::Work&
   if (job.shared == nullptr) {
     job.bytes = to_device;
     shared_bytes = 0;
+  }
+  const std::vector<int64_t> unread = UnreadTableBytes(work);
+  for (size_t i = 0; i < unread.size(); ++i) {
+    job.bytes -= std::min(unread[i], moved_bytes(work.inputs[i]));
   }
   job.cost = CostOf(flops / device.flops_per_second + job.bytes / device.bytes_per_second +
                     kSecondsPerStep * work.steps.size());

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from probes import metric, watched
-from servers import ROOT
+from servers import ROOT, eventually
 from test_examples import run_example
 
 import matlane
@@ -75,6 +75,20 @@ def test_concurrent_sentences_of_unequal_lengths(ml, checkpoint, pytorch, random
 
     for ids, y in zip(given, asyncio.run(together()), strict=True):
         np.testing.assert_allclose(y, pytorch(ids), rtol=0, atol=1e-5, strict=True)
+
+
+def test_the_embedding_table_does_not_keep_runs_from_batching(ml, checkpoint, random):
+    encode = example["Encoder"](checkpoint, matlane.aio.Client(ml).program(), ml.put)
+
+    async def batch_size(length):
+        await encode(sentences(random, 1, length))
+        return matlane.last_stats().batch_size
+
+    async def largest_batch():
+        return max(await asyncio.gather(*map(batch_size, range(4, 16))))
+
+    with asyncio.Runner() as runner:
+        eventually(lambda: runner.run(largest_batch()) >= 4)
 
 
 @pytest.mark.usefixtures("checkpoint")
