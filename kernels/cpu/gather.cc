@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <mutex>
 
 #include "kernels/cpu/jobs.h"
+#include "kernels/cpu/simd/types.h"
 
 namespace matlane::kernels::cpu {
 namespace {
@@ -42,26 +44,44 @@ class FaultLog {
 // makes that one move. Gives the first position of an index that names no row, or kNoFault.
 template <typename Size>
 int64_t CopyRows(const Gather& op, int64_t begin, int64_t end, int64_t start, Size size) {
-  const int64_t stride = RowBytes(op);
+  const int64_t stride = std::is_integral_v<Size> ? RowBytes(op) : int64_t{size};
   const int64_t* indices = op.indices;
   const bool checked = op.fault != nullptr;
   const int64_t wrap = checked ? op.rows : 0;
   const auto limit = static_cast<uint64_t>(checked ? op.rows : kTooLarge);
-  const int64_t last_row = op.rows - 1;
-  const auto* x = static_cast<const std::byte*>(op.x);
   std::byte* to = static_cast<std::byte*>(op.y) + begin * stride + start;
   int64_t fault = kNoFault;
   for (int64_t outer = begin / op.count; outer * op.count < end; ++outer) {
-    const int64_t first_row = outer * op.rows;
     const int64_t stop = std::min(op.count, end - outer * op.count);
-    for (int64_t i = std::max<int64_t>(begin - outer * op.count, 0); i < stop; ++i, to += stride) {
-      const int64_t index = indices != nullptr ? indices[i] : last_row - i;
-      const int64_t row = index + (index < 0 ? wrap : 0);
+    int64_t i = std::max<int64_t>(begin - outer * op.count, 0);
+    // An empty x or y has no address.
+    const bool has_rows = size > 0 && op.x != nullptr;
+    const auto* x =
+        has_rows ? static_cast<const std::byte*>(op.x) + outer * op.rows * stride + start : nullptr;
+    if (indices == nullptr) {
+      int64_t row = op.rows - 1 - i;
+      if constexpr (!std::is_integral_v<Size>) {
+        // A block's moves become a few shuffles of vectors.
+        constexpr int64_t kBlock = 32 / Size();
+        for (; i + kBlock <= stop; i += kBlock, row -= kBlock, to += kBlock * size) {
+          std::array<std::array<std::byte, Size::value>, kBlock> block;
+          std::memcpy(&block, x + (row + 1 - kBlock) * size, sizeof(block));
+          MATLANE_UNROLL for (int64_t j = 0; j < kBlock; ++j) {
+            std::memcpy(to + j * size, &block[kBlock - 1 - j], size);
+          }
+        }
+      }
+      for (; i < stop; ++i, --row, to += stride) {
+        std::memcpy(to, x + row * stride, size);
+      }
+    }
+    for (; i < stop; ++i, to += stride) {
+      const int64_t row = indices[i] + (indices[i] < 0 ? wrap : 0);
       if (static_cast<uint64_t>(row) >= limit) [[unlikely]] {
         fault = std::min(fault, i);
         if (size > 0) std::memset(to, 0, size);
       } else if (size > 0) {
-        std::memcpy(to, x + (first_row + row) * stride + start, size);
+        std::memcpy(to, x + row * stride, size);
       }
     }
   }

@@ -29,28 +29,25 @@ constexpr int64_t kWidestStrip = 4096;
 constexpr int64_t kNarrowestStrip = 512;
 // Short rows are read several as one, up to this many elements, so that they fill the vectors.
 constexpr int64_t kFoldedColumns = 256;
+// Folding pays only if each state that it adds takes in this many elements.
+constexpr int64_t kLeastFoldedRows = 32;
+// Matrices too short to fold, and no wider than this, go to the kernels several at once.
+constexpr int64_t kWidestSmallMatrix = kNarrowestStrip;
 // Merging a part takes as long as reducing a few of its rows.
 constexpr int64_t kShortestPart = 128;
 
 constexpr double kNanosecondsPerByte = 0.03;
 constexpr double kNanosecondsPerRow = 3;
-constexpr double kNanosecondsPerStrip = 30;
+constexpr double kNanosecondsPerStrip = 10;
 
-// Some of x's columns, in some of its rows.
-struct Patch {
-  int64_t first;
-  int64_t rows;
-  int64_t cols;
-  int64_t stride;
-
-  // Calls visit(part) for `step` rows at a time.
-  template <typename Visit>
-  void ForEachPart(int64_t step, Worker& worker, Visit visit) const {
-    ForEachSlice(rows, step, cols, worker, [&](int64_t row, int64_t count) {
-      visit(Patch{first + row * stride, count, cols, stride});
-    });
-  }
-};
+// Calls visit(part) for `step` rows at a time.
+template <typename Visit>
+void ForEachPart(const Patch& patch, int64_t step, Worker& worker, Visit visit) {
+  ForEachSlice(patch.rows, step, patch.cols, worker, [&](int64_t row, int64_t rows) {
+    visit(Patch{patch.first + row * patch.stride, rows, patch.cols, patch.stride, patch.members,
+                row > 0});
+  });
+}
 
 template <typename T>
 using PerColumn = T[kWidestStrip + kColumnPadding];
@@ -69,7 +66,7 @@ class SumRule {
   static T Merged(T a, T b) { return static_cast<T>(static_cast<Total>(a) + b); }
 
   void ShortRows(int64_t first, int64_t rows, int64_t length, T* out) const {
-    kernels_.sum_rows(At(first).data, rows, length, out);
+    kernels_.sum_rows(Source{op_.x, op_.dtype}.From(0, first).data, rows, length, out);
   }
 
   T LongRow(int64_t first, int64_t length) const {
@@ -83,12 +80,11 @@ class SumRule {
   }
 
   void Columns(const Patch& patch, T* out) const {
-    constexpr int64_t kRows = 8 * kRowsPerPass;
-    std::fill_n(out, patch.cols + kColumnPadding, 0);
+    if (patch.rows == 0) std::fill_n(out, patch.members * patch.cols, 0);
     LongSums<T> long_sums({out}, 1, patch.cols, scratch_.totals);
-    patch.ForEachPart(kRows, worker_, [&](const Patch& part) {
-      if (std::is_floating_point_v<T>) long_sums.MakeRoomFor(kRows / kRowsPerPass);
-      kernels_.add_columns(At(part.first, part.stride), part.rows, part.cols, out);
+    ForEachPart(patch, kMostPatchRows, worker_, [&](const Patch& part) {
+      if (std::is_floating_point_v<T>) long_sums.MakeRoomFor(kMostPatchRows / kRowsPerPass);
+      kernels_.add_columns(op_.x, part, out);
     });
     long_sums.Finish();
   }
@@ -117,10 +113,6 @@ class SumRule {
       if (SizeOf(dtype) == 1) return dtype == DType::kInt8 ? all.int8 : all.uint8;
       return dtype == DType::kInt32 ? all.int32 : all.int64;
     }
-  }
-
-  Source At(int64_t first, int64_t stride = 0) const {
-    return Source{op_.x, op_.dtype, stride}.From(0, first);
   }
 
   const Reduce& op_;
@@ -155,10 +147,8 @@ class ExtremeRule {
   }
 
   void Columns(const Patch& patch, Key* out) const {
-    std::fill_n(out, patch.cols + kColumnPadding, std::numeric_limits<Key>::min());
-    patch.ForEachPart(kMostNumberedRows, worker_, [&](const Patch& part) {
-      kernels_.column_maxima({x_ + part.first, part.stride}, part.rows, part.cols, ranking_, out,
-                             nullptr);
+    ForEachPart(patch, kMostPatchRows, worker_, [&](const Patch& part) {
+      kernels_.column_maxima(x_, part, ranking_, out, nullptr);
     });
   }
 
@@ -210,16 +200,14 @@ class IndexedExtremeRule {
   }
 
   void Columns(const Patch& patch, Candidate* out) const {
-    constexpr Key kLeast = std::numeric_limits<Key>::min();
-    std::fill_n(scratch_.best, patch.cols + kColumnPadding, kLeast);
-    for (int64_t j = 0; j < patch.cols; ++j) out[j] = {kLeast, patch.first + j};
-    patch.ForEachPart(kMostNumberedRows, worker_, [&](const Patch& part) {
-      std::fill_n(scratch_.rows, part.cols + kColumnPadding, -1);
-      kernels_.column_maxima({x_ + part.first, part.stride}, part.rows, part.cols, ranking_,
-                             scratch_.best, scratch_.rows);
-      for (int64_t j = 0; j < part.cols; ++j) {
-        const int64_t row = scratch_.rows[j];
-        if (row >= 0) out[j] = {scratch_.best[j], part.first + row * part.stride + j};
+    ForEachPart(patch, kMostPatchRows, worker_, [&](const Patch& part) {
+      kernels_.column_maxima(x_, part, ranking_, scratch_.best, scratch_.rows);
+      for (int64_t member = 0, at = 0; member < part.members; ++member) {
+        for (int64_t j = 0; j < part.cols; ++j, ++at) {
+          const int64_t row = scratch_.rows[at];
+          if (row < 0) continue;
+          out[at] = {scratch_.best[at], part.first + (member * part.rows + row) * part.stride + j};
+        }
       }
     });
   }
@@ -262,14 +250,10 @@ class ReduceJob {
     auto& scratch = worker.Scratch<Scratch>();
     const Rule rule(op_, scratch.own, worker);
     State* const states = scratch.states;
-    if (op_.inner == 1 && op_.length <= kSlice) {
-      const int64_t step = std::min(kWidestStrip, 16 * kSlice / (op_.length + 1));
-      ForEachSlice(end - begin, step, op_.length + 1, worker, [&](int64_t i, int64_t rows) {
-        rule.ShortRows((begin + i) * op_.length, rows, op_.length, states);
-        rule.Write(states, rows, begin + i);
-      });
-      return;
-    }
+    const bool small = op_.inner == 1
+                           ? op_.length <= kSlice
+                           : op_.length < 2 * kLeastFoldedRows && op_.inner <= kWidestSmallMatrix;
+    if (small) return ReduceSeveralAtOnce(rule, begin, end, states, worker);
     for (int64_t unit = begin; unit < end; ++unit) {
       const int64_t col = unit % strips_ * strip_;
       const int64_t part = unit / strips_ % parts_;
@@ -312,9 +296,23 @@ class ReduceJob {
     for (int64_t i = 0; i < count; ++i) states[i] = Rule::Merged(states[i], others[i]);
   }
 
+  // For units that are each all of an outer index.
+  void ReduceSeveralAtOnce(const Rule& rule, int64_t begin, int64_t end, State* states,
+                           Worker& worker) const {
+    const int64_t size = op_.length * op_.inner;
+    const int64_t step = std::min(kWidestStrip / op_.inner, CeilDiv(16 * kSlice, size + 1));
+    ForEachSlice(end - begin, step, size + 1, worker, [&](int64_t i, int64_t count) {
+      const int64_t first = (begin + i) * size;
+      if (op_.inner == 1) {
+        rule.ShortRows(first, count, op_.length, states);
+      } else {
+        rule.Columns({first, op_.length, op_.inner, op_.inner, count}, states);
+      }
+      rule.Write(states, count * op_.inner, (begin + i) * op_.inner);
+    });
+  }
+
   static void ReduceColumns(const Rule& rule, const Patch& patch, State* states, State* rest) {
-    // Folding pays only if each state that it adds takes in many elements.
-    constexpr int64_t kLeastFoldedRows = 32;
     const int64_t fold = std::min(kFoldedColumns / patch.stride, patch.rows / kLeastFoldedRows);
     if (fold < 2) return rule.Columns(patch, states);
     const int64_t cols = patch.cols;

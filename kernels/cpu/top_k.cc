@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kMostSorted = 1 << 15;
 // Beside the best k, a row gathers as many again, or at least this many, before it drops the rest.
 constexpr int64_t kLeastSpare = 32;
+// So few are ranked fastest by comparing all pairs, which needs no branch.
+constexpr int64_t kMostCounted = 16;
 constexpr int64_t kSlice = 1 << 14;
 // Each part gathers its own candidates, which is slow unless few of its elements are among them.
 constexpr int64_t kLeastElementsPerKept = 1024;
@@ -70,12 +72,23 @@ class Row {
   // Writes the best of some candidates as the results from `first` to `end`.
   void WriteBest(std::span<Candidate> candidates, int64_t first, int64_t end) {
     const auto stop = candidates.begin() + (end - first);
-    std::nth_element(candidates.begin(), stop, candidates.end());
-    std::sort(candidates.begin(), stop);
-    for (int64_t i = first; i < end; ++i) {
-      indices_[i] = candidates[i - first].position;
-      y_[i] = x_[indices_[i]];
+    if (std::ssize(candidates) <= kMostCounted) {
+      int64_t ranked[kMostCounted];
+      for (const Candidate& own : candidates) {
+        int rank = 0;
+        for (const Candidate& other : candidates) {
+          rank += int{other.key > own.key} +
+                  (int{other.key == own.key} & int{other.position < own.position});
+        }
+        ranked[rank] = own.position;
+      }
+      std::copy_n(ranked, end - first, indices_ + first);
+    } else {
+      std::nth_element(candidates.begin(), stop, candidates.end());
+      std::sort(candidates.begin(), stop);
+      for (int64_t i = first; i < end; ++i) indices_[i] = candidates[i - first].position;
     }
+    for (int64_t i = first; i < end; ++i) y_[i] = x_[indices_[i]];
   }
 
   // For any k. The best k are gathered and sorted in the results' own memory, with their keys in y.

@@ -32,8 +32,10 @@ struct Sizes {
   int64_t length;
   int64_t inner;
 };
-// Rows shorter than a vector, of whole vectors and ragged; columns that fold, and wide ones.
-constexpr Sizes kSizes[] = {{9, 3, 1}, {2, 64, 1}, {2, 301, 1}, {1, 201, 3}, {2, 11, 67}};
+// Rows shorter than a vector, of whole vectors and ragged; columns that fold; small matrices;
+// and columns that take several passes.
+constexpr Sizes kSizes[] = {{9, 3, 1},   {2, 64, 1}, {2, 301, 1},  {1, 201, 3},
+                            {2, 11, 67}, {5, 19, 2}, {1, 131, 131}};
 
 TEST_P(BackendTest, SumsOfEveryDType) {
   std::vector<SumSample> samples;

@@ -164,7 +164,9 @@ def test_log_softmax(ml, random):
     for dtype, axis in itertools.product(FLOATS * 2, (0, 1, -1)):
         x = 30 * sample(random, random_shape(random, 3, longest=9), dtype)
         exact = x.double().log_softmax(axis)
-        assert_rounded(ml.log_softmax(x, axis), exact, dtype, error=16 + 200 * (dtype in FLOATS[:2]))
+        assert_rounded(
+            ml.log_softmax(x, axis), exact, dtype, error=16 + 200 * (dtype in FLOATS[:2])
+        )
 
 
 def test_log_softmax_of_special_values(ml):
@@ -183,7 +185,7 @@ REFUSALS = {
     "axis is 2, but x has rank 2": lambda ml: ml.argmax(X, 2),
     "has no largest element": lambda ml: ml.argmax(np.zeros((2, 0))),
     "x is int32, but must be float64": lambda ml: ml.mean(X.astype(np.int32)),
-    "x is COO, but must be dense": lambda ml: ml.log_softmax(torch.eye(2).to_sparse()),
+    "x is coo, but must be dense": lambda ml: ml.log_softmax(torch.eye(2).to_sparse()),
     "k is 4, but must be from 0 to 3": lambda ml: ml.top_k(X, 4),
     "k is -1": lambda ml: ml.top_k(X, -1),
     r"weight has shape \[2\], but must be \[3\]": lambda ml: ml.rms_norm(X, np.ones(2)),

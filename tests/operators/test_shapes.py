@@ -57,7 +57,7 @@ def test_concat_promotes(ml, random):
 def test_concat_takes_4096_tensors_and_no_more(cpu):
     parts = list(np.arange(4097 * 2, dtype=np.int32).reshape(-1, 2, 1))
     np.testing.assert_array_equal(cpu.concat(parts[1:], 1), np.concatenate(parts[1:], 1))
-    with pytest.raises(matlane.InvalidArgument, match="4096"):
+    with pytest.raises(matlane.ResourceExhausted, match="the limit is 4096"):
         cpu.concat(parts)
 
 
@@ -95,7 +95,10 @@ def test_chains_of_shape_operators_feed_products_and_maps(ml, random):
             elif choice == 1:
                 start, step = int(random.integers(length)), int(random.choice([1, 1, 2, -1]))
                 kept = torch.tensor(list(range(length)[start::step]))
-                node, expected = p.slice(node, axis, start, None, step), expected.index_select(axis, kept)
+                node, expected = (
+                    p.slice(node, axis, start, None, step),
+                    expected.index_select(axis, kept),
+                )
             elif choice == 2:
                 shape = list(expected.shape)
                 node = p.broadcast_to(p.slice(node, axis, -1), shape)
@@ -111,19 +114,24 @@ def test_chains_of_shape_operators_feed_products_and_maps(ml, random):
         assert_identical(results[1], expected * expected)
 
 
+def bytes_held(ml):
+    info = ml.info()
+    return info.resident_bytes + info.device_memory_in_use_bytes
+
+
 def test_a_kept_result_outlives_its_source_and_a_part_holds_only_itself(ml, random):
-    eventually(lambda: ml.info().resident_bytes == 0)
+    eventually(lambda: bytes_held(ml) == 0)
     x = sample(random, (64, 1024), torch.float32)
     with ml.put(x) as source:
         same = ml.slice(source, keep=True)
         part = ml.slice(source, 0, 3, 4, keep=True)
     with same:
         assert_identical(ml.get(same), x)
-    eventually(lambda: ml.info().resident_bytes < x.nbytes / 4)
+    eventually(lambda: bytes_held(ml) < x.nbytes / 4)
     with part, ml.broadcast_to(x, [1, 64, 1024], keep=True) as sent:
         assert_identical(ml.get(part), x[3:4])
         assert_identical(ml.get(sent), x[None])
-        assert ml.info().resident_bytes >= x.nbytes
+        assert bytes_held(ml) >= x.nbytes
 
 
 def test_take(ml, random):
@@ -204,15 +212,10 @@ def test_an_index_out_of_range_fails_only_its_own_call_of_a_batch(backend_server
 
 
 def test_a_failed_call_keeps_nothing(ml):
-    def held():
-        info = ml.info()
-        return info.resident_bytes, info.device_memory_in_use_bytes
-
-    eventually(lambda: held()[0] == 0)
-    before = held()
+    eventually(lambda: bytes_held(ml) == 0)
     with pytest.raises(matlane.InvalidArgument, match="out of range"):
         ml.take(np.zeros((2, 4096)), [0, 2], keep=True)
-    assert held() == before
+    assert bytes_held(ml) == 0
 
 
 X = np.zeros((2, 3))
@@ -222,10 +225,10 @@ REFUSALS = {
     "axes has 2, but x has rank 2": lambda ml: ml.permute_dims(X, [0, 2]),
     "step is 0": lambda ml: ml.slice(X, step=0),
     "axis is -3, but x has rank 2": lambda ml: ml.slice(X, -3),
-    "tensors is empty": lambda ml: ml.concat([]),
+    "at least one tensor": lambda ml: ml.concat([]),
     r"tensors\[1\] has shape \[3, 2\], but .* only in axis 0": lambda ml: ml.concat([X, X.T]),
     r"tensors\[1\] has shape \[3\], but": lambda ml: ml.concat([X, X[0]], 1),
-    r"tensors\[1\] is COO, but must be dense": lambda ml: ml.concat([X, torch.eye(3).to_sparse()]),
+    r"tensors\[1\] is coo, but must be dense": lambda ml: ml.concat([X, torch.eye(3).to_sparse()]),
     "axis overflow": lambda ml: ml.concat([np.zeros((2**62, 0), bool)] * 2),
     r"x has shape \[2, 3\], which does not broadcast to \[3\]": lambda ml: ml.broadcast_to(X, [3]),
     "shape has -1 in axis 0": lambda ml: ml.broadcast_to(X, [-1, 2, 3]),

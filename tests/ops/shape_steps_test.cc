@@ -36,6 +36,11 @@ TEST_F(ShapeStepsTest, BytesThatStayAsTheyAreTakeNoStep) {
   EXPECT_EQ(y.dense()->buffer().data(), x.buffer().data());
 }
 
+// The clients refuse it themselves.
+TEST_F(ShapeStepsTest, ConcatRefusesAnEmptyList) {
+  EXPECT_THAT(PlanConcat({}, 0), IsInvalid("tensors is empty"));
+}
+
 TEST_F(ShapeStepsTest, AGemmReadsTransposedAndSlicedOperandsWhereTheyLie) {
   const Tensor activation = Then(PlanSoftmax(Filled({6, 24}, 1), -1));
   const Tensor a = Then(PlanSlice(activation, {.axis = 1, .start = 8, .stop = 16}));

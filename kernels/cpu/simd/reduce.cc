@@ -18,6 +18,8 @@ static_assert(kLanes<int8_t> <= kColumnPadding);
 // Vectors in flight, to hide an addition's latency, and to take whole cache lines from a row.
 constexpr int kChains = 4;
 
+constexpr int64_t kPrefetchBytes = 4096;
+
 template <typename T, typename S>
 HWY_INLINE Vec<T> LoadWide(const S* from) {
   if constexpr (std::is_integral_v<T> && sizeof(S) < sizeof(T)) {
@@ -30,6 +32,14 @@ HWY_INLINE Vec<T> LoadWide(const S* from) {
   } else {
     return Load<T>(from);
   }
+}
+
+// Also prefetches what lies so many bytes on, even past the array. The loops here do too much with
+// each vector to keep enough loads in flight by themselves.
+template <typename T, typename S>
+HWY_INLINE Vec<T> LoadStreaming(const S* from, int64_t ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + ahead));
+  return LoadWide<T>(from);
 }
 
 // Reads nothing from `end` on, and gives zeros there. Short rows seldom need the slow copy, since
@@ -58,47 +68,56 @@ HWY_INLINE auto FoldLanes(D /*d*/, hn::Vec<D> v, Combine combine) {
 #endif
 }
 
-// Combines term(vector) over a row that ends no later than `end`.
+// Combines `all` with term(vector) over a few more elements, which end no later than `end`.
 template <typename T, typename S, typename Term, typename Combine>
-HWY_INLINE T FoldRow(const S* row, int64_t length, const S* end, T neutral, Term term,
-                     Combine combine) {
-  Vec<T> all = Splat(neutral);
+HWY_INLINE T FinishRow(Vec<T> all, const S* rest, int64_t count, const S* end, Term term,
+                       Combine combine) {
   int64_t i = 0;
-  if (length >= kChains * kLanes<T>) {
-    Vec<T> chains[kChains] = {all, all, all, all};
-    for (; i + kChains * kLanes<T> <= length; i += kChains * kLanes<T>) {
-      MATLANE_UNROLL for (int v = 0; v < kChains; ++v) {
-        chains[v] = combine(chains[v], term(LoadWide<T>(row + i + v * kLanes<T>)));
-      }
-    }
-    all = combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
-  }
-  for (; i + kLanes<T> <= length; i += kLanes<T>) all = combine(all, term(LoadWide<T>(row + i)));
-  if (i < length) {
-    all = combine(all, hn::IfThenElse(hn::FirstN(Tag<T>(), length - i),
-                                      term(LoadBefore<T>(row + i, end)), Splat(neutral)));
+  for (; i + kLanes<T> <= count; i += kLanes<T>) all = combine(all, term(LoadWide<T>(rest + i)));
+  if (i < count) {
+    all = hn::IfThenElse(hn::FirstN(Tag<T>(), count - i),
+                         combine(all, term(LoadBefore<T>(rest + i, end))), all);
   }
   return FoldLanes(Tag<T>(), all, combine);
 }
 
+// Rows `first` to `stop` of a few vectors of columns, whose results start at `result`.
+struct Pass {
+  int64_t first;
+  int64_t stop;
+  int64_t result;
+  bool resumes;
+};
+
 // Goes over a few rows at a time, from left to right, so that memory is read in a few streams. It
-// calls visit.operator()<kVectors>(first row, end row, column, load), where load(row, vector) may
-// give anything in the lanes past the last column.
+// calls visit.operator()<kVectors>(pass, load), where load(row, vector) may give anything in the
+// lanes past the last column.
 template <typename T, typename S, typename Visit>
-HWY_INLINE void ForEachPatch(Rows<const S> x, int64_t rows, int64_t cols, Visit visit) {
-  const S* const end = x[rows - 1] + cols;
-  for (int64_t first = 0; first < rows; first += kRowsPerPass) {
-    const int64_t stop = std::min(rows, first + kRowsPerPass);
-    int64_t j = 0;
-    for (; j + kChains * kLanes<T> <= cols; j += kChains * kLanes<T>) {
-      visit.template operator()<kChains>(first, stop, j, [&](int64_t i, int v) MATLANE_LAMBDA {
-        return LoadWide<T>(x[i] + j + v * kLanes<T>);
-      });
-    }
-    for (; j < cols; j += kLanes<T>) {
-      visit.template operator()<1>(first, stop, j, [&](int64_t i, int /*v*/) MATLANE_LAMBDA {
-        return LoadBefore<T>(x[i] + j, end);
-      });
+HWY_INLINE void ForEachPass(const S* data, const Patch patch, Visit visit) {
+  const Rows<const S> all = {data + patch.first, patch.stride};
+  const S* const end = all[patch.members * patch.rows - 1] + patch.cols;
+  // To the next pass, unless that is far.
+  const int64_t ahead = patch.cols * sizeof(S) <= kPrefetchBytes
+                            ? kRowsPerPass * patch.stride * sizeof(S)
+                            : kPrefetchBytes / kRowsPerPass;
+  for (int64_t member = 0; member < patch.members; ++member) {
+    const Rows<const S> x = all.From(member * patch.rows);
+    for (int64_t first = 0; first < patch.rows; first += kRowsPerPass) {
+      const auto pass = [&](int64_t j) {
+        return Pass{first, std::min(patch.rows, first + kRowsPerPass), member * patch.cols + j,
+                    patch.resumes || first > 0};
+      };
+      int64_t j = 0;
+      for (; j + kChains * kLanes<T> <= patch.cols; j += kChains * kLanes<T>) {
+        visit.template operator()<kChains>(pass(j), [&](int64_t i, int v) MATLANE_LAMBDA {
+          return LoadStreaming<T>(x[i] + j + v * kLanes<T>, ahead);
+        });
+      }
+      for (; j < patch.cols; j += kLanes<T>) {
+        visit.template operator()<1>(pass(j), [&](int64_t i, int /*v*/) MATLANE_LAMBDA {
+          return LoadBefore<T>(x[i] + j, end);
+        });
+      }
     }
   }
 }
@@ -106,28 +125,39 @@ HWY_INLINE void ForEachPatch(Rows<const S> x, int64_t rows, int64_t cols, Visit 
 template <typename T, typename S>
 void SumRows(const void* data, int64_t rows, int64_t length, T* sums) {
   const auto* x = static_cast<const S*>(data);
-  for (int64_t i = 0; i < rows; ++i) {
-    sums[i] = FoldRow<T>(
-        x + i * length, length, x + rows * length, 0, [](auto v) MATLANE_LAMBDA { return v; },
+  const S* const end = x + rows * length;
+  for (int64_t i = 0; i < rows; ++i, x += length) {
+    Vec<T> sum = Splat<T>(0);
+    int64_t j = 0;
+    if (length >= kChains * kLanes<T>) {
+      Vec<T> chains[kChains] = {sum, sum, sum, sum};
+      for (; j + kChains * kLanes<T> <= length; j += kChains * kLanes<T>) {
+        MATLANE_UNROLL for (int v = 0; v < kChains; ++v) {
+          chains[v] = hn::Add(chains[v], LoadStreaming<T>(x + j + v * kLanes<T>, kPrefetchBytes));
+        }
+      }
+      sum = hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3]));
+    }
+    sums[i] = FinishRow<T>(
+        sum, x + j, length - j, end, [](auto v) MATLANE_LAMBDA { return v; },
         [](auto a, auto b) MATLANE_LAMBDA { return hn::Add(a, b); });
   }
 }
 
 template <typename T, typename S>
-void AddColumns(Source x, int64_t rows, int64_t cols, T* sums) {
-  const auto add = [&]<int kVectors>(int64_t first, int64_t stop, int64_t j,
-                                     auto load) MATLANE_LAMBDA {
+void AddColumns(const void* x, Patch patch, T* sums) {
+  const auto add = [sums]<int kVectors>(Pass pass, auto load) MATLANE_LAMBDA {
     Vec<T> parts[kVectors];
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = Splat<T>(0);
-    for (int64_t i = first; i < stop; ++i) {
+    for (int64_t i = pass.first; i < pass.stop; ++i) {
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = hn::Add(parts[v], load(i, v));
     }
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      T* to = sums + j + v * kLanes<T>;
-      Store<T>(hn::Add(Load<T>(to), parts[v]), to);
+      T* to = sums + pass.result + v * kLanes<T>;
+      Store<T>(pass.resumes ? hn::Add(Load<T>(to), parts[v]) : parts[v], to);
     }
   };
-  ForEachPatch<T, S>({static_cast<const S*>(x.data), x.stride}, rows, cols, add);
+  ForEachPass<T>(static_cast<const S*>(x), patch, add);
 }
 
 // Ranking::KeyOf, for vectors.
@@ -140,8 +170,11 @@ class Keys {
         negative_below_(Splat<Key>(ranking.negative_below)),
         mirror_(Splat<Key>(ranking.zero_gap == 0 ? ~ranking.most : ranking.most)) {}
 
+  HWY_INLINE Vec<Key> OfIntegers(Vec<Key> bits) const { return hn::Xor(bits, flip_); }
+
+  // Of floats or integers.
   HWY_INLINE Vec<Key> Of(Vec<Key> bits) const {
-    const Vec<Key> flipped = hn::Xor(bits, flip_);
+    const Vec<Key> flipped = OfIntegers(bits);
     if constexpr (sizeof(Key) == 1) return flipped;
     const Vec<Key> most = Splat(std::numeric_limits<Key>::max());
     return hn::IfThenElse(hn::Gt(hn::And(bits, most), infinity_), most, Mirrored(flipped));
@@ -161,15 +194,40 @@ class Keys {
   const Vec<Key> mirror_;
 };
 
+// Each lane's largest key in `count` elements, which are whole runs of kChains vectors. In any
+// ranking, the best element's bits are an extreme as a signed or an unsigned number, and those are
+// quicker to find than each element's key.
+template <typename Key>
+HWY_INLINE Vec<Key> LaneMaxima(const Key* x, int64_t count, const Keys<Key>& keys) {
+  const hn::RebindToUnsigned<Tag<Key>> du;
+  Vec<Key> highest = Load<Key>(x);
+  Vec<Key> lowest = highest;
+  auto unsigned_highest = hn::BitCast(du, highest);
+  Vec<Key> of_bytes = keys.Of(highest);
+  for (int64_t i = 0; i < count; i += 2 * kLanes<Key>) {
+    const Vec<Key> a = LoadStreaming<Key>(x + i, kPrefetchBytes);
+    const Vec<Key> b = LoadStreaming<Key>(x + i + kLanes<Key>, kPrefetchBytes);
+    highest = hn::Max(highest, hn::Max(a, b));
+    lowest = hn::Min(lowest, hn::Min(a, b));
+    unsigned_highest = hn::Max(unsigned_highest, hn::Max(hn::BitCast(du, a), hn::BitCast(du, b)));
+    of_bytes = hn::Max(of_bytes, hn::Max(keys.Of(a), keys.Of(b)));
+  }
+  // A byte's key is quicker still.
+  if (sizeof(Key) == 1) return of_bytes;
+  return hn::Max(hn::Max(keys.Of(highest), keys.Of(lowest)),
+                 keys.Of(hn::BitCast(Tag<Key>(), unsigned_highest)));
+}
+
 template <typename Key>
 void RowMaxima(const Key* x, int64_t rows, int64_t length, const Ranking& ranking, Key* best,
                int32_t* where) {
   const Keys<Key> keys(ranking);
   const Key* const end = x + rows * length;
   for (int64_t i = 0; i < rows; ++i, x += length) {
-    const Key max = best[i] = FoldRow<Key>(
-        x, length, end, std::numeric_limits<Key>::min(),
-        [&](Vec<Key> v) MATLANE_LAMBDA { return keys.Of(v); },
+    const int64_t bulk = length - length % (kChains * kLanes<Key>);
+    const Key max = best[i] = FinishRow<Key>(
+        bulk > 0 ? LaneMaxima(x, bulk, keys) : Splat(std::numeric_limits<Key>::min()), x + bulk,
+        length - bulk, end, [&](Vec<Key> v) MATLANE_LAMBDA { return keys.Of(v); },
         [](auto a, auto b) MATLANE_LAMBDA { return hn::Max(a, b); });
     for (int64_t j = 0; where != nullptr; j += kLanes<Key>) {
       const intptr_t lane =
@@ -181,38 +239,41 @@ void RowMaxima(const Key* x, int64_t rows, int64_t length, const Ranking& rankin
   }
 }
 
-template <typename Key, bool kNumbered>
-void RaiseColumns(Rows<const Key> x, int64_t rows, int64_t cols, const Ranking& ranking, Key* best,
-                  Key* where) {
+template <typename Key, bool kNumbered, bool kFloats>
+void RaiseColumns(const Key* x, Patch patch, const Ranking& ranking, Key* best, Key* where) {
   const Keys<Key> keys(ranking);
-  const auto raise = [&]<int kVectors>(int64_t first, int64_t stop, int64_t j, auto load)
-                         MATLANE_LAMBDA {
-                           Vec<Key> max[kVectors];
-                           Vec<Key> row[kVectors];
-                           MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-                             max[v] = Load<Key>(best + j + v * kLanes<Key>);
-                             row[v] = kNumbered ? Load<Key>(where + j + v * kLanes<Key>) : max[v];
-                           }
-                           for (int64_t i = first; i < stop; ++i) {
-                             MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-                               const Vec<Key> key = keys.Of(load(i, v));
-                               row[v] = hn::IfThenElse(hn::Gt(key, max[v]), Splat<Key>(i), row[v]);
-                               max[v] = hn::Max(max[v], key);
-                             }
-                           }
-                           MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-                             Store<Key>(max[v], best + j + v * kLanes<Key>);
-                             if (kNumbered) Store<Key>(row[v], where + j + v * kLanes<Key>);
-                           }
-                         };
-  ForEachPatch<Key>(x, rows, cols, raise);
+  const auto raise = [&]<int kVectors>(Pass pass, auto load) MATLANE_LAMBDA {
+    Vec<Key> max[kVectors];
+    Vec<Key> row[kVectors];
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const int64_t at = pass.result + v * kLanes<Key>;
+      max[v] = pass.resumes ? Load<Key>(best + at) : Splat(std::numeric_limits<Key>::min());
+      row[v] =
+          kNumbered && pass.first > 0 ? Load<Key>(where + at) : Splat<Key>(pass.resumes ? -1 : 0);
+    }
+    for (int64_t i = pass.first; i < pass.stop; ++i) {
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec<Key> key = kFloats ? keys.Of(load(i, v)) : keys.OfIntegers(load(i, v));
+        row[v] = hn::IfThenElse(hn::Gt(key, max[v]), Splat<Key>(i), row[v]);
+        max[v] = hn::Max(max[v], key);
+      }
+    }
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Store<Key>(max[v], best + pass.result + v * kLanes<Key>);
+      if (kNumbered) Store<Key>(row[v], where + pass.result + v * kLanes<Key>);
+    }
+  };
+  ForEachPass<Key>(x, patch, raise);
 }
 
 template <typename Key>
-void ColumnMaxima(Rows<const Key> x, int64_t rows, int64_t cols, const Ranking& ranking, Key* best,
-                  Key* where) {
-  if (where == nullptr) return RaiseColumns<Key, false>(x, rows, cols, ranking, best, where);
-  RaiseColumns<Key, true>(x, rows, cols, ranking, best, where);
+void ColumnMaxima(const Key* x, Patch patch, const Ranking& ranking, Key* best, Key* where) {
+  if (where != nullptr) return RaiseColumns<Key, true, true>(x, patch, ranking, best, where);
+  // Only 4 and 8 bytes may be either a float or an integer.
+  if (sizeof(Key) >= 4 && ranking.infinity == ranking.most) {
+    return RaiseColumns<Key, false, sizeof(Key) < 4>(x, patch, ranking, best, where);
+  }
+  RaiseColumns<Key, false, true>(x, patch, ranking, best, where);
 }
 
 template <typename Key>

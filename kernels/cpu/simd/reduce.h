@@ -16,15 +16,28 @@ inline constexpr int64_t kColumnPadding = 64;
 inline constexpr int64_t kLongestSummedRow = 4 * kLongestChain;
 // The rows that add_columns sums before it adds to its result.
 inline constexpr int64_t kRowsPerPass = 8;
-// The most rows in which column_maxima can say where it found one.
-inline constexpr int64_t kMostNumberedRows = 128;
+// The most rows in a patch, so that a key of any size can number them.
+inline constexpr int64_t kMostPatchRows = 128;
+
+// Some of an array's columns, in some of its rows. Several `members` are whole matrices that lie
+// end to end, and so do their results. They are never resumed.
+struct Patch {
+  // Where its first element is.
+  int64_t first;
+  int64_t rows;
+  int64_t cols;
+  int64_t stride;
+  int64_t members = 1;
+  // Whether the results hold those of earlier rows. If not, they are only written.
+  bool resumes = false;
+};
 
 // T is double for float64, float for the other floats, and for the rest int64_t, which wraps.
 template <typename T>
 struct SumKernels {
   // x holds the rows end to end.
   void (*sum_rows)(const void* x, int64_t rows, int64_t length, T* sums);
-  void (*add_columns)(Source x, int64_t rows, int64_t cols, T* sums);
+  void (*add_columns)(const void* x, Patch patch, T* sums);
 };
 
 // An element by its key, and where it is.
@@ -45,10 +58,9 @@ struct RankKernels {
   // rows end to end.
   void (*row_maxima)(const Key* x, int64_t rows, int64_t length, const Ranking& ranking, Key* best,
                      int32_t* where);
-  // Raises `best` to each column's largest key. Unless `where` is null, a column that rises gets
-  // the first row with that key.
-  void (*column_maxima)(Rows<const Key> x, int64_t rows, int64_t cols, const Ranking& ranking,
-                        Key* best, Key* where);
+  // Raises `best` to each column's largest key. Unless `where` is null, it gets the first row with
+  // that key, or -1 if the key did not rise.
+  void (*column_maxima)(const Key* x, Patch patch, const Ranking& ranking, Key* best, Key* where);
   // The elements that have these keys, of a ranking with signed zeros.
   void (*elements_of)(const Key* keys, int64_t count, const Ranking& ranking, Key* y);
   // Appends those of x[begin] to x[end - 1] whose keys are at least `least` to `found`, which it
