@@ -189,7 +189,8 @@ absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, in
 }
 
 absl::StatusOr<DenseTensor> Reduced(Lowering& lowering, Reduce::Kind kind, const DenseTensor& x,
-                                    AxisSet axes, double scale) {
+                                    AxisSet axes, bool averages) {
+  const double scale = averages ? 1.0 / SatProduct(ReducedShape(x.shape(), ~axes, false)) : 1;
   const bool sums = kind == Reduce::Kind::kSum;
   const DType dtype = sums ? SumDType(x.dtype()) : x.dtype();
   if (x.size() == 0) {
@@ -200,9 +201,7 @@ absl::StatusOr<DenseTensor> Reduced(Lowering& lowering, Reduce::Kind kind, const
     }
     return y;
   }
-  std::vector<AxisRun> runs = RunsOf(x.shape(), axes);
-  if (runs.empty() && scale != 1)
-    return Mapped(lowering, MapFunction::kScale, x.shape(), x, {}, scale);
+  const std::vector<AxisRun> runs = RunsOf(x.shape(), axes);
   ASSIGN_OR_RETURN(DenseTensor rest, sums && runs.size() > 1 ? Widened(lowering, x) : x);
   for (const AxisRun& run : runs) {
     Shape shape = rest.shape();

@@ -47,10 +47,10 @@ absl::StatusOr<DenseTensor> Swapped(Lowering& lowering, const DenseTensor& x, in
 
 constexpr DType SumDType(DType dtype) { return IsFloat(dtype) ? dtype : DType::kInt64; }
 
-// x with `axes` reduced to length 1. Only a sum's may be empty. A sum has SumDType, and one of
-// floats is multiplied by `scale` and rounded once.
+// x with `axes` reduced to length 1. Only a sum's may be empty. A sum has SumDType and is rounded
+// once. With `averages`, one of floats is first multiplied by the reciprocal of its terms' number.
 absl::StatusOr<DenseTensor> Reduced(Lowering& lowering, Reduce::Kind kind, const DenseTensor& x,
-                                    AxisSet axes, double scale = 1);
+                                    AxisSet axes, bool averages = false);
 
 // beta times the sum over the axes along which `shape` broadcasts to x's. Zeros if beta is 0.
 absl::StatusOr<DenseTensor> ScaledSum(Lowering& lowering, const DenseTensor& x, double beta,

@@ -59,12 +59,12 @@ Plan PlanOf(const Reducing& call, DType dtype,
 }
 
 absl::StatusOr<DenseTensor> Mean(Lowering& lowering, const Reducing& call) {
-  const auto count = static_cast<double>(GroupSize(call));
   if (call.x.dtype() != DType::kFloat64) {
-    return Reduced(lowering, Kind::kSum, call.x, call.axes, 1 / count);
+    return Reduced(lowering, Kind::kSum, call.x, call.axes, /*averages=*/true);
   }
   // The reciprocal's own rounding would show: 49 * (1 / 49) is not 1.
   ASSIGN_OR_RETURN(const DenseTensor sum, Reduced(lowering, Kind::kSum, call.x, call.axes));
+  const auto count = static_cast<double>(GroupSize(call));
   ASSIGN_OR_RETURN(const DenseTensor divisor, DenseTensor::FromVector({}, std::vector{count}));
   return Mapped(lowering, MapFunction::kDivide, sum.shape(), sum, divisor);
 }
