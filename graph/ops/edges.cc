@@ -63,16 +63,15 @@ absl::StatusOr<Buffer> NumberEntries(const Pattern& pattern, Walk walk, const Re
 template <typename Walk>
 absl::StatusOr<GroupedEdges> Group(Lowering& lowering, Storage* anchor, const Pattern& sizes,
                                    int64_t count, Edges::End end, bool numbered, Walk walk) {
-  const auto key = [&](const char* name) {
-    return DerivedKey(name, {static_cast<int64_t>(end), sizes.rows, sizes.cols});
-  };
-  ASSIGN_OR_RETURN(const OrderedPattern sorted,
-                   lowering.Derived<OrderedPattern>(anchor, key("edges"), [&] {
-                     return SortByRow(sizes, count, walk, lowering.reserve());
-                   }));
+  const auto by = static_cast<int64_t>(end);
+  ASSIGN_OR_RETURN(
+      const OrderedPattern sorted,
+      lowering.Derived<OrderedPattern>(anchor, {"edges", {by, sizes.rows, sizes.cols}}, [&] {
+        return SortByRow(sizes, count, walk, lowering.reserve());
+      }));
   GroupedEdges grouped = {sorted.pattern};
   if (!numbered) return grouped;
-  ASSIGN_OR_RETURN(grouped.ids, lowering.Derived<Buffer>(anchor, key("edge ids"), [&] {
+  ASSIGN_OR_RETURN(grouped.ids, lowering.Derived<Buffer>(anchor, {"edge ids", {by}}, [&] {
     return NumberEntries(*sorted.pattern, walk, lowering.reserve());
   }));
   return grouped;
@@ -95,21 +94,51 @@ absl::Status ForEachEntry(const Pattern& pattern, const Reserve& reserve, Visit 
   return absl::OkStatus();
 }
 
-// Refuses an edge_index that names a node which is not there.
-absl::Status CheckRange(const DenseTensor& index, int64_t targets, int64_t sources,
-                        const Reserve& reserve) {
+// The largest index in each row of an edge_index, where a negative one counts as larger than any.
+struct LargestIndices {
+  struct Element {
+    int64_t edge = 0;
+    int64_t node = 0;
+  };
+  Element by_row[2];
+};
+
+absl::Status MakeResident(Allocator& /*allocator*/, LargestIndices& /*largest*/) {
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LargestIndices> FindLargest(Lowering& lowering, const DenseTensor& given) {
+  ASSIGN_OR_RETURN(const DenseTensor index, lowering.OnHost(given));
   const int64_t count = index.dim(1);
-  return VisitIndices(index, [&](auto nodes) {
-    int64_t first = 2 * count;
-    RETURN_IF_ERROR(Pacer(reserve).For(2 * count, [&](int64_t i) {
-      if (nodes[i] < 0 || nodes[i] >= (i < count ? sources : targets)) first = std::min(first, i);
+  LargestIndices found;
+  for (const int row : {0, 1}) {
+    LargestIndices::Element& largest = found.by_row[row];
+    RETURN_IF_ERROR(VisitIndices(index, [&](auto nodes) {
+      return Pacer(lowering.reserve()).For(count, [&](int64_t e) {
+        const int64_t node = nodes[row * count + e];
+        if (static_cast<uint64_t>(node) > static_cast<uint64_t>(largest.node)) largest = {e, node};
+      });
     }));
-    if (first == 2 * count) return absl::OkStatus();
-    const bool source = first < count;
-    return Invalid("edges[", first / count, ", ", first % count, "] is ", nodes[first],
-                   ", which is out of range for the ", source ? sources : targets,
-                   source ? " sources, the rows of k" : " targets, the rows of q");
-  });
+  }
+  return found;
+}
+
+// Refuses an edge_index that names a node which is not there.
+absl::Status CheckRange(Lowering& lowering, const DenseTensor& index, int64_t targets,
+                        int64_t sources) {
+  if (index.size() == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const LargestIndices largest,
+      lowering.Derived<LargestIndices>(ResidentStorage(index.buffer()), {"largest indices", {}},
+                                       [&] { return FindLargest(lowering, index); }));
+  for (const int row : {0, 1}) {
+    const auto [edge, node] = largest.by_row[row];
+    const int64_t nodes = row == 0 ? sources : targets;
+    if (node >= 0 && node < nodes) continue;
+    return Invalid("edges[", row, ", ", edge, "] is ", node, ", which is out of range for the ",
+                   nodes, row == 0 ? " sources, the rows of k" : " targets, the rows of q");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -154,17 +183,7 @@ int64_t Edges::BytesToGroup() const {
 }
 
 absl::Status Edges::CheckIndices(Lowering& lowering, const char* in_edge_order) {
-  if (!form_) {
-    const auto check = [&]() -> absl::StatusOr<Buffer> {
-      ASSIGN_OR_RETURN(const DenseTensor index, lowering.OnHost(*edges_.dense()));
-      RETURN_IF_ERROR(CheckRange(index, targets_, sources_, lowering.reserve()));
-      return Buffer();
-    };
-    return lowering
-        .Derived<Buffer>(ResidentStorage(edges_.dense()->buffer()),
-                         {"edges in range", {targets_, sources_}}, check)
-        .status();
-  }
+  if (!form_) return CheckRange(lowering, *edges_.dense(), targets_, sources_);
   const SparseTensor& matrix = *edges_.sparse();
   if (AnalysisOf(matrix) != nullptr) return absl::OkStatus();
   if (in_edge_order == nullptr) {

@@ -275,7 +275,7 @@ def test_operands_that_earlier_steps_compute(ml):
     torch.testing.assert_close(actual, formula(edges, **x, heads=2))
     every = ml.graph_attention_grad(**x, edges=edges, grad=actual, heads=2)
     torch.testing.assert_close([dk, dbias], [every[1], every[3]])
-    with pytest.raises(matlane.InvalidArgument, match=r"edges\[0, 0\] is .* out of range"):
+    with pytest.raises(matlane.InvalidArgument, match=r"edges\[0, \d+\] is .* out of range"):
         p.run(**x, pairs=edges.T + 6, outputs=y)
 
 
@@ -295,6 +295,7 @@ def test_a_resident_graph_is_checked_for_each_number_of_nodes(cpu):
         (dict(edges=np.array([[0, 0], [0, -1]])), r"edges\[1, 1\] is -1"),
         (dict(edges=np.array([[2**32], [0]])), r"edges\[0, 0\] is 4294967296"),
         (dict(edges=np.array([[9], [0]]), v=np.ones((4, 0))), r"edges\[0, 0\] is 9"),
+        (dict(edges=np.zeros((2, 1), int), q=np.ones((0, 2))), r"edges\[1, 0\] is 0"),
         (dict(edges=np.zeros((3, 2), int)), r"edges has shape \[3, 2\].* must be \[2, E\]"),
         (dict(edges=np.zeros((2, 2))), "edges is float64.* int32 or int64"),
         (dict(edges=scipy.sparse.eye(4, 3)), r"a sparse one must be \[3, 4\]"),
@@ -322,7 +323,7 @@ def test_refusals(cpu, change, message):
     with pytest.raises(matlane.InvalidArgument, match=message):
         cpu.graph_attention(**call)
     with pytest.raises(matlane.InvalidArgument, match=message):
-        cpu.graph_attention_grad(**call, grad=np.ones((3, call["v"].shape[1])))
+        cpu.graph_attention_grad(**call, grad=np.ones((len(call["q"]), call["v"].shape[1])))
 
 
 @pytest.mark.parametrize("members", [(), (2,), (6,)])
