@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/status.h"
 #include "graph/passes/cut_gemms.h"
 #include "graph/passes/fuse.h"
@@ -9,9 +10,25 @@
 #include "tensor/arrays.h"
 
 namespace matlane::graph {
+namespace {
+
+// A term of a product of sparse matrices is scattered, and takes as long as so many dense flops.
+constexpr double kFlopsPerSparseTerm = 128;
+
+// The work that no plan can foresee, since only the indices show it.
+double SparseProductFlops(const Work& work) {
+  double flops = 0;
+  for (const Step& step : work.steps) {
+    if (const auto* op = std::get_if<Spgemm>(&step)) flops += kFlopsPerSparseTerm * op->terms;
+  }
+  return flops;
+}
+
+}  // namespace
 
 absl::Status Optimize(Graph& graph, const DeviceInfo& device, const Reserve& reserve) {
   Fuse(graph.work);
+  graph.flops += SparseProductFlops(graph.work);
   // A device with memory of its own is handed whole steps, so each must fit in about a turn.
   if (device.has_own_memory()) {
     constexpr double kSecondsPerTurn = 0.01;
@@ -48,12 +65,19 @@ absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve
   return absl::OkStatus();
 }
 
-int64_t CarriedBytes(std::span<const Tensor> tensors) {
+int64_t CarriedBytes(std::span<const Tensor> tensors, std::span<const Tensor> counted) {
+  absl::flat_hash_set<BufferId> seen;
+  for (const Tensor& tensor : counted) {
+    for (const DenseTensor* array : ArraysOf(tensor)) seen.insert(IdentityOf(array->buffer()));
+  }
   int64_t bytes = 0;
   for (const Tensor& tensor : tensors) {
     bytes += sizeof(Tensor);
     for (const DenseTensor* array : ArraysOf(tensor)) {
-      if (array->buffer().storage() == nullptr) bytes += array->buffer().size();
+      const Buffer& buffer = array->buffer();
+      if (buffer.storage() == nullptr && seen.insert(IdentityOf(buffer)).second) {
+        bytes += buffer.size();
+      }
     }
   }
   return bytes;

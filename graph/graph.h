@@ -40,6 +40,8 @@ struct Graph {
   bool last = true;
   // For a single call that is not done with this part: what goes on with the results.
   Continuation then;
+  // And a lower bound on the size of its results, if this part has shown one.
+  int64_t least_result_bytes = 0;
 };
 
 // Runs the passes that depend on no address: fusion, cuts for the device's turns, and placement.
@@ -53,8 +55,9 @@ using NewOutput = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t bytes)>;
 absl::Status Bind(Graph& graph, const DeviceInfo& device, const Reserve& reserve,
                   NewOutput new_output);
 
-// The host memory of tensors that one part leaves for the next, as far as nothing else pays for it.
-int64_t CarriedBytes(std::span<const Tensor> tensors);
+// The host memory of tensors that one part leaves for the next, as far as nothing else pays for it
+// and they do not share it with `counted`.
+int64_t CarriedBytes(std::span<const Tensor> tensors, std::span<const Tensor> counted = {});
 
 // Reserves host memory, and allocates it.
 absl::StatusOr<Buffer> AllocateOnHost(const Reserve& reserve, int64_t bytes);

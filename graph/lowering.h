@@ -56,11 +56,13 @@ class Lowering {
   // For an operator whose result's size depends on what its steps compute: its `lower` returns
   // this. Once the steps so far have run, `then` goes on with `tensors`, and may read them on the
   // host. Any operand that it needs must be among them, since a captured one may never get its
-  // elements.
+  // elements. So must the host memory that it holds, which is otherwise not paid for.
   Results Continue(std::vector<Tensor> tensors, Continuation then) {
     then_ = std::move(then);
     return tensors;
   }
+  // Lets a single call that continues be refused now, if results of this size cannot be delivered.
+  void ExpectResultBytes(int64_t least) { graph_.least_result_bytes = least; }
   // Null unless the operator that was just lowered continues.
   Continuation TakeContinuation() { return std::exchange(then_, nullptr); }
 

@@ -155,9 +155,14 @@ void ProgramRun::Advance(std::vector<Tensor> results) {
     carried_[part_results_[i]] = std::move(results[i]);
   }
   results.erase(results.begin(), results.begin() + std::ssize(part_results_));
-  unfinished_bytes_ = CarriedBytes(results);
+  unfinished_bytes_ = 0;
   unfinished_.reset();
   if (!part_then_) return;
+  std::vector<Tensor> operands;
+  for (const Value& value : program_.steps_[next_step_].operands) {
+    operands.push_back(*Find({}, value));
+  }
+  unfinished_bytes_ = CarriedBytes(results, operands);
   Graph part = {.results = std::move(results), .then = std::move(part_then_)};
   graph::Advance(unfinished_.emplace(*std::move(part_plan_)), part);
 }

@@ -141,19 +141,26 @@ struct Spmm {
   Ties ties;
 };
 
-// Sparse times sparse, one row of the product at a time. The patterns have one member and no
-// blocks.
+// Sparse times sparse: alpha * a b, which has an entry wherever it has a term. Each sum is taken in
+// float64, and rounded once. kFill and kTopK add its terms in the order of a's entries.
+//
+// The patterns have no blocks. Each has members() members, or one which all share. The members'
+// rows are stacked in the outputs. Except in kSampleDots, a's rows need not be sorted, and may
+// repeat a column; in that mode the same goes for `sampled` instead.
 struct Spgemm {
   enum class Mode {
     // Writes each row's number of entries to `counts`, and reads no values.
     kCount,
     // Writes row i's columns, rising, and values from `offsets`[i] on, as the counts add up to.
     kFill,
-    // Writes each row's `k` largest entries in rising order of columns, from i * k on, and their
-    // number to `counts`. Of equals it takes the lower column. The rest of the k are zeros.
+    // The same for as many of the row's largest entries as there is room for, and zeros after them.
+    // They are ranked once rounded: NaN first, and of equals the lower column. Writes their number
+    // to `counts`, if that is present.
     kTopK,
-    // Writes the product's values at the positions of `sampled`, with 0 where it has none.
+    // Writes each member's values at the positions of `sampled`, with 0 where it has none.
     kSample,
+    // The same for alpha * a b^T.
+    kSampleDots,
   };
   Mode mode = Mode::kCount;
   std::shared_ptr<const Pattern> a;
@@ -163,15 +170,17 @@ struct Spgemm {
   InputRef a_values;
   InputRef b_values;
   double alpha = 1;
-  int64_t k = 0;
-  // How many products it adds up.
+  // About how many products it adds up. It only estimates the cost.
   int64_t terms = 0;
-  // The host reads them too, so no step may compute them.
+  // rows() + 1 of them. The host reads them too, so no step may compute them.
   Ref<const int64_t> offsets;
   // int64, int32 and `dtype`.
   OutputRef counts;
   OutputRef columns;
   OutputRef values;
+
+  int64_t members() const { return a->members == 1 ? b->members : a->members; }
+  int64_t rows() const { return members() * a->rows; }
 };
 
 // Cuts an array [entries, width] into `count` runs of entries. Each column of a run is a group.

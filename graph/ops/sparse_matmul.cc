@@ -8,6 +8,7 @@
 #include "graph/ops/dense_steps.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/promotion.h"
+#include "graph/ops/sparse_b_products.h"
 #include "graph/ops/sparse_steps.h"
 
 namespace matlane::graph {
@@ -37,6 +38,9 @@ absl::StatusOr<Operands> Check(const Tensor& a, const Tensor& b,
   ASSIGN_OR_RETURN(in.b, RequireDense("b", b, 1));
   ASSIGN_OR_RETURN(in.dtype, ResultDType({{"b", b}, {"a", a}}));
   RETURN_IF_ERROR(CheckParameter("alpha", options.alpha, in.dtype));
+  if (options.top_k) {
+    return Invalid("top_k is given, but b is dense, and so is the product; call top_k on that");
+  }
   if (in.b.rank() == 1) {
     ASSIGN_OR_RETURN(in.b, in.b.Reshaped({in.b.size(), 1}));
   }
@@ -229,6 +233,7 @@ Results LowerGrad(Lowering& lowering, Operands in, const Tensor& grad) {
 
 absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
                                       const SparseMatmulOptions& options) {
+  if (b.sparse() != nullptr) return PlanTimesSparse(a, b, options);
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
   const int64_t result_bytes = BytesOf(in.dtype, in.result);
   return Plan{.results = {TensorType{in.dtype, in.result}},
@@ -241,6 +246,7 @@ absl::StatusOr<Plan> PlanSparseMatmul(const Tensor& a, const Tensor& b,
 
 absl::StatusOr<Plan> PlanSparseMatmulGrad(const Tensor& a, const Tensor& b, const Tensor& grad,
                                           const SparseMatmulOptions& options) {
+  if (b.sparse() != nullptr) return PlanTimesSparseGrad(a, b, grad, options);
   ASSIGN_OR_RETURN(Operands in, Check(a, b, options));
   RETURN_IF_ERROR(CheckGradient(grad, in.result, in.dtype));
   Plan plan = {

@@ -11,6 +11,7 @@
 #include "kernels/check/edge_samples.h"
 #include "kernels/check/reduce_samples.h"
 #include "kernels/check/samples.h"
+#include "kernels/check/spgemm_samples.h"
 
 namespace matlane::kernels {
 namespace {
@@ -135,6 +136,12 @@ std::vector<Case> AllCases() {
        TrialsOf(
            GemmTrial,
            {{.m = 16, .n = 16, .k = 64, .a = kInt8, .y = kInt32, .trans_b = true, .beta = 1}})},
+      {{RouteName("spgemm_rows", kFloat64), RouteName("spgemm_sample", kFloat64)},
+       TrialsOf(SpgemmTrial, {{.mode = Spgemm::Mode::kCount, .output = SpgemmSample::kCounts},
+                              {.mode = Spgemm::Mode::kFill, .cols = 1 << 20, .dtype = kFloat16},
+                              {.mode = Spgemm::Mode::kTopK, .output = SpgemmSample::kColumns},
+                              {.mode = Spgemm::Mode::kSample, .dtype = kBFloat16},
+                              {.mode = Spgemm::Mode::kSampleDots, .dtype = kFloat64}})},
       {{RouteName("gemm_tiled", kInt32), RouteName("gemm_dot", kInt32)},
        TrialsOf(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
                             {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},

@@ -16,6 +16,7 @@ namespace matlane::kernels::cpu {
 // These leave Job::works to the caller.
 Job MakeJob(const Sddmm& op);
 Job MakeJob(const Spmm& op);
+Job MakeJob(const Spgemm& op);
 Job MakeJob(const Softmax& op);
 Job MakeJob(const SoftmaxGrad& op);
 Job MakeJob(const Attention& op);

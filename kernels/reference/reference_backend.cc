@@ -11,6 +11,7 @@
 #include "kernels/reference/dense_attention.h"
 #include "kernels/reference/integer_maps.h"
 #include "kernels/reference/sparse_attention.h"
+#include "kernels/reference/spgemm.h"
 #include "tensor/scalar.h"
 
 namespace matlane::kernels {

@@ -32,7 +32,8 @@ struct PlannedCall {
     kHeavy,
   };
   Preparation preparation = Preparation::kLight;
-  // What its own operands take in memory, which for lists is more than on the wire.
+  // What its own operands take in memory, which for lists is more than on the wire. After a part of
+  // a single operator, what that has left for the next.
   int64_t operand_bytes = 0;
   // The size of the resident ones, which are paid for.
   int64_t resident_bytes = 0;
@@ -41,8 +42,6 @@ struct PlannedCall {
   // A single operator's; or, for a program, an empty one.
   graph::Plan plan;
   std::unique_ptr<ProgramCall> program;
-  // What a single operator's earlier part has left for the next.
-  int64_t carried_bytes = 0;
   // The operands whose indices the caller does not want back, by name.
   std::vector<std::pair<std::string, SparseTensor>> known_patterns;
 
@@ -59,14 +58,17 @@ struct PlannedCall {
   // Goes on to the part after `graph`, which is bound.
   void Advance(graph::Graph& graph) {
     if (program != nullptr) return program->run().Advance(std::move(graph.results));
-    carried_bytes = graph::CarriedBytes(graph.results);
+    // The operands go with the plan, as far as they are not carried on.
+    std::vector<Tensor> held = graph.results;
+    for (const auto& [name, operand] : known_patterns) held.emplace_back(operand);
+    operand_bytes = graph::CarriedBytes(held);
     graph::Advance(plan, graph);
   }
 
   // The host memory that it holds before a part is lowered.
   int64_t held_bytes() const {
     return SatAdd(kCallOverheadBytes, operand_bytes,
-                  program != nullptr ? program->run().carried_bytes() : carried_bytes);
+                  program != nullptr ? program->run().carried_bytes() : 0);
   }
 };
 

@@ -74,8 +74,21 @@ absl::Status Preparer::Prepare() {
   return absl::OkStatus();
 }
 
+absl::Status Preparer::CheckDeliverable(int64_t least_bytes) {
+  const Delivery& delivery = call_.delivery;
+  if (delivery.keep) {
+    // On a GPU, the values need none of the host's share.
+    return device_.has_own_memory() ? absl::OkStatus() : residents_.CheckRoomInShare(least_bytes);
+  }
+  if (delivery.keep_above_bytes) return absl::OkStatus();
+  return resources_.CheckMessageSize("the result would be at least ", least_bytes);
+}
+
 absl::Status Preparer::BindToCarry(graph::Graph& graph) {
   if (device_.has_own_memory() && !limits_.may_take_long) return absl::AbortedError("");
+  if (call_.planned_->program == nullptr) {
+    RETURN_IF_ERROR(CheckDeliverable(graph.least_result_bytes));
+  }
   return Bind(graph, device_, reserve_, [this](int64_t bytes) {
     if (device_.has_own_memory()) {
       absl::StatusOr<Buffer> on_device = residents_.AllocateOutput(bytes, Place::kDevice);

@@ -33,6 +33,7 @@ class Preparer {
 
  private:
   absl::Status ReserveMore(int64_t bytes);
+  absl::Status CheckDeliverable(int64_t least_bytes);
   absl::Status BindToCarry(graph::Graph& graph);
   absl::Status BindToDeliver(graph::Graph& graph);
   // Keeps in `place` the results that `delivery` says, and readies the others for a reply.

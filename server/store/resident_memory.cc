@@ -45,18 +45,25 @@ ResidentMemory::ResidentMemory(kernels::Backend& backend, MemoryBudget& budget,
                                MemoryBudget& all_residents, Owner owner)
     : backend_(backend), budget_(budget), all_residents_(all_residents), owner_(owner) {}
 
+absl::Status ResidentMemory::ResizeInShare(MemoryBudget::Reservation& in_share, int64_t bytes) {
+  const absl::Status full = in_share.Resize(bytes);
+  if (full.ok()) return absl::OkStatus();
+  const absl::Status refusal = Exhausted(
+      "keeping the tensor needs ", FormatBytes(bytes), " of memory, but resident tensors may take ",
+      FormatBytes(all_residents_.limit()), " and already hold ",
+      FormatBytes(all_residents_.in_use()), " (three quarters of --memory-limit)");
+  return IsTemporary(full) ? Temporary(refusal) : refusal;
+}
+
+absl::Status ResidentMemory::CheckRoomInShare(int64_t bytes) {
+  MemoryBudget::Reservation trial(all_residents_);
+  return ResizeInShare(trial, bytes);
+}
+
 absl::StatusOr<std::shared_ptr<Charge>> ResidentMemory::NewCharge(int64_t bytes, Place place) {
   auto charge = std::make_shared<Reservations>(
       *this, place, place == Place::kDevice ? Term::kLasting : Term::kCall, Scope::kWithAncestors);
-  if (const absl::Status full = charge->in_share.Resize(place == Place::kDevice ? bytes : 0);
-      !full.ok()) {
-    const absl::Status refusal =
-        Exhausted("keeping the tensor needs ", FormatBytes(bytes),
-                  " of memory, but resident tensors may take ", FormatBytes(all_residents_.limit()),
-                  " and already hold ", FormatBytes(all_residents_.in_use()),
-                  " (three quarters of --memory-limit)");
-    return IsTemporary(full) ? Temporary(refusal) : refusal;
-  }
+  RETURN_IF_ERROR(ResizeInShare(charge->in_share, place == Place::kDevice ? bytes : 0));
   RETURN_IF_ERROR(charge->in_budget.Resize(bytes));
   return charge;
 }

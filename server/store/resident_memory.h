@@ -59,6 +59,9 @@ class ResidentMemory final : public Allocator,
   // Memory for a batch to fill, already paid for. With kDevice and a GPU, none of it is the host's.
   absl::StatusOr<Buffer> AllocateOutput(int64_t bytes, Place place);
 
+  // Whether the residents' share could take so many more bytes now. It reserves nothing.
+  absl::Status CheckRoomInShare(int64_t bytes);
+
   // Arrays that another team pays for are copied, so that nobody can keep another's quota full.
   absl::StatusOr<Resident> Keep(const Checked& given, Place place);
 
@@ -72,6 +75,7 @@ class ResidentMemory final : public Allocator,
  private:
   struct Reservations;
 
+  absl::Status ResizeInShare(MemoryBudget::Reservation& in_share, int64_t bytes);
   absl::StatusOr<std::shared_ptr<Charge>> NewCharge(int64_t bytes, Place place);
   absl::StatusOr<std::shared_ptr<Charge>> NewDeviceCharge(int64_t bytes);
   absl::StatusOr<Buffer> NewBuffer(int64_t bytes, Place place);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/status.h"
 
@@ -15,23 +16,24 @@ Results OperatorTest::Run(const absl::StatusOr<Plan>& plan) {
     return reserved > 1 << 30 ? Exhausted("past the test's limit") : absl::OkStatus();
   };
   if (SatAdd(plan->result_bytes, plan->host_bytes) > 1 << 30) return reserve(kTooLarge);
-  Work work;
-  ASSIGN_OR_RETURN(std::vector<Tensor> results, Prepare(*plan, reserve, work));
+  const auto run = [&](Work& work) {
+    int64_t allocated = 0;
+    for (const auto* buffers : {&work.outputs, &work.scratch}) {
+      for (const Buffer& buffer : *buffers) {
+        std::fill_n(buffer.data(), buffer.size(), std::byte{0xff});
+        allocated += buffer.size();
+      }
+    }
+    EXPECT_LE(allocated, std::exchange(reserved, 0));
+    return RunAlone(*backend_, work);
+  };
+  ASSIGN_OR_RETURN(std::vector<Tensor> results, RunParts(*plan, reserve, run));
   EXPECT_EQ(results.size(), plan->results.size());
   for (size_t i = 0; i < std::min(results.size(), plan->results.size()); ++i) {
     const ResultType& type = plan->results[i];
     EXPECT_EQ(type.has_value(), results[i].dense() != nullptr);
     EXPECT_TRUE(!type || (type->dtype == results[i].dtype() && type->shape == results[i].shape()));
   }
-  int64_t allocated = 0;
-  for (const auto* buffers : {&work.outputs, &work.scratch}) {
-    for (const Buffer& buffer : *buffers) {
-      std::fill_n(buffer.data(), buffer.size(), std::byte{0xff});
-      allocated += buffer.size();
-    }
-  }
-  EXPECT_LE(allocated, reserved);
-  RETURN_IF_ERROR(RunAlone(*backend_, work));
   return results;
 }
 

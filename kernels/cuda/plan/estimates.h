@@ -28,6 +28,7 @@ struct Cost {
 Cost CostOf(const Gemm& gemm);
 Cost CostOf(const Sddmm& sddmm);
 Cost CostOf(const Spmm& spmm);
+Cost CostOf(const Spgemm& op);
 Cost CostOf(const Softmax& softmax);
 Cost CostOf(const SoftmaxGrad& gradient);
 Cost CostOf(const Attention& attention);

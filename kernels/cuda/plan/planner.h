@@ -77,6 +77,7 @@ struct Planner {
 void PlanStage(Planner& planner, std::span<const Task<Gemm>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks);
+void PlanStage(Planner& planner, std::span<const Task<Spgemm>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Softmax>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<SoftmaxGrad>> tasks);
 void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks);

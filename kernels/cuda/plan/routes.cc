@@ -15,6 +15,7 @@ constexpr DType kFloatsAndInt8[] = {DType::kFloat64, DType::kFloat32, DType::kFl
                                     DType::kBFloat16, DType::kInt8};
 constexpr DType kIeeeFloats[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16};
 constexpr DType kWideFloats[] = {DType::kFloat64, DType::kFloat32};
+constexpr DType kFloat64Alone[] = {DType::kFloat64};
 constexpr DType kGemmArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt32};
 constexpr DType kMapArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt64};
 constexpr DType kBytes[] = {DType::kUInt8};
@@ -34,6 +35,8 @@ constexpr MethodRow kMethods[] = {
     {Method::kGemmTiled, "gemm_tiled", kGemmArithmetic},
     {Method::kGemmDot, "gemm_dot", kGemmArithmetic},
     {Method::kGemmEpilogue, "gemm_epilogue", kGemmArithmetic},
+    {Method::kSpgemmRows, "spgemm_rows", kFloat64Alone},
+    {Method::kSpgemmSample, "spgemm_sample", kFloat64Alone},
     {Method::kSddmm, "sddmm", kFloats},
     {Method::kSddmmTies, "sddmm_ties", kWideFloats},
     {Method::kSpmm, "spmm", kFloats},

@@ -27,6 +27,8 @@ enum class Method {
   kGemmTiled,
   kGemmDot,
   kGemmEpilogue,
+  kSpgemmRows,
+  kSpgemmSample,
   kSddmm,
   kSddmmTies,
   kSpmm,

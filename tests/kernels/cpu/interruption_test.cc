@@ -9,6 +9,7 @@
 #include "kernels/check/dense_attention_samples.h"
 #include "kernels/check/edge_samples.h"
 #include "kernels/check/samples.h"
+#include "kernels/check/spgemm_samples.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/status_matchers.h"
 
@@ -27,6 +28,13 @@ std::vector<Trial> LongTrials(int64_t length, uint64_t seed) {
   std::vector<Trial> trials;
   trials.push_back(GemmTrial({.k = length, .a = DType::kFloat16}, seed));
   trials.push_back(GemmTrial({.m = 5, .n = 5, .k = length / 25, .a = DType::kFloat16}, seed));
+  SpgemmSample product = {.rows = 1, .inner = 400, .a_length = 2000, .b_length = 1 + length / 150};
+  for (const int64_t cols : {int64_t{1} << 30, length / 100}) {
+    product.cols = product.sampled_length = cols;
+    trials.push_back(SpgemmTrial(product, seed));
+  }
+  product.mode = Spgemm::Mode::kSample;
+  trials.push_back(SpgemmTrial(product, seed));
   trials.push_back(SddmmTrial({.pattern = one_row, .width = 8}, seed));
   trials.push_back(SddmmTrial({.width = length}, seed));
   trials.push_back(SpmmTrial({.pattern = one_row, .width = 8, .dtype = DType::kFloat16}, seed));
