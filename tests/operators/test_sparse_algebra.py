@@ -205,6 +205,8 @@ def test_a_graph_is_normalised_by_one_program(ml, random):
     y = p.slice(normal, 0, 1)
     outputs = [y, p.eliminate_zeros(y)]
     graphs = [draw(ml, random, "csr", (8, 8)) for _ in range(2)]
+    for graph in graphs:
+        graph.values[::2] = 0
     resident = ml.put(graphs[0])
     for graph, given in zip(graphs * 2, [resident, graphs[1]] * 2, strict=True):
         dense = abs(graph.to_dense()) + abs(graph.to_dense()).T + np.eye(8)
