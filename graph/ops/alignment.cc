@@ -45,6 +45,7 @@ absl::StatusOr<SparseTensor> StoredLike(Lowering& lowering, const SparseTensor& 
   const DerivedKey key = {"layout",
                           {static_cast<int64_t>(to.layout), to.block_rows, to.block_cols}};
   const auto rearrange = [&]() -> absl::StatusOr<Selection> {
+    if (CanRecompress(from) && CanRecompress(to)) return Recompressed(lowering, b, from, to);
     const Reserve& reserve = lowering.reserve();
     RETURN_IF_ERROR(reserve(SortingBytes(StoredElements(b, from), from.sparse_rank)));
     ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(b, from, reserve));
@@ -55,31 +56,33 @@ absl::StatusOr<SparseTensor> StoredLike(Lowering& lowering, const SparseTensor& 
   return Filled(lowering, to, selection, b.values);
 }
 
+template <typename A, typename B>
+absl::StatusOr<SparseTensor> MergedIndices(const SparseForm& form, const Merger& merger,
+                                           std::span<const A> a, std::span<const B> b,
+                                           const Reserve& reserve) {
+  const int64_t axes = form.layout == Layout::kCoo ? form.sparse_rank : 1;
+  const int64_t a_count = std::ssize(a) / axes;
+  const int64_t b_count = std::ssize(b) / axes;
+  return IndicesOf(form, merger.offsets, reserve, [&](int64_t axis, int64_t e) {
+    // Masks stand in for branches, which could not be predicted.
+    const int64_t has_a = ~merger.in_a[e] >> 63;
+    return (a[axis * a_count + (merger.in_a[e] & has_a)] & has_a) |
+           (b[axis * b_count + (merger.in_b[e] & ~has_a)] & ~has_a);
+  });
+}
+
+// They are stored alike.
 absl::StatusOr<Aligned> Union(Lowering& lowering, const SparseTensor& a, const SparseForm& form,
-                              const SparseTensor& given, const SparseForm& given_form) {
+                              const SparseTensor& b, const SparseForm& b_form) {
   const Reserve& reserve = lowering.reserve();
-  ASSIGN_OR_RETURN(const SparseTensor b, StoredLike(lowering, given, given_form, form));
-  ASSIGN_OR_RETURN(const SparseForm b_form, DescribeSparse("b", b));
   ASSIGN_OR_RETURN(Merger merger, Merge(a, form, b, b_form, Keep::kAll, reserve));
-  const auto indices_of = [&](auto a_keys, auto b_keys) {
-    return IndicesOf(form, merger.offsets, reserve,
-                     [&, a_count = a.nnz(), b_count = b.nnz()](int64_t axis, int64_t e) {
-                       const int64_t i = merger.in_a[e];
-                       const int64_t j = merger.in_b[e];
-                       if (a_count == 0 || b_count == 0) {
-                         return i < 0 ? int64_t{b_keys[axis * b_count + j]}
-                                      : int64_t{a_keys[axis * a_count + i]};
-                       }
-                       // Both are read, so that no branch depends on the entry.
-                       const int64_t in_a = a_keys[axis * a_count + std::max<int64_t>(i, 0)];
-                       const int64_t in_b = b_keys[axis * b_count + std::max<int64_t>(j, 0)];
-                       return i < 0 ? in_b : in_a;
-                     });
+  // Keys that no entry takes are still read, so an empty operand borrows the other's.
+  const auto merged = [&](auto a_keys) {
+    return VisitIndices(KeysOf(b.nnz() > 0 ? b : a), [&](auto b_keys) {
+      return MergedIndices(form, merger, a_keys, b_keys, reserve);
+    });
   };
-  ASSIGN_OR_RETURN(SparseTensor indices, VisitIndices(KeysOf(a), [&](auto a_keys) {
-                     return VisitIndices(KeysOf(b),
-                                         [&](auto b_keys) { return indices_of(a_keys, b_keys); });
-                   }));
+  ASSIGN_OR_RETURN(SparseTensor indices, VisitIndices(KeysOf(a.nnz() > 0 ? a : b), merged));
   return Paired(lowering, form, {std::move(indices), Buffer::Adopt(std::move(merger.in_a))},
                 a.values, Buffer::Adopt(std::move(merger.in_b)), b.values);
 }
@@ -118,12 +121,16 @@ absl::StatusOr<Aligned> Intersection(Lowering& lowering, const SparseTensor& a,
 }
 
 absl::StatusOr<Aligned> AlignSparse(Lowering& lowering, MapFunction function, const SparseTensor& a,
-                                    const SparseTensor& b) {
+                                    SparseTensor b) {
   if (SameIndices(a, b)) return SideBySide(a, b.values);
   ASSIGN_OR_RETURN(const SparseForm a_form, DescribeSparse("a", a));
-  ASSIGN_OR_RETURN(const SparseForm b_form, DescribeSparse("b", b));
-  if (IsSum(function)) return Union(lowering, a, a_form, b, b_form);
-  return Intersection(lowering, a, a_form, b, b_form);
+  ASSIGN_OR_RETURN(SparseForm b_form, DescribeSparse("b", b));
+  // An intersection must not take the zeros that fill up blocks for elements of b.
+  if (IsSum(function) || a_form.block_size() == 1) {
+    ASSIGN_OR_RETURN(b, StoredLike(lowering, b, b_form, a_form));
+    ASSIGN_OR_RETURN(b_form, DescribeSparse("b", b));
+  }
+  return (IsSum(function) ? Union : Intersection)(lowering, a, a_form, b, b_form);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/allocator.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/dense_steps.h"
+#include "graph/ops/patterns.h"
 #include "tensor/sparse_check.h"
 
 namespace matlane::graph {
@@ -168,6 +169,21 @@ absl::StatusOr<Selection> Arranged(SparseForm form, Coordinates coordinates,
   const DenseTensor arranged = std::exchange(tensor.values, {});
   tensor.shape.clear();
   return Selection{std::move(tensor), arranged.buffer()};
+}
+
+bool CanRecompress(const SparseForm& form) {
+  return form.layout != Layout::kCoo && form.block_size() == 1 &&
+         std::max(form.rows(), form.cols()) <= kMostPatternColumns;
+}
+
+absl::StatusOr<Selection> Recompressed(Lowering& lowering, const SparseTensor& tensor,
+                                       const SparseForm& from, const SparseForm& to) {
+  ASSIGN_OR_RETURN(const OrderedPattern lines,
+                   PatternOf(lowering, "x", tensor, from, !CompressesColumns(from.layout)));
+  const auto columns = lines.pattern->columns();
+  ASSIGN_OR_RETURN(SparseTensor indices, IndicesOf(to, lines.pattern->offsets(), lowering.reserve(),
+                                                   [&](int64_t, int64_t e) { return columns[e]; }));
+  return Selection{std::move(indices), lines.order};
 }
 
 absl::StatusOr<Merger> Merge(const SparseTensor& a, const SparseForm& a_form, const SparseTensor& b,

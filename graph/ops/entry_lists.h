@@ -87,6 +87,12 @@ absl::StatusOr<Selection> Subset(const SparseTensor& tensor, const SparseForm& f
 absl::StatusOr<Selection> Arranged(SparseForm form, Coordinates coordinates,
                                    std::vector<int64_t> sources, const Reserve& reserve);
 
+// A canonical tensor's entries in lines along its plain axis, which are the lines of `to`. It takes
+// a counting sort, which products with the transpose share.
+bool CanRecompress(const SparseForm& form);
+absl::StatusOr<Selection> Recompressed(Lowering& lowering, const SparseTensor& tensor,
+                                       const SparseForm& from, const SparseForm& to);
+
 // The entries of two tensors together, each with its place in both, or -1.
 struct Merger {
   std::vector<int64_t> offsets;

@@ -79,17 +79,7 @@ absl::StatusOr<Selection> PermutedEntries(Lowering& lowering, const SparseTensor
   const int rank = from.sparse_rank;
   const bool transposes = order[rank - 2] == rank - 1 && order[rank - 1] == rank - 2 &&
                           std::ranges::is_sorted(order.first(rank - 2));
-  if (transposes && from.layout != Layout::kCoo && from.block_size() == 1 &&
-      std::max(from.rows(), from.cols()) <= kMostPatternColumns) {
-    // A counting sort, which products with the transpose share.
-    ASSIGN_OR_RETURN(const OrderedPattern transpose,
-                     PatternOf(lowering, "x", x, from, !CompressesColumns(from.layout)));
-    const auto columns = transpose.pattern->columns();
-    ASSIGN_OR_RETURN(SparseTensor indices,
-                     IndicesOf(to, transpose.pattern->offsets(), reserve,
-                               [&](int64_t, int64_t e) { return columns[e]; }));
-    return Selection{std::move(indices), transpose.order};
-  }
+  if (transposes && CanRecompress(from)) return Recompressed(lowering, x, from, to);
   ASSIGN_OR_RETURN(Coordinates own, CoordinatesToSort(x, from, reserve));
   Coordinates permuted;
   for (const int axis : order) permuted.push_back(std::move(own[axis]));
@@ -131,11 +121,15 @@ SparseForm SlicedForm(const SparseForm& form, const AxisSlice& slice) {
   return sliced;
 }
 
-// Where in the slice an index lies, or -1.
-int64_t PlaceIn(const AxisSlice& slice, int64_t index) {
-  int64_t place = index - slice.start;
-  if (slice.step != 1) place = place % slice.step == 0 ? place / slice.step : -1;
-  return place >= 0 && place < slice.length ? place : -1;
+// Which step of the slice, if it had no end, an index is. Negative if it is none.
+inline int64_t PlaceIn(const AxisSlice& slice, int64_t index) {
+  const int64_t distance = index - slice.start;
+  if (slice.step == 1) return distance;
+  return distance % slice.step == 0 ? distance / slice.step : -1;
+}
+
+inline bool Contains(const AxisSlice& slice, int64_t index) {
+  return static_cast<uint64_t>(PlaceIn(slice, index)) < static_cast<uint64_t>(slice.length);
 }
 
 // For any tensor.
@@ -148,7 +142,8 @@ absl::StatusOr<Selection> SliceBySorting(const SparseTensor& x, const SparseForm
   auto sources = ReservedVector<int64_t>(count);
   RETURN_IF_ERROR(Pacer(reserve).For(count, [&](int64_t i) {
     int64_t& index = coordinates[slice.axis][i];
-    if ((index = PlaceIn(slice, index)) < 0) return;
+    if (!Contains(slice, index)) return;
+    index = PlaceIn(slice, index);
     for (std::vector<int64_t>& axis : coordinates) axis[sources.size()] = axis[i];
     sources.push_back(i);
   }));
@@ -168,7 +163,7 @@ absl::StatusOr<Selection> SliceOfKeys(const SparseTensor& x, const SparseForm& f
   const Index* const indices = keys.data() + sliced_axis * nnz;
   Pacer pacer(reserve);
   int64_t count = 0;
-  RETURN_IF_ERROR(pacer.For(nnz, [&](int64_t e) { count += PlaceIn(slice, indices[e]) >= 0; }));
+  RETURN_IF_ERROR(pacer.For(nnz, [&](int64_t e) { count += Contains(slice, indices[e]); }));
   RETURN_IF_ERROR(reserve(SatMul(count + 1, 8)));
   // Every entry is written, so that no branch depends on it, and the next may take its place.
   std::vector<int64_t> sources(count + 1);
@@ -177,7 +172,7 @@ absl::StatusOr<Selection> SliceOfKeys(const SparseTensor& x, const SparseForm& f
     const int64_t end = offsets[line];
     RETURN_IF_ERROR(pacer.For(end - begin, [&](int64_t i) {
       const int64_t e = sources[count] = slice.step > 0 ? begin + i : end - 1 - i;
-      count += PlaceIn(slice, indices[e]) >= 0;
+      count += Contains(slice, indices[e]);
     }));
     begin = std::exchange(offsets[line], count);
   }

@@ -17,9 +17,9 @@ namespace {
 absl::StatusOr<Buffer> MatchBySorting(const SparseTensor& from, const SparseForm& source_form,
                                       const SparseTensor& to, const SparseForm& target_form,
                                       const Reserve& reserve) {
-  RETURN_IF_ERROR(reserve(SortingBytes(SatAdd(SatMul(to.nnz(), target_form.block_size()),
-                                              SatMul(from.nnz(), source_form.block_size())),
-                                       target_form.sparse_rank)));
+  RETURN_IF_ERROR(reserve(
+      SortingBytes(SatAdd(StoredElements(to, target_form), StoredElements(from, source_form)),
+                   target_form.sparse_rank)));
   ASSIGN_OR_RETURN(Coordinates source, CoordinatesOf(from, source_form, reserve));
   ASSIGN_OR_RETURN(const Coordinates target, CoordinatesOf(to, target_form, reserve));
   const int64_t source_count = std::ssize(source[0]);

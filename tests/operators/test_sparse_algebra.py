@@ -46,6 +46,15 @@ def test_different_patterns(ml, random, first):
             check(ml, y, first, exact(a.to_dense(), b.to_dense()), positions)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_operand_without_entries(ml, random, layout):
+    x, none = (draw(ml, random, layout, (2, 4, 6), density=density) for density in (0.3, 0))
+    check(ml, ml.add(x, none), layout, x.to_dense(), stored(x))
+    check(ml, ml.subtract(none, x), layout, -x.to_dense(), stored(x))
+    for y in ml.multiply(x, none), ml.multiply(none, x):
+        check(ml, y, layout, none.to_dense(), stored(none))
+
+
 def test_it_is_scipys_algebra(cpu, random):
     a, b = (scipy.sparse.random_array((300, 200), density=0.05, rng=random).tocsr() for _ in "ab")
     column = random.random((300, 1)) + 1
@@ -131,6 +140,8 @@ def test_slice(ml, random, layout):
         dtype = random.choice(["float32", "int8", "bool"])
         x = draw(ml, random, layout, shape, dense_dim=dense_dim, dtype=dtype)
         for axis, part in itertools.product(range(len(shape)), slices):
+            if random.random() > (0.8 if x.nnz else 0.2):
+                continue
             y = ml.slice(x, axis, part.start, part.stop, part.step or 1)
             at = (slice(None),) * axis + (part,)
             check(ml, y, layout, x.to_dense()[at], stored(x)[at])

@@ -22,8 +22,11 @@ namespace {
 // The smallest term is the negative of the largest of their negatives, exactly.
 template <typename S, typename T = Arithmetic<S>>
 struct ExtremeFold {
-  // Highway's Max treats NaN differently on each target.
+  // Keeps NaN, and of equals the first. Highway's Max treats NaN differently on each target. x86
+  // gives the second argument then, and is quicker by it than by a comparison with `first`.
   static HWY_INLINE Vec<T> Larger(Vec<T> first, Vec<T> second) {
+    if constexpr (kHasAvx2)
+      return hn::IfThenElse(hn::IsNaN(second), second, hn::Max(second, first));
     return hn::IfThenElse(hn::Or(hn::Gt(second, first), hn::IsNaN(second)), second, first);
   }
 
