@@ -286,7 +286,7 @@ class EdgeAttention {
     const int32_t* ids = x.by_rows ? scratch_.ids.rows : scratch_.ids.columns;
     const Source rows = x.rows.From(x.by_rows ? row_ : 0, col);
     if (width == 0 || (rows.dtype == kDTypeOf<T> && x.addend.data == nullptr)) {
-      return x.read = {Typed(rows), ids, x.far};
+      return x.read = {Typed(rows), ids, x.far && !walk_.ComesInRuns()};
     }
     if (x.by_rows && x.addend.data == nullptr) {
       return x.read = {ReadAs(rows, tile_.rows, width, x.buffer), ids};

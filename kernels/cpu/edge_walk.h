@@ -43,6 +43,13 @@ class EdgeWalk {
   // Up to `capacity` of a row's edges, from `start` on.
   EdgeTile TakePart(int64_t row, int64_t start);
 
+  // Whether a sample of the tile's columns are neighbours, whose rows the hardware prefetches.
+  bool ComesInRuns() const {
+    constexpr int kSample = 8;
+    const int32_t* middle = arrays_.columns + tile_.edges() / 2;
+    return middle[kSample] - middle[0] == kSample;
+  }
+
  private:
   int64_t LineOf(int64_t row) const {
     return pattern_.block_rows == 1 ? row : row / pattern_.block_rows;
