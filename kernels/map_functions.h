@@ -117,7 +117,7 @@ inline constexpr MapFunctionInfo kMapFunctions[] = {
      .parameter = "negative_slope"},
     {.function = MapFunction::kGelu,
      .name = "gelu",
-     .exact = [](MapArguments v) { return v.x * std::erfc(-v.x / std::numbers::sqrt2) / 2; },
+     .exact = [](MapArguments v) { return v.x * (std::erfc(-v.x / std::numbers::sqrt2) / 2); },
      .kind = MapKind::kTranscendental},
     {MapFunction::kAdd, "add", [](MapArguments v) { return v.x + v.b; }, Arity::kTwo,
      MapKind::kArithmetic},

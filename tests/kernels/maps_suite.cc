@@ -33,7 +33,7 @@ std::vector<T> EdgeCases() {
   } else {
     std::vector<T> cases = {Limits::quiet_NaN()};
     for (const T x : {T{0}, T{0.5}, T{1}, T{2}, T{3}, Limits::denorm_min(), Limits::min(),
-                      Limits::max() / 2, Limits::infinity()}) {
+                      Limits::max(), Limits::infinity()}) {
       cases.insert(cases.end(), {x, -x});
     }
     return cases;
