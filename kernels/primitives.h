@@ -218,7 +218,7 @@ struct SoftmaxGrad {
 };
 
 // From x [outer, rows, width] to y [outer, count, width]: row i of y is row indices[i] of x, or
-// zeros if that is -1.
+// zeros if that is -1. Without indices, it is row rows - 1 - i.
 struct Gather {
   int64_t count = 0;
   int64_t width = 1;
@@ -227,7 +227,7 @@ struct Gather {
   InputRef x;
   OutputRef y;
   int64_t outer = 1;
-  // Only needed if `outer` is not 1, or there is a `fault`.
+  // Only needed if `outer` is not 1, there is a `fault`, or there are no indices.
   int64_t rows = 0;
   // If present, the indices may be anything. Negative ones count from the end, and one that is out
   // of range gives zeros. It gets two int64: the first such index's position or -1, and its value.
@@ -270,9 +270,11 @@ struct Map {
 // Reduces contiguous x [outer, length, inner] to y [outer, k, inner].
 struct Reduce {
   enum class Kind {
-    // `scale` times the sum, of floats or of int64, which wraps. `length` may be 0, and k is 1.
+    // `scale` times the sum of floats; or the sum of any other dtype, as int64, which wraps.
+    // `length` may be 0, and k is 1.
     kSum,
-    // Of any dtype, in order, and of equals the lower index. NaN comes before all else.
+    // Of any dtype, in order, and of equals the lower index. NaN comes before all else. Without
+    // `indices`, -0 is below 0.
     kLargest,
     kSmallest,
   };
@@ -284,6 +286,7 @@ struct Reduce {
   OutputRef y;
   Kind kind = Kind::kSum;
   double scale = 1;
+  // At most `length`. If it is above 1, `inner` is 1 and there are `indices`.
   int64_t k = 1;
   // Optional for the largest and the smallest: where along `length` each was, as int64.
   OutputRef indices;

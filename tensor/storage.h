@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <span>
@@ -110,12 +111,19 @@ class Storage : public std::enable_shared_from_this<Storage> {
   }
 
   // Returns the first value that was given for `key`. The value's buffers must be resident, which
-  // pays for them, and must not include this one, which would then never be freed.
+  // pays for them, and must not include this one, which would then never be freed. Callers choose
+  // some keys' numbers, so past a few keys of one name, another of those is forgotten.
   template <typename T>
   std::shared_ptr<const T> Remember(const DerivedKey& key, T value) {
     const auto shared = std::make_shared<const T>(std::move(value));
+    decltype(derived_)::node_type forgotten;
     const MutexLock lock(mutex_);
-    return std::any_cast<std::shared_ptr<const T>>(derived_.try_emplace(key, shared).first->second);
+    const auto entry = derived_.try_emplace(key, shared).first;
+    const auto first = derived_.lower_bound({key.first, {INT64_MIN}});
+    if (std::distance(first, derived_.upper_bound({key.first, {INT64_MAX}})) > kMostKeysOfAName) {
+      forgotten = derived_.extract(first != entry ? first : std::next(first));
+    }
+    return std::any_cast<std::shared_ptr<const T>>(entry->second);
   }
 
   // Those who have recalled the value keep it.
@@ -126,6 +134,8 @@ class Storage : public std::enable_shared_from_this<Storage> {
   }
 
  private:
+  static constexpr int kMostKeysOfAName = 4;
+
   const int64_t size_;
   const Parts parts_;
   mutable Mutex mutex_;

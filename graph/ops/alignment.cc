@@ -136,8 +136,9 @@ absl::StatusOr<Aligned> AlignSparse(Lowering& lowering, MapFunction function, co
 }  // namespace
 
 bool NeedsAlignment(MapFunction function, const Tensor& a, const Tensor& b) {
-  const auto is_scalar = [](const Tensor& x) {
-    return x.dense() != nullptr && x.dense()->size() == 1;
+  // An array of one element adds to the absent entries too, as a longer one would.
+  const auto is_scalar = [&](const Tensor& x) {
+    return x.dense() != nullptr && (IsSum(function) ? x.shape().empty() : x.dense()->size() == 1);
   };
   if ((a.sparse() == nullptr && b.sparse() == nullptr) || is_scalar(a) || is_scalar(b))
     return false;

@@ -107,6 +107,10 @@ absl::Status CheckEdgeOperands(const GraphAttentionOptions& options, Operands& i
                    ", with a row for each edge");
   };
   ASSIGN_OR_RETURN(in.bias, check("bias", options.bias, in.step.heads, true));
+  if (in.bias && !IsFloat(in.bias->dtype())) {
+    return Invalid("bias is ", DTypeName(in.bias->dtype()),
+                   ", but must hold floats, which are added: to mask an edge, give it -inf");
+  }
   ASSIGN_OR_RETURN(in.edge_k, check("edge_k", options.edge_k, in.k.dim(1), false));
   ASSIGN_OR_RETURN(in.edge_v, check("edge_v", options.edge_v, in.v.dim(1), false));
   in.step.shared_bias = in.bias && in.bias->rank() == 1;

@@ -22,7 +22,7 @@ from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
 from .._arrays.dense import dtype_number, layout_number
 from .._schema import FUNCTIONS, enum
 from .._torch_modes.compiler import never_compiled
-from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call
+from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call, not_none
 from .call import Call, CallOptions
 
 One = TypeVar("One")
@@ -115,6 +115,8 @@ def _parameter(method: Method, a: Argument) -> str:
 
 
 def _converted(a: Argument) -> str:
+    if a.kind is Kind.INT64 and a.positional and not a.has_presence:
+        return f"not_none({a.name!r}, {a.name})"
     if a.kind is Kind.CHOICE:
         return f"enum({a.type_name!r}).number({a.name!r}, {a.name})"
     if _takes_one_integer(a):
@@ -185,7 +187,7 @@ def _result(r: Result) -> str:
 def _signature(operator: Operator) -> str:
     operands = [a for a in operator.arguments if a.is_operand]
     autocast = operator.autocast != "UNCHANGED"
-    cast = [a for a in operands if a.role in ("LEADS", "YIELDS") and not a.no_autocast]
+    cast = [a for a in operands if a.role in ("LEADS", "YIELDS", "CARRIED") and not a.no_autocast]
     dtypes = [a.name for a in operator.arguments if a.kind is Kind.DTYPE]
     keywords = _keywords(
         roles="{" + ", ".join(f"{a.name!r}: Role.{a.role}" for a in operands) + "}",

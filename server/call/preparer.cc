@@ -127,10 +127,29 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
   }
   if (delivery.keep_above_bytes &&
       sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size)) {
-    return BindResults(graph, {.keep = true}, delivery.keep ? Place::kDevice : Place::kHost, 0);
+    return BindOrRefuse(graph, {.keep = true}, delivery.keep ? Place::kDevice : Place::kHost, 0);
   }
   RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
-  return BindResults(graph, delivery, Place::kDevice, bytes);
+  return BindOrRefuse(graph, delivery, Place::kDevice, bytes);
+}
+
+absl::Status Preparer::BindOrRefuse(graph::Graph& graph, const Delivery& delivery, Place place,
+                                    int64_t reply_bytes) {
+  const bool keeps_on_host = delivery.keep && (place == Place::kHost || !device_.has_own_memory());
+  int64_t output_bytes = 0;
+  for (const Buffer& output : graph.work.outputs)
+    output_bytes = SatAdd(output_bytes, output.size());
+  absl::Status status = BindResults(graph, delivery, place, reply_bytes);
+  if (!keeps_on_host || !IsTemporary(status)) return status;
+  // Kept results are charged apart from the call, so it may have been waiting for itself.
+  for (const Buffer& output : graph.work.outputs) {
+    if (output.storage() == nullptr) output_bytes -= output.size();
+  }
+  graph = {};
+  call_.results_.clear();
+  call_.kept_.clear();
+  const absl::Status together = call_.memory.Resize(SatAdd(needed_, output_bytes));
+  return together.ok() ? status : together;
 }
 
 absl::Status Preparer::BindResults(graph::Graph& graph, const Delivery& delivery, Place place,

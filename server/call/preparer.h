@@ -36,6 +36,9 @@ class Preparer {
   absl::Status CheckDeliverable(int64_t least_bytes);
   absl::Status BindToCarry(graph::Graph& graph);
   absl::Status BindToDeliver(graph::Graph& graph);
+  // As BindResults, but a call that could never have its memory gets no hint to try again.
+  absl::Status BindOrRefuse(graph::Graph& graph, const Delivery& delivery,
+                            ResidentMemory::Place place, int64_t reply_bytes);
   // Keeps in `place` the results that `delivery` says, and readies the others for a reply.
   absl::Status BindResults(graph::Graph& graph, const Delivery& delivery,
                            ResidentMemory::Place place, int64_t reply_bytes);

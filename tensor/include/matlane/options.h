@@ -270,7 +270,7 @@ struct GraphAttentionOptions {
   double negative_slope = 0.2;
   // For gatv2, which needs it: heads * D elements, in any shape.
   std::optional<Tensor> weight;
-  // [E, heads], or [E] for all heads.
+  // Floats: [E, heads], or [E] for all heads.
   std::optional<Tensor> bias;
   // [E, heads * D].
   std::optional<Tensor> edge_k;

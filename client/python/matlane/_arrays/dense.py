@@ -114,6 +114,9 @@ def as_array(name: str, x: Any) -> Array:
 
 
 def _from_array_like(name: str, x: Any) -> Array:
+    if type(x) is int and not -(2**63) <= x < 2**63:
+        # PyTorch's seeds have 64 bits and no sign.
+        return np.asarray((x + 2**63) % 2**64 - 2**63 if name == "seed" else float(x))
     if np.ma.is_masked(x):
         raise InvalidArgument(f"{name} has masked elements: fill them, or make it sparse")
     try:

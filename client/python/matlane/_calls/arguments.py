@@ -52,6 +52,13 @@ def _plain(name: str, value: Any, one_number: bool = False) -> Any:
     return value
 
 
+def not_none(name: str, value: int | None) -> int:
+    """For an axis, to which NumPy's None would give another meaning than leaving it out."""
+    if value is None:
+        raise InvalidArgument(f"{name} is None, but must be an integer; reshape to flatten")
+    return value
+
+
 def as_size(name: str, size: SupportsIndex | Integers | None) -> dict[str, Any] | None:
     return None if size is None else {"dims": _plain(name, as_list(size, 1))}
 

@@ -13,7 +13,7 @@ from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
 from .._arrays.dense import dtype_number, layout_number
 from .._schema import FUNCTIONS, enum
 from .._torch_modes.compiler import never_compiled
-from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call
+from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call, not_none
 from .call import Call, CallOptions
 
 One = TypeVar("One")
@@ -1101,7 +1101,15 @@ class Operators(abc.ABC, Generic[One, Many]):
             stop: The index to stop before, likewise.
             step: From one index to the next. Not 0.
         """
-        call = new_call("Slice", options, {"x": x}, axis=axis, start=start, stop=stop, step=step)
+        call = new_call(
+            "Slice",
+            options,
+            {"x": x},
+            axis=not_none("axis", axis),
+            start=start,
+            stop=stop,
+            step=step,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1114,7 +1122,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             tensors: Dense, and alike in all other axes.
             axis: Negative ones count from the end.
         """
-        call = new_call("Concat", options, {"tensors": tensors}, axis=axis)
+        call = new_call("Concat", options, {"tensors": tensors}, axis=not_none("axis", axis))
         return self._one(call)
 
     @never_compiled
@@ -1144,7 +1152,7 @@ class Operators(abc.ABC, Generic[One, Many]):
                 is refused.
             axis: Negative ones count from the end.
         """
-        call = new_call("Take", options, {"x": x, "indices": indices}, axis=axis)
+        call = new_call("Take", options, {"x": x, "indices": indices}, axis=not_none("axis", axis))
         return self._one(call)
 
     @never_compiled
@@ -1447,7 +1455,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             scale: For dot: multiplies the product. It is 1 / sqrt(D) by default.
             negative_slope: For gat and gatv2: the leaky ReLU's slope.
             weight: For gatv2, which needs it: heads * D elements, in any shape.
-            bias: [E, heads], or [E] for all heads.
+            bias: Floats: [E, heads], or [E] for all heads.
             edge_k: [E, heads * D].
             edge_v: [E, heads * Dv].
             dropout: Drops the weights [E, heads] with this probability, as Dropout would.
@@ -1511,7 +1519,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             scale: For dot: multiplies the product. It is 1 / sqrt(D) by default.
             negative_slope: For gat and gatv2: the leaky ReLU's slope.
             weight: For gatv2, which needs it: heads * D elements, in any shape.
-            bias: [E, heads], or [E] for all heads.
+            bias: Floats: [E, heads], or [E] for all heads.
             edge_k: [E, heads * D].
             edge_v: [E, heads * Dv].
             dropout: Drops the weights [E, heads] with this probability, as Dropout would.

@@ -52,8 +52,9 @@ def _type_like(operands: dict[str, Any], names: list[str], typed: list[Any]) -> 
     """Casts lists to the dtype of the `typed` tensors, unless that is of a lower kind."""
     dtype = dtypes.leading_float(typed) or dtypes.integer_dtype(typed)
     for name in names:
-        if dtype in arrays.FLOATS or ("int" in dtype and "int" in dtype_of(operands[name])):
-            operands[name] = dtypes.cast_list(name, operands[name], dtype)
+        x = operands[name]
+        if dtype in arrays.FLOATS or x.size == 0 or ("int" in dtype and "int" in dtype_of(x)):
+            operands[name] = dtypes.cast_list(name, x, dtype)
 
 
 def _type_map(call: Operation, untyped: list[str]) -> None:
@@ -67,6 +68,15 @@ def _type_map(call: Operation, untyped: list[str]) -> None:
         if dtype_of(operands[name]) in arrays.FLOATS or not (typed or exact):
             operands[name] = arrays.cast(operands[name], "float64")
     lists = [name for name in untyped if operands[name].ndim]
+    if (
+        function == "where"
+        and not (typed or lists)
+        and dtypes.leading_float(map(operands.get, untyped))
+    ):
+        # As in PyTorch, so that a mask of 0.0 and -inf can be added to a model's scores.
+        operands.update(
+            {name: dtypes.cast_list(name, operands[name], "float32") for name in untyped}
+        )
     if not (typed and lists):
         return
     if dtype := dtypes.leading_float(typed):
@@ -88,8 +98,8 @@ def _type_arithmetic(call: Operation, untyped: list[str], conversions: Mapping[s
         own_dtypes = (dtype_of(operands[name]) for name in leading)
         dtype = next((own for own in own_dtypes if own in arrays.FLOATS), "float64")
     for name in untyped:
-        # Attention's bias means something else if it is bool.
-        if roles[name] is Role.YIELDS and dtype_of(operands[name]) != "bool":
+        # Attention's bias is only added if it holds floats.
+        if roles[name] is Role.YIELDS and not (name == "bias" and "Attention" in call.rpc):
             operands[name] = arrays.cast(operands[name], "float64")
         elif name in leading or roles[name] is Role.FOLLOWS:
             operands[name] = dtypes.cast_list(name, operands[name], dtype)

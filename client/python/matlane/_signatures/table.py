@@ -172,7 +172,12 @@ SIGNATURES = {
         roles={"x": Role.CARRIED}, results=[Result(like=("x",))], differentiable=True
     ),
     "Concat": Signature(
-        roles={"tensors": Role.CARRIED}, results=[Result()], differentiable=True, repeated="tensors"
+        roles={"tensors": Role.CARRIED},
+        results=[Result()],
+        differentiable=True,
+        repeated="tensors",
+        autocast=Autocast.WIDEST,
+        autocast_operands=("tensors",),
     ),
     "BroadcastTo": Signature(roles={"x": Role.CARRIED}, results=[Result()], differentiable=True),
     "Take": Signature(

@@ -26,11 +26,14 @@ def targets(
     `dense` names the operands that are neither sparse nor scalars.
     """
     eligible = {name: dtype for name, dtype in dtypes.items() if dtype in _ELIGIBLE}
-    policy, names = SIGNATURES[rpc].autocast, SIGNATURES[rpc].autocast_operands
+    policy = SIGNATURES[rpc].autocast
+    names = [
+        name for name in eligible if name.partition("[")[0] in SIGNATURES[rpc].autocast_operands
+    ]
     if policy is Autocast.FLOAT32 and device == "cpu":
         return {}
-    dense_dtypes = {eligible[name] for name in names if name in eligible and name in dense}
+    dense_dtypes = {eligible[name] for name in names if name in dense}
     if policy is Autocast.WIDEST and len(dense_dtypes) < 2:
         return {}
     target = lower if policy is Autocast.LOWER_PRECISION else "float32"
-    return {name: target for name in names if eligible.get(name, target) != target}
+    return {name: target for name in names if eligible[name] != target}
