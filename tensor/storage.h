@@ -134,7 +134,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   }
 
  private:
-  static constexpr int kMostKeysOfAName = 4;
+  static constexpr int kMostKeysOfAName = 8;
 
   const int64_t size_;
   const Parts parts_;

@@ -76,7 +76,7 @@ Term Chained(MapFunction function, double parameter, const Term& x, const Term& 
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
   switch (function) {
     case kRelu:
-      return parameter == 0 ? Where(x > 0, g, 0) : Where(x > 0, g, g * parameter);
+      return parameter == 0 ? Where(x <= 0, 0, g) : Where(x > 0, g, g * parameter);
     case kGelu:
       return ((Map1(kErf, x * (1 / sqrt2)) + 1) * 0.5 +
               Map1(kExp, Map1(kSquare, x) * -0.5) * x * (inv_sqrtpi / sqrt2)) *
@@ -89,7 +89,7 @@ Term Chained(MapFunction function, double parameter, const Term& x, const Term& 
     case kSilu:
       return GateDerivative(x, x) * g;
     case kElu:
-      return Where(x > 0, g, Map1(kExp, x) * parameter * g);
+      return Where(x <= 0, Map1(kExp, x) * parameter * g, g);
     case kNegative:
       return -g;
     case kAbs:

@@ -18,8 +18,8 @@ def small():
 
 def test_a_resident_index_keeps_its_analysis_for_only_a_few_sizes(small):
     index, x = small.put([0, 1]), np.ones(2, np.float32)
-    # Each analysis takes 4 MiB.
-    for size in range(2**19, 2**19 + 12):
+    # Each analysis takes 2 MiB.
+    for size in range(2**18, 2**18 + 24):
         assert small.segment_reduce(x, index, size).sum() == 2
     assert small.put(np.zeros(20 << 20, np.uint8)).nbytes == 20 << 20
 

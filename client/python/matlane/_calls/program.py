@@ -19,6 +19,7 @@ from . import call as calls
 from .cache import LruCache
 from .call import Call, CallOptions
 from .operators import Operators
+from .parameters import Parameters
 from .program_encoder import EncodedProgram, Encoder, Node, kind_of
 
 Result = TypeVar("Result")
@@ -72,11 +73,11 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         self._send = send
         self._record = record
         self._request_limit = request_limit
+        # Its nodes hold this. If they held the program, the cycle would keep its handles alive.
+        self._identity = object()
         self._steps: list[Call] = []
         self._inputs: dict[str, Node] = {}
-        # The operands that require a gradient, by the names of the inputs that stand for them.
-        self._parameters: dict[str, Any] = {}
-        self._parameter_nodes: dict[int, Node] = {}
+        self._parameters = Parameters()
         # The latest copy of each operand, by the id of what was passed.
         self._copies: dict[int, Any] = {}
         self._needs: LruCache[_Needed] = LruCache(_CACHE_ENTRIES)
@@ -86,7 +87,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         """A tensor that each `run` supplies as the keyword argument `name`."""
         if name == "outputs" or name in CallOptions.__optional_keys__:
             raise InvalidArgument(f"an input cannot be named {name!r}, which is an option of run()")
-        return self._inputs.setdefault(name, Node(self, name))
+        return self._inputs.setdefault(name, Node(self._identity, name))
 
     @never_compiled
     def run(self, /, *, outputs: Node | Iterable[Node], **arguments: Any) -> Result:
@@ -107,9 +108,10 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             if isinstance(node._source, str):
                 raise InvalidArgument(f"an output must be a step's result, but is {node}")
         kept = _kept_outputs(options, nodes)
-        encoded, tensors, operands = self._encode(nodes, arguments | self._parameters)
+        encoded, tensors, operands = self._encode(nodes, arguments | self._parameters.tensors)
         if encoded.torch:
             wanted = [name for name, x in tensors.items() if _needs_gradient(x)]
+            self._parameters.check(tensors, wanted)
             if wanted:
                 return self._record(Run(encoded, tensors, wanted, options, kept, single))
         return self._send(_request(encoded, operands, options, kept), single)
@@ -137,7 +139,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         return encoded, tensors, operands
 
     def _check(self, name: str, node: object) -> None:
-        if not isinstance(node, Node) or node._program is not self:
+        if not isinstance(node, Node) or node._program is not self._identity:
             raise InvalidArgument(f"{name} must come from this program")
 
     def _needed(self, outputs: list[Node]) -> _Needed:
@@ -159,7 +161,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             arrays.refuse_gradient(name, call.operands.get(name), "a parameter of a program's step")
         operands = {name: self._capture(name, x) for name, x in call.operands.items()}
         self._steps.append(dataclasses.replace(call, operands=operands))
-        return Node(self, len(self._steps) - 1)
+        return Node(self._identity, len(self._steps) - 1)
 
     def _capture(self, name: str, given: Any) -> Any:
         """An operand as it is now. Steps that are passed it unchanged share one copy."""
@@ -171,26 +173,16 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             return x
         if is_untyped(given):
             return Untyped(x)
-        if _needs_gradient(x):
-            return self._parameter(given)
+        if getattr(calls.elements_of(x), "requires_grad", False):
+            return Node(self._identity, self._parameters.add(given))
         earlier = self._copies.get(id(given))
         if earlier is None or not _same(earlier, x):
-            self._copies[id(given)] = _constant(x)
+            self._copies[id(given)] = calls.snapshot(x)
         return self._copies[id(given)]
-
-    def _parameter(self, given: Any) -> Node:
-        node = self._parameter_nodes.get(id(given))
-        # In a copy of a program, the ids are those of the original's parameters.
-        if node is None or self._parameters[str(node._source)] is not given:
-            # No keyword argument has a space in its name.
-            name = f"parameter {len(self._parameters)}"
-            self._parameters[name] = given
-            node = self._parameter_nodes[id(given)] = Node(self, name)
-        return node
 
     def _many(self, call: Call) -> tuple[Node, ...]:
         step = self._one(call)._source
-        return tuple(Node(self, step, result) for result in range(len(call.results())))
+        return tuple(Node(self._identity, step, result) for result in range(len(call.results())))
 
 
 def _kept_outputs(options: dict[str, Any], outputs: list[Node]) -> list[int]:
@@ -229,13 +221,6 @@ def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashab
     if torch:
         key.append(autocast.lower_dtype("cpu"))
     return tuple(key)
-
-
-def _constant(x: Any) -> Any:
-    copy = calls.snapshot(x)
-    if getattr(calls.elements_of(copy), "requires_grad", False):
-        calls.elements_of(copy).detach_()
-    return copy
 
 
 def _needs_gradient(x: Any) -> bool:

@@ -66,11 +66,12 @@ def record_call(send: Send, call: Call, requires_grad: bool) -> list[Any]:
 
 
 def record_run(send: Send, run: Run) -> Any:
-    # A tensor that is passed under several names travels under one, which gets its whole gradient.
     with torch.no_grad():
         request = run.request()
+    # The graph must hold the arguments only as saved tensors, which backward() lets go of.
+    encoded = run.encoded
     results = _attach(
-        _Forward(send, lambda _: run.encoded, run.tensors, run.wanted, run.options), request
+        _Forward(send, lambda _: encoded, run.tensors, run.wanted, run.options), request
     )
     return results[0] if run.single else results
 
