@@ -69,8 +69,7 @@ class CpuBackend final : public Backend, Stream {
     std::vector<cpu::Job> jobs;
     jobs.reserve(tasks.size());
     for (const Task<Primitive>& task : tasks) {
-      if constexpr (requires { cpu::MakeJob(*task.primitive); })  // SCAFFOLD
-        jobs.emplace_back(cpu::MakeJob(*task.primitive)).works = {task.work};
+      jobs.emplace_back(cpu::MakeJob(*task.primitive)).works = {task.work};
     }
     return jobs;
   }

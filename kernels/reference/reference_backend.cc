@@ -360,11 +360,7 @@ class ReferenceBackend final : public Backend, Stream {
     for (Work* work : batch) {
       for (const Step& step : work->steps) {
         if (work->cancelled()) break;
-        std::visit(
-            [](const auto& primitive) {
-              if constexpr (requires { Compute(primitive); }) Compute(primitive);  // SCAFFOLD
-            },
-            step);
+        std::visit([](const auto& primitive) { Compute(primitive); }, step);
         pause();
       }
       work->status = work->cancelled() ? absl::CancelledError("call cancelled") : absl::OkStatus();

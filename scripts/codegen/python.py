@@ -130,7 +130,7 @@ def _docstring(operator: Operator, method: Method, arguments: list[Argument]) ->
         helps["requires_grad"] = "Make `values` of the result a tensor that requires a gradient."
     # A paragraph with indented lines is a table or a formula, and keeps its lines.
     paragraphs = [
-        text if "\n " in text else textwrap.fill(text, 92) for text in method.comment.split("\n\n")
+        text if "\n " in text else textwrap.fill(text, 86) for text in method.comment.split("\n\n")
     ]
     entries = [
         textwrap.fill(f"{name}: {text}", 92, initial_indent=" " * 4, subsequent_indent=" " * 8)

@@ -244,9 +244,10 @@ def _by_function(operator: Operator, statement: str, if_unknown: str) -> Iterato
     yield "};"
     yield "switch (request.function()) {"
     for method in operator.methods:
+        names = sorted(_map_fields(method), key=partial(_place_in_options, by_name))
         options = ", ".join(
-            f".{'parameter' if by_name[name].kind is Kind.DOUBLE else name} = {_read(by_name[name])}"
-            for name in sorted(_map_fields(method), key=partial(_place_in_options, by_name))
+            f".{'parameter' if a.kind is Kind.DOUBLE else a.name} = {_read(a)}"
+            for a in map(by_name.__getitem__, names)
         )
         yield f"case v1::ElementwiseRequest::{method.function}:"
         yield f"return use(kernels::MapFunction::k{method.name}, {{{options}}});"

@@ -35,8 +35,7 @@ void BatchPlan::Plan() {
   stages_.clear();
   ForEachStage(batch_, [&](auto tasks) {
     memory_.RecycleTemporaries();
-    if constexpr (requires { PlanStage(planner, tasks); })  // SCAFFOLD
-      PlanStage(planner, tasks);
+    PlanStage(planner, tasks);
     Stage& stage = stages_.emplace_back(Stage{std::exchange(planner.commands, {})});
     for (const auto& task : tasks) stage.cost += CostOf(*task.primitive);
   });

@@ -41,8 +41,6 @@ Cost CostOf(const Dropout& dropout);
 Cost CostOf(const Reduce& reduce);
 Cost CostOf(const LayerNorm& norm);
 
-Cost CostOf(const auto& /*SCAFFOLD*/) { return {}; }
-
 // A bound on the host memory that planning `work` allocates: launch tables, the pieces of long
 // rows, and cuSPARSE's copies of indices.
 int64_t HostBytesToPlan(const Work& work, bool may_use_cusparse);

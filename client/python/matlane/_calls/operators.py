@@ -126,8 +126,8 @@ class Operators(abc.ABC, Generic[One, Many]):
           b(p, c) = B[base_b + h * stride_b[i] + (transpose_b ? c * ldb[i] + p : p * ldb[i] + c)]
           Y[base_c + h * stride_c[i] + r * ldc[i] + c] = sum(a(r, p) * b(p, c), p < k[i])
 
-        Y is flat, with H * sum(m * n) elements. Negative parameters, reads outside A or B, and a
-        member whose writes overlap or leave its own H * m * n elements are refused.
+        Y is flat, with H * sum(m * n) elements. Negative parameters, reads outside A or B,
+        and a member whose writes overlap or leave its own H * m * n elements are refused.
 
         Args:
             a: Dense. Its shape plays no part.
@@ -178,7 +178,8 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """alpha * x y + beta * mask, at the sparse mask's positions only.
 
-        The result has the mask's layout and pattern. The mask's values do not multiply the product.
+        The result has the mask's layout and pattern. The mask's values do not multiply the
+        product.
 
         Args:
             x: Dense [*, M, K].
@@ -203,9 +204,9 @@ class Operators(abc.ABC, Generic[One, Many]):
     def softmax(self, x: Operand, axis: int = -1, **options: Unpack[CallOptions]) -> One:
         """Softmax over the stored entries along an axis.
 
-        exp(x - max) / sum(exp(x - max)) over each group of entries that agree in all coordinates
-        but `axis`. Absent entries take no part. -inf gives 0, and a group that is all -inf gives
-        NaN. The result has x's layout and pattern.
+        exp(x - max) / sum(exp(x - max)) over each group of entries that agree in all
+        coordinates but `axis`. Absent entries take no part. -inf gives 0, and a group that is
+        all -inf gives NaN. The result has x's layout and pattern.
 
         Args:
             x: Sparse, or dense and of a float dtype.
@@ -231,8 +232,8 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """alpha * a b + beta * c, where a, b or both are sparse.
 
-        The result is dense, or CSR if both are sparse. It is then refused before it is built, if it
-        would not fit.
+        The result is dense, or CSR if both are sparse. It is then refused before it is built,
+        if it would not fit.
 
         Args:
             a: [*, M, K].
@@ -274,9 +275,10 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """softmax(scale * q k^T where the mask is not zero) v.
 
-        It is fused, so that the scores never reach memory. A query with nothing to attend to gives
-        zeros. A stored zero of the mask excludes its pair, and a mask whose entries are all zero is
-        refused. key_keep and attn_keep are dense, of any dtype, and may hold only 1 and 0.
+        It is fused, so that the scores never reach memory. A query with nothing to attend to
+        gives zeros. A stored zero of the mask excludes its pair, and a mask whose entries are
+        all zero is refused. key_keep and attn_keep are dense, of any dtype, and may hold only
+        1 and 0.
 
         Args:
             q: Dense [*, M, D].
@@ -367,8 +369,8 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> Many:
         """Gives da, db and, if there is a c, dc.
 
-        For a sum, da = alpha * G b^T, db = alpha * a^T G and dc = beta * G. Each is summed to its
-        operand's shape, and a sparse operand's has its pattern.
+        For a sum, da = alpha * G b^T, db = alpha * a^T G and dc = beta * G. Each is summed to
+        its operand's shape, and a sparse operand's has its pattern.
 
         Args:
             a: [*, M, K].
@@ -458,8 +460,8 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """Builds a CSR, CSC, BSR or BSC tensor.
 
-        It checks the arrays, whose shapes and invariants SparseTensor gives, and returns the tensor
-        in canonical form.
+        It checks the arrays, whose shapes and invariants SparseTensor gives, and returns the
+        tensor in canonical form.
 
         Args:
             compressed_indices: Where each compressed row or column starts.
@@ -530,9 +532,9 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """Changes the layout, the dtype or both.
 
-        From dense, zeros are dropped and NaN is kept; a block or dense slice is kept if any element
-        is not zero. Between sparse layouts stored zeros survive. Duplicates are summed without loss
-        before the cast.
+        From dense, zeros are dropped and NaN is kept; a block or dense slice is kept if any
+        element is not zero. Between sparse layouts stored zeros survive. Duplicates are
+        summed without loss before the cast.
 
         Args:
             x: Of any layout and dtype.
@@ -1240,8 +1242,8 @@ class Operators(abc.ABC, Generic[One, Many]):
         keepdims: bool = False,
         **options: Unpack[CallOptions],
     ) -> One:
-        """The index of the largest element along an axis, and of equals the lowest. NaN counts as
-        largest.
+        """The index of the largest element along an axis, and of equals the lowest. NaN counts
+        as largest.
 
         Args:
             x: Dense, of any dtype.
@@ -1336,8 +1338,8 @@ class Operators(abc.ABC, Generic[One, Many]):
     ) -> One:
         """softmax(scale * q k^T + bias) v.
 
-        It is fused, so that the scores never reach memory. A query with nothing to attend to gives
-        zeros.
+        It is fused, so that the scores never reach memory. A query with nothing to attend to
+        gives zeros.
 
         Args:
             q: Dense [*, M, heads * D].
@@ -1441,8 +1443,8 @@ class Operators(abc.ABC, Generic[One, Many]):
           gat     leaky_relu(q[i] + k[j] + edge_k[e]) + bias[e], where D is 1
           gatv2   weight . leaky_relu(q[i] + k[j] + edge_k[e]) + bias[e]
 
-        Node i gets the sum of softmax(score) * (v[j] + edge_v[e]) over the edges into it, or zeros
-        if it has none. Each of several parallel edges counts.
+        Node i gets the sum of softmax(score) * (v[j] + edge_v[e]) over the edges into it, or
+        zeros if it has none. Each of several parallel edges counts.
 
         Args:
             q: Dense [M, heads * D], for the edges' targets.
@@ -1504,8 +1506,8 @@ class Operators(abc.ABC, Generic[One, Many]):
         seed: Operand = None,
         **options: Unpack[CallOptions],
     ) -> Many:
-        """Gives dq, dk and dv, and then the gradients of those of weight, bias, edge_k and edge_v that
-        are given.
+        """Gives dq, dk and dv, and then the gradients of those of weight, bias, edge_k and
+        edge_v that are given.
 
         Args:
             q: Dense [M, heads * D], for the edges' targets.
@@ -1576,7 +1578,8 @@ class Operators(abc.ABC, Generic[One, Many]):
 
     @never_compiled
     def eliminate_zeros(self, x: Operand, **options: Unpack[CallOptions]) -> One:
-        """A sparse tensor without the entries that are zero. A block stays unless all of it is zero.
+        """A sparse tensor without the entries that are zero. A block stays unless all of it is
+        zero.
 
         Args:
             x: Sparse, of any dtype.

@@ -56,7 +56,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     """Records operators, and runs them in one call as often as wanted. From `Client.program`.
 
     An operand may be a Node, a Handle, or any tensor. The last is copied as its step is added,
-    unless it requires a gradient: such a parameter is read at each run, and `backward()` reaches it.
+    unless it requires a gradient: a parameter is read at each run, and `backward()` reaches it.
     Of the call options a step takes only `name`, which labels its errors.
 
     The server keeps the steps, so later runs send only their arguments, the handles' tokens and

@@ -111,7 +111,7 @@ class EncodedProgram:
     def backward_pass(
         self, wanted: Container[str], given: Sequence[bool]
     ) -> tuple[PreparedProgram, list[Argument]]:
-        """The program for the gradients of the arguments `wanted`, and whose each of its results is.
+        """The program for the gradients of the arguments `wanted`, and its results' arguments.
 
         `given` says which outputs have a gradient. Those follow the other inputs.
         """
