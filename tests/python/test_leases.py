@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -110,3 +111,23 @@ def test_a_borrower_leaves_the_owners_quota_alone(serve, tmp_path):
         dense.release()
         owner.put(np.zeros(5 * MIB, "int8"))
         assert borrower.get(view).min() == 1
+
+
+def test_closing_waits_for_the_release_of_a_handle_that_was_just_dropped(serve, monkeypatch):
+    server = serve()
+    ml = matlane.connect(server.address)
+    handle = ml.put(np.ones(MIB, "int8"))
+    replica, token = handle._lease.place
+    call, releasing = replica.transport.call, threading.Event()
+
+    def slow_call(*arguments):
+        releasing.set()
+        time.sleep(0.2)
+        return call(*arguments)
+
+    monkeypatch.setattr(replica.transport, "call", slow_call)
+    del handle
+    assert releasing.wait(60)
+    ml.close()
+    with matlane.connect(server.address) as other, pytest.raises(matlane.LostHandle):
+        other.borrow(token)

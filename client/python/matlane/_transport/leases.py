@@ -49,6 +49,8 @@ class Leases:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        # Held while the thread releases what was dropped, which closing must not cut off.
+        self._releasing = threading.Lock()
         self._held: set[Lease] = set()
         # A call of HoldLeases to each replica that has leases.
         self._holds: dict[Replica, Hold] = {}
@@ -87,7 +89,8 @@ class Leases:
             _send("Release", self.forget(leases), _LONGEST_WAIT_SECONDS)
 
     def close(self) -> None:
-        self.release(self._all())
+        with self._releasing:
+            self.release(self._all())
         self._events.put("stop")
 
     def _all(self) -> list[Lease]:
@@ -121,7 +124,8 @@ class Leases:
                 self.release(self._all())
                 self._review_holds()
                 return
-            self.release([event for event in events if isinstance(event, Lease)])
+            with self._releasing:
+                self.release([event for event in events if isinstance(event, Lease)])
             if time.monotonic() >= renewed + self._period:
                 renewed = time.monotonic()
                 self._review_holds()
