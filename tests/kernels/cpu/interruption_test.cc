@@ -28,13 +28,19 @@ std::vector<Trial> LongTrials(int64_t length, uint64_t seed) {
   std::vector<Trial> trials;
   trials.push_back(GemmTrial({.k = length, .a = DType::kFloat16}, seed));
   trials.push_back(GemmTrial({.m = 5, .n = 5, .k = length / 25, .a = DType::kFloat16}, seed));
-  SpgemmSample product = {.rows = 1, .inner = 400, .a_length = 2000, .b_length = 1 + length / 150};
-  for (const int64_t cols : {int64_t{1} << 30, length / 100}) {
-    product.cols = product.sampled_length = cols;
-    trials.push_back(SpgemmTrial(product, seed));
-  }
-  product.mode = Spgemm::Mode::kSample;
-  trials.push_back(SpgemmTrial(product, seed));
+  const auto product = [&](Spgemm::Mode mode, int64_t cols, int64_t b_length) {
+    const SpgemmSample row = {.mode = mode,
+                              .rows = 1,
+                              .inner = 2 + length / 1000,
+                              .cols = cols,
+                              .a_length = 2000,
+                              .b_length = b_length,
+                              .sampled_length = 2000};
+    trials.push_back(SpgemmTrial(row, seed));
+  };
+  product(Spgemm::Mode::kFill, 4000, 2000);
+  product(Spgemm::Mode::kFill, 1 << 30, 500);
+  product(Spgemm::Mode::kSample, 4000, 200);
   trials.push_back(SddmmTrial({.pattern = one_row, .width = 8}, seed));
   trials.push_back(SddmmTrial({.width = length}, seed));
   trials.push_back(SpmmTrial({.pattern = one_row, .width = 8, .dtype = DType::kFloat16}, seed));
