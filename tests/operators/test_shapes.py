@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from dense_samples import DTYPES, assert_identical, random_shape, sample
-from servers import eventually
+from servers import Server, eventually
 
 import matlane
 import matlane.aio
@@ -114,24 +114,32 @@ def test_chains_of_shape_operators_feed_products_and_maps(ml, random):
         assert_identical(results[1], expected * expected)
 
 
+@pytest.fixture
+def alone(ml):
+    """A client of a new server with each backend, which holds no other test's tensors."""
+    server = Server(device=ml.info().backend)
+    with matlane.connect(server.address, timeout=60, use_environment=False) as client:
+        yield client
+    server.kill()
+
+
 def bytes_held(ml):
     info = ml.info()
     return info.resident_bytes + info.device_memory_in_use_bytes
 
 
-def test_a_kept_result_outlives_its_source_and_a_part_holds_only_itself(ml, random):
-    eventually(lambda: bytes_held(ml) == 0)
+def test_a_kept_result_outlives_its_source_and_a_part_holds_only_itself(alone, random):
     x = sample(random, (64, 1024), torch.float32)
-    with ml.put(x) as source:
-        same = ml.slice(source, keep=True)
-        part = ml.slice(source, 0, 3, 4, keep=True)
+    with alone.put(x) as source:
+        same = alone.slice(source, keep=True)
+        part = alone.slice(source, 0, 3, 4, keep=True)
     with same:
-        assert_identical(ml.get(same), x)
-    eventually(lambda: bytes_held(ml) < x.nbytes / 4)
-    with part, ml.broadcast_to(x, [1, 64, 1024], keep=True) as sent:
-        assert_identical(ml.get(part), x[3:4])
-        assert_identical(ml.get(sent), x[None])
-        assert bytes_held(ml) >= x.nbytes
+        assert_identical(alone.get(same), x)
+    eventually(lambda: bytes_held(alone) < x.nbytes / 4)
+    with part, alone.broadcast_to(x, [1, 64, 1024], keep=True) as sent:
+        assert_identical(alone.get(part), x[3:4])
+        assert_identical(alone.get(sent), x[None])
+        assert bytes_held(alone) >= x.nbytes
 
 
 def test_take(ml, random):
@@ -211,11 +219,10 @@ def test_an_index_out_of_range_fails_only_its_own_call_of_a_batch(backend_server
     eventually(batched)
 
 
-def test_a_failed_call_keeps_nothing(ml):
-    eventually(lambda: bytes_held(ml) == 0)
+def test_a_failed_call_keeps_nothing(alone):
     with pytest.raises(matlane.InvalidArgument, match="out of range"):
-        ml.take(np.zeros((2, 4096)), [0, 2], keep=True)
-    assert bytes_held(ml) == 0
+        alone.take(np.zeros((2, 4096)), [0, 2], keep=True)
+    assert bytes_held(alone) == 0
 
 
 X = np.zeros((2, 3))

@@ -65,7 +65,8 @@ TEST(LongReductionsTest, ASelectionPausesAndStopsAtAnyPoint) {
       cancelled = false;
       int pauses = 0;
       backend->stream(0).Run(batch, [&] { cancelled = ++pauses >= last; });
-      EXPECT_EQ(trial.work().status.code(), absl::StatusCode::kCancelled) << k;
+      // The sort's pivots are random, so a run may end after fewer pauses.
+      EXPECT_EQ(absl::IsCancelled(trial.work().status), pauses >= last) << k;
       EXPECT_LE(pauses, last + 8) << k;
     }
   }
