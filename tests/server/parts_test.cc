@@ -68,7 +68,7 @@ TEST(PartsTest, AResultThatNoMessageCouldHoldIsRefusedBeforeAnythingRuns) {
   const std::string request = FromJson<v1::SparseMatmulRequest>(
       absl::StrCat("{a: ", line("CSC", "[64, 1]"), ", b: ", line("CSR", "[1, 64]"), "}"));
   EXPECT_THAT(server.RawCall("/matlane.v1.TensorService/SparseMatmul", request),
-              IsExhausted("the result would be at least 32.3 KiB"));
+              IsExhausted("the result would be at least 32.25 KiB"));
   EXPECT_EQ(server.Metric(kBatches), 0);
 }
 
