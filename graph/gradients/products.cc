@@ -210,7 +210,10 @@ void DifferentiateMaskedMatmul(Backward& backward, const Tensor& x, const Tensor
 void DifferentiateSparseMatmul(Backward& backward, const Tensor& a, const Tensor& b,
                                const SparseMatmulOptions& options) {
   const Widening wide(backward, {{"a", a}, {"b", b}, {"c", options.c}});
-  wide.Give(PlanSparseMatmulGrad(wide(a), wide(b), wide.grad(), options));
+  // The gradient has the positions that were kept, so they need not be found again.
+  SparseMatmulOptions whole = options;
+  whole.top_k.reset();
+  wide.Give(PlanSparseMatmulGrad(wide(a), wide(b), wide.grad(), whole));
 }
 
 void DifferentiateSparseAttention(Backward& backward, const Tensor& q, const Tensor& k,

@@ -83,7 +83,8 @@ def form(call: Operation, result: Result) -> Form:
     elif result.sparse_with:
         is_sparse = all(forms[name] == "sparse" for name in result.sparse_with)
     elif call.rpc == "Elementwise":
-        is_sparse = "sparse" in forms.values()
+        densifies = function_of(call) in ("add", "subtract") and "dense" in forms.values()
+        is_sparse = "sparse" in forms.values() and not densifies
     else:
         is_sparse = result.sparse or any(forms.get(name) == "sparse" for name in result.like)
     return "sparse" if is_sparse else "dense" if rank(call, result) else "scalar"
