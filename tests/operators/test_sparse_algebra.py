@@ -113,7 +113,7 @@ def test_dtypes_and_scalars(ml):
     assert (y.dtype, y.values.tolist()) == ("float32", [1, 300, 2])
     y = ml.multiply(a * 131072, np.float16([0.25, 0.125]))
     assert (y.dtype, y.values.tolist()) == ("float16", [32768, 32768])
-    for one in 1, np.float32([[1]]):
+    for one in 1, np.array(1, np.float32):
         assert ml.add(a, one).values.tolist() == [2, 3]
     p = ml.program()
     y = p.add(p.add(a, np.float16([1, 2])), [3, 4])

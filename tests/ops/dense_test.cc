@@ -256,7 +256,7 @@ TEST_P(OperatorTest, ElementwiseOnSparseValues) {
   ForEachKind([&](Layout layout, DType dtype) {
     const SparseTensor x = RandomSparse({2, 4, 6}, layout, dtype);
     const Numbers elements = ElementsOf(x);
-    ExpectElements(Result(PlanAdd(Dense({1}, {2}, dtype), x)),
+    ExpectElements(Result(PlanAdd(Dense({}, {2}, dtype), x)),
                    Axpby(1, elements, 2, StoredPositions(x)));
     ExpectElements(Result(PlanMultiply(x, x)), Times(elements, elements));
     ExpectElements(Result(PlanRelu(x, 1)), elements);

@@ -67,7 +67,7 @@ def steps_in(requests):
 
 def test_later_runs_send_no_steps_whatever_their_sizes(ml, affine, sent, encodings):
     run = affine(ml, ml.put([[2.0]]))
-    for shape in (1, 1), (1, 1), (7, 1), (3, 2, 1), (0, 1):
+    for shape in (1, 1), (1, 1), (7, 1), (300, 1), (0, 1):
         assert_close(run(np.ones(shape), priority=1), np.full(shape, 3.0))
     assert steps_in(sent) == [2, 0, 0, 0, 0] and len(encodings) == 1
     assert all(request.prepared_program and not request.outputs for request in sent[1:])

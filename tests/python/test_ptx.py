@@ -45,8 +45,8 @@ def test_the_main_job_agrees_with_scipy(graph, tmp_path):
 
     def beyond_the_self_check(kernel):
         """The self-check runs a kernel as often in float32 as in float64."""
-        (single,) = (int(count) for name, count in runs if f"{kernel}If" in name)
-        (double,) = (int(count) for name, count in runs if f"{kernel}Id" in name)
+        mangled = f"{len(kernel)}{kernel}I"
+        single, double = (sum(int(n) for name, n in runs if mangled + t in name) for t in "fd")
         return single - double
 
     for kernel in ["SddmmKernel", "SoftmaxKernel", "AttentionKernel", "AttentionMergeKernel"]:

@@ -50,7 +50,7 @@ MISTAKES = [
     ("operators", "ValuesRequest values = 17;", "", "ValuesRequest has no field in OperatorCall"),
     ("operators", "// Added to the variance.", "", "LayerNormRequest.epsilon needs a comment"),
     ("operators", "optional double epsilon", "double epsilon", "an `optional` number"),
-    ("operators", "bool strict", "string strict", "strict must be one of Operand, bool"),
+    ("operators", "bool strict", "string strict", "strict must be one of Operand, repeated"),
     ("operators", 'only_with: "c"', 'only_with: "d"', "names d, which is not a field"),
     ("operators", " [(map_function).operands = 1]", "", "needs (map_function).operands"),
     ("operators", 'parameter: "negative_slope", ', "", "negative_slope is no function's"),

@@ -78,8 +78,8 @@ TEST(WireTest, MalformedRequestsAreNamed) {
               IsInvalid("options.priority is 11"));
   EXPECT_THAT(server.client().Gemm(kOne, kOne, {}, {.name = std::string(257, 'x')}),
               IsInvalid("options.name"));
-  EXPECT_THAT(server.client().Gemm(kOne, Vector({1}), {}, {.name = "two\nlines"}),
-              IsInvalid("call \"two\\nlines\": b has shape [1]"));
+  EXPECT_THAT(server.client().Gemm(kOne, Vector({1, 2}), {}, {.name = "two\nlines"}),
+              IsInvalid("call \"two\\nlines\": a has shape [1, 1] and b has shape [2]"));
 }
 
 TEST(WireTest, EveryRpcOfTheProtoIsServed) {

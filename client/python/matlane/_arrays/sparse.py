@@ -156,9 +156,9 @@ def index_parts(layout: str) -> tuple[str, ...]:
 
 
 def with_values(x: SparseTensor, values: arrays.Array) -> SparseTensor:
-    twin = object.__new__(SparseTensor)
-    vars(twin).update(vars(x), values=values)
-    return twin
+    copied = object.__new__(SparseTensor)
+    vars(copied).update(vars(x), values=values)
+    return copied
 
 
 def dense_shape(x: SparseTensor) -> tuple[int, ...]:

@@ -90,9 +90,11 @@ def snapshot(x: Any) -> Any:
         return x
     if not isinstance(x, SparseTensor | TiledTensor | CompressedWeights):
         return arrays.snapshot(x)
-    twin = copy.copy(x)
-    vars(twin).update({part: arrays.snapshot(getattr(x, part)) for part in wire.to_inline(x).parts})
-    return twin
+    copied = copy.copy(x)
+    vars(copied).update(
+        {part: arrays.snapshot(getattr(x, part)) for part in wire.to_inline(x).parts}
+    )
+    return copied
 
 
 def _device(call: Call) -> str | None:
