@@ -248,7 +248,7 @@ class _Reader:
                 yield self._argument(where, field)
 
     def _argument(self, where: str, field: Any) -> Argument:
-        kinds = {kind.value: kind for kind in Kind if kind is not Kind.CHOICE}
+        kinds: dict[str, Kind] = {kind.value: kind for kind in Kind if kind is not Kind.CHOICE}
         kinds |= dict.fromkeys(self._choices, Kind.CHOICE)
         _require(_type_name(field) in kinds, where, f"must be one of {', '.join(kinds)}")
         kind, given = kinds[_type_name(field)], option(field, "argument")
