@@ -139,12 +139,12 @@ inline constexpr MapFunctionInfo kMapFunctions[] = {
      .operands = Arity::kTwo},
     {.function = MapFunction::kMaximum,
      .name = "maximum",
-     .exact = [](MapArguments v) { return v.x > v.b || v.x != v.x ? v.x : v.b; },
+     .exact = [](MapArguments v) { return v.x > v.b || std::isnan(v.x) ? v.x : v.b; },
      .operands = Arity::kTwo,
      .kind = MapKind::kSelection},
     {.function = MapFunction::kMinimum,
      .name = "minimum",
-     .exact = [](MapArguments v) { return v.x < v.b || v.x != v.x ? v.x : v.b; },
+     .exact = [](MapArguments v) { return v.x < v.b || std::isnan(v.x) ? v.x : v.b; },
      .operands = Arity::kTwo,
      .kind = MapKind::kSelection},
     {.function = MapFunction::kPow,
@@ -230,8 +230,8 @@ inline constexpr MapFunctionInfo kMapFunctions[] = {
      .name = "clip",
      .exact =
          [](MapArguments v) {
-           const double raised = v.b > v.x || v.b != v.b ? v.b : v.x;
-           return v.c < raised || v.c != v.c ? v.c : raised;
+           const double raised = v.b > v.x || std::isnan(v.b) ? v.b : v.x;
+           return v.c < raised || std::isnan(v.c) ? v.c : raised;
          },
      .operands = Arity::kThree,
      .kind = MapKind::kSelection},

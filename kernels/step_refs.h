@@ -39,8 +39,7 @@ void ForEachRef(AnyStep& step, Visit visit) {
         } else if constexpr (std::is_same_v<Op, Sddmm>) {
           each(op.a.data, op.b.data, op.c, op.ties.extremes.data, op.y);
         } else if constexpr (std::is_same_v<Op, Spmm>) {
-          each(op.values, op.b.data, op.c.data, op.ties.extremes.data, op.ties.factors.data,
-               op.y);
+          each(op.values, op.b.data, op.c.data, op.ties.extremes.data, op.ties.factors.data, op.y);
           links(op.chain);
         } else if constexpr (std::is_same_v<Op, Softmax>) {
           each(op.segments.offsets, op.x, op.y);
