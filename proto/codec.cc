@@ -46,18 +46,21 @@ std::vector<double> NumbersOf(const DenseTensor& array) {
   return numbers;
 }
 
-void EncodeArray(int field, const DenseTensor& array, Elements elements, WireWriter& out) {
+void EncodeArray(int field, const DenseTensor& array, const Encoding& encoding, WireWriter& out) {
   using Message = v1::DenseTensor;
   out.Message(field, [&] {
     out.Varint(Message::kDtypeFieldNumber, ToProto(array.dtype()));
     out.Packed(Message::kShapeFieldNumber, array.shape());
     std::vector<double> numbers;
-    if (elements == Elements::kNumbers) numbers = NumbersOf(array);
+    if (encoding.elements == Elements::kNone) return;
+    if (encoding.elements == Elements::kNumbers) numbers = NumbersOf(array);
     if (!numbers.empty()) {
-      out.Bytes(Message::kNumbersFieldNumber, Buffer::Adopt(std::move(numbers)));
-    } else if (elements != Elements::kNone) {
-      out.Bytes(Message::kDataFieldNumber, array.buffer());
+      return out.Bytes(Message::kNumbersFieldNumber, Buffer::Adopt(std::move(numbers)));
     }
+    const std::optional<int64_t> offset =
+        encoding.shared != nullptr ? encoding.shared->Place(array.buffer()) : std::nullopt;
+    offset ? out.Varint(Message::kOffsetFieldNumber, *offset)
+           : out.Bytes(Message::kDataFieldNumber, array.buffer());
   });
 }
 
@@ -68,13 +71,12 @@ void EncodeSparse(const SparseTensor& t, const Encoding& encoding, WireWriter& o
   if (!encoding.pattern_from.empty()) {
     out.String(Message::kPatternFromFieldNumber, encoding.pattern_from);
   } else if (t.layout == Layout::kCoo) {
-    EncodeArray(Message::kIndicesFieldNumber, t.indices, encoding.elements, out);
+    EncodeArray(Message::kIndicesFieldNumber, t.indices, encoding, out);
   } else {
-    EncodeArray(Message::kCompressedIndicesFieldNumber, t.compressed_indices, encoding.elements,
-                out);
-    EncodeArray(Message::kPlainIndicesFieldNumber, t.plain_indices, encoding.elements, out);
+    EncodeArray(Message::kCompressedIndicesFieldNumber, t.compressed_indices, encoding, out);
+    EncodeArray(Message::kPlainIndicesFieldNumber, t.plain_indices, encoding, out);
   }
-  EncodeArray(Message::kValuesFieldNumber, t.values, encoding.elements, out);
+  EncodeArray(Message::kValuesFieldNumber, t.values, encoding, out);
 }
 
 template <typename Message>
@@ -108,16 +110,40 @@ absl::StatusOr<Buffer> DecodeNumbers(const std::string& name, const v1::DenseTen
   return buffer;
 }
 
+// Where a message's elements may be.
+struct Source {
+  bool outline = false;
+  const SharedReader* shared = nullptr;
+};
+
+absl::StatusOr<Buffer> DecodeShared(const std::string& name, const v1::DenseTensor& message,
+                                    Source source, const SharedRequest& request) {
+  if (source.shared == nullptr) {
+    return Invalid(name, " has an offset, which only the operands of a call on a lane may");
+  }
+  if (!message.data().empty() || !message.numbers().empty()) {
+    return Invalid(name, " has both an offset and elements");
+  }
+  return WithContext(name, (*source.shared)(request));
+}
+
 absl::StatusOr<DenseTensor> DecodeArray(const std::string& name, v1::DenseTensor& message,
-                                        bool outline) {
+                                        Source source, bool whole_tensor = false) {
   const std::string dtype_name = name + ".dtype";
   ASSIGN_OR_RETURN(const DType dtype, Required(dtype_name, FromProto(dtype_name, message.dtype())));
   ASSIGN_OR_RETURN(Shape shape, DecodeShape(name, message));
-  if (outline) {
+  const int64_t size = SatMul(SatProduct(shape), SizeOf(dtype));
+  if (message.offset() != 0) {
+    ASSIGN_OR_RETURN(Buffer data,
+                     DecodeShared(name, message, source,
+                                  {message.offset(), size, whole_tensor && IsFloat(dtype)}));
+    return WithContext(name, DenseTensor::Create(dtype, std::move(shape), std::move(data)));
+  }
+  if (source.outline) {
     if (!message.data().empty() || !message.numbers().empty()) {
       return Invalid(name, " has elements, but they belong in the chunks");
     }
-    const Buffer none(nullptr, nullptr, SatMul(SatProduct(shape), SizeOf(dtype)));
+    const Buffer none(nullptr, nullptr, size);
     return WithContext(name, DenseTensor::CreateUnfilled(dtype, std::move(shape), none));
   }
   // A field that came twice keeps the room of the longer, which nobody would pay for.
@@ -130,58 +156,57 @@ absl::StatusOr<DenseTensor> DecodeArray(const std::string& name, v1::DenseTensor
 }
 
 absl::StatusOr<Tensor> DecodeSparse(const std::string& name, v1::SparseTensor& message,
-                                    bool outline) {
+                                    Source source) {
   SparseTensor t;
   const std::string layout_name = name + ".layout";
   ASSIGN_OR_RETURN(t.layout, Required(layout_name, FromProto(layout_name, message.layout())));
   if (!IsSparse(t.layout))
     return Invalid(layout_name, " is ", LayoutName(t.layout), ", which is not sparse");
   ASSIGN_OR_RETURN(t.shape, DecodeShape(name, message));
-  ASSIGN_OR_RETURN(t.values, DecodeArray(name + ".values", *message.mutable_values(), outline));
+  ASSIGN_OR_RETURN(t.values, DecodeArray(name + ".values", *message.mutable_values(), source));
   if (!message.pattern_from().empty()) return t;
   if (t.layout == Layout::kCoo) {
-    ASSIGN_OR_RETURN(t.indices,
-                     DecodeArray(name + ".indices", *message.mutable_indices(), outline));
+    ASSIGN_OR_RETURN(t.indices, DecodeArray(name + ".indices", *message.mutable_indices(), source));
   } else {
     ASSIGN_OR_RETURN(
         t.compressed_indices,
-        DecodeArray(name + ".compressed_indices", *message.mutable_compressed_indices(), outline));
+        DecodeArray(name + ".compressed_indices", *message.mutable_compressed_indices(), source));
     ASSIGN_OR_RETURN(t.plain_indices, DecodeArray(name + ".plain_indices",
-                                                  *message.mutable_plain_indices(), outline));
+                                                  *message.mutable_plain_indices(), source));
   }
   return t;
 }
 
 absl::StatusOr<Tensor> DecodeTiled(const std::string& name, v1::TiledTensor& message,
-                                   bool outline) {
+                                   Source source) {
   TiledTensor t;
   const std::string format_name = name + ".format";
   ASSIGN_OR_RETURN(t.format, Required(format_name, FromProto(format_name, message.format())));
   ASSIGN_OR_RETURN(t.shape, DecodeShape(name, message));
-  ASSIGN_OR_RETURN(t.data, DecodeArray(name + ".data", *message.mutable_data(), outline));
+  ASSIGN_OR_RETURN(t.data, DecodeArray(name + ".data", *message.mutable_data(), source));
   return t;
 }
 
 absl::StatusOr<Tensor> DecodeCompressed(const std::string& name, v1::CompressedWeights& message,
-                                        bool outline) {
+                                        Source source) {
   CompressedWeights w;
   ASSIGN_OR_RETURN(w.shape, DecodeShape(name, message));
-  ASSIGN_OR_RETURN(w.tiles, DecodeArray(name + ".tiles", *message.mutable_tiles(), outline));
+  ASSIGN_OR_RETURN(w.tiles, DecodeArray(name + ".tiles", *message.mutable_tiles(), source));
   ASSIGN_OR_RETURN(w.compress_index, DecodeArray(name + ".compress_index",
-                                                 *message.mutable_compress_index(), outline));
+                                                 *message.mutable_compress_index(), source));
   return w;
 }
 
-absl::StatusOr<Tensor> DecodeOperand(const std::string& name, v1::Operand& message, bool outline) {
+absl::StatusOr<Tensor> DecodeOperand(const std::string& name, v1::Operand& message, Source source) {
   switch (message.kind_case()) {
     case v1::Operand::kDense:
-      return DecodeArray(name, *message.mutable_dense(), outline);
+      return DecodeArray(name, *message.mutable_dense(), source, /*whole_tensor=*/true);
     case v1::Operand::kSparse:
-      return DecodeSparse(name, *message.mutable_sparse(), outline);
+      return DecodeSparse(name, *message.mutable_sparse(), source);
     case v1::Operand::kTiled:
-      return DecodeTiled(name, *message.mutable_tiled(), outline);
+      return DecodeTiled(name, *message.mutable_tiled(), source);
     case v1::Operand::kCompressedWeights:
-      return DecodeCompressed(name, *message.mutable_compressed_weights(), outline);
+      return DecodeCompressed(name, *message.mutable_compressed_weights(), source);
     case v1::Operand::kResident:
       return Invalid(name, " is resident, but must be given in full");
     case v1::Operand::kInput:
@@ -215,34 +240,34 @@ absl::StatusOr<std::optional<Activation>> FromProto(const std::string& field,
 }
 
 void Encode(const Tensor& tensor, WireWriter& out, const Encoding& encoding) {
-  const Elements elements = encoding.elements;
   if (const DenseTensor* dense = tensor.dense()) {
-    EncodeArray(v1::Operand::kDense, *dense, elements, out);
+    EncodeArray(v1::Operand::kDense, *dense, encoding, out);
   } else if (const SparseTensor* sparse = tensor.sparse()) {
     out.Message(v1::Operand::kSparse, [&] { EncodeSparse(*sparse, encoding, out); });
   } else if (const TiledTensor* tiled = tensor.tiled()) {
     out.Message(v1::Operand::kTiled, [&] {
       out.Varint(v1::TiledTensor::kFormatFieldNumber, ToProto(tiled->format));
       out.Packed(v1::TiledTensor::kShapeFieldNumber, tiled->shape);
-      EncodeArray(v1::TiledTensor::kDataFieldNumber, tiled->data, elements, out);
+      EncodeArray(v1::TiledTensor::kDataFieldNumber, tiled->data, encoding, out);
     });
   } else {
     using Message = v1::CompressedWeights;
     const CompressedWeights& weights = *tensor.compressed_weights();
     out.Message(v1::Operand::kCompressedWeights, [&] {
       out.Packed(Message::kShapeFieldNumber, weights.shape);
-      EncodeArray(Message::kTilesFieldNumber, weights.tiles, elements, out);
-      EncodeArray(Message::kCompressIndexFieldNumber, weights.compress_index, elements, out);
+      EncodeArray(Message::kTilesFieldNumber, weights.tiles, encoding, out);
+      EncodeArray(Message::kCompressIndexFieldNumber, weights.compress_index, encoding, out);
     });
   }
 }
 
-absl::StatusOr<Tensor> Decode(const std::string& name, v1::Operand& message) {
-  return DecodeOperand(name, message, /*outline=*/false);
+absl::StatusOr<Tensor> Decode(const std::string& name, v1::Operand& message,
+                              const SharedReader& shared) {
+  return DecodeOperand(name, message, {.shared = shared ? &shared : nullptr});
 }
 
 absl::StatusOr<Tensor> DecodeOutline(const std::string& name, v1::Operand& message) {
-  return DecodeOperand(name, message, /*outline=*/true);
+  return DecodeOperand(name, message, {.outline = true});
 }
 
 }  // namespace matlane

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "server/access/descriptor.h"
+#include "base/descriptor.h"
 
 namespace matlane::server {
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "server/access/descriptor.h"
+#include "base/descriptor.h"
 #include "server/config.h"
 #include "server/file_version.h"
 

@@ -1,11 +1,11 @@
-#ifndef MATLANE_SERVER_ACCESS_DESCRIPTOR_H_
-#define MATLANE_SERVER_ACCESS_DESCRIPTOR_H_
+#ifndef MATLANE_BASE_DESCRIPTOR_H_
+#define MATLANE_BASE_DESCRIPTOR_H_
 
 #include <unistd.h>
 
 #include <utility>
 
-namespace matlane::server {
+namespace matlane {
 
 // Owns a file descriptor, or none if it is negative.
 class Descriptor {
@@ -28,6 +28,6 @@ class Descriptor {
   int fd_;
 };
 
-}  // namespace matlane::server
+}  // namespace matlane
 
-#endif  // MATLANE_SERVER_ACCESS_DESCRIPTOR_H_
+#endif  // MATLANE_BASE_DESCRIPTOR_H_
