@@ -43,9 +43,9 @@ absl::StatusOr<DenseTensor> Lowering::OnHost(const DenseTensor& tensor) {
     return absl::InternalError("the host needs elements that are not computed yet");
   }
   inspected_.push_back(IdentityOf(buffer));
-  if (IsOnHost(buffer)) return tensor;
+  if (IsOnHost(buffer) && !IsExposed(buffer)) return tensor;
   RETURN_IF_ERROR(reserve_(buffer.size()));
-  ASSIGN_OR_RETURN(Buffer fetched, Fetch(buffer));
+  ASSIGN_OR_RETURN(Buffer fetched, PrivateCopy(buffer));
   return DenseTensor::CreateUnfilled(tensor.dtype(), tensor.shape(), std::move(fetched));
 }
 

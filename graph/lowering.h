@@ -47,8 +47,8 @@ class Lowering {
   void Add(Step step) { graph_.work.steps.push_back(std::move(step)); }
 
   // The tensor with elements that the host may read. Only through these may it read a dense operand
-  // or a sparse one's values, which may be on the device alone. If steps of this graph are to
-  // compute them, it fails, and blocked() turns true.
+  // or a sparse one's values, which may be on the device alone, or exposed. If steps of this graph
+  // are to compute them, it fails, and blocked() turns true.
   absl::StatusOr<DenseTensor> OnHost(const DenseTensor& tensor);
   absl::StatusOr<Tensor> OnHost(const Tensor& tensor);
   bool blocked() const { return blocked_; }

@@ -3,6 +3,7 @@
 #ifndef MATLANE_TENSOR_STORAGE_H_
 #define MATLANE_TENSOR_STORAGE_H_
 
+#include <algorithm>
 #include <any>
 #include <array>
 #include <cstddef>
@@ -71,7 +72,8 @@ class Charge {
 };
 
 // The bytes behind a server's Buffer: on the host, on a device, in both places, or not computed
-// yet. Once computed they never change. It lives as long as any copy of the buffer. Thread-safe.
+// yet. Once computed they never change, unless they are exposed. It lives as long as any copy of
+// the buffer. Thread-safe.
 class Storage : public std::enable_shared_from_this<Storage> {
  public:
   struct Parts {
@@ -83,6 +85,8 @@ class Storage : public std::enable_shared_from_this<Storage> {
     std::shared_ptr<Allocator> allocator;
     // It leads the index arrays of a sparse tensor that is known to be canonical.
     bool canonical_indices = false;
+    // A client can write to it at any time. Whatever must read the same bytes twice needs a copy.
+    bool exposed = false;
   };
 
   Storage(int64_t size, Parts parts) : size_(size), parts_(std::move(parts)) {}
@@ -100,6 +104,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   const std::shared_ptr<Charge>& charge() const { return parts_.charge; }
   Allocator* allocator() const { return parts_.allocator.get(); }
   bool canonical_indices() const { return parts_.canonical_indices; }
+  bool exposed() const { return parts_.exposed; }
 
   // Null unless a T is remembered under `key`.
   template <typename T>
@@ -146,6 +151,10 @@ inline bool IsPending(const Buffer& buffer) {
   return buffer.storage() != nullptr && buffer.storage()->pending();
 }
 
+inline bool IsExposed(const Buffer& buffer) {
+  return buffer.storage() != nullptr && buffer.storage()->exposed();
+}
+
 // Null unless the buffer is resident.
 inline Storage* ResidentStorage(const Buffer& buffer) {
   Storage* storage = buffer.storage();
@@ -163,14 +172,25 @@ inline bool IsOnHost(const Buffer& buffer) {
   return buffer.data() != nullptr || buffer.size() == 0;
 }
 
-// The buffer if it is on the host, and otherwise a copy of the device's bytes, which may wait.
-inline absl::StatusOr<Buffer> Fetch(const Buffer& buffer) {
-  if (IsOnHost(buffer)) return buffer;
+// Copies its bytes from the host, or else from the device, which may wait.
+inline absl::Status CopyBytes(const Buffer& from, const Buffer& to) {
+  if (!IsOnHost(from)) return from.storage()->device()->Download(to.as<std::byte>());
+  std::copy_n(from.data(), from.size(), to.data());
+  return absl::OkStatus();
+}
+
+// A copy in the host's own memory.
+inline absl::StatusOr<Buffer> PrivateCopy(const Buffer& buffer) {
   absl::StatusOr<Buffer> copy = Buffer::Allocate(buffer.size());
   if (!copy.ok()) return copy;
-  absl::Status status = buffer.storage()->device()->Download(copy->as<std::byte>());
+  absl::Status status = CopyBytes(buffer, *copy);
   if (!status.ok()) return status;
   return copy;
+}
+
+// The buffer if it is on the host, and otherwise a copy.
+inline absl::StatusOr<Buffer> Fetch(const Buffer& buffer) {
+  return IsOnHost(buffer) ? buffer : PrivateCopy(buffer);
 }
 
 // Equal for copies of one buffer, and for no other that is alive.

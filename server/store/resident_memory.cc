@@ -127,15 +127,13 @@ absl::StatusOr<Buffer> ResidentMemory::Hold(const Buffer& buffer, Place place) {
 absl::StatusOr<Buffer> ResidentMemory::OwnedOrCopied(const Buffer& buffer, Place place) {
   const Storage* storage = buffer.storage();
   if (storage == nullptr) return buffer;
-  const Charge& charge = *storage->charge();
-  const bool in_its_share = charge.lasting || place == Place::kHost;
-  if (charge.payer == nullptr || (charge.payer == this && in_its_share)) return buffer;
-  ASSIGN_OR_RETURN(Buffer copy, NewBuffer(buffer.size(), place));
-  if (IsOnHost(buffer)) {
-    std::copy_n(buffer.data(), buffer.size(), copy.data());
-  } else {
-    RETURN_IF_ERROR(storage->device()->Download(copy.as<std::byte>()));
+  if (!storage->exposed()) {
+    const Charge& charge = *storage->charge();
+    const bool in_its_share = charge.lasting || place == Place::kHost;
+    if (charge.payer == nullptr || (charge.payer == this && in_its_share)) return buffer;
   }
+  ASSIGN_OR_RETURN(Buffer copy, NewBuffer(buffer.size(), place));
+  RETURN_IF_ERROR(CopyBytes(buffer, copy));
   return copy;
 }
 

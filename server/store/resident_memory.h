@@ -84,7 +84,7 @@ class ResidentMemory final : public Allocator,
   absl::StatusOr<Storage::Parts> Paid(const Buffer& buffer, Place place);
   // The buffer, paid for.
   absl::StatusOr<Buffer> Hold(const Buffer& buffer, Place place);
-  // The buffer, or a copy if keeping it there would be at the wrong expense.
+  // The buffer, or a copy if it is exposed, or keeping it there would be at the wrong expense.
   absl::StatusOr<Buffer> OwnedOrCopied(const Buffer& buffer, Place place);
   absl::StatusOr<Buffer> KeepValues(const Buffer& values);
   // Whether a resident buffer of this size that only kernels read is on the device alone.
