@@ -34,6 +34,8 @@ struct Config {
   Clock::duration max_connection_age = std::chrono::minutes(5);
   // Lowered to three quarters of the descriptors that the process may have.
   int max_connections = 10'000;
+  // Same-host lanes. Lowered to a sixteenth of those descriptors. 0 turns them off.
+  int max_lanes = 1024;
   // Health turns NOT_SERVING while a thread that should never wait has been stuck for this long.
   Clock::duration thread_patience = std::chrono::seconds(10);
   // Likewise for the workers, which show progress only between steps. A step on a GPU may be long.

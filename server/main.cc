@@ -101,6 +101,10 @@ void AddOperationFlags(CLI::App& app, Config& config) {
           "The most open connections; at most three quarters of the descriptor limit")
       ->check(CLI::Range(1, 1'000'000))
       ->capture_default_str();
+  AddFlag(app, "max-lanes", config.max_lanes,
+          "The most shared-memory lanes for clients on this machine; 0 for none")
+      ->check(CLI::Range(0, 16'384))
+      ->capture_default_str();
   AddTimeFlag(app, "shutdown-grace", config.shutdown_grace, none, day,
               "How long to serve on after SIGTERM, while not ready");
   AddTimeFlag(app, "drain-timeout", config.drain_timeout, none, day,
