@@ -33,7 +33,7 @@ class Elements {
 
   Term Of(const Tensor& x) const {
     if (positions_ == nullptr) return backward_.Dense(x);
-    const Term wide = backward_.Wide(x);
+    Term wide = backward_.Wide(x);
     if (x.sparse() == nullptr && SatProduct(x.shape()) == 1) return Reshape(wide, {});
     if (!backward_.status().ok()) return wide;
     const DenseTensor values =
@@ -131,7 +131,7 @@ void DifferentiateMap(Backward& backward, MapFunction function, const Tensor& a,
                       const MapOptions& options) {
   if (function == kClip) return DifferentiateClip(backward, a, options);
   const Elements elements(backward);
-  const Term g = elements.Of(backward.grad());
+  Term g = elements.Of(backward.grad());
   // Sums read neither operand.
   const auto x = [&] { return elements.Of(a); };
   const auto b = [&] { return elements.Of(options.b.value_or(Tensor())); };

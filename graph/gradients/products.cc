@@ -162,14 +162,14 @@ void DifferentiateGemm(Backward& backward, const Tensor& a, const Tensor& b,
   // x y, or its transpose, for the gradient of `operand`.
   const auto product = [&](const Tensor& operand, Factor x, Factor y, bool transposed) {
     if (transposed) x = std::exchange(y, x.Transposed()).Transposed();
-    const Term result = backward.Apply(PlanGemm(x.term.tensor, y.term.tensor,
-                                                {.alpha = options.alpha,
-                                                 .trans_a = x.transposed,
-                                                 .trans_b = y.transposed,
-                                                 .dst_dtype = wide,
-                                                 .offset_a = x.offset,
-                                                 .offset_b = y.offset,
-                                                 .allow_tf32 = options.allow_tf32}));
+    Term result = backward.Apply(PlanGemm(x.term.tensor, y.term.tensor,
+                                          {.alpha = options.alpha,
+                                           .trans_a = x.transposed,
+                                           .trans_b = y.transposed,
+                                           .dst_dtype = wide,
+                                           .offset_a = x.offset,
+                                           .offset_b = y.offset,
+                                           .allow_tf32 = options.allow_tf32}));
     if (operand.shape().size() > 1) return result;
     return Reshape(result,
                    {result.tensor.stored_values().size() / std::max<int64_t>(operand.shape()[0], 1),

@@ -41,7 +41,7 @@ void DifferentiateExtreme(Backward& backward, const Tensor& x, const std::option
 // `rows` is x less its mean, or x itself for the RMS norm.
 void DifferentiateNorm(Backward& backward, const Term& rows, const Term& normalized, bool centered,
                        const std::optional<Tensor>& weight, double epsilon) {
-  const Term g = backward.Grad();
+  Term g = backward.Grad();
   backward.Give("x", [&] {
     const Term scaled = weight ? g * backward.Dense(*weight) : g;
     const Term along = normalized * Mean(scaled * normalized, LastAxis());

@@ -159,7 +159,7 @@ absl::StatusOr<std::optional<Shape>> CheckAlignment(MapFunction function, const 
     return Invalid("a has dense dimensions ", FormatShape(a_form.dense_shape()), ", but b has ",
                    FormatShape(b_form.dense_shape()));
   }
-  const std::optional<Shape> shape = Broadcast(a.shape(), b.shape());
+  std::optional<Shape> shape = Broadcast(a.shape(), b.shape());
   if (IsSum(function)) {
     if (!shape) return refuse("which do not broadcast");
     return shape;

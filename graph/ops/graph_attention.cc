@@ -99,7 +99,7 @@ absl::Status CheckEdgeOperands(const GraphAttentionOptions& options, Operands& i
   const auto check = [&](const char* name, const std::optional<Tensor>& given, int64_t width,
                          bool may_be_vector) -> absl::StatusOr<OptionalTensor> {
     if (!given) return OptionalTensor();
-    ASSIGN_OR_RETURN(const DenseTensor x, RequireDense(name, *given));
+    ASSIGN_OR_RETURN(DenseTensor x, RequireDense(name, *given));
     const Shape wanted = {count, width};
     if (x.shape() == wanted || (may_be_vector && x.shape() == Shape{count})) return x;
     return Invalid(HasShape(name, x.shape()), ", but must be ", FormatShape(wanted),

@@ -127,7 +127,7 @@ class Multiplication {
     }
     // Refuses now what the next part could not hold.
     RETURN_IF_ERROR(lowering.reserve()(spec_.Bytes(least)));
-    return Count(lowering, std::move(step), factors, std::move(carried));
+    return Count(lowering, step, factors, std::move(carried));
   }
 
  private:
@@ -143,7 +143,7 @@ class Multiplication {
     if (then_ == nullptr) lowering.ExpectResultBytes(spec_.Bytes(entries));
   }
 
-  Results Count(Lowering& lowering, Spgemm step, const Factors& factors,
+  Results Count(Lowering& lowering, const Spgemm& step, const Factors& factors,
                 std::vector<Tensor> carried) const {
     ASSIGN_OR_RETURN(const DenseTensor counts, lowering.NewTensor(kInt64, {step.rows()}));
     Spgemm counting = step;

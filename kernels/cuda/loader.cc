@@ -55,7 +55,10 @@ absl::StatusOr<std::unique_ptr<Backend>> LoadCudaBackendFrom(const std::string& 
                                                              const CudaOptions& options) {
   RETURN_IF_ERROR(FindDevice(driver, options.device));
   void* library = dlopen(module.c_str(), RTLD_NOW);
-  if (library == nullptr) return Unusable("cannot load the CUDA module: ", dlerror());
+  if (library == nullptr) {
+    return Unusable("cannot load the CUDA module, which needs CUDA 13's runtime, cuBLAS and ",
+                    "cuSPARSE (see docs/install.md): ", dlerror());
+  }
   const auto factory =
       reinterpret_cast<decltype(&MatlaneNewCudaBackend)>(dlsym(library, "MatlaneNewCudaBackend"));
   absl::StatusOr<std::unique_ptr<Backend>> backend;

@@ -287,8 +287,10 @@ template <typename Number>
 void ReduceGroup(const Reduce& r, const std::vector<Number>& column, int64_t first) {
   if (r.kind == Reduce::Kind::kSum) {
     if constexpr (std::is_integral_v<Number>) {
-      static_cast<uint64_t*>(r.y)[first] =
-          std::accumulate(column.begin(), column.end(), uint64_t{0});
+      // Unsigned, so that it wraps.
+      uint64_t sum = 0;
+      for (const Number number : column) sum += static_cast<uint64_t>(number);
+      static_cast<uint64_t*>(r.y)[first] = sum;
     } else {
       StoreScalar(r.y, r.dtype, first,
                   r.scale * std::accumulate(column.begin(), column.end(), 0.0));

@@ -63,6 +63,7 @@ TEST_P(BackendTest, DenseAttentionOnPackedSequences) {
 
 TEST_P(BackendTest, DenseAttentionWithABroadcastBias) {
   std::vector<Sample> samples;
+  samples.reserve(8);
   for (int axes = 0; axes < 8; ++axes) {
     samples.push_back({.queries = axes < 4 ? 7 : 1,
                        .keys = 6,

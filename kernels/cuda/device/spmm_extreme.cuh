@@ -10,7 +10,7 @@ namespace matlane::kernels::cuda {
 // Keeps NaN, and of equals the first.
 template <typename Real>
 __device__ __forceinline__ Real LargerTerm(Real first, Real second) {
-  return second > first || second != second ? second : first;
+  return second > first || std::isnan(second) ? second : first;
 }
 
 template <typename Real>

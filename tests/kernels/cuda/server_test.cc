@@ -85,8 +85,8 @@ TEST(CudaServerTest, WhatLivesOnlyOnTheCardCostsNoHostMemory) {
   config.memory_limit = 1 << 20;
   const TestServer server(NewEmulatedBackend(), config);
   const Client& client = server.client();
-  std::vector<Handle> uploaded;
-  for (int i = 0; i < 8; ++i) uploaded.push_back(client.Put(Filled({512, 128}, i)).value());
+  std::vector<Handle> uploaded(8);
+  for (int i = 0; i < 8; ++i) uploaded[i] = client.Put(Filled({512, 128}, i)).value();
 
   // A kept result and two intermediates, one across a cut, are each larger than the host's limit.
   const DenseTensor column = Filled({600, 1}, 1);
