@@ -62,12 +62,15 @@ void WarnIfExposed(const Config& config) {
 
 }  // namespace
 
-int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
+int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend,
+              const std::function<void()>& on_ready) {
   sem_init(&stop_requested, 0, 0);
   std::signal(SIGINT, RequestStop);
   std::signal(SIGTERM, RequestStop);
   // Losing the log's reader must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
+  // Nor must a lane's memory file that is larger than `ulimit -f`.
+  std::signal(SIGXFSZ, SIG_IGN);
   RaiseDescriptorLimit();
 
   Log(Level::kInfo,
@@ -86,6 +89,7 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend) {
   if (const int port = (*server)->metrics_port())
     Log(Level::kInfo, absl::StrCat("metrics on port ", port));
   Log(Level::kInfo, "listening on " + (*server)->address());
+  if (on_ready) on_ready();
 
   // The allocator keeps freed memory for each thread that has used it, which the budget does not
   // see.

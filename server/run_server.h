@@ -1,6 +1,7 @@
 #ifndef MATLANE_SERVER_RUN_SERVER_H_
 #define MATLANE_SERVER_RUN_SERVER_H_
 
+#include <functional>
 #include <memory>
 
 #include "kernels/backend.h"
@@ -9,8 +10,10 @@
 namespace matlane::server {
 
 // Serves until SIGINT or SIGTERM, and returns the process's exit code: 0, or 1 if the server could
-// not start or its device failed. It logs "listening on ADDRESS" once it is ready.
-int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend);
+// not start or its device failed. It logs "listening on ADDRESS" once it is ready, and then calls
+// `on_ready` if there is one.
+int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend,
+              const std::function<void()>& on_ready = nullptr);
 
 }  // namespace matlane::server
 
