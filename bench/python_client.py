@@ -1,20 +1,31 @@
-"""Times the installed Python client beside plain grpcio calls, against a running server."""
+"""Times the Python client beside plain grpcio calls and a local copy, against a running server.
+
+A ratio is the peer's median time over Matlane's. The targets are for a server on this machine.
+"""
 
 import argparse
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
 import numpy as np
+import turns
 
 import matlane
 from matlane._schema import DTYPES, message
 
 GEMM = "/matlane.v1.TensorService/Gemm"
 CODEC: dict[str, Any] = {"response_deserializer": message("OperatorReply").FromString}
-SMALL = np.ones((32, 32), np.float32)
+ROUNDS = 7
+
+
+def whole_numbers(*shape: int) -> Any:
+    """Small ones, whose products are exact."""
+    return np.random.default_rng(0).integers(-8, 8, shape).astype(np.float32)
+
+
+SMALL = whole_numbers(32, 32)
 
 
 def plain_call(stub: Any, a: Any, b: Any) -> Any:
@@ -32,15 +43,25 @@ def plain_result(reply: Any) -> Any:
     return np.frombuffer(y.data, np.float32).reshape(y.shape).copy()
 
 
-def compare(label: str, calls: int, ours: Callable[[], Any], plain: Callable[[], Any]) -> None:
-    """Prints the best of seven alternating rounds, each of which makes `calls` calls."""
-    best = [0.0, 0.0]
-    for _ in range(7):
-        for i, work in enumerate((ours, plain)):
-            start = time.perf_counter()
-            work()
-            best[i] = max(best[i], calls / (time.perf_counter() - start))
-    print(f"{label:40} {best[0]:7.0f} calls/s, plain {best[1]:6.0f}: {best[0] / best[1]:.2f}x")
+def check(name: str, actual: Any, expected: Any) -> None:
+    if not np.array_equal(actual, expected):
+        raise SystemExit(f"{name} is wrong")
+
+
+def compare(
+    label: str,
+    ours: Callable[[], Any],
+    peer_name: str,
+    peer: Callable[[], Any],
+    target: float | None = None,
+    calls: int = 1,
+) -> None:
+    """Each contender makes `calls` calls."""
+    contenders = {"Matlane": turns.back_to_back(ours), peer_name: turns.back_to_back(peer)}
+    own, other = (each / calls for each in turns.medians(contenders, ROUNDS).values())
+    aim = f", target {target:g}x" if target else ""
+    times = f"{own * 1e6:7.0f} µs; {peer_name:12} {other * 1e6:7.0f} µs"
+    print(f"{label:36} {times}: {other / own:.2f}x{aim}")
 
 
 def blocking(address: str) -> None:
@@ -48,19 +69,22 @@ def blocking(address: str) -> None:
     with matlane.connect(address) as ml, grpc.insecure_channel(address, options) as channel:
         stub = channel.unary_unary(GEMM, **CODEC)
 
-        def case(label: str, calls: int, a: Any) -> None:
-            compare(
-                label,
-                calls,
-                lambda: [ml.gemm(a, SMALL).shape for _ in range(calls)],
-                lambda: [plain_result(plain_call(stub, a, SMALL)).shape for _ in range(calls)],
-            )
+        def gemm(label: str, a: Any, target: float | None = None) -> None:
+            def plain() -> Any:
+                return plain_result(plain_call(stub, a, SMALL))
 
-        case("32 x 32 x 32, one caller", 500, SMALL)
-        case("8 MiB each way, one caller", 8, np.ones((65536, 32), np.float32))
+            check("Matlane", ml.gemm(a, SMALL), a @ SMALL)
+            check("plain grpcio", plain(), a @ SMALL)
+            compare(label, lambda: ml.gemm(a, SMALL), "plain grpcio", plain, target)
+
+        gemm("32 x 32 x 32, one caller", SMALL, target=3)
+        gemm("8 MiB each way, one caller", whole_numbers(65536, 32))
+        x = whole_numbers(4 << 20)
+        check("Matlane", ml.relu(x), x.clip(0))
+        compare("ReLU of 16 MiB", lambda: ml.relu(x), "copying it", x.copy, target=0.25)
 
 
-def concurrent(address: str, tasks: int = 64, each: int = 20) -> None:
+def concurrent(address: str, tasks: int = 64, each: int = 10) -> None:
     async def connect() -> Any:
         return await matlane.aio.connect(address), grpc.aio.insecure_channel(address)
 
@@ -77,11 +101,14 @@ def concurrent(address: str, tasks: int = 64, each: int = 20) -> None:
     with asyncio.Runner() as runner:
         ml, channel = runner.run(connect())
         stub = channel.unary_unary(GEMM, **CODEC)
+        check("Matlane", runner.run(ml.gemm(SMALL, SMALL)), SMALL @ SMALL)
+        check("plain grpcio", runner.run(plain()), SMALL @ SMALL)
         compare(
             f"32 x 32 x 32, {tasks} asyncio tasks",
-            tasks * each,
             lambda: runner.run(crowd(lambda: ml.gemm(SMALL, SMALL))),
+            "plain grpcio",
             lambda: runner.run(crowd(plain)),
+            calls=tasks * each,
         )
         runner.run(ml.close())
         runner.run(channel.close())

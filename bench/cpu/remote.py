@@ -14,6 +14,7 @@ from tables import Table, microseconds
 import matlane
 
 WAYS = ("Resident, result kept", "Resident, result fetched", "All sent and fetched")
+TARGET = 1.2
 TABLE = Table({"Pattern": "<14", "Local, µs": ">9"} | dict.fromkeys(WAYS, ">24"))
 
 
@@ -63,4 +64,5 @@ def run(
     means = {way: f"{geometric_mean(ratios[way]):.2f}×" for way in WAYS}
     rows.append({"Pattern": "geometric mean", **means})
     TABLE.print(rows[-1])
+    print(f"On the server's machine, the last column's target is a mean of {TARGET:g}×.")
     return TABLE.markdown(rows)

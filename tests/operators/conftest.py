@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from servers import PTX_SERVER, Server
+from servers import NO_LANES, PTX_SERVER, Server
 
 import matlane
 
@@ -14,7 +14,9 @@ torch.set_num_threads(1)
 def backend_server(request):
     if request.param == "cuda" and not PTX_SERVER.exists():
         pytest.skip("built without the CUDA toolkit")
-    server = Server(*["--cuda-streams", "1"] * (request.param == "cuda"), device=request.param)
+    # One backend has no lanes, so that every operator is also called over gRPC.
+    flags = {"reference": NO_LANES, "cpu": (), "cuda": ("--cuda-streams", "1")}
+    server = Server(*flags[request.param], device=request.param)
     yield server
     server.kill()
 

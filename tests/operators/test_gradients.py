@@ -144,8 +144,8 @@ def test_parameters_train_on_resident_weights_that_never_travel(cpu, monkeypatch
 
     sent = []
     (replica,) = cpu._session.replicas.listed()
-    run = replica.transport.run
-    monkeypatch.setattr(replica.transport, "run", lambda m, d: sent.append(m) or run(m, d))
+    run = replica.run_on_lane
+    monkeypatch.setattr(replica, "run_on_lane", lambda m, d: sent.append(m) or run(m, d))
     monkeypatch.setattr(replica.transport, "download", None)
     optimizer = torch.optim.SGD(parameters + copies, lr=1e-5)
     for _ in range(3):

@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MATLANE_BIN_DIR", ROOT / "build/bin"))
 PTX_SERVER = BIN.parent / "tests/bin/cuda_ptx_server"
 DATA = Path(os.environ.get("MATLANE_DATA_DIR", ROOT.parent / "shared/data"))
+# For tests of what travels over gRPC.
+NO_LANES = ("--max-lanes", "0")
 
 
 def eventually(condition, seconds=60):

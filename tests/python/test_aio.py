@@ -7,9 +7,15 @@ import time
 import numpy as np
 import pytest
 import torch
+from servers import NO_LANES
 from tensors import assert_close, scipy_sparse
 
 import matlane
+
+
+@pytest.fixture(params=[(), NO_LANES], ids=["lane", "gRPC"])
+def serve(serve, request):
+    return functools.partial(serve, *request.param)
 
 
 def asynchronous(test):
@@ -21,8 +27,8 @@ def asynchronous(test):
 
 
 @asynchronous
-async def test_each_of_many_calls_gets_its_own_outcome(address):
-    async with matlane.aio.connect(address) as ml:
+async def test_each_of_many_calls_gets_its_own_outcome(serve):
+    async with matlane.aio.connect(serve().address) as ml:
         b = np.ones((32, 32), np.float32)
         calls = [
             ml.gemm(np.full((32, 31 if i % 100 == 7 else 32), i, "f4"), b) for i in range(1000)

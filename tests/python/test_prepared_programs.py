@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from servers import eventually
+from servers import NO_LANES, eventually
 from tensors import assert_close, dense
 
 import matlane
 from matlane._calls import program, program_encoder
 from matlane._schema import message
-from matlane._transport.over_grpc import codec
+from matlane._transport import codec
 from matlane._transport.over_grpc.channel import Channel
 
 
@@ -26,11 +26,11 @@ def sent(monkeypatch):
     """Each RunProgramRequest that leaves this process."""
     requests, encode = [], codec.encode
 
-    def spy(request):
-        pieces = encode(request)
+    def spy(request, *offsets):
+        encoded = encode(request, *offsets)
         if request.rpc == "RunProgram":
-            requests.append(message("RunProgramRequest").FromString(b"".join(pieces)))
-        return pieces
+            requests.append(message("RunProgramRequest").FromString(encoded))
+        return encoded
 
     monkeypatch.setattr(codec, "encode", spy)
     return requests
@@ -116,7 +116,8 @@ def test_a_reply_without_a_name_means_steps_every_time(ml, affine, sent, monkeyp
     assert steps_in(sent) == [2, 2, 2]
 
 
-def test_a_server_that_is_rolled_back_gets_the_steps(ml, sent, monkeypatch):
+def test_a_server_that_is_rolled_back_gets_the_steps(serve, sent, monkeypatch):
+    ml = matlane.connect(serve(*NO_LANES).address)
     p = ml.program()
     y = p.relu([2.0])
     assert p.run(outputs=y) == 2
@@ -253,7 +254,7 @@ def test_small_constants_are_in_the_steps_and_large_ones_are_inputs(ml, sent, ra
 
 
 def test_constants_that_outgrow_a_message_together_are_uploaded(serve, random):
-    with matlane.connect(serve("--max-message-size", "64KiB").address) as ml:
+    with matlane.connect(serve("--max-message-size", "64KiB", *NO_LANES).address) as ml:
         p, addends = ml.program(), random.standard_normal((40, 1000))
         y = p.input("x")
         for addend in addends:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from servers import eventually
+from servers import NO_LANES, eventually
 
 import matlane
 from matlane._transport import replicas as discovery
@@ -102,7 +102,7 @@ def test_new_replicas_are_found(marked, monkeypatch):
 
 @pytest.mark.parametrize("stop", ["stop", "kill"])
 def test_no_call_fails_in_a_rolling_restart(serve, stop):
-    servers = [serve("--max-message-size", "64KiB") for _ in range(3)]
+    servers = [serve("--max-message-size", "64KiB", *flags) for flags in ((), NO_LANES, ())]
     done = threading.Event()
     with matlane.connect(joined(servers), retry_for=60) as ml, ThreadPoolExecutor(3) as pool:
         two = ml.put(2.0, restore=True)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from servers import ROOT, eventually
+from servers import NO_LANES, ROOT, eventually
 from tensors import LAYOUTS, assert_close, blocky, scipy_sparse, torch_sparse
 
 import matlane
@@ -19,8 +19,8 @@ import matlane
 
 @pytest.fixture
 def small(serve):
-    """A client of a server that is its own, and whose messages are small."""
-    with matlane.connect(serve("--max-message-size", "64KiB").address) as client:
+    """A client of a server that is its own, has no lanes, and whose messages are small."""
+    with matlane.connect(serve("--max-message-size", "64KiB", *NO_LANES).address) as client:
         yield client
 
 

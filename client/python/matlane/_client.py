@@ -8,6 +8,7 @@ from ._arrays import dtypes, sparse
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor
 from ._calls import call as calls
+from ._calls import call_encoder
 from ._calls.arguments import Operand
 from ._calls.call import Call, CallOptions
 from ._calls.operators import Operators
@@ -177,7 +178,11 @@ class Client(Operators[Any, tuple[Any, ...]]):
         return self._session.put(wire.to_inline(x), restore, upload.torch, deadline)
 
     def _one(self, call: Call, requires_grad: bool = False) -> Any:
-        return self._make(calls.prepare(call), calls.wants_torch(call), requires_grad)
+        if requires_grad or (request := call_encoder.encode(call)) is None:
+            return self._make(calls.prepare(call), calls.wants_torch(call), requires_grad)
+        if len(call.signature.results) > 1:
+            return tuple(self._send(request, False))
+        return self._send(request, True)
 
     def _record(self, run: Run) -> Any:
         from ._torch_autograd import function as autograd

@@ -2,6 +2,11 @@
 
 from typing import Any
 
+HOW_TO_GET_THE_SERVER = (
+    "The program comes in the matlane-server wheel: in Matlane's repository, "
+    "`./run wheel` makes it and `pip install dist/*.whl` installs it (see docs/install.md)."
+)
+
 
 class Error(Exception):
     """The base of all errors. `str(error)` is the server's message, or the client's own."""

@@ -10,8 +10,9 @@ import operator
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Self, TypeAlias, Unpack
 
-from . import _client
+from . import _client, _serve
 from ._calls import call as calls
+from ._calls import call_encoder
 from ._calls.arguments import Operand
 from ._calls.call import Call
 from ._calls.operators import Operators
@@ -19,13 +20,13 @@ from ._calls.program import Program, Run
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._transport import reports
 from ._transport.handle import Handle
-from ._transport.interface import Stream
 from ._transport.replica import Replica
 from ._transport.request import Request
 from ._transport.session import Answer
+from ._transport.stream import Stream
 from ._transport.wire import Inline
 
-__all__ = ["Client", "connect"]
+__all__ = ["Client", "connect", "serve"]
 
 _Pending: TypeAlias = Coroutine[Any, Any, Any]
 
@@ -108,13 +109,12 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
 
     def _one(self, call: Call, requires_grad: bool = False) -> _Pending:
         def start() -> _Pending:
-            prepared, torch = calls.prepare(call), calls.wants_torch(call)
-            operands = prepared.call.operands
-            if not (requires_grad or prepared.conversions or calls.needs_gradient(prepared.call)):
-                request = calls.to_request(prepared.call, torch)
+            if not requires_grad and (request := call_encoder.encode(call)):
                 request.copy_operands()
                 many = len(call.signature.results) > 1
                 return self._answer(request, tuple if many else operator.itemgetter(0))
+            prepared, torch = calls.prepare(call), calls.wants_torch(call)
+            operands = prepared.call.operands
             operands.update({name: calls.snapshot(x) for name, x in operands.items()})
             return self._in_thread(self._blocking._make, prepared, torch, requires_grad)
 
@@ -160,7 +160,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     async def _send_on_stream(self, request: Request) -> Answer | None:
         """None if the call is for the blocking path."""
         # A stream has one set of metadata for all its calls.
-        if request.deadline.metadata or request.borrows(self._session):
+        if request.deadline.traceparent or request.borrows(self._session):
             return None
         replica = self._session.choose(request.leases, request.keep)
         if not replica.up or (message := request.message(replica)) is None:
@@ -175,7 +175,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
                 replica.doubted = True
                 raise
             except Error as error:
-                if not request.add_lost_steps(message, replica, error):
+                if not (stream.refused or request.add_lost_steps(message, replica, error)):
                     raise
         if not all(
             [isinstance(x, Inline) or request.keeps(i) for i, x in enumerate(reply.results)]
@@ -187,7 +187,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         stream = self._streams.get(replica)
         if stream is None or not stream.open or stream.loop is not asyncio.get_running_loop():
             self._streams = {at: other for at, other in self._streams.items() if other.open}
-            stream = self._streams[replica] = replica.transport.open_stream()
+            stream = self._streams[replica] = replica.open_stream()
         return stream
 
 
@@ -209,3 +209,8 @@ class _Connecting:
 def connect(address: str | None = None, **options: Unpack[_client.ConnectOptions]) -> _Connecting:
     """As `matlane.connect`. Await it for a Client, or use it in `async with`."""
     return _Connecting(lambda: _client.connect(address, **options))
+
+
+def serve(**flags: object) -> _Connecting:
+    """As `matlane.serve`. Await it for a Client, or use it in `async with`."""
+    return _Connecting(lambda: _serve.serve(**flags))

@@ -38,7 +38,7 @@ class CallOptions(TypedDict, total=False):
     """A W3C trace context, for the server's logs."""
 
 
-@dataclasses.dataclass(repr=False)
+@dataclasses.dataclass(repr=False, slots=True)
 class Call:
     rpc: str
     # By the request's field names. An optional operand that is left out is absent.
@@ -112,19 +112,24 @@ class Prepared(NamedTuple):
     conversions: dict[str, str]
 
 
-def prepare(call: Call) -> Prepared:
-    operands = {name: as_tensor(name, x) for name, x in call.operands.items()}
+def tensors_of(call: Call) -> dict[str, Any]:
+    return {name: as_tensor(name, x) for name, x in call.operands.items()}
+
+
+def prepare(call: Call, tensors: dict[str, Any] | None = None) -> Prepared:
+    """`tensors` are from `tensors_of`, if the caller has them already."""
+    operands = tensors_of(call) if tensors is None else dict(tensors)
     untyped = [name for name, x in call.operands.items() if dtypes.is_untyped(x)]
     conversions = {}
     if (device := _device(call)) and (lower := autocast.lower_dtype(device)):
         # Other libraries' sparse values need no cast, and so lose nothing.
-        tensors = {
+        typed = {
             name: x
             for name, x in operands.items()
             if name not in untyped and (from_torch(x) or dtypes.form_of(x) != "sparse")
         }
-        own = {name: dtype_of(x) for name, x in tensors.items()}
-        dense = [name for name, x in tensors.items() if dtypes.form_of(x) == "dense"]
+        own = {name: dtype_of(x) for name, x in typed.items()}
+        dense = [name for name, x in typed.items() if dtypes.form_of(x) == "dense"]
         for name, target in autocast.targets(call.rpc, own, dense, device, lower).items():
             x = operands[name]
             if is_remote(x) or isinstance(x, TiledTensor | CompressedWeights):
@@ -202,18 +207,24 @@ def check_options(options: CallOptions) -> None:
 
 def split_options(options: CallOptions) -> tuple[dict[str, Any], Deadline]:
     """Those that the request carries, and the rest."""
+    if not options:
+        return {}, Deadline(None)
     check_options(options)
     sent: dict[str, Any] = dict(options)
     return sent, Deadline(sent.pop("timeout", None), sent.pop("traceparent", None))
 
 
-def to_request(call: Call, torch: bool) -> Request:
-    operands, parameters = lighten(call)
-    serialized = wire.serialize(f"{call.rpc}Request", parameters)
-    travelling = [
+def travelling(operands: dict[str, Any]) -> list[tuple[str, wire.Inline | Handle]]:
+    return [
         (field, x if isinstance(x, Handle) else wire.to_inline(x)) for field, x in operands.items()
     ]
-    return Request(call.rpc, serialized, travelling, *split_options(call.options), torch)
+
+
+def to_request(call: Call, torch: bool) -> Request:
+    """For a prepared call."""
+    operands, parameters = lighten(call)
+    serialized = wire.serialize(f"{call.rpc}Request", parameters)
+    return Request(call.rpc, serialized, travelling(operands), *split_options(call.options), torch)
 
 
 def wants_torch(call: Call) -> bool:
@@ -222,4 +233,7 @@ def wants_torch(call: Call) -> bool:
 
 
 def needs_gradient(call: Call) -> bool:
-    return any(arrays.needs_gradient(elements_of(x)) for x in call.operands.values())
+    for x in call.operands.values():
+        if type(x) is not np.ndarray and arrays.needs_gradient(elements_of(x)):
+            return True
+    return False

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
-from .._torch_modes import autocast
 from .._torch_modes.compiler import never_compiled
 from .._transport import wire
 from .._transport.handle import Handle
 from .._transport.request import Request
 from . import call as calls
+from .binding import circumstances
 from .cache import LruCache
 from .call import Call, CallOptions
 from .operators import Operators
 from .parameters import Parameters
-from .program_encoder import EncodedProgram, Encoder, Node, kind_of
+from .program_encoder import EncodedProgram, Encoder, Node
 
 Result = TypeVar("Result")
 
@@ -125,7 +124,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         room = min(self._request_limit() // 4, _CONSTANT_BYTES)
         try:
             tensors = {name: calls.as_tensor(name, arguments[name]) for name in needed.inputs}
-            key = results, room, _circumstances(arguments, tensors)
+            key = results, room, circumstances(arguments, tensors), _repeats(arguments, tensors)
             encoded = self._encodings.get(key)
             operands = encoded.operands(tensors) if encoded else []
         except (KeyError, InvalidArgument, Unimplemented):
@@ -206,21 +205,15 @@ def _request(
     return Request("RunProgram", b"", operands, sent, deadline, encoded.torch, encoded.prepared)
 
 
-def _circumstances(arguments: dict[str, Any], tensors: dict[str, Any]) -> Hashable:
-    """All that a run's encoding depends on, beside its steps. Sizes and values are not among it."""
-    key: list[Hashable] = []
-    torch = sys.modules.get("torch")
-    # An array that is passed under several names travels once.
+def _repeats(arguments: dict[str, Any], names: Iterable[str]) -> Hashable:
+    """Each argument's first name. An array that is passed under several names travels once."""
     first_names: dict[int, str] = {}
-    for name, tensor in tensors.items():
-        given = arguments[name]
-        first = name if type(given) is Handle else first_names.setdefault(id(given), name)
-        key += kind_of(given, tensor), first
-        if torch and isinstance(given, torch.Tensor):
-            key += given.device.type, autocast.lower_dtype(given.device.type)
-    if torch:
-        key.append(autocast.lower_dtype("cpu"))
-    return tuple(key)
+    return tuple(
+        [
+            name if type(x := arguments[name]) is Handle else first_names.setdefault(id(x), name)
+            for name in names
+        ]
+    )
 
 
 def _needs_gradient(x: Any) -> bool:

@@ -8,12 +8,9 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Container, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .._arrays import dense as arrays
-from .._arrays import dtypes
 from .._arrays.dtypes import StepResult, dtype_of
 from .._errors import InvalidArgument, Unimplemented
 from .._schema import CALL_FIELDS, DTYPES
@@ -23,6 +20,7 @@ from .._transport.request import PreparedProgram
 from .._transport.wire import Inline
 from . import call as calls
 from . import results
+from .binding import Argument, argument_for
 from .cache import LruCache
 from .call import Call
 
@@ -47,47 +45,6 @@ class Node(arrays.NotAnArray):
 
     def __repr__(self) -> str:
         return f"Node({'input' if isinstance(self._source, str) else 'step'} {self._source!r})"
-
-
-def kind_of(given: Any, tensor: Any) -> Hashable:
-    """Everything about an argument that the steps depend on. `tensor` is from `as_tensor`."""
-    # The usual arguments are told apart cheaply: after a run, this code is out of the caches.
-    if type(given) is np.ndarray and given.flags.c_contiguous:
-        return given.dtype, given.ndim
-    if type(given) is Handle:
-        return Handle, given.dtype, given.layout, len(given.shape), given._torch
-    untyped = dtypes.is_untyped(given)
-    return (
-        type(tensor),
-        tensor.dtype,
-        dtypes.form_of(tensor),
-        untyped,
-        # An empty list can stand for indices.
-        untyped and tensor.size == 0,
-        calls.from_torch(given),
-        len(tensor.shape),
-        calls.is_transposed_view(tensor),
-    )
-
-
-class Argument(NamedTuple):
-    """How a run's argument becomes one of the request's inputs."""
-
-    name: str
-    # What it is cast to, if anything, and whether as a list.
-    dtype: str | None
-    untyped: bool
-    transposed: bool
-    mask: calls.MaskUse | None
-
-    def bind(self, x: Any) -> Inline | Handle:
-        if isinstance(x, Handle):
-            return x
-        if self.dtype:
-            x = (dtypes.cast_list if self.untyped else dtypes.cast)(self.name, x, self.dtype)
-        if self.transposed:
-            x = x.swapaxes(-1, -2)
-        return wire.to_inline(calls.lighten_mask(x, self.mask) if self.mask else x)
 
 
 class EncodedProgram:
@@ -187,13 +144,13 @@ class Encoder:
         request = f"{step.rpc}Request"
         pieces = [wire.serialize(request, {**fields, "options": step.options})]
         for name, x in lightened.items():
-            source, altered = step.operands[name], x is not call.operands[name]
+            source = step.operands[name]
             if isinstance(x, StepResult):
                 operand = _reference(x)
             elif isinstance(source, Node):
-                operand = self._argument(str(source._source), call, name, altered)
+                operand = self._argument(str(source._source), call, name, x)
             else:
-                operand = self._constant(source, x, altered)
+                operand = self._constant(source, x, altered=x is not call.operands[name])
             self._torch |= calls.from_torch(operands[name])
             pieces += wire.nest(request, name, operand)
         pieces = wire.nest("OperatorCall", CALL_FIELDS[step.rpc], pieces)
@@ -212,20 +169,12 @@ class Encoder:
             for i, result in enumerate(step.results())
         ]
 
-    def _argument(self, name: str, call: Call, operand: str, altered: bool) -> wire.Pieces:
+    def _argument(self, name: str, call: Call, operand: str, lightened: Any) -> wire.Pieces:
         """Refers to an argument, which travels once however many steps use it in the same form."""
-        given, x = self._arguments[name], call.operands[operand]
+        given = self._arguments[name]
         if not isinstance(given, Handle):
             name = self._first_names.setdefault(id(given), name)
-        cast = dtype_of(x) != dtype_of(calls.as_tensor(name, given))
-        mask = calls.mask_use(call) if operand == "mask" else None
-        argument = Argument(
-            name,
-            dtype_of(x) if cast else None,
-            dtypes.is_untyped(given),
-            altered and not mask,
-            mask,
-        )
+        argument = argument_for(name, given, calls.as_tensor(name, given), call, operand, lightened)
         return self._input(argument, argument)
 
     def _constant(self, source: Any, x: Any, altered: bool) -> wire.Pieces:

@@ -21,8 +21,8 @@ class Deadline:
         ):
             raise InvalidArgument(f"traceparent is {traceparent!r}, which is not in W3C's form")
         self._timeout = timeout
-        self.metadata = () if traceparent is None else (("traceparent", traceparent),)
-        self.start()
+        self.traceparent = traceparent
+        self._start = time.monotonic()
 
     def start(self) -> None:
         """Counts the time limit from now."""

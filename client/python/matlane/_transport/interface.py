@@ -4,56 +4,12 @@ A Transport moves messages and tensors, and raises only this package's errors. I
 replays, replicas, leases and prepared programs are the session's.
 """
 
-import asyncio
-import dataclasses
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from .deadline import Deadline
+from .message import Message, Reply
+from .stream import Stream
 from .wire import Inline
-
-# More than a field's tag and length take.
-_FIELD_BYTES = 8
-
-
-def operand_size(x: Inline | bytes) -> int:
-    """An upper bound on what it adds to a message."""
-    return _FIELD_BYTES + (x.size if isinstance(x, Inline) else len(x))
-
-
-@dataclasses.dataclass(repr=False, slots=True)
-class Message:
-    """The request of an operator or a program, with its tensors still in the caller's memory."""
-
-    rpc: str
-    # Serialised fields. They come before the operands.
-    fields: list[bytes]
-    # By field name. One that is on the server is a serialised Operand.
-    operands: list[tuple[str, Inline | bytes]]
-
-    @property
-    def size(self) -> int:
-        """An upper bound on what it takes when it is serialised with its tensors."""
-        return sum(map(len, self.fields)) + sum([operand_size(x) for _, x in self.operands])
-
-
-class Reply(NamedTuple):
-    # An Inline, or a ResidentTensor for a result that stayed on the server.
-    results: list[Any]
-    # A CallStats message.
-    stats: Any
-    prepared_program: bytes
-
-
-class Stream(Protocol):
-    """Carries one event loop's calls side by side. It may end at any time, and then stays ended."""
-
-    open: bool
-    loop: asyncio.AbstractEventLoop
-
-    def fits(self, message: Message) -> bool: ...
-
-    async def run(self, message: Message, deadline: Deadline) -> Reply:
-        """Cancelling it cancels the call. Unavailable means that the call is unanswered."""
 
 
 class Hold(Protocol):
@@ -74,7 +30,7 @@ class Transport(Protocol):
         """The GetInfoReply."""
 
     def call(self, rpc: str, request: bytes, deadline: Deadline) -> Any:
-        """The reply to an RPC that moves no tensor: Describe, Release or RenewLeases."""
+        """The reply to an RPC that moves no tensor: Describe, Release, RenewLeases or OpenLane."""
 
     def run(self, message: Message, deadline: Deadline) -> Reply: ...
 

@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 
-from .._errors import DeadlineExceeded, Error, Unauthenticated, Unavailable
+from .._errors import HOW_TO_GET_THE_SERVER, DeadlineExceeded, Error, Unauthenticated, Unavailable
 from .deadline import Deadline
 from .over_grpc.transport import GrpcTransport
 from .replica import Replica
@@ -65,7 +65,7 @@ class Replicas:
             self._closed = True
             replicas = list(self._known.values())
         for replica in replicas:
-            replica.transport.close()
+            replica.close()
 
     def listed(self) -> list[Replica]:
         return self._listed
@@ -81,10 +81,13 @@ class Replicas:
 
     def next(self) -> Replica:
         """Takes turns among the replicas that are up, or among all if none is."""
-        up = [replica for replica in self._listed if replica.up]
+        if len(listed := self._listed) == 1:
+            self.refresh(urgent=not listed[0].up or listed[0].doubted)
+            return listed[0]
+        up = [replica for replica in listed if replica.up]
         prompt = [replica for replica in up if not replica.doubted]
         self.refresh(urgent=not up or len(prompt) < len(up))
-        choices = prompt or up or self._listed
+        choices = prompt or up or listed
         return choices[next(self._turns) % len(choices)]
 
     def home(self) -> Replica:
@@ -113,7 +116,9 @@ class Replicas:
                 if (left := give_up - time.monotonic()) <= 0:
                     raise Unavailable(
                         f"cannot reach a Matlane server at {self._settings.address} "
-                        f"within {self._settings.timeout:g} s: {self._failure}"
+                        f"within {self._settings.timeout:g} s: {self._failure}\n"
+                        "Run matlane-server there, or call matlane.serve() for a private server. "
+                        + HOW_TO_GET_THE_SERVER
                     )
                 self.refresh(urgent=True)
                 self._changed.wait(min(left, _URGENT_REFRESH_SECONDS))

@@ -9,8 +9,8 @@ from .._errors import Error, FailedPrecondition, InvalidArgument
 from . import wire
 from .deadline import Deadline
 from .handle import Handle, identify
-from .interface import Message
 from .leases import Lease, Place
+from .message import Message
 from .replica import Replica
 from .wire import Inline
 

@@ -22,8 +22,8 @@ from .._errors import (
 from . import settings, wire
 from .deadline import Deadline
 from .handle import Handle, identify
-from .interface import Message, Reply, operand_size
 from .leases import Lease, Leases, Place
+from .message import Message, Reply, operand_size
 from .patience import Patience
 from .replica import Replica
 from .replicas import Replicas
@@ -266,9 +266,10 @@ class Session:
         uploads: list[Handle] = []
         try:
             while True:
-                self._upload_what_does_not_fit(replica, message, deadline, uploads)
                 try:
-                    reply = replica.run(message, deadline)
+                    if (reply := replica.run_on_lane(message, deadline)) is None:
+                        self._upload_what_does_not_fit(replica, message, deadline, uploads)
+                        reply = replica.run(message, deadline)
                     break
                 except Error as error:
                     if not request.add_lost_steps(message, replica, error):

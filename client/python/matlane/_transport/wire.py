@@ -2,11 +2,14 @@
 
 protobuf would copy each array three times on its way into a request. So messages are serialised
 without their arrays, and those are appended as fields of their own, in a single copy.
+All but the arrays is the same whenever dtypes and shapes are, and is worked out once.
 """
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +18,14 @@ from .._arrays import dense as arrays
 from .._arrays.dense import Raw
 from .._arrays.sparse import SparseTensor, index_parts
 from .._arrays.tiles import CompressedWeights, TiledTensor
-from .._errors import InvalidArgument
+from .._errors import DataLoss, InvalidArgument
 from .._schema import DTYPES, LAYOUTS, field_number, message
 
 Pieces: TypeAlias = list[Any]
 """Byte buffers that, joined, are a serialised message."""
+
+# A tensor's kind, its serialised header, and each array's name, dtype and shape.
+_Outline: TypeAlias = tuple[str, bytes, tuple[tuple[str, str, tuple[int, ...]], ...]]
 
 _MESSAGES = {
     "sparse": "SparseTensor",
@@ -123,11 +129,12 @@ def _varint(value: int) -> bytes:
 
 def nest(message_name: str, field: str, content: Pieces) -> Pieces:
     """`content` as a message's field of bytes, or of a message type."""
-    return [_field_head(message_name, field, sum(map(len, content))), *content]
+    return [field_head(message_name, field, sum(map(len, content))), *content]
 
 
 @functools.lru_cache(maxsize=1024)
-def _field_head(message_name: str, field: str, length: int) -> bytes:
+def field_head(message_name: str, field: str, length: int) -> bytes:
+    """What precedes a field's content."""
     return _varint(field_number(message_name, field) << 3 | 2) + _varint(length)
 
 
@@ -140,19 +147,64 @@ def _bytes_of(dtype: str, data: Any) -> Any:
     return np.ascontiguousarray(data, arrays.storage_dtype(dtype)).reshape(-1).view(np.uint8)
 
 
+def _outline(x: Inline) -> _Outline:
+    if x.kind == "dense":
+        dtype, data = x.parts["dense"]
+        return "dense", b"", (("dense", dtype, data.shape),)
+    parts = [(name, dtype, data.shape) for name, (dtype, data) in x.parts.items()]
+    return x.kind, serialize(_MESSAGES[x.kind], x.header), tuple(parts)
+
+
+def _operand(outline: _Outline, elements: Iterable[Pieces]) -> Pieces:
+    """`elements` has, for each array, the field of DenseTensor that holds them or says where."""
+    kind, header, parts = outline
+    content: Pieces = [header]
+    for (name, dtype, shape), field in zip(parts, elements, strict=True):
+        dense = [_array_head(dtype, shape), *field]
+        content += dense if kind == "dense" else nest(_MESSAGES[kind], name, dense)
+    return nest("Operand", kind, content)
+
+
 def encode(x: Inline, with_data: bool = True) -> Pieces:
     """An Operand. Without data, it is the outline that starts an upload."""
+    elements = [
+        nest("DenseTensor", "data", [_bytes_of(*raw)]) if with_data else []
+        for raw in x.parts.values()
+    ]
+    return _operand(_outline(x), elements)
 
-    def dense(raw: Raw) -> Pieces:
-        head = _array_head(raw.dtype, raw.data.shape)
-        return [head, *nest("DenseTensor", "data", [_bytes_of(*raw)])] if with_data else [head]
 
-    if x.kind == "dense":
-        return nest("Operand", "dense", dense(x.parts["dense"]))
-    content = [serialize(_MESSAGES[x.kind], x.header)]
-    for name, raw in x.parts.items():
-        content += nest(_MESSAGES[x.kind], name, dense(raw))
-    return nest("Operand", x.kind, content)
+def inline_field(message_name: str, field: str, x: Inline) -> list[Any]:
+    """Buffers that, joined, are a message's field with `x` as its Operand."""
+    buffers: list[Any] = []
+    heads = _data_heads(message_name, field, _outline(x))
+    for i, (dtype, data) in enumerate(x.parts.values()):
+        buffers += heads[i], np.ascontiguousarray(data, arrays.storage_dtype(dtype))
+    return buffers
+
+
+@functools.lru_cache(maxsize=1024)
+def _data_heads(message_name: str, field: str, outline: _Outline) -> list[bytes]:
+    """What precedes each array's bytes. Nothing follows the last."""
+    sizes = [math.prod(shape) * arrays.storage_dtype(own).itemsize for _, own, shape in outline[2]]
+    # A range stands for so many bytes.
+    elements = [nest("DenseTensor", "data", [range(size)]) for size in sizes]
+    pieces = nest(message_name, field, _operand(outline, elements))
+    return [b"".join(run) for kind, run in itertools.groupby(pieces, type) if kind is bytes]
+
+
+def shared_field(message_name: str, field: str, x: Inline, offsets: Iterator[int]) -> bytes:
+    """A message's field with `x` as its Operand, whose arrays lie at the next `offsets`."""
+    own = tuple(itertools.islice(offsets, len(x.parts)))
+    return _shared_field(message_name, field, _outline(x), own)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_field(
+    message_name: str, field: str, outline: _Outline, offsets: tuple[int, ...]
+) -> bytes:
+    elements = [[serialize("DenseTensor", {"offset": offset})] for offset in offsets]
+    return b"".join(nest(message_name, field, _operand(outline, elements)))
 
 
 def chunks(x: Inline, size: int, start: int, end: int) -> Iterator[Any]:
@@ -177,30 +229,40 @@ def chunks(x: Inline, size: int, start: int, end: int) -> Iterator[Any]:
             at += len(chunk)
 
 
-def decode(operand: Any, sent: Mapping[str, object], with_data: bool = True) -> Inline:
+def decode(
+    operand: Any,
+    sent: Iterable[tuple[str, object]] = (),
+    with_data: bool = True,
+    shared: Any = None,
+) -> Inline:
     """An Operand in fresh, writable arrays. An outline's are left for a download to fill.
 
-    `sent` has the request's operands, whose indices a sparse result may refer to.
+    `sent` has the request's operands, whose indices a sparse result may refer to. `shared` is the
+    buffer that offsets refer to.
     """
-
-    def raw(dense: Any) -> Raw:
-        dtype = DTYPES.names[dense.dtype]
-        storage, shape = arrays.storage_dtype(dtype), tuple(dense.shape)
-        if with_data:
-            return Raw(dtype, np.frombuffer(dense.data, storage).reshape(shape).copy())
-        return Raw(dtype, np.empty(shape, storage))
-
     kind = operand.WhichOneof("kind")
     if kind == "dense":
-        return Inline(kind, {"dense": raw(operand.dense)})
+        return Inline(kind, {"dense": _decode_array(operand.dense, with_data, shared)}, {})
     tensor = getattr(operand, kind)
     result = Inline(kind, {}, {"shape": tuple(tensor.shape)})
-    if kind == "sparse" and isinstance(source := sent.get(tensor.pattern_from), Inline):
+    if kind == "sparse" and isinstance(source := dict(sent).get(tensor.pattern_from), Inline):
         for name in index_parts(LAYOUTS.names[tensor.layout]):
             result.parts[name] = arrays.copied(source.parts[name])
     for field, value in tensor.ListFields():
         if field.message_type is not None:
-            result.parts[field.name] = raw(value)
+            result.parts[field.name] = _decode_array(value, with_data, shared)
         elif field.enum_type is not None:
             result.header[field.name] = value
     return result
+
+
+def _decode_array(dense: Any, with_data: bool, shared: Any) -> Raw:
+    dtype = DTYPES.names[dense.dtype]
+    storage, shape = arrays.storage_dtype(dtype), dense.shape[:]
+    if not with_data:
+        return Raw(dtype, np.empty(shape, storage))
+    if offset := dense.offset:
+        if shared is None:
+            raise DataLoss("a result lies in a shared memory that this client does not have")
+        return Raw(dtype, np.ndarray(shape, storage, shared, offset).copy())
+    return Raw(dtype, np.ndarray(shape, storage, dense.data).copy())

@@ -77,7 +77,9 @@ class Channel:
                 f"/{SERVICE.full_name}/{rpc}",
                 response_deserializer=message(method.output_type.name).FromString,
             )
-        metadata = (("matlane-request-bytes", str(largest)), *self._metadata, *deadline.metadata)
+        metadata = [("matlane-request-bytes", str(largest)), *self._metadata]
+        if deadline.traceparent:
+            metadata.append(("traceparent", deadline.traceparent))
         stub = self._stubs[rpc] if wait else self._stubs[rpc].future
         return stub(request, timeout=deadline.remaining(), metadata=metadata)
 

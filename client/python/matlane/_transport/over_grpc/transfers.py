@@ -88,7 +88,7 @@ def download(
     with channel.translating():
         replies = channel.start("Download", request, len(request), deadline)
         try:
-            result = wire.decode(next(replies).outline, {}, with_data=False)
+            result = wire.decode(next(replies).outline, with_data=False)
             _fill(result, (reply.data for reply in replies))
             return result
         finally:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from .. import wire
+from .. import codec, wire
 from ..deadline import Deadline
-from ..interface import Hold, Message, Reply
+from ..interface import Hold
+from ..message import Message, Reply
 from ..settings import Settings
-from . import codec, transfers
+from . import transfers
 from .channel import Channel
 from .stream import ExecuteStream
 
@@ -32,7 +33,7 @@ class GrpcTransport:
         return self._channel.call(rpc, request, deadline)
 
     def run(self, message: Message, deadline: Deadline) -> Reply:
-        request = b"".join(codec.encode(message))
+        request = codec.encode(message)
         return codec.decode(self._channel.call(message.rpc, request, deadline), message)
 
     def open_stream(self) -> ExecuteStream:
