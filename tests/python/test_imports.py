@@ -20,6 +20,8 @@ LAYERS = [
     "matlane._calls",
     "matlane._torch_autograd",
     "matlane._client",
+    "matlane._private_server",
+    "matlane._serve",
     "matlane.aio",
     "matlane",
 ]

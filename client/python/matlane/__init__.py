@@ -1,6 +1,7 @@
 """Client for Matlane, a gRPC service for dense and sparse tensor operators.
 
-Start with `matlane.connect`, or `matlane.aio.connect` under asyncio.
+Start with `matlane.serve` for a server of your own, or `matlane.connect` for a running one.
+`matlane.aio` has both for asyncio.
 """
 
 from . import aio
@@ -30,8 +31,11 @@ from ._errors import (
     Unimplemented,
     Unknown,
 )
+from ._serve import serve
 from ._transport.handle import Handle
 from ._transport.reports import CallStats, ServerInfo, last_stats
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Aborted",
@@ -66,4 +70,5 @@ __all__ = [
     "connect",
     "last_stats",
     "packed",
+    "serve",
 ]
