@@ -7,6 +7,10 @@ install(TARGETS matlane-server matlane DESTINATION bin COMPONENT runtime)
 if(TARGET matlane_cuda)
   # The toolkit is rarely on the loader's path, so the module remembers where it was.
   set_target_properties(matlane_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(SKBUILD)
+    # From matlane_server/lib in a wheel, to where NVIDIA's wheels, and so PyTorch, install them.
+    set_target_properties(matlane_cuda PROPERTIES INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
+  endif()
   install(TARGETS matlane_cuda DESTINATION lib COMPONENT runtime)
 endif()
 install(DIRECTORY proto/matlane DESTINATION share/matlane/proto COMPONENT development

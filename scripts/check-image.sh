@@ -46,28 +46,20 @@ check_with_docker() {
   [[ $(docker wait "$container") == 0 ]] || fail "the server did not exit 0 on SIGTERM"
 }
 
-make_base() {
-  [[ -f build/debian.tar ]] && return
-  debootstrap --variant=minbase bookworm "$scratch/debian" >/dev/null
-  mkdir -p build
-  tar -C "$scratch/debian" -cf "$scratch/debian.tar" .
-  mv "$scratch/debian.tar" build/debian.tar
-}
-
 stop_server() {
   [[ -s $scratch/check/pid ]] && kill "$(<"$scratch/check/pid")" && rm "$scratch/check/pid"
 }
 
 check_with_buildah() {
   ((EUID == 0)) || fail "without a Docker engine this needs root, for debootstrap and chroot"
-  need_packages buildah ccache debootstrap jq
+  need_packages buildah ccache jq
   scratch=$(mktemp -d)
   trap 'stop_server || true; rm -rf --one-file-system "$scratch"' EXIT
   # Only Docker's image format has a health check.
   export BUILDAH_ISOLATION=chroot BUILDAH_FORMAT=docker
   tool() { buildah --root "$scratch/store" --runroot "$scratch/run" --storage-driver vfs "$@"; }
 
-  make_base
+  need_debian_root build/debian.tar
   local base cache
   base=$(tool from scratch)
   tool add --quiet "$base" build/debian.tar /

@@ -90,3 +90,15 @@ need_grpcurl() {
     micromamba create --yes --quiet --prefix "$PWD/build/grpcurl" --channel conda-forge grpcurl
   fi
 }
+
+# need_debian_root TAR [DEBOOTSTRAP_FLAG...] makes an archive of a minimal Debian 12. It needs root.
+need_debian_root() (
+  [[ ! -f $1 ]] || return 0
+  need_packages debootstrap
+  work=$(mktemp -d)
+  trap 'rm -rf --one-file-system "$work"' EXIT
+  debootstrap --variant=minbase "${@:2}" bookworm "$work/debian" >/dev/null
+  tar -C "$work/debian" -cf "$work/debian.tar" .
+  mkdir -p "$(dirname "$1")"
+  mv "$work/debian.tar" "$1"
+)
