@@ -53,8 +53,8 @@ def commands():
 
 def licences():
     wheel = importlib.metadata.distribution("matlane-server")
-    libraries = [file for file in wheel.files if file.parts[0] == "matlane_server.libs"]
-    assert libraries and not [file for file in libraries if file.name.startswith(("libcu", "libnv"))]
+    libraries = [file.name for file in wheel.files if file.parts[0] == "matlane_server.libs"]
+    assert libraries and not any(name.startswith(("libcu", "libnv")) for name in libraries)
     packages = dict(line.split() for line in wheel.read_text("licenses/PACKAGES").splitlines())
     assert {"libarchive-dev", "libbz2-1.0", "libhwy1"} <= packages.keys()
     for package in packages:
