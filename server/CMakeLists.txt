@@ -17,32 +17,43 @@ add_library(matlane_decoding access/teams.cc call/decode_call.cc call/decode_ope
                              call/decode_program.cc call/operator_table.cc call/program_call.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
+# The path of a call, and the lanes, none of which starts gRPC.
+add_library(
+  matlane_pipeline
+  cgroup.cc config.cc
+  call/encode_reply.cc call/execute_session.cc call/job_estimate.cc call/lane_memory.cc
+  call/pipeline.cc call/preparer.cc call/resources.cc
+  lane/frames.cc lane/lane.cc lane/lanes.cc lane/offer.cc lane/poller.cc
+  observe/log.cc observe/metrics.cc)
+target_link_libraries(
+  matlane_pipeline
+  PUBLIC matlane_decoding
+  PRIVATE gRPC::grpc++ nlohmann_json::nlohmann_json OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
+if(TARGET absl::log_initialize)
+  target_link_libraries(matlane_pipeline PRIVATE absl::log_globals absl::log_initialize
+                                                 absl::log_sink_registry)
+endif()
+
 add_subdirectory(rpc/standard)
 
 add_library(
   matlane_server
-  cgroup.cc config.cc run_server.cc server.cc
+  run_server.cc server.cc
   access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_file.cc
   access/token_reloader.cc
-  call/encode_reply.cc call/job_estimate.cc call/pipeline.cc call/preparer.cc call/resources.cc
-  observe/log.cc observe/metrics.cc observe/metrics_protocol.cc observe/reload_status.cc
-  observe/watchdog.cc
-  rpc/execute_session.cc rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc
-  rpc/listener.cc rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc
-  rpc/transfers.cc rpc/unary_call.cc rpc/uploads.cc
+  observe/metrics_protocol.cc observe/reload_status.cc observe/watchdog.cc
+  rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc rpc/listener.cc
+  rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc rpc/transfers.cc
+  rpc/unary_call.cc rpc/uploads.cc
   store/file_loader.cc store/folder_watch.cc store/preloader.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server
   PUBLIC matlane_store matlane_check
-  PRIVATE matlane_decoding matlane_grpc_bytes matlane_io matlane_standard_proto CLI11::CLI11
-          nlohmann_json::nlohmann_json OpenSSL::SSL prometheus-cpp::core spdlog::spdlog)
-if(TARGET absl::log_initialize)
-  target_link_libraries(matlane_server PRIVATE absl::log_globals absl::log_initialize
-                                               absl::log_sink_registry)
-endif()
+  PRIVATE matlane_pipeline matlane_grpc_bytes matlane_io matlane_standard_proto CLI11::CLI11
+          nlohmann_json::nlohmann_json OpenSSL::SSL)
 
-add_executable(matlane-server main.cc)
+add_executable(matlane-server main.cc private_mode.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader
                                              absl::synchronization absl::time CLI11::CLI11)
 # This code only reads settings, and optimising CLI11 is slow.

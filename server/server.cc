@@ -10,6 +10,7 @@
 #include "server/access/tls_reloader.h"
 #include "server/access/token_reloader.h"
 #include "server/call/methods.h"
+#include "server/lane/lanes.h"
 #include "server/observe/log.h"
 #include "server/observe/metrics_protocol.h"
 #include "server/observe/reload_status.h"
@@ -35,7 +36,7 @@ constexpr int kSideConnections = 64;
 int WithinDescriptors(int wanted, double share) {
   rlimit limit = {.rlim_cur = RLIM_INFINITY};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return static_cast<int>(std::clamp<double>(limit.rlim_cur * share, 1, wanted));
+  return static_cast<int>(std::min<double>(std::max(limit.rlim_cur * share, 1.0), wanted));
 }
 
 }  // namespace
@@ -52,7 +53,9 @@ struct Server::State {
                    StopBeingReady();
                    notify();
                  }),
-        service(resources, pipeline) {}
+        // Each takes up to two descriptors.
+        lanes(resources, pipeline, WithinDescriptors(config.max_lanes, 1.0 / 16)),
+        service(resources, pipeline, lanes) {}
 
   absl::Status LoadFiles() {
     const Config& config = resources.config;
@@ -133,6 +136,7 @@ struct Server::State {
     watchdog.Watch("accepting connections", patience,
                    [this] { return listener.acceptor().Advanced(); });
     watchdog.Watch("network threads", patience, [this] { return listener.PollersAdvanced(); });
+    watchdog.Watch("lane threads", patience, [this] { return lanes.Advanced(); });
     watchdog.Watch("timers", patience, [this] {
       timer_probe.Set(Clock::now());
       return timer_pulse.Take();
@@ -163,6 +167,7 @@ struct Server::State {
     // A read that hangs reports nothing.
     levels.reloads.front().failing |= tokens_stopped;
     for (const Acceptor* acceptor : acceptors) levels.ports.push_back(acceptor->levels());
+    levels.ports.push_back(lanes.levels());
     return levels;
   }
 
@@ -174,6 +179,7 @@ struct Server::State {
   std::unique_ptr<kernels::Backend> backend;
   Resources resources;
   Pipeline pipeline;
+  Lanes lanes;
   TensorService service;
 
   std::optional<TokenReloader> tokens;
@@ -221,8 +227,11 @@ Server::~Server() {
   state_->StopBeingReady();
   if (device_health().ok()) std::this_thread::sleep_for(config.shutdown_grace);
   state_->stopping.request_stop();
+  const Clock::time_point deadline = After(config.drain_timeout);
   state_->service.Drain();
+  state_->lanes.Drain();
   state_->listener.Stop(config.drain_timeout);
+  state_->lanes.Stop(deadline);
 }
 
 const std::string& Server::address() const { return state_->listener.acceptor().address(); }

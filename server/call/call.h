@@ -12,6 +12,8 @@
 
 #include "absl/status/statusor.h"
 #include "graph/plan.h"
+#include "proto/lane.h"
+#include "server/call/lane_memory.h"
 #include "server/call/program_call.h"
 #include "server/call/resources.h"
 #include "server/queue/job.h"
@@ -128,6 +130,13 @@ class Call : public Job {
   CallStats stats;
   // For the reply: the name under which the server has kept the steps that the request had.
   std::string prepared_program;
+
+  // Only for a call that may use its lane's memories, which outlive it.
+  LaneMemory* lane_memory = nullptr;
+  // Until it is decoded: the part of the operand memory that it says it uses.
+  Buffer shared_operands;
+  // Set once its results are to go into the result memory.
+  std::optional<SharedWriter> shared_results;
 
  private:
   friend class Pipeline;

@@ -38,15 +38,15 @@ absl::Status ApplyOptions(const v1::CallOptions& options, Call& call) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<PlannedCall> DecodeOperator(const Operator& op, Message& request,
-                                           const Store& store) {
+absl::StatusOr<PlannedCall> DecodeOperator(const Operator& op, Message& request, const Store& store,
+                                           const SharedReader& shared) {
   const HostNeeds needs = op.needs(request);
   PlannedCall planned = {
       .preparation = needs.builds_pattern ? Preparation::kHeavy : Preparation::kLight,
       .operand_bytes = needs.list_bytes};
   const bool omit_patterns = OptionsOf(request).omit_known_pattern();
   const auto resolve = [&](const char* name, v1::Operand& message) {
-    absl::StatusOr<Tensor> tensor = Resolve(name, message, store, planned);
+    absl::StatusOr<Tensor> tensor = Resolve(name, message, store, planned, shared);
     if (tensor.ok() && omit_patterns && message.has_sparse()) {
       planned.known_patterns.emplace_back(name, *tensor->sparse());
     }
@@ -88,7 +88,8 @@ absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, 
   if (request.method == NumberOf(Method::kRunProgram)) {
     return DecodeProgram(static_cast<v1::RunProgramRequest&>(*request.message), store, call);
   }
-  return DecodeOperator(Operators()[request.method], *request.message, store);
+  return DecodeOperator(Operators()[request.method], *request.message, store,
+                        TakeSharedOperands(call));
 }
 
 }  // namespace matlane::server

@@ -1,10 +1,10 @@
 #include "server/call/decode_operand.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "base/status.h"
-#include "proto/codec.h"
 
 namespace matlane::server {
 namespace {
@@ -35,6 +35,24 @@ absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& s
   return Invalid("a resident tensor needs a handle or a preloaded name");
 }
 
+SharedReader TakeSharedOperands(Call& call) {
+  if (call.lane_memory == nullptr) return nullptr;
+  return [&call, memory = std::exchange(call.shared_operands, {}),
+          taken = int64_t{0}](const SharedRequest& array) mutable -> absl::StatusOr<Buffer> {
+    ASSIGN_OR_RETURN(Buffer view, SharedArray(memory, array.offset, array.size));
+    if (array.size == 0) return Buffer();
+    // Or a short message could have the same bytes copied over and over.
+    if ((taken += array.size) > memory.size()) {
+      return Invalid("the call's arrays take more than the ", memory.size(), " bytes it shares");
+    }
+    if (array.plain_floats) {
+      return Storage::New(array.size, {.host = std::move(view), .exposed = true});
+    }
+    RETURN_IF_ERROR(call.memory.Resize(call.memory.bytes() + array.size));
+    return PrivateCopy(view);
+  };
+}
+
 absl::StatusOr<Tensor> Resolve(const std::string& name, const v1::ResidentTensor& id,
                                const Store& store, PlannedCall& planned) {
   absl::StatusOr<Tensor> tensor = FindResident(id, store);
@@ -47,13 +65,14 @@ absl::StatusOr<Tensor> Resolve(const std::string& name, const v1::ResidentTensor
 }
 
 absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, const Store& store,
-                               PlannedCall& planned) {
+                               PlannedCall& planned, const SharedReader& shared) {
   if (message.has_resident()) return Resolve(name, message.resident(), store, planned);
   if (!message.sparse().pattern_from().empty())
     return Invalid(name, " has pattern_from, which only results may");
-  absl::StatusOr<Tensor> tensor = Decode(name, message);
+  absl::StatusOr<Tensor> tensor = Decode(name, message, shared);
   if (!tensor.ok()) return tensor;
-  planned.operand_bytes += tensor->bytes();
+  // The lane's memory is paid for.
+  if (!IsExposed(tensor->stored_values().buffer())) planned.operand_bytes += tensor->bytes();
   NoteIfSparse(*tensor, planned);
   return tensor;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "matlane/v1/operators.pb.h"
+#include "proto/codec.h"
 #include "server/call/call.h"
 
 namespace matlane::server {
@@ -19,12 +20,16 @@ absl::StatusOr<std::string> EscapedName(const v1::CallOptions& options);
 
 absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& store);
 
+// Reads the call's arrays from its lane's memory. Plain floats stay there, exposed, and all others
+// are copied at the call's expense. Null for a call that has none.
+SharedReader TakeSharedOperands(Call& call);
+
 // These give an operand's tensor, and add it to the call's account. The second takes inline ones
 // too.
 absl::StatusOr<Tensor> Resolve(const std::string& name, const v1::ResidentTensor& id,
                                const Store& store, PlannedCall& planned);
 absl::StatusOr<Tensor> Resolve(const std::string& name, v1::Operand& message, const Store& store,
-                               PlannedCall& planned);
+                               PlannedCall& planned, const SharedReader& shared = nullptr);
 
 }  // namespace matlane::server
 

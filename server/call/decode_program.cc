@@ -300,9 +300,10 @@ absl::StatusOr<PlannedCall> DecodeProgram(v1::RunProgramRequest& request, const 
   PlannedCall planned = {.preparation = prepared.preparation};
   std::vector<Tensor> inputs;
   inputs.reserve(prepared.inputs + prepared.residents.size());
+  const SharedReader shared = TakeSharedOperands(call);
   for (v1::Operand& input : *request.mutable_inputs()) {
     const std::string name = absl::StrCat("inputs[", inputs.size(), "]");
-    ASSIGN_OR_RETURN(inputs.emplace_back(), Resolve(name, input, store, planned));
+    ASSIGN_OR_RETURN(inputs.emplace_back(), Resolve(name, input, store, planned, shared));
   }
   for (const auto& [label, id] : prepared.residents) {
     ASSIGN_OR_RETURN(inputs.emplace_back(), Resolve(label, id, store, planned));

@@ -6,12 +6,12 @@
 namespace matlane::server {
 
 void EncodeReply(const Call& call, std::span<const Result> results, const Store& store,
-                 WireWriter& out) {
+                 WireWriter& out, SharedWriter* shared) {
   const Elements elements = call.delivery.as_numbers ? Elements::kNumbers : Elements::kBytes;
   for (const Result& result : results) {
     out.Message(v1::OperatorReply::kResultsFieldNumber, [&] {
       if (result.handle.empty()) {
-        return Encode(result.tensor, out, {elements, result.pattern_from});
+        return Encode(result.tensor, out, {elements, result.pattern_from, shared});
       }
       v1::ResidentTensor kept;
       kept.set_handle(result.handle);

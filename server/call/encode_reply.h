@@ -9,9 +9,10 @@
 
 namespace matlane::server {
 
-// Writes the fields of an OperatorReply, which shares the results' memory.
+// Writes the fields of an OperatorReply, which shares the results' memory unless they go to
+// `shared`.
 void EncodeReply(const Call& call, std::span<const Result> results, const Store& store,
-                 WireWriter& out);
+                 WireWriter& out, SharedWriter* shared = nullptr);
 
 // Fills in the description of a message that has its handle or name.
 void Describe(const Tensor& tensor, const Store& store, v1::ResidentTensor& message);

@@ -19,6 +19,7 @@ enum class Method {
   kRelease,
   kRenewLeases,
   kHoldLeases,
+  kOpenLane,
   kGetInfo,
 };
 
@@ -30,7 +31,7 @@ inline std::vector<std::string> MethodNames() {
   std::vector<std::string> names;
   for (const Operator& op : Operators()) names.emplace_back(op.name);
   names.insert(names.end(), {"RunProgram", "Execute", "Upload", "Download", "Describe", "Release",
-                             "RenewLeases", "HoldLeases", "GetInfo"});
+                             "RenewLeases", "HoldLeases", "OpenLane", "GetInfo"});
   return names;
 }
 

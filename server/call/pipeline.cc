@@ -103,8 +103,9 @@ void Pipeline::Submit(Call& call, int64_t request_bytes) {
   const absl::Status status = call.memory.Resize(kCallOverheadBytes + request_bytes);
   if (!status.ok()) return Refuse(call, status);
   EndReading(call);
-  if (request_bytes <= kInlineBytes) return Plan(call, Task::kInline, [] {});
-  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team), CopyTime(request_bytes),
+  const int64_t to_decode = request_bytes + call.shared_operands.size();
+  if (to_decode <= kInlineBytes) return Plan(call, Task::kInline, [] {});
+  resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team), CopyTime(to_decode),
                        [this, &call](Pause pause) {
                          Plan(call, Task::kPass, pause);
                          Start();
@@ -184,6 +185,7 @@ void Pipeline::PrepareAndQueue(Call& call, Task task, Pause pause) {
   if (absl::IsAborted(status)) {
     call.results_.clear();
     call.kept_.clear();
+    call.shared_results.reset();
     call.memory.ShrinkTo(admitted);
     return PrepareAfter(call, task);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "graph/passes/exposed.h"
 #include "graph/passes/pack_weights.h"
 #include "proto/wire.h"
 #include "server/call/job_estimate.h"
@@ -54,6 +55,10 @@ absl::Status Preparer::Prepare() {
   ASSIGN_OR_RETURN(graph::Graph graph, call_.planned_->Lower(device_, reserve_, &residents_));
   kernels::Work& work = graph.work;
   work.reproducible = call_.work.reproducible;
+  RETURN_IF_ERROR(graph::CopySteeringInputs(work, [this](int64_t bytes) {
+    return limits_.may_take_long || bytes <= kInlineBytes ? reserve_(bytes)
+                                                          : absl::AbortedError("");
+  }));
   RETURN_IF_ERROR(graph.last ? BindToDeliver(graph) : BindToCarry(graph));
   RETURN_IF_ERROR(reserve_(resources_.backend.HostBytesToRun(work)));
   RETURN_IF_ERROR(EstimateJob(device_, work, graph.flops, call_));
@@ -125,12 +130,52 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
       }
     }
   }
+  if (call_.lane_memory != nullptr && !delivery.as_numbers && sent_bytes > kLeastSharedBytes) {
+    ASSIGN_OR_RETURN(const int64_t in_place, ShareResults(graph));
+    if (call_.shared_results)
+      return BindOrRefuse(graph, delivery, Place::kDevice, bytes - in_place);
+  }
   if (delivery.keep_above_bytes &&
       sent_bytes > std::min(*delivery.keep_above_bytes, resources_.max_message_size)) {
     return BindOrRefuse(graph, {.keep = true}, delivery.keep ? Place::kDevice : Place::kHost, 0);
   }
   RETURN_IF_ERROR(resources_.CheckMessageSize(kResultWouldBe, sent_bytes));
   return BindOrRefuse(graph, delivery, Place::kDevice, bytes);
+}
+
+absl::StatusOr<int64_t> Preparer::ShareResults(graph::Graph& graph) {
+  std::vector<bool> in_place = graph::ExposableOutputs(graph.work);
+  int64_t room = kSharedAlignment;
+  for (int i = 0; i < std::ssize(graph.results); ++i) {
+    const Tensor& result = graph.results[i];
+    const int output = graph.result_outputs[i];
+    if (call_.delivery.Keeps(i)) {
+      if (output != graph::Graph::kNotComputed) in_place[output] = false;
+      continue;
+    }
+    for (const DenseTensor* array : ArraysOf(result)) {
+      if (array != &result.stored_values() && !call_.results_[i].pattern_from.empty()) continue;
+      room = SatAdd(room, SharedWriter::RoomFor(array->buffer().size()));
+    }
+  }
+  Buffer memory = call_.lane_memory->IdleResults(room);
+  if (memory.size() == 0) {
+    if (!limits_.may_take_long) return absl::AbortedError("");
+    memory = call_.lane_memory->NewResults(room);
+    if (memory.size() == 0) return 0;
+  }
+  SharedWriter& shared = call_.shared_results.emplace(std::move(memory));
+  int64_t placed = 0;
+  for (const int output : graph.result_outputs) {
+    if (output == graph::Graph::kNotComputed || !in_place[output]) continue;
+    in_place[output] = false;
+    Buffer& buffer = graph.work.outputs[output];
+    buffer = shared.Take(buffer.size());
+    placed += buffer.size();
+  }
+  // The call was admitted with room of its own for them.
+  call_.memory.ShrinkTo(std::max(needed_, call_.memory.bytes() - placed));
+  return placed;
 }
 
 absl::Status Preparer::BindOrRefuse(graph::Graph& graph, const Delivery& delivery, Place place,

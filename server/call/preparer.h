@@ -19,7 +19,7 @@ class Preparer {
   struct Limits {
     // For the call's whole reservation.
     int64_t most_bytes;
-    // Packing weights, and waiting for a GPU's memory.
+    // Packing weights, making a lane's memory, and waiting for a GPU's memory.
     bool may_take_long;
   };
 
@@ -36,6 +36,9 @@ class Preparer {
   absl::Status CheckDeliverable(int64_t least_bytes);
   absl::Status BindToCarry(graph::Graph& graph);
   absl::Status BindToDeliver(graph::Graph& graph);
+  // Sends the results through the lane's memory if there is room, and has the outputs that may lie
+  // there computed in place. Gives their size.
+  absl::StatusOr<int64_t> ShareResults(graph::Graph& graph);
   // As BindResults, but a call that could never have its memory gets no hint to try again.
   absl::Status BindOrRefuse(graph::Graph& graph, const Delivery& delivery,
                             ResidentMemory::Place place, int64_t reply_bytes);

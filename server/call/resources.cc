@@ -3,12 +3,31 @@
 #include <algorithm>
 #include <random>
 
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "server/observe/log.h"
 
 namespace matlane::server {
 
+std::string TraceIdOf(std::string_view traceparent) {
+  if (traceparent.empty()) return "";
+  const std::vector<std::string> parts = absl::StrSplit(
+      absl::string_view(traceparent.data(), traceparent.size()), absl::MaxSplits('-', 4));
+  const auto is_hex = [&](size_t part, size_t digits) {
+    return parts[part].size() == digits &&
+           parts[part].find_first_not_of("0123456789abcdef") == std::string::npos;
+  };
+  const auto is_id = [&](size_t part, size_t digits) {
+    return is_hex(part, digits) && parts[part] != std::string(digits, '0');
+  };
+  const bool valid = parts.size() >= 4 && is_hex(0, 2) && parts[0] != "ff" && is_id(1, 32) &&
+                     is_id(2, 16) && is_hex(3, 2);
+  return valid ? parts[1] : "";
+}
+
 int HostThreads() { return std::max(2, AvailableCores() / 4); }
+
+int PollingThreads() { return std::clamp(AvailableCores() / 2, 1, 16); }
 
 Resources::Resources(const Config& config, kernels::Backend& backend,
                      std::vector<std::string> methods, std::function<int64_t()> device_queue_depth)

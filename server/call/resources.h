@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/timers.h"
@@ -41,6 +42,9 @@ struct Caller {
   uint64_t client_id = 0;
 };
 
+// Empty for a header that is not valid, as W3C's Trace Context asks.
+std::string TraceIdOf(std::string_view traceparent);
+
 // Work for which no priority is given, or known yet, has the default one.
 inline HostWork::Account AccountOf(Team& team, int priority = 0) {
   return {team.id, std::min<int>(priority, team.max_priority), &team.compute_seconds};
@@ -48,6 +52,9 @@ inline HostWork::Account AccountOf(Team& team, int priority = 0) {
 
 // How many long host tasks run at once.
 int HostThreads();
+
+// How many threads poll for each transport. The other cores are for computing.
+int PollingThreads();
 
 // What all kinds of call share. Thread-safe.
 class Resources {

@@ -17,10 +17,12 @@ MemoryBudget* MemoryBudget::TryToTake(int64_t more, int64_t needed, const Memory
   return full;
 }
 
-void MemoryBudget::AddCache(const std::weak_ptr<Cache>& cache) {
+void MemoryBudget::AddCache(const std::weak_ptr<Cache>& cache, bool first) {
   for (MemoryBudget* budget = this; budget != nullptr; budget = budget->parent_) {
     const MutexLock lock(budget->mutex_);
-    budget->caches_.push_back(cache);
+    std::vector<std::weak_ptr<Cache>>& caches = budget->caches_;
+    std::erase_if(caches, std::mem_fn(&std::weak_ptr<Cache>::expired));
+    caches.insert(first ? caches.begin() : caches.end(), cache);
   }
 }
 

@@ -87,8 +87,9 @@ class MemoryBudget {
   using Reclaimer = std::function<bool(const MemoryBudget& full)>;
   // Only before the budget is shared.
   void set_reclaimer(Reclaimer reclaimer) { reclaimer_ = std::move(reclaimer); }
-  // The cache gives way before a reservation is refused here or in an ancestor.
-  void AddCache(const std::weak_ptr<Cache>& cache);
+  // The cache gives way before a reservation is refused here or in an ancestor: after those that
+  // are there already, unless it is to be `first`.
+  void AddCache(const std::weak_ptr<Cache>& cache, bool first = false);
   // Asks this budget's caches, its reclaimer, and then its ancestors' until one frees something.
   bool Reclaim();
 

@@ -1,7 +1,7 @@
 #include "server/rpc/execute_stream.h"
 
 #include "proto/grpc_bytes.h"
-#include "server/rpc/execute_session.h"
+#include "server/call/execute_session.h"
 
 namespace matlane::server {
 namespace {

@@ -4,7 +4,6 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 
-#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <thread>
@@ -17,8 +16,6 @@ namespace {
 
 // What gRPC may buffer beyond the budget before it resets streams: the windows of unread calls.
 constexpr int64_t kTransportSlack = 256 << 20;
-
-constexpr int kMostPollers = 16;
 
 // On a Unix socket the acceptor cannot tell which connection a call is on.
 constexpr std::chrono::minutes kUnixIdleTimeout(1);
@@ -141,9 +138,7 @@ absl::Status Listener::Serve(const Resources& resources, RawService& service,
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                Milliseconds(config.max_connection_age));
   }
-  // The other cores are for computing.
-  const int threads = std::clamp(AvailableCores() / 2, 1, kMostPollers);
-  return Start(builder, std::move(credentials), {&service}, threads, after_burst,
+  return Start(builder, std::move(credentials), {&service}, PollingThreads(), after_burst,
                {.busy_peers = [&resources] { return resources.teams.PeerPorts(); }});
 }
 

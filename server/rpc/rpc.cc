@@ -3,33 +3,15 @@
 #include <grpc/grpc.h>
 #include <grpc/support/alloc.h>
 
-#include <algorithm>
-
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
+#include "server/call/parse_within.h"
 
 namespace matlane::server {
 namespace {
-
-// A header that is not valid is ignored, as W3C's Trace Context asks.
-std::string TraceIdOf(std::string_view traceparent) {
-  const std::vector<std::string> parts = absl::StrSplit(
-      absl::string_view(traceparent.data(), traceparent.size()), absl::MaxSplits('-', 4));
-  const auto is_hex = [&](size_t part, size_t digits) {
-    return parts[part].size() == digits &&
-           parts[part].find_first_not_of("0123456789abcdef") == std::string::npos;
-  };
-  const auto is_id = [&](size_t part, size_t digits) {
-    return is_hex(part, digits) && parts[part] != std::string(digits, '0');
-  };
-  const bool valid = parts.size() >= 4 && is_hex(0, 2) && parts[0] != "ff" && is_id(1, 32) &&
-                     is_id(2, 16) && is_hex(3, 2);
-  return valid ? parts[1] : "";
-}
 
 // Has a reference of its own, so that it may be used while the RPC ends.
 class GrpcCall final : public OpenRpc {
@@ -73,10 +55,7 @@ std::string_view MetadataOf(const grpc::ServerContext& context, const char* key)
 }
 
 absl::Status ReadMetadata(RpcStart& start) {
-  if (const std::string_view header = MetadataOf(start.stream.context(), kTraceParentKey);
-      !header.empty()) {
-    start.caller.trace_id = TraceIdOf(header);
-  }
+  start.caller.trace_id = TraceIdOf(MetadataOf(start.stream.context(), kTraceParentKey));
   ASSIGN_OR_RETURN(start.grant, start.resources.teams.Authenticate(
                                     MetadataOf(start.stream.context(), kAuthorizationKey)));
   start.caller.team = start.grant->team;
@@ -97,14 +76,10 @@ absl::Status ReadMetadata(RpcStart& start) {
 
 absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& bytes,
                          google::protobuf::Message& message, int64_t least_bytes) {
-  const auto size = static_cast<int64_t>(bytes.Length());
-  ASSIGN_OR_RETURN(const int64_t objects,
-                   size > kInlineBytes ? ParseCost(*message.GetDescriptor(), bytes) : 0);
-  RETURN_IF_ERROR(
-      memory.Resize(std::max(least_bytes, kCallOverheadBytes + kParsingCopies * size + objects)));
-  absl::Status status = Parse(bytes, message);
-  memory.ShrinkTo(std::max(least_bytes, kCallOverheadBytes + size + objects));
-  return status;
+  return ParseWithin(
+      memory, static_cast<int64_t>(bytes.Length()), least_bytes,
+      [&] { return ParseCost(*message.GetDescriptor(), bytes); },
+      [&] { return Parse(bytes, message); });
 }
 
 absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {

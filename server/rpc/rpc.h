@@ -14,6 +14,8 @@
 
 namespace matlane::server {
 
+class Lanes;
+
 // An RPC whose metadata has arrived, and nothing else.
 struct RpcStart {
   Resources& resources;
@@ -34,8 +36,7 @@ absl::Status ReadMetadata(RpcStart& start);
 // Empty if it is absent.
 std::string_view MetadataOf(const grpc::ServerContext& context, const char* key);
 
-// Parses a message whose bytes `memory` covers, growing that by what parsing takes. It never
-// shrinks below `least_bytes`.
+// See parse_within.h.
 absl::Status ParseWithin(MemoryBudget::Reservation& memory, grpc::ByteBuffer& bytes,
                          google::protobuf::Message& message, int64_t least_bytes = 0);
 
@@ -76,8 +77,8 @@ Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);
 // An operator, or a program.
 Rpc* NewUnaryCall(const RpcStart& start);
 Rpc* NewDownload(const RpcStart& start);
-// Describe, Release, RenewLeases or GetInfo.
-Rpc* NewSmallCall(const RpcStart& start);
+// Describe, Release, RenewLeases, OpenLane or GetInfo.
+Rpc* NewSmallCall(const RpcStart& start, Lanes& lanes);
 
 // Parses the request of an RPC that carries no tensor. These are not charged to the budget, since
 // releasing and renewing must work when it is full, so they are limited in size instead.

@@ -6,13 +6,14 @@
 #include "server/call/decode_operand.h"
 #include "server/call/encode_reply.h"
 #include "server/call/methods.h"
+#include "server/lane/lanes.h"
 #include "server/rpc/rpc.h"
 #include "server/rpc/uploads.h"
 
 namespace matlane::server {
 namespace {
 
-v1::GetInfoReply InfoOf(const Resources& resources, const Team& team) {
+v1::GetInfoReply InfoOf(const Resources& resources, const Team& team, const Lanes& lanes) {
   const kernels::DeviceInfo& device = resources.backend.info();
   const Levels levels = resources.levels();
   v1::GetInfoReply info;
@@ -34,10 +35,12 @@ v1::GetInfoReply InfoOf(const Resources& resources, const Team& team) {
   info.set_resident_bytes(levels.resident_bytes);
   for (std::string& name : resources.store.preloaded().Names()) info.add_preloaded(std::move(name));
   info.set_max_upload_parts(MaxUploadParts(resources, team));
+  info.set_lane_host(lanes.host());
   return info;
 }
 
-absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, grpc::ByteBuffer& bytes) {
+absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, Lanes& lanes,
+                                        grpc::ByteBuffer& bytes) {
   const int method = start.method;
   Store& store = start.resources.store;
   if (method == NumberOf(Method::kDescribe)) {
@@ -66,32 +69,39 @@ absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, grpc::ByteBuffer&
     }
     return ToBytes(reply);
   }
+  if (method == NumberOf(Method::kOpenLane)) {
+    v1::OpenLaneRequest request;
+    RETURN_IF_ERROR(ParseSmall(bytes, request));
+    return ToBytes(lanes.Offer(start.caller, start.grant));
+  }
   v1::GetInfoRequest request;
   RETURN_IF_ERROR(ParseSmall(bytes, request));
-  return ToBytes(InfoOf(start.resources, *start.caller.team));
+  return ToBytes(InfoOf(start.resources, *start.caller.team, lanes));
 }
 
 class SmallCall final : public Rpc {
  public:
-  explicit SmallCall(const RpcStart& start) : Rpc(start) {
+  SmallCall(const RpcStart& start, Lanes& lanes) : Rpc(start), lanes_(lanes) {
     AwaitClient();
     start_.stream.StartRead(request_);
   }
 
  private:
   void OnReadDone(bool ok) override {
-    const absl::StatusOr<grpc::ByteBuffer> reply = ok ? Answer(start_, request_) : NoRequest();
+    const absl::StatusOr<grpc::ByteBuffer> reply =
+        ok ? Answer(start_, lanes_, request_) : NoRequest();
     if (reply.ok()) return Reply(*reply);
     // These are no work, so only their failures count among the calls.
     Record(reply.status());
     Finish(reply.status());
   }
 
+  Lanes& lanes_;
   grpc::ByteBuffer request_;
 };
 
 }  // namespace
 
-Rpc* NewSmallCall(const RpcStart& start) { return new SmallCall(start); }
+Rpc* NewSmallCall(const RpcStart& start, Lanes& lanes) { return new SmallCall(start, lanes); }
 
 }  // namespace matlane::server

@@ -13,8 +13,11 @@ namespace matlane::server {
 // matlane.v1.TensorService. Whoever polls for it starts the pipeline after each burst of events.
 class TensorService final : public RawService {
  public:
-  TensorService(Resources& resources, Pipeline& pipeline)
-      : RawService(kServiceName, resources.methods), resources_(resources), pipeline_(pipeline) {}
+  TensorService(Resources& resources, Pipeline& pipeline, Lanes& lanes)
+      : RawService(kServiceName, resources.methods),
+        resources_(resources),
+        pipeline_(pipeline),
+        lanes_(lanes) {}
 
   // Ends the RPCs that would stay open.
   void Drain() {
@@ -32,11 +35,12 @@ class TensorService final : public RawService {
     if (method == NumberOf(Method::kUpload)) return uploads_.Open(start);
     if (method == NumberOf(Method::kDownload)) return NewDownload(start);
     if (method == NumberOf(Method::kHoldLeases)) return holds_.Open(start);
-    return NewSmallCall(start);
+    return NewSmallCall(start, lanes_);
   }
 
   Resources& resources_;
   Pipeline& pipeline_;
+  Lanes& lanes_;
   ExecuteStreams streams_;
   Uploads uploads_;
   LeaseHolds holds_;

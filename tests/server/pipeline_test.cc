@@ -10,7 +10,7 @@
 #include "kernels/reference/reference_backend.h"
 #include "proto/codec.h"
 #include "server/call/methods.h"
-#include "server/rpc/execute_session.h"
+#include "server/call/execute_session.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 

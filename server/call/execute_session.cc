@@ -1,4 +1,4 @@
-#include "server/rpc/execute_session.h"
+#include "server/call/execute_session.h"
 
 #include <algorithm>
 #include <numeric>
@@ -33,14 +33,19 @@ constexpr int64_t kFullReplyBytes = 256 << 10;
 // An outcome's size apart from its tensors, roughly.
 constexpr int64_t kOutcomeBytes = 128;
 
+Caller WithTrace(Caller caller, const std::string& traceparent) {
+  if (!traceparent.empty()) caller.trace_id = TraceIdOf(traceparent);
+  return caller;
+}
+
 }  // namespace
 
 class ExecuteSession::StreamCall final : public Call {
  public:
   StreamCall(ExecuteSession& session, const v1::ExecuteCall& wrapper, int64_t bytes,
              CallRequest request)
-      : Call(request.method, session.caller_, session.resources_.NewRequestId(),
-             session.calls_memory_),
+      : Call(request.method, WithTrace(session.caller_, wrapper.traceparent()),
+             session.resources_.NewRequestId(), session.calls_memory_),
         id(wrapper.id()),
         request_bytes(bytes),
         rank(kMaxPriority - PriorityOf(request)),
@@ -53,6 +58,16 @@ class ExecuteSession::StreamCall final : public Call {
                     [this] { session_.shared_from_this()->OnExpired(id); });
   }
 
+  // Lets it use its lane's memories. False if that of its operands has been taken back.
+  bool Share(int64_t operand_bytes) {
+    lane_memory = session_.lane_memory_.get();
+    if (operand_bytes <= 0) return true;
+    const Buffer all = lane_memory->Operands();
+    shared_operands = Buffer(all.owner(), all.data(), std::min(operand_bytes, all.size()));
+    memory.AlsoHolds(all.size());
+    return all.size() > 0;
+  }
+
   int64_t bytes_while_waiting() const { return request_bytes + int64_t{sizeof(StreamCall)}; }
 
   void WatchDeadline() {
@@ -63,8 +78,10 @@ class ExecuteSession::StreamCall final : public Call {
     using Outcome = v1::CallOutcome;
     out.Varint(Outcome::kIdFieldNumber, static_cast<int64_t>(id));
     if (results_.ok()) {
-      return out.Message(Outcome::kReplyFieldNumber,
-                         [&] { EncodeReply(*this, *results_, session_.resources_.store, out); });
+      return out.Message(Outcome::kReplyFieldNumber, [&] {
+        shared_results ? out.Append(shared_reply_)
+                       : EncodeReply(*this, *results_, session_.resources_.store, out);
+      });
     }
     const absl::Status& status = results_.status();
     out.Varint(Outcome::kCodeFieldNumber, static_cast<int>(status.code()));
@@ -97,23 +114,37 @@ class ExecuteSession::StreamCall final : public Call {
   void Respond(absl::StatusOr<std::vector<Result>> results) override {
     request_.message.reset();
     results_ = std::move(results);
+    if (results_.ok() && shared_results) EncodeSharedReply();
     session_.shared_from_this()->OnAnswered(id);
+  }
+
+  // It may copy much, so it is not left to whichever thread writes.
+  void EncodeSharedReply() {
+    EncodeReply(*this, *results_, session_.resources_.store, shared_reply_, &*shared_results);
+    lane_memory->ClaimResults();
+    for (Result& result : *results_) result.tensor = {};
+    memory.ShrinkTo(kCallOverheadBytes + shared_reply_.size());
   }
 
   ExecuteSession& session_;
   CallRequest request_;
   absl::StatusOr<std::vector<Result>> results_;
+  WireWriter shared_reply_;
   std::optional<Timer> expiry_;
 };
 
 ExecuteSession::ExecuteSession(Resources& resources, Pipeline& pipeline, const Caller& caller,
-                               std::optional<int64_t> declared_bytes)
+                               std::optional<int64_t> declared_bytes,
+                               std::shared_ptr<LaneMemory> lane_memory)
     : resources_(resources),
       pipeline_(pipeline),
       caller_(caller),
+      lane_memory_(std::move(lane_memory)),
       window_(std::min(kWindowBytes, resources.MemoryOf(*caller.team) / kWindowShare)),
       width_(declared_bytes.value_or(resources.UnsizedBytes(*caller.team))),
-      standing_bytes_(width_ <= kNarrowStreamBytes ? kCallOverheadBytes + 3 * width_ : 0),
+      standing_bytes_(lane_memory_ == nullptr && width_ <= kNarrowStreamBytes
+                          ? kCallOverheadBytes + 3 * width_
+                          : 0),
       calls_memory_(kTooLarge, &caller.team->memory),
       message_memory_(caller.team->memory),
       waiting_memory_(caller.team->memory),
@@ -129,6 +160,16 @@ void ExecuteSession::Close(const absl::Status& status) {
   MutexLock lock(mutex_);
   if (!end_) end_ = status;
   Advance(lock);
+}
+
+absl::Status ExecuteSession::ExpectMessage(int64_t bytes) {
+  RETURN_IF_ERROR(resources_.CheckMessageSize("the request is ", bytes));
+  return message_memory_.Resize(kCallOverheadBytes + bytes, (kParsingCopies - 1) * bytes);
+}
+
+bool ExecuteSession::HasUnanswered() {
+  const MutexLock lock(mutex_);
+  return !unanswered_.empty();
 }
 
 void ExecuteSession::OnMessage(int64_t bytes) {
@@ -152,6 +193,10 @@ void ExecuteSession::Accept(int64_t message_bytes) {
   for (v1::ExecuteCall& call : *request.mutable_calls()) {
     const auto bytes = static_cast<int64_t>(call.ByteSizeLong());
     calls.push_back(std::make_shared<StreamCall>(*this, call, bytes, TakeRequest(call)));
+    if (lane_memory_ == nullptr || !call.has_shared_bytes()) continue;
+    if (!calls.back()->Share(call.shared_bytes())) {
+      return Close(absl::UnavailableError("the lane's operand memory was taken back"));
+    }
   }
 
   MutexLock lock(mutex_);
@@ -274,7 +319,7 @@ bool ExecuteSession::SubmitWaiting(MutexLock& lock) {
       call = nullptr;
     });
   } while (MayStartNext());
-  WithoutLock(lock, [this] { pipeline_.Start(); });
+  WithoutLock(lock, [this] { StartPipeline(); });
   return true;
 }
 
@@ -312,7 +357,8 @@ bool ExecuteSession::ReadMore(MutexLock& lock) {
     return false;
   }
   message_memory_.ShrinkTo(standing_bytes_);
-  const int64_t needed = std::max(standing_bytes_, kCallOverheadBytes + width_);
+  const int64_t needed =
+      lane_memory_ != nullptr ? 0 : std::max(standing_bytes_, kCallOverheadBytes + width_);
   if (absl::Status status = message_memory_.Resize(needed); !status.ok()) {
     // It is tried again as each of its own calls gives memory back.
     if (unanswered_.empty() && answered_.empty() && !writing_) end_ = std::move(status);

@@ -1,5 +1,5 @@
-#ifndef MATLANE_SERVER_RPC_EXECUTE_SESSION_H_
-#define MATLANE_SERVER_RPC_EXECUTE_SESSION_H_
+#ifndef MATLANE_SERVER_CALL_EXECUTE_SESSION_H_
+#define MATLANE_SERVER_CALL_EXECUTE_SESSION_H_
 
 #include <array>
 #include <cstdint>
@@ -33,9 +33,16 @@ class ExecuteSession : public std::enable_shared_from_this<ExecuteSession> {
   void Close(const absl::Status& status) ABSL_LOCKS_EXCLUDED(mutex_);
 
  protected:
-  // `declared_bytes` is the size of the largest message, if the client says.
+  // `declared_bytes` is the size of the largest message, if the client says. A lane gives its
+  // `lane_memory` instead, and calls ExpectMessage, so that it holds nothing while it is idle.
   ExecuteSession(Resources& resources, Pipeline& pipeline, const Caller& caller,
-                 std::optional<int64_t> declared_bytes);
+                 std::optional<int64_t> declared_bytes,
+                 std::shared_ptr<LaneMemory> lane_memory = nullptr);
+
+  // During a lane's read: reserves room for a message that has announced its size.
+  absl::Status ExpectMessage(int64_t bytes);
+  bool HasUnanswered() ABSL_LOCKS_EXCLUDED(mutex_);
+  LaneMemory& lane_memory() const { return *lane_memory_; }
 
   // What the transport reports. A read that finds no message is answered by Close.
   void OnMessage(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -58,6 +65,9 @@ class ExecuteSession : public std::enable_shared_from_this<ExecuteSession> {
   virtual absl::Status ParseMessage(MemoryBudget::Reservation& memory, int64_t least_bytes,
                                     v1::ExecuteRequest& request) = 0;
 
+  // Calls have been submitted. A transport may leave this until it has read other streams too.
+  virtual void StartPipeline() { pipeline_.Start(); }
+
   void Accept(int64_t message_bytes) ABSL_LOCKS_EXCLUDED(mutex_);
   void OnAnswered(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
   void OnExpired(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -76,6 +86,7 @@ class ExecuteSession : public std::enable_shared_from_this<ExecuteSession> {
   Resources& resources_;
   Pipeline& pipeline_;
   const Caller caller_;
+  const std::shared_ptr<LaneMemory> lane_memory_;
   const int64_t window_;
   const int64_t width_;
   const int64_t standing_bytes_;
@@ -111,4 +122,4 @@ class ExecuteSession : public std::enable_shared_from_this<ExecuteSession> {
 
 }  // namespace matlane::server
 
-#endif  // MATLANE_SERVER_RPC_EXECUTE_SESSION_H_
+#endif  // MATLANE_SERVER_CALL_EXECUTE_SESSION_H_

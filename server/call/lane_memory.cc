@@ -1,0 +1,167 @@
+#include "server/call/lane_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "proto/lane.h"
+#include "tensor/sizes.h"
+
+namespace matlane::server {
+namespace {
+
+// Making a memory again costs a client that calls less often than this next to nothing.
+constexpr std::chrono::seconds kIdleTime(1);
+
+// A new memory is larger by this part, so that calls that grow slowly do not each need one.
+constexpr int64_t kSlackShare = 4;
+
+}  // namespace
+
+// A mapped memory file, paid for.
+class LaneMemory::File {
+ public:
+  explicit File(MemoryBudget& budget) : charge_(budget) {}
+
+  ~File() {
+    if (data_ == MAP_FAILED) return;
+    // The client's mapping would keep the pages, which nobody would pay for.
+    if (!given_away) {
+      header().alive = 0;
+      madvise(data_, size(), MADV_REMOVE);
+    }
+    munmap(data_, size());
+  }
+
+  bool Open(int64_t bytes) {
+    if (!charge_.GrowIfFree(bytes)) return false;
+    unsent = Descriptor(memfd_create("matlane-lane", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    // A client that could shrink it would end the server with SIGBUS.
+    if (!unsent.valid() || fallocate(unsent.get(), 0, 0, bytes) != 0 ||
+        fcntl(unsent.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+      return false;
+    }
+    data_ =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, unsent.get(), 0);
+    if (data_ == MAP_FAILED) return false;
+    header().alive = 1;
+    return true;
+  }
+
+  void* data() const { return data_; }
+  int64_t size() const { return charge_.bytes(); }
+  SharedHeader& header() const { return *static_cast<SharedHeader*>(data_); }
+
+  Descriptor unsent;
+  bool given_away = false;
+
+ private:
+  MemoryBudget::Reservation charge_;
+  void* data_ = MAP_FAILED;
+};
+
+std::shared_ptr<LaneMemory::File> LaneMemory::NewFile(int64_t bytes) {
+  if (bytes < kSharedAlignment || bytes > most_bytes_) return nullptr;
+  std::call_once(registered_, [this] { budget_.AddCache(weak_from_this(), /*first=*/true); });
+  const int64_t page = getpagesize();
+  auto file = std::make_shared<File>(budget_);
+  return file->Open(CeilDiv(std::min(bytes + bytes / kSlackShare, most_bytes_), page) * page)
+             ? file
+             : nullptr;
+}
+
+Buffer LaneMemory::Use(Slot& slot) {
+  if (slot.file == nullptr) return {};
+  slot.used = Clock::now();
+  return {slot.file, slot.file->data(), slot.file->size()};
+}
+
+Descriptor LaneMemory::NewOperands(int64_t bytes) {
+  MutexLock lock(mutex_);
+  std::shared_ptr<File> file = std::move(operands_.file);
+  lock.unlock();
+  file.reset();
+  file = NewFile(bytes);
+  if (file == nullptr) return Descriptor();
+  file->header().claimed = 1;
+  Descriptor descriptor = std::move(file->unsent);
+  lock.lock();
+  operands_ = {std::move(file), Clock::now()};
+  return descriptor;
+}
+
+Buffer LaneMemory::Operands() {
+  const MutexLock lock(mutex_);
+  return Use(operands_);
+}
+
+Buffer LaneMemory::IdleResults(int64_t bytes) {
+  const MutexLock lock(mutex_);
+  const bool fits = results_.file.use_count() == 1 && results_.file->size() >= bytes;
+  return fits ? Use(results_) : Buffer();
+}
+
+Buffer LaneMemory::NewResults(int64_t bytes) {
+  MutexLock lock(mutex_);
+  if (bytes > most_bytes_ || results_.file.use_count() > 1) return {};
+  std::shared_ptr<File> file = std::move(results_.file);
+  lock.unlock();
+  file.reset();
+  file = NewFile(bytes);
+  lock.lock();
+  // Another call may have made one meanwhile.
+  if (results_.file != nullptr) return {};
+  results_.file = std::move(file);
+  return Use(results_);
+}
+
+void LaneMemory::ClaimResults() {
+  const MutexLock lock(mutex_);
+  SharedHeader::Of(Use(results_)).claimed = 1;
+}
+
+Descriptor LaneMemory::TakeResultFile() {
+  const MutexLock lock(mutex_);
+  return results_.file != nullptr ? std::move(results_.file->unsent) : Descriptor();
+}
+
+std::shared_ptr<LaneMemory::File> LaneMemory::TakeIfFree(Slot& slot, Clock::duration idle) {
+  if (slot.file == nullptr) return nullptr;
+  const Clock::time_point now = Clock::now();
+  if (slot.file.use_count() > 1) {
+    slot.used = now;
+    return nullptr;
+  }
+  const bool claimed = slot.file->header().claimed != 0;
+  return now - slot.used >= (claimed ? patience_ : idle) ? std::move(slot.file) : nullptr;
+}
+
+void LaneMemory::DropUnused() {
+  MutexLock lock(mutex_);
+  const std::shared_ptr<File> dropped[] = {TakeIfFree(operands_, kIdleTime),
+                                           TakeIfFree(results_, kIdleTime)};
+  lock.unlock();
+}
+
+bool LaneMemory::EvictOne() {
+  MutexLock lock(mutex_);
+  std::shared_ptr<File> dropped = TakeIfFree(operands_, {});
+  if (dropped == nullptr) dropped = TakeIfFree(results_, {});
+  lock.unlock();
+  return dropped != nullptr;
+}
+
+bool LaneMemory::AwaitsClient() {
+  const MutexLock lock(mutex_);
+  return results_.file != nullptr && results_.file->header().claimed != 0;
+}
+
+void LaneMemory::GiveAway() {
+  const MutexLock lock(mutex_);
+  if (results_.file != nullptr) results_.file->given_away = true;
+}
+
+}  // namespace matlane::server
