@@ -15,6 +15,7 @@
 #include "kernels/cuda/loader.h"
 #include "kernels/reference/reference_backend.h"
 #include "server/observe/log.h"
+#include "server/private_mode.h"
 #include "server/run_server.h"
 
 namespace matlane::server {
@@ -24,6 +25,7 @@ constexpr int64_t kMiB = 1 << 20;
 
 struct Flags {
   Config config;
+  std::string private_folder;
   std::string device = "auto";
   int threads = AvailableCores();
   kernels::CudaOptions cuda;
@@ -153,6 +155,15 @@ void Parse(CLI::App& app, int argc, char** argv) {
   ReadVariables(flags);
 }
 
+void RefuseAccessFlags(const CLI::App& app) {
+  for (const char* flag : {"--listen", "--metrics-listen", "--health-listen", "--tls-cert",
+                           "--tls-key", "--tls-client-ca", "--token-file"}) {
+    if (app.count(flag) > 0) {
+      throw CLI::ValidationError(flag, "a private server is reached only through its own socket");
+    }
+  }
+}
+
 // Returns an exit code if the program should not go on.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   CLI::App app("Serves dense and sparse tensor operators over gRPC.", "matlane-server");
@@ -160,6 +171,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   Config& config = flags.config;
   AddFlag(app, "listen", config.listen, "HOST:PORT or unix:PATH")->capture_default_str();
   AddFlag(app, "metrics-listen", config.metrics_listen, "HOST:PORT, or off")->capture_default_str();
+  AddFlag(app, "private", flags.private_folder,
+          "For matlane.serve(): listen only in this new folder, and end with the owner")
+      ->type_name("DIR");
   AddFlag(app, "device", flags.device, "auto, cpu, cuda, cuda:N or reference")
       ->capture_default_str();
   AddFlag(app, "threads", flags.threads, "Threads that compute on the CPU")
@@ -201,6 +215,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
                 "json gives an object per line");
   try {
     Parse(app, argc, argv);
+    if (!flags.private_folder.empty()) RefuseAccessFlags(app);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
@@ -226,6 +241,27 @@ absl::StatusOr<std::unique_ptr<kernels::Backend>> OpenDevice(const Flags& flags)
   return Invalid("expected auto, cpu, cuda, cuda:N or reference");
 }
 
+int Serve(const Flags& flags, const std::function<void()>& on_ready = nullptr) {
+  auto backend = OpenDevice(flags);
+  if (!backend.ok()) {
+    Log(Level::kCritical,
+        absl::StrCat("cannot use --device ", flags.device, ": ", backend.status().message()));
+    return 1;
+  }
+  return RunServer(flags.config, *std::move(backend), on_ready);
+}
+
+int ServePrivately(Flags flags) {
+  if (const absl::Status status = EnterPrivateMode(flags.private_folder, flags.config);
+      !status.ok()) {
+    Log(Level::kCritical, absl::StrCat("--private: ", status.message()));
+    return 1;
+  }
+  const int exit_code = Serve(flags, TellOwnerReady);
+  RemovePrivateFolder(flags.private_folder);
+  return exit_code;
+}
+
 int Main(int argc, char** argv) {
   Flags flags;
   if (const std::optional<int> exit_code = ParseFlags(argc, argv, flags)) return *exit_code;
@@ -234,13 +270,7 @@ int Main(int argc, char** argv) {
   // Debian builds Abseil with this debugging aid on. It is slow, and aborts.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  auto backend = OpenDevice(flags);
-  if (!backend.ok()) {
-    Log(Level::kCritical,
-        absl::StrCat("cannot use --device ", flags.device, ": ", backend.status().message()));
-    return 1;
-  }
-  const int exit_code = RunServer(flags.config, *std::move(backend));
+  const int exit_code = flags.private_folder.empty() ? Serve(flags) : ServePrivately(flags);
   // The exit handlers of a failed GPU's driver may hang.
   if (exit_code != 0) std::_Exit(exit_code);
   return 0;
