@@ -1,6 +1,7 @@
 #include "server/lane/lane.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -70,6 +71,9 @@ void Lane::End(const absl::Status& status) {
   }
   const MutexLock lock(mutex_);
   ended_ = true;
+  // The poller may not have seen it yet.
+  pollfd state = {.fd = socket_.get()};
+  hung_up_ = poll(&state, 1, /*timeout=*/0) > 0;
   terms_.poller.Watch(EPOLL_CTL_DEL, socket_, terms_.id, 0);
   Disconnect();
 }
