@@ -30,3 +30,5 @@ pkg_check_modules(libarchive REQUIRED IMPORTED_TARGET libarchive)
 matlane_fuzzer(tar_fuzzer SOURCES tar_fuzzer.cc LIBRARIES matlane_fuzz_files PkgConfig::libarchive)
 
 matlane_fuzzer(request_fuzzer SOURCES request_fuzzer.cc LIBRARIES matlane_decoding matlane_reference)
+matlane_fuzzer(lane_fuzzer SOURCES lane_fuzzer.cc ../support/raw_lane.cc
+               LIBRARIES matlane_pipeline matlane_reference)

@@ -7,7 +7,9 @@ target_link_libraries(matlane_server_suite PUBLIC matlane_test_server)
 
 matlane_test(queue_test SOURCES fairness_test.cc queue_test.cc LIBRARIES matlane_queue)
 matlane_test(pipeline_test SOURCES pipeline_test.cc
-             LIBRARIES matlane_server matlane_proto matlane_reference matlane_test_support)
+             LIBRARIES matlane_pipeline matlane_reference matlane_test_support)
+matlane_test(lane_test SOURCES lane_test.cc ../support/raw_lane.cc
+             LIBRARIES matlane_pipeline matlane_cpu matlane_test_support)
 matlane_test(parts_test SOURCES parts_test.cc
              LIBRARIES matlane_test_server matlane_cpu matlane_proto)
 matlane_test(store_test SOURCES store_test.cc
