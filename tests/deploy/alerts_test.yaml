@@ -155,6 +155,10 @@ tests:
         values: 600x14 760x15
       - series: matlane_connections_limit{job="matlane",instance="a",port="calls"}
         values: 768x30
+      - series: matlane_connections{job="matlane",instance="a",port="lanes"}
+        values: 64x30
+      - series: matlane_connections_limit{job="matlane",instance="a",port="lanes"}
+        values: 64x30
       - series: matlane_route_refusals_total{job="matlane",instance="a",route="r"}
         values: 0x14 1x15
       - series: matlane_healthy{job="matlane",instance="a"}

@@ -88,8 +88,9 @@ groups:
         annotations:
           summary: "A part of {{ $labels.instance }} has stopped working. Its log says which."
 
+      # A client that gets no lane is still served.
       - alert: MatlaneConnectionsNearLimit
-        expr: matlane_connections{job="matlane"} / matlane_connections_limit{job="matlane"} > 0.9
+        expr: matlane_connections{job="matlane",port!="lanes"} / matlane_connections_limit{job="matlane"} > 0.9
         for: 10m
         labels: {severity: warning}
         annotations:
