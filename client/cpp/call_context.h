@@ -1,11 +1,13 @@
 #ifndef MATLANE_CLIENT_CPP_CALL_CONTEXT_H_
 #define MATLANE_CLIENT_CPP_CALL_CONTEXT_H_
 
+#include <algorithm>
 #include <condition_variable>
 #include <functional>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "matlane/operators.h"
@@ -36,6 +38,12 @@ class CallContext {
   bool cancelled() const {
     const MutexLock lock(mutex_);
     return cancelled_;
+  }
+
+  // Whether it has a traceparent that a header can hold. gRPC aborts on any other character.
+  bool traced() const {
+    return !options.traceparent.empty() &&
+           std::ranges::all_of(options.traceparent, absl::ascii_isgraph);
   }
 
   // Says how to stop the RPC under way, and does so if it is cancelled already. Null ends that.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/connection.h"
+
 namespace matlane::internal {
 namespace {
 
@@ -13,12 +15,12 @@ constexpr int64_t kMostCancelBytes = 16;
 
 }  // namespace
 
-CallStream::CallStream(Transport& transport, Replica target, int64_t most_message_bytes,
+CallStream::CallStream(Connection& connection, Replica target, int64_t most_message_bytes,
                        Owner& owner)
     : target(std::move(target)),
       most_message_bytes(most_message_bytes),
       owner_(owner),
-      stream_(transport.NewExecuteStream(this->target, most_message_bytes, *this)) {}
+      stream_(connection.NewExecuteStream(this->target, most_message_bytes, *this)) {}
 
 void CallStream::Start() {
   stream_->Start();

@@ -12,6 +12,8 @@
 
 namespace matlane::internal {
 
+class Connection;
+
 // The calls on one Execute stream. A call is written at once if the stream is free, and otherwise
 // with all that have gathered when it is. Thread-safe.
 class CallStream final : ExecuteStream::Listener {
@@ -31,7 +33,7 @@ class CallStream final : ExecuteStream::Listener {
                        std::vector<AsyncCallPointer> unanswered) = 0;
   };
 
-  CallStream(Transport& transport, Replica target, int64_t most_message_bytes, Owner& owner);
+  CallStream(Connection& connection, Replica target, int64_t most_message_bytes, Owner& owner);
   // Once, after the stream has been stored.
   void Start();
 

@@ -8,6 +8,8 @@
 #include "base/status.h"
 #include "client/cpp/multiplexer.h"
 #include "client/cpp/transport/grpc/grpc_transport.h"
+#include "client/cpp/transport/lane/lane_pool.h"
+#include "client/cpp/transport/lane/lane_stream.h"
 #include "tensor/arrays.h"
 
 namespace matlane::internal {
@@ -57,6 +59,12 @@ bool SleepForRoom(CallContext& context, Clock::duration hint, Clock::duration re
   return true;
 }
 
+// For a tensor that gRPC would have moved in chunks, and a lane has moved as one.
+void ReportCopied(const CallContext& context, bool uploading, const Tensor& tensor) {
+  if (context.options.on_progress && tensor.local() && tensor.bytes() > 0)
+    context.options.on_progress({uploading, tensor.bytes(), tensor.bytes()});
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& address,
@@ -79,11 +87,17 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(const std::string& 
     // UNAVAILABLE already names the address.
     return absl::UnavailableError(absl::StrCat(
         "cannot reach a Matlane server at ",
-        (absl::IsUnavailable(status) ? status : WithContext(settings.address, status)).message()));
+        (absl::IsUnavailable(status) ? status : WithContext(settings.address, status)).message(),
+        "; if none is running, start matlane-server, which the matlane-server wheel installs"));
   }
   {
     const MutexLock lock(connection->mutex_);
     connection->home_ = home;
+  }
+  if (const std::string& host = info->lane_host(); !host.empty() && host == LaneHost()) {
+    Transport& grpc = *connection->transport_;
+    connection->lanes_ = std::make_unique<LanePool>(grpc, settings.address, host, home);
+    connection->lane_streams_ = std::make_unique<LaneStreams>(*connection->lanes_, grpc);
   }
   connection->max_message_bytes_ = info->max_message_bytes();
   connection->max_upload_parts_ = info->max_upload_parts();
@@ -100,6 +114,14 @@ Connection::~Connection() {
   // Its last callbacks may still start calls.
   if (multiplexer_ != nullptr) multiplexer_->Close();
   if (keeper_ != nullptr) keeper_->Close();
+}
+
+std::unique_ptr<ExecuteStream> Connection::NewExecuteStream(const Replica& replica,
+                                                            int64_t most_message_bytes,
+                                                            ExecuteStream::Listener& listener) {
+  return lane_streams_ != nullptr
+             ? lane_streams_->New(replica, most_message_bytes, listener)
+             : transport_->NewExecuteStream(replica, most_message_bytes, listener);
 }
 
 absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(CallContext& context, Replica& replica) {
@@ -229,10 +251,10 @@ std::string Connection::PreparedName(const Request& request) const {
 }
 
 absl::StatusOr<Reply> Connection::Decode(const Request& request, v1::OperatorReply& message,
-                                         const Replica& replica) {
+                                         const Replica& replica, const SharedReader& shared) {
   if (request.program != nullptr && !message.prepared_program().empty())
     prepared_names_.Remember(*request.program, message.prepared_program());
-  return DecodeReply(request, message,
+  return DecodeReply(request, message, shared,
                      [&](const v1::ResidentTensor& resident) { return Adopt(resident, replica); });
 }
 
@@ -277,8 +299,42 @@ absl::StatusOr<WireWriter> Connection::EncodeToFit(const Request& request,
   return message;
 }
 
-absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& context,
-                                          Replica replica) {
+absl::StatusOr<Reply> Connection::AttemptOnLane(const Request& request, CallContext& context,
+                                                Replica replica) {
+  if (lanes_ == nullptr) return absl::AbortedError("there is no lane");
+  std::string name = PreparedName(request);
+  const int64_t room = SharedRoomFor(request);
+  Reply reply;
+  const auto encode = [&](SharedWriter* shared, WireWriter& out) {
+    EncodeWork(request, name, out, shared);
+    if (shared == nullptr || room <= most_inline_bytes()) return;
+    ForEachOperand(request, [&](const Tensor& operand) {
+      ReportCopied(context, /*uploading=*/true, operand);
+    });
+  };
+  const auto decode = [&](v1::OperatorReply& answer, const SharedReader& shared,
+                          const Replica& from) {
+    ASSIGN_OR_RETURN(reply, Decode(request, answer, from, shared));
+    return absl::OkStatus();
+  };
+  const LaneCall call = {room, most_inline_bytes(), encode, decode};
+  absl::Status status = lanes_->Call(call, context, replica);
+  if (!name.empty() && IsUnknownProgram(status)) {
+    prepared_names_.Forget(*request.program);
+    name.clear();
+    status = lanes_->Call(call, context, replica);
+  }
+  RETURN_IF_ERROR(status);
+  int64_t result_bytes = 0;
+  for (const Tensor& result : reply.results) result_bytes += result.local() ? result.bytes() : 0;
+  if (result_bytes > most_inline_bytes()) {
+    for (const Tensor& result : reply.results) ReportCopied(context, /*uploading=*/false, result);
+  }
+  return reply;
+}
+
+absl::StatusOr<Reply> Connection::AttemptOverGrpc(const Request& request, CallContext& context,
+                                                  Replica replica) {
   Staged staged;
   v1::OperatorReply answer;
   const std::string name = PreparedName(request);
@@ -298,10 +354,17 @@ absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& c
     }
     if (internal::Release(*transport_, context, place).ok()) handle.lease->End();
   }
-  if (request.program != nullptr) status = WithOperandLabel(*request.program->steps, status);
   RETURN_IF_ERROR(status);
-  ASSIGN_OR_RETURN(Reply reply, Decode(request, answer, replica));
-  RETURN_IF_ERROR(DownloadLarge(request, reply, context));
+  return Decode(request, answer, replica);
+}
+
+absl::StatusOr<Reply> Connection::Attempt(const Request& request, CallContext& context,
+                                          const Replica& replica) {
+  absl::StatusOr<Reply> reply = AttemptOnLane(request, context, replica);
+  if (absl::IsAborted(reply.status())) reply = AttemptOverGrpc(request, context, replica);
+  if (!reply.ok() && request.program != nullptr)
+    return WithOperandLabel(*request.program->steps, reply.status());
+  if (reply.ok()) RETURN_IF_ERROR(DownloadLarge(request, *reply, context));
   return reply;
 }
 

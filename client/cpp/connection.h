@@ -18,6 +18,8 @@
 
 namespace matlane::internal {
 
+class LanePool;
+class LaneStreams;
 class Multiplexer;
 
 // A client's blocking calls: which replica each goes to, what is uploaded ahead and downloaded
@@ -42,13 +44,17 @@ class Connection {
   Clock::duration retry_for() const { return settings_.options.retry_for; }
   int64_t most_inline_bytes() const { return std::min(max_message_bytes_, kMostInlineBytes); }
 
+  // As the transport's, but on a lane if one can be had.
+  std::unique_ptr<ExecuteStream> NewExecuteStream(const Replica& replica,
+                                                  int64_t most_message_bytes,
+                                                  ExecuteStream::Listener& listener);
   // Where a request goes if all is well. Empty for any replica.
   Replica ReplicaFor(const Request& request);
   // Empty unless the request runs a program that a server has kept.
   std::string PreparedName(const Request& request) const;
   // Also adopts the reply's handles, and remembers its name for the program.
   absl::StatusOr<Reply> Decode(const Request& request, v1::OperatorReply& message,
-                               const Replica& replica);
+                               const Replica& replica, const SharedReader& shared = nullptr);
   // Downloads the results that were kept only for being large, and sends the call again if they
   // are gone.
   absl::StatusOr<Reply> Collect(const Request& request, Reply reply, CallContext& context);
@@ -79,11 +85,20 @@ class Connection {
   // and added to `staged`, and `replica` becomes the one that has them.
   absl::StatusOr<WireWriter> EncodeToFit(const Request& request, std::string_view prepared_name,
                                          CallContext& context, Replica& replica, Staged& staged);
-  absl::StatusOr<Reply> Attempt(const Request& request, CallContext& context, Replica replica);
+  absl::StatusOr<Reply> Attempt(const Request& request, CallContext& context,
+                                const Replica& replica);
+  // ABORTED if the call should go over gRPC instead.
+  absl::StatusOr<Reply> AttemptOnLane(const Request& request, CallContext& context,
+                                      Replica replica);
+  absl::StatusOr<Reply> AttemptOverGrpc(const Request& request, CallContext& context,
+                                        Replica replica);
   absl::Status DownloadLarge(const Request& request, Reply& reply, CallContext& context);
 
   const Settings settings_;
   const std::unique_ptr<Transport> transport_;
+  // Null unless the server is on this machine, and offers lanes.
+  std::unique_ptr<LanePool> lanes_;
+  std::unique_ptr<LaneStreams> lane_streams_;
   // The server's limits.
   int64_t max_message_bytes_ = 0;
   int max_upload_parts_ = 0;

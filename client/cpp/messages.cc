@@ -34,17 +34,19 @@ int OperatorField(const Request& request) {
   return wrapper.field(index)->number();
 }
 
-void EncodeOperandField(int field, const Tensor& tensor, const Staged& staged, WireWriter& out) {
+void EncodeOperandField(int field, const Tensor& tensor, const Staged& staged, WireWriter& out,
+                        SharedWriter* shared) {
   const auto ahead = staged.find(&tensor);
   out.Message(field, [&] {
-    ahead != staged.end() ? EncodeOperand(ahead->second, out) : EncodeOperand(tensor, out);
+    ahead != staged.end() ? EncodeOperand(ahead->second, out) : EncodeOperand(tensor, out, shared);
   });
 }
 
-void EncodeArguments(const Request& request, const Staged& staged, WireWriter& out) {
+void EncodeArguments(const Request& request, const Staged& staged, WireWriter& out,
+                     SharedWriter* shared) {
   out.Append(request.parameters);
   for (const auto& [field, tensor] : request.operands)
-    EncodeOperandField(field, tensor, staged, out);
+    EncodeOperandField(field, tensor, staged, out, shared);
 }
 
 // A result owns its memory, which the caller's operand may not, so the indices are copied.
@@ -71,10 +73,10 @@ std::string MethodOf(const Request& request) {
   return std::string(absl::StripSuffix(request.type->name(), "Request"));
 }
 
-void EncodeOperand(const Tensor& tensor, WireWriter& out) {
+void EncodeOperand(const Tensor& tensor, WireWriter& out, SharedWriter* shared) {
   const ProgramValue* value = tensor.reference<ProgramValue>();
   if (tensor.local()) {
-    Encode(tensor, out);
+    Encode(tensor, out, {.shared = shared});
   } else if (const Handle* handle = tensor.handle()) {
     out.String(v1::Operand::kResident, IdOf(*handle).SerializeAsString());
   } else if (value != nullptr && value->step) {
@@ -88,12 +90,13 @@ void EncodeOperand(const Tensor& tensor, WireWriter& out) {
 }
 
 void EncodeRequest(const Request& request, const Staged& staged, std::string_view prepared_name,
-                   WireWriter& out) {
+                   WireWriter& out, SharedWriter* shared) {
   out.Message(kOptionsField, [&] { EncodeOptions(request.call, out); });
-  EncodeArguments(request, staged, out);
+  EncodeArguments(request, staged, out, shared);
   if (request.program == nullptr) return;
   for (const auto& extra : request.program->steps->extra_inputs)
-    EncodeOperandField(v1::RunProgramRequest::kInputsFieldNumber, extra.tensor, staged, out);
+    EncodeOperandField(v1::RunProgramRequest::kInputsFieldNumber, extra.tensor, staged, out,
+                       shared);
   if (prepared_name.empty()) {
     out.Append(request.program->steps->fields);
     out.Append(request.program->outputs);
@@ -102,10 +105,21 @@ void EncodeRequest(const Request& request, const Staged& staged, std::string_vie
   }
 }
 
-void EncodeWork(const Request& request, std::string_view prepared_name, WireWriter& out) {
-  const auto encode = [&] { EncodeRequest(request, {}, prepared_name, out); };
+void EncodeWork(const Request& request, std::string_view prepared_name, WireWriter& out,
+                SharedWriter* shared) {
+  const auto encode = [&] { EncodeRequest(request, {}, prepared_name, out, shared); };
   if (request.program != nullptr) return out.Message(v1::ExecuteCall::kProgram, encode);
   out.Message(v1::ExecuteCall::kCall, [&] { out.Message(OperatorField(request), encode); });
+}
+
+int64_t SharedRoomFor(const Request& request) {
+  int64_t room = 0;
+  ForEachOperand(request, [&](const Tensor& operand) {
+    if (!operand.local()) return;
+    for (const DenseTensor* array : ArraysOf(operand))
+      room += SharedWriter::RoomFor(array->buffer().size());
+  });
+  return room;
 }
 
 void EncodeStep(const Request& step, WireWriter& out) {
@@ -114,7 +128,7 @@ void EncodeStep(const Request& step, WireWriter& out) {
     out.Message(OperatorField(step), [&] {
       if (!name.empty())
         out.Message(kOptionsField, [&] { out.String(v1::CallOptions::kNameFieldNumber, name); });
-      EncodeArguments(step, {}, out);
+      EncodeArguments(step, {}, out, /*shared=*/nullptr);
     });
   });
 }
@@ -151,7 +165,7 @@ absl::StatusOr<Handle> DecodeHandle(const v1::ResidentTensor& message) {
 }
 
 absl::StatusOr<Reply> DecodeReply(
-    const Request& request, v1::OperatorReply& message,
+    const Request& request, v1::OperatorReply& message, const SharedReader& shared,
     absl::FunctionRef<absl::StatusOr<Handle>(const v1::ResidentTensor&)> adopt) {
   Reply reply = {.queue_seconds = message.stats().queue_seconds(),
                  .compute_seconds = message.stats().compute_seconds(),
@@ -160,7 +174,7 @@ absl::StatusOr<Reply> DecodeReply(
   if (message.results().empty()) return absl::InternalError("the reply has no result");
   const auto decode = [&](v1::Operand& result) -> absl::StatusOr<Tensor> {
     if (result.has_resident()) return adopt(result.resident());
-    ASSIGN_OR_RETURN(Tensor tensor, Decode("the result", result));
+    ASSIGN_OR_RETURN(Tensor tensor, Decode("the result", result, shared));
     const std::string& pattern_from = result.sparse().pattern_from();
     if (pattern_from.empty()) return tensor;
     return WithPatternOf(request, pattern_from, *tensor.sparse());

@@ -70,8 +70,7 @@ absl::Status Multiplexer::ReasonToStop(const AsyncCall& call) const {
 
 void Multiplexer::Send(const AsyncCallPointer& call) {
   call->replica = connection_.ReplicaFor(call->request);
-  Transport& transport = connection_.transport();
-  Replica target = transport.several_replicas() ? call->replica : Replica();
+  Replica target = connection_.transport().several_replicas() ? call->replica : Replica();
   MutexLock lock(mutex_);
   if (absl::Status stop = ReasonToStop(*call); !stop.ok()) {
     lock.unlock();
@@ -100,7 +99,7 @@ void Multiplexer::Send(const AsyncCallPointer& call) {
   if (streams_.empty()) rotation_.Set(After(kStreamLife));
   Owner& owner = *this;
   const StreamPointer fresh = streams_.emplace_back(std::make_shared<CallStream>(
-      transport, std::move(target), std::min(width, connection_.most_inline_bytes()), owner));
+      connection_, std::move(target), std::min(width, connection_.most_inline_bytes()), owner));
   fresh->Add(call);
   if (chosen != nullptr) chosen->Retire();
   lock.unlock();

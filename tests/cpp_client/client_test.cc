@@ -47,6 +47,12 @@ TEST(ConnectTest, ATokenIsRefusedBeforeConnecting) {
   EXPECT_EQ(relay.connections(), 0);
 }
 
+TEST(ConnectTest, WithNoServerTheErrorSaysHowToGetOne) {
+  const ScratchFolder folder;
+  EXPECT_THAT(Client::Connect("unix:" + std::string(folder / "none")),
+              HasError(StatusCode::kUnavailable, "the matlane-server wheel"));
+}
+
 TEST(OperandsTest, AreReadWhenTheyArePassedUnlessLent) {
   const TestServer server(NewCpu());
   const DenseTensor buffer = Filled({1, 1}, 0);
@@ -142,7 +148,9 @@ TEST(VersionTest, AHandleFindsTheReplicaThatHasItsVersion) {
 }
 
 TEST(SilenceTest, ASuspendedReplicaIsLeftOutAndKeepsItsHandles) {
-  const std::array<TestServer, 2> replicas = {TestServer(NewCpu()), TestServer(NewCpu())};
+  // A relay cannot freeze a lane.
+  const std::array<TestServer, 2> replicas = {TestServer(NewCpu(), WithoutLanes()),
+                                              TestServer(NewCpu(), WithoutLanes())};
   std::array<Relay, 2> relays = {Relay(replicas[0].address()), Relay(replicas[1].address())};
   const Client client =
       Client::Connect("ipv4:" + relays[0].address() + "," + relays[1].address()).value();

@@ -1,12 +1,14 @@
 #ifndef MATLANE_TESTS_CPP_CLIENT_FAKE_PROGRAM_SERVER_H_
 #define MATLANE_TESTS_CPP_CLIENT_FAKE_PROGRAM_SERVER_H_
 
-#include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/mutex.h"
 #include "matlane/v1/service.pb.h"
+#include "tests/cpp_client/fake_service.h"
 
 namespace matlane {
 
@@ -17,9 +19,8 @@ class FakeProgramServer {
   enum class Mode { kKeepsPrograms, kHasNoRoom, kPredatesNames };
 
   FakeProgramServer();
-  ~FakeProgramServer();
 
-  const std::string& address() const;
+  const std::string& address() const { return service_.address(); }
 
   // As if restarted: it forgets its programs.
   void Reset(Mode mode = Mode::kKeepsPrograms);
@@ -30,8 +31,15 @@ class FakeProgramServer {
   std::vector<v1::RunProgramRequest> TakeRequests();
 
  private:
-  class Service;
-  std::unique_ptr<Service> service_;
+  absl::StatusOr<std::string> Answer(const std::string& method, const std::string& bytes);
+  absl::Status Run(const v1::RunProgramRequest& request, v1::OperatorReply& reply);
+
+  Mutex mutex_;
+  Mode mode_ ABSL_GUARDED_BY(mutex_) = Mode::kKeepsPrograms;
+  absl::Status error_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> names_ ABSL_GUARDED_BY(mutex_);
+  std::vector<v1::RunProgramRequest> requests_ ABSL_GUARDED_BY(mutex_);
+  FakeService service_;
 };
 
 }  // namespace matlane

@@ -33,8 +33,7 @@ class RepeatedRunTest : public testing::TestWithParam<bool> {
     return reply.ok() ? ValuesOf(reply->result())[0] : -1;
   }
 
-  static void Restart(std::optional<TestServer>& server) {
-    Config config = LoopbackConfig();
+  static void Restart(std::optional<TestServer>& server, Config config = LoopbackConfig()) {
     config.listen = server->address();
     server->Stop();
     server.emplace(NewCpu(), config);
@@ -45,7 +44,8 @@ INSTANTIATE_TEST_SUITE_P(Streamed, RepeatedRunTest, testing::Bool());
 
 TEST_P(RepeatedRunTest, SendsItsStepsOncePerServerWhateverTheInputsShape) {
   constexpr int kSteps = 2000;
-  std::optional<TestServer> server(NewCpu());
+  // A relay sees nothing of a lane.
+  std::optional<TestServer> server(std::in_place, NewCpu(), WithoutLanes());
   const Relay relay(server->address());
   const Client client = Client::Connect(relay.address()).value();
   Program program;
@@ -53,7 +53,7 @@ TEST_P(RepeatedRunTest, SendsItsStepsOncePerServerWhateverTheInputsShape) {
   const Handle one = client.Put(Scalar(1), {.restore = true}).value();
   for (int i = 0; i < kSteps; ++i) sum = program.Add(sum, one);
   for (int run = 0; run < 6; ++run) {
-    if (run == 3) Restart(server);
+    if (run == 3) Restart(server, WithoutLanes());
     const int64_t before = relay.bytes_from_clients();
     EXPECT_EQ(First(client, program, {Filled({run + 1, 1}, run)}, sum), kSteps + run);
     // A step takes more than four bytes.

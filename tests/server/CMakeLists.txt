@@ -19,6 +19,12 @@ matlane_test(server_test
             security_test.cc server_test.cc
     LIBRARIES matlane_server_suite matlane_cpu matlane_io matlane_proto)
 
+# Clients take lanes where they can, so those tests that depend on the transport run again without.
+add_test(NAME server_over_grpc_test
+         COMMAND server_test --gtest_brief=1
+                 --gtest_filter=Host/*:AsyncClientTest.*:BusyServerTest.*:ConnectionAgeTest.*:LimitTest.*:ReplicasTest.*:StopTest.*)
+set_tests_properties(server_over_grpc_test PROPERTIES ENVIRONMENT MATLANE_TEST_WITHOUT_LANES=1 TIMEOUT 900)
+
 # Its outcome depends on how the machine schedules threads, so it stays out of the default run.
 matlane_test(batching_test SOURCES batching_test.cc LIBRARIES matlane_test_server matlane_cpu)
 set_tests_properties(batching_test PROPERTIES LABELS full)

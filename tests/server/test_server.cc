@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <thread>
 
 #include "base/status.h"
@@ -37,7 +38,16 @@ void Await(const std::function<bool()>& condition) {
   }
 }
 
-Config LoopbackConfig() { return {.listen = "127.0.0.1:0", .metrics_listen = "127.0.0.1:0"}; }
+Config LoopbackConfig() {
+  Config config = {.listen = "127.0.0.1:0", .metrics_listen = "127.0.0.1:0"};
+  if (std::getenv("MATLANE_TEST_WITHOUT_LANES") != nullptr) config.max_lanes = 0;
+  return config;
+}
+
+Config WithoutLanes(Config config) {
+  config.max_lanes = 0;
+  return config;
+}
 
 TestServer::TestServer(std::unique_ptr<kernels::Backend> backend, const Config& config,
                        const ConnectOptions& options)

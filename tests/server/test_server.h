@@ -21,8 +21,10 @@ inline const ConnectOptions kNoRetries = {.retry_for = {}};
 // Polls until the condition holds. The test fails if that takes a minute.
 void Await(const std::function<bool()>& condition);
 
-// Default settings, on free loopback ports.
+// Default settings, on free loopback ports. MATLANE_TEST_WITHOUT_LANES turns lanes off.
 Config LoopbackConfig();
+// For a test of gRPC itself.
+Config WithoutLanes(Config config = LoopbackConfig());
 
 // A real server on loopback, with a client.
 class TestServer {

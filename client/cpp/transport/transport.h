@@ -57,7 +57,7 @@ class ExecuteStream {
   virtual void Start() = 0;
   // One at a time: the next Write, or WritesDone, must wait for OnWritten.
   virtual void Write(const WireWriter& request) = 0;
-  // Once, even if the stream is broken.
+  // Once: when every call is answered, or the stream is broken.
   virtual void WritesDone() = 0;
   // At any time, from any thread.
   virtual void Cancel() = 0;

@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr char kTensors[] = "matlane_resident_tensors";
 
 Config TinyMessages() {
-  Config config = LoopbackConfig();
+  Config config = WithoutLanes();
   config.max_message_size = 4096;
   return config;
 }

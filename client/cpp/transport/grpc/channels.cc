@@ -8,7 +8,6 @@
 #include <random>
 #include <sstream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "base/status.h"
@@ -39,11 +38,6 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const C
   ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem("tls_cert", o.tls_cert));
   ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem("tls_key", o.tls_key));
   return grpc::SslCredentials(pem);
-}
-
-// gRPC aborts on metadata with any other character.
-bool IsHeaderText(const std::string& text) {
-  return std::all_of(text.begin(), text.end(), absl::ascii_isgraph);
 }
 
 std::string NewClientId() {
@@ -152,9 +146,7 @@ Rpc::Rpc(Channels& channels, CallContext& context, const std::string& method, Re
       context_(context),
       wanted_(std::move(wanted)) {
   channels.AddMetadata(grpc_context, request_bytes);
-  const std::string& traceparent = context.options.traceparent;
-  if (!traceparent.empty() && IsHeaderText(traceparent))
-    grpc_context.AddMetadata(kTraceParentKey, traceparent);
+  if (context.traced()) grpc_context.AddMetadata(kTraceParentKey, context.options.traceparent);
   if (context.deadline != kNever) {
     grpc_context.set_deadline(std::chrono::system_clock::now() + (context.deadline - Clock::now()));
   }
