@@ -35,12 +35,14 @@ struct Load {
   int callers = kCallers;
   bool streamed = false;
   bool resident_b = false;
+  bool lanes = false;
   std::vector<std::string> server_flags;
 };
 
 absl::StatusOr<Contender> MatlaneUnder(const Load& how, const Workload& workload,
                                        const Settings& settings) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Matlane> matlane, Matlane::Start(how.server_flags));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Matlane> matlane,
+                   Matlane::Start(how.server_flags, how.lanes));
   Tensor b = workload.b();
   if (how.resident_b) {
     ASSIGN_OR_RETURN(b, matlane->client.Put(b));
@@ -56,6 +58,17 @@ absl::StatusOr<Contender> MatlaneUnder(const Load& how, const Workload& workload
     });
   };
   return Contender{"Matlane", take_turn};
+}
+
+// The same load on lanes, and over gRPC.
+absl::StatusOr<std::vector<Contender>> BesideGrpc(Load how, const Settings& settings) {
+  ASSIGN_OR_RETURN(const Workload workload, Workload::Create({}));
+  std::vector<Contender> contenders(2);
+  ASSIGN_OR_RETURN(contenders[1], MatlaneUnder(how, workload, settings));
+  contenders[1].name = "Matlane over gRPC";
+  how.lanes = true;
+  ASSIGN_OR_RETURN(contenders[0], MatlaneUnder(how, workload, settings));
+  return contenders;
 }
 
 std::string BytesOf(const Tensor& tensor) {
@@ -109,7 +122,9 @@ absl::StatusOr<std::vector<Contender>> BesideEcho(int callers, const Settings& s
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string> flags) {
+absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string> flags,
+                                                        bool lanes) {
+  if (!lanes) flags.emplace_back("--max-lanes=0");
   ASSIGN_OR_RETURN(std::unique_ptr<ServerProcess> process,
                    ServerProcess::StartMatlane(std::move(flags)));
   ASSIGN_OR_RETURN(Client client, Client::Connect(process->address()));
@@ -141,6 +156,18 @@ absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings) {
     }
   }
   return contenders;
+}
+
+absl::StatusOr<std::vector<Contender>> UnaryCallsOnLanes(const Settings& settings) {
+  return BesideGrpc({}, settings);
+}
+
+absl::StatusOr<std::vector<Contender>> StreamedCallsOnLanes(const Settings& settings) {
+  return BesideGrpc({.callers = settings.in_flight, .streamed = true}, settings);
+}
+
+absl::StatusOr<std::vector<Contender>> LoneCallerOnALane(const Settings& settings) {
+  return BesideGrpc({.callers = 1}, settings);
 }
 
 absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings) {

@@ -17,6 +17,7 @@ namespace {
 constexpr char kHelp[] =
     "Times Matlane's server beside its peers, each in a process of its own on loopback, in turns.\n"
     "A ratio is the fastest peer's median time over Matlane's, so above 1 Matlane is faster.\n"
+    "Matlane uses gRPC as its peers do, except in the lane rows, where that is the peer.\n"
     "MATLANE_* variables reach Matlane's servers.";
 
 // The rows with any of `words` in their names, or all if there are no words.
@@ -28,7 +29,10 @@ std::vector<Row> RowsWith(const std::vector<std::string>& words, const Settings&
       {"lone caller's latency", Unit::kMicroseconds, 0.75, LoneCaller},
       {"1x4096x4096, resident B, 32 callers", Unit::kCallsPerSecond, 4, SharedWeights},
       {"upload, " + size, Unit::kGigabytesPerSecond, 0.6, Uploads},
-      {"download, " + size, Unit::kGigabytesPerSecond, 0.6, Downloads}};
+      {"download, " + size, Unit::kGigabytesPerSecond, 0.6, Downloads},
+      {"lane: 32^3 Gemm, 32 callers", Unit::kCallsPerSecond, 1, UnaryCallsOnLanes},
+      {"lane: 32^3 Gemm, asynchronous", Unit::kCallsPerSecond, 1, StreamedCallsOnLanes},
+      {"lane: 32^3 Gemm, lone caller", Unit::kMicroseconds, 1, LoneCallerOnALane}};
   std::erase_if(rows, [&](const Row& row) {
     return !words.empty() && std::none_of(words.begin(), words.end(), [&](const std::string& word) {
       return absl::StrContains(absl::AsciiStrToLower(row.name), absl::AsciiStrToLower(word));
@@ -58,7 +62,8 @@ int Main(int argc, char** argv) {
   std::vector<std::string> words;
   CLI::App app(kHelp, "./run bench --service");
   app.option_defaults()->always_capture_default();
-  app.add_option("rows", words, "Any of unary, streamed, latency, resident, upload and download")
+  app.add_option("rows", words,
+                 "Any of unary, streamed, latency, resident, upload, download and lane")
       ->default_str("");
   app.add_option("--rounds", settings.rounds, "Timed turns of each contender")
       ->check(CLI::Range(1, 1000));

@@ -13,9 +13,11 @@
 
 namespace matlane::bench {
 
-// A Matlane server in its own process, and a client of it.
+// A Matlane server in its own process, and a client of it. Peers have no lanes, so by default it
+// has none.
 struct Matlane {
-  static absl::StatusOr<std::shared_ptr<Matlane>> Start(std::vector<std::string> flags = {});
+  static absl::StatusOr<std::shared_ptr<Matlane>> Start(std::vector<std::string> flags = {},
+                                                        bool lanes = false);
 
   std::unique_ptr<ServerProcess> process;
   Client client;
@@ -25,6 +27,11 @@ absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings);
+
+// Beside Matlane over gRPC.
+absl::StatusOr<std::vector<Contender>> UnaryCallsOnLanes(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> StreamedCallsOnLanes(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> LoneCallerOnALane(const Settings& settings);
 
 absl::StatusOr<std::vector<Contender>> Uploads(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> Downloads(const Settings& settings);

@@ -30,7 +30,8 @@ int Main(const std::vector<std::string>& arguments) {
   // every process on it stalls for tens of milliseconds at a time, which a timed run would count.
   const std::pair<std::string, std::function<absl::Status()>> runs[] = {
       {"killed-client", KilledClient},
-      {"restarts", Restarts},
+      {"restarts", [] { return Restarts(/*lanes=*/true); }},
+      {"restarts-over-grpc", [] { return Restarts(/*lanes=*/false); }},
       {"overload", [&] { return Overload(duration); }},
       {"latency", SmallCallsBehindLargeOnes},
       {"two-teams", [&] { return TwoTeams(std::min(duration, load::Seconds(60))); }},

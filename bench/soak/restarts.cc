@@ -14,7 +14,7 @@ namespace matlane::bench {
 
 using namespace std::chrono_literals;
 
-absl::Status Restarts() {
+absl::Status Restarts(bool lanes) {
   constexpr auto kDuration = 24s;
   ASSIGN_OR_RETURN(const load::Workload small,
                    load::Workload::Create({.m = 16, .n = 256, .k = 256}));
@@ -26,8 +26,9 @@ absl::Status Restarts() {
   const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder); };
   RETURN_IF_ERROR(io::WriteTensors(std::array{folder + "/b.npy"}, std::array{small.b()}));
 
-  const std::vector<std::string> flags = {"--preload=" + folder, "--shutdown-grace=200ms",
-                                          "--max-message-size=1MiB", "--threads=1"};
+  std::vector<std::string> flags = {"--preload=" + folder, "--shutdown-grace=200ms",
+                                    "--max-message-size=1MiB", "--threads=1"};
+  if (!lanes) flags.emplace_back("--max-lanes=0");
   std::array<std::unique_ptr<ServerProcess>, 3> replicas;
   std::vector<std::string> addresses;
   addresses.reserve(replicas.size());
@@ -47,7 +48,7 @@ absl::Status Restarts() {
   start("streamed, preloaded", [&] {
     return load::RunClosedLoop(64, kDuration, small.Streamed(client, preloaded, call));
   });
-  start("uploaded and downloaded",
+  start("larger than a message",
         [&] { return load::RunThreads(2, kDuration, large.Unary(client, large.b(), call)); });
 
   bool clean_exits = true;

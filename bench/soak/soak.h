@@ -13,7 +13,7 @@
 namespace matlane::bench {
 
 absl::Status Overload(load::Seconds duration);
-absl::Status Restarts();
+absl::Status Restarts(bool lanes);
 absl::Status SmallCallsBehindLargeOnes();
 absl::Status TwoTeams(load::Seconds duration);
 absl::Status HugeRoundTrip();
