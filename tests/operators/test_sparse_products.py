@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from probes import metric, watched
-from servers import Server, eventually
+from servers import NO_LANES, Server, eventually
 from sparse_samples import LAYOUTS, check, draw, shuffled, stored
 
 import matlane
@@ -386,7 +386,8 @@ def in_program(ml, a, b, **options):
 
 @pytest.mark.parametrize("multiply", [matlane.Client.sparse_matmul, in_program])
 def test_a_product_that_would_not_fit_is_refused_before_it_is_built(serve, multiply):
-    server = watched(serve, "--memory-limit", "64MiB")
+    # A lane's refusal would have it tried once more, over gRPC.
+    server = watched(serve, "--memory-limit", "64MiB", *NO_LANES)
     with connect(server) as ml:
         # b's longest row shows it, so nothing runs.
         with pytest.raises(matlane.ResourceExhausted, match=r"needs 2[0-9.]+ GiB"):

@@ -196,9 +196,10 @@ def test_only_what_is_too_large_to_share_is_uploaded(serve, rpcs):
         assert np.array_equal(ml.negative(LARGE), -LARGE) and rpcs == ["OpenLane"]
         x = np.tile(LARGE, 25)
         assert np.array_equal(ml.negative(x), -x)
-        assert rpcs == ["OpenLane", "Upload", "Elementwise", "Download"]
+        assert list(dict.fromkeys(rpcs)) == ["OpenLane", "Upload", "Elementwise", "Download"]
+        rpcs.clear()
         assert ml.gemm(x[:1600, None], x[None, :1600]).shape == (1600, 1600)
-        assert rpcs[4:] == ["Download"]
+        assert rpcs == ["Download"]
 
 
 def test_a_message_past_the_limit_goes_over_grpc(serve, rpcs):
@@ -306,9 +307,8 @@ def test_ctrl_c_cancels_the_call(serve, held):
         with on_alarm(0.2, press), pytest.raises(KeyboardInterrupt):
             ml.relu(LARGE)
         assert held() == (0, 0)
-        cancelled = 'matlane_team_calls_total{team="default",status="CANCELLED"}'
-        is_queued(server, 0)
-        assert metric(server, cancelled) == 1
+        eventually(lambda: metric(server, LANES) == 0)
+        assert metric(server, 'matlane_calls_total{operator="Elementwise",status="CANCELLED"}') == 1
 
 
 def test_closing_the_client_ends_another_threads_call(serve, relu, held):

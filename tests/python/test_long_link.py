@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from servers import BIN
+from servers import BIN, NO_LANES
 
 import matlane
 
@@ -81,7 +81,7 @@ def test_several_mib_travel_in_one_round_trip(serve, random):
 def test_the_cpp_client_does_the_same(serve, random, tmp_path):
     x = random.random(8 * MIB + 1, "float32")
     np.save(tmp_path / "x.npy", x)
-    with long_link(serve().address, round_trip=0.2) as (address, up, down):
+    with long_link(serve(*NO_LANES).address, round_trip=0.2) as (address, up, down):
         command = [BIN / "matlane", "relu", "x.npy", "-o", "y.npy", "--server", address]
         subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
     assert np.array_equal(np.load(tmp_path / "y.npy"), x)
