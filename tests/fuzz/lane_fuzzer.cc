@@ -63,9 +63,15 @@ void CheckOutcome(v1::CallOutcome& outcome, const Buffer& memory, Answers& answe
 }
 
 Answers Converse(const std::string& bytes) {
-  [[maybe_unused]] static const bool quiet = (server::SetUpLog(server::Level::kCritical, {}), true);
-  LaneServer server(std::make_unique<QuickBackend>(), {.memory_limit = 1 << 20});
-  RawLane lane(server.Offer());
+  // Making the rest of a server takes longer than an input does.
+  static LaneServer& server = *[] {
+    server::SetUpLog(server::Level::kCritical, {});
+    return new LaneServer(std::make_unique<QuickBackend>(),
+                          {.memory_limit = 1 << 20, .max_lanes = 0});
+  }();
+  server::Lanes lanes(server.resources, server.pipeline, /*limit=*/1);
+  const auto grant = *server.resources.teams.Authenticate("");
+  RawLane lane(lanes.Offer({grant->team}, grant));
   Require(lane.open() && lane.AskForMemory(kOperandBytes), "a lane opens");
   std::copy_n(reinterpret_cast<const std::byte*>(bytes.data()),
               std::min<int64_t>(std::ssize(bytes), kOperandBytes / 2),
@@ -84,7 +90,7 @@ Answers Converse(const std::string& bytes) {
       }
     }
   }
-  server.lanes.Stop(kNever);
+  lanes.Stop(kNever);
   // libFuzzer reports a leak of the budget as a timeout.
   for (auto& budget = server.resources.budget; budget.in_use() > 0; std::this_thread::yield()) {
     budget.Reclaim();
