@@ -72,7 +72,12 @@ def dtype_number(what: str, dtype: Any) -> int | None:
 
 
 def layout_name(layout: Any) -> str:
-    name = str(layout).lower().removeprefix("torch.").removeprefix("sparse_")
+    return _layout_name(str(layout))
+
+
+@functools.lru_cache(maxsize=64)
+def _layout_name(spelling: str) -> str:
+    name = spelling.lower().removeprefix("torch.").removeprefix("sparse_")
     return "dense" if name == "strided" else name
 
 
@@ -95,7 +100,7 @@ def as_array(name: str, x: Any) -> Array:
             raise InvalidArgument(f"{name} must be a plain dense tensor")
         if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
             raise Unimplemented(f"{name} has a tangent, but only reverse-mode gradients work")
-        x = x.cpu()
+        x = x if x.is_cpu else x.cpu()
     elif is_paddle(x):
         x = _from_paddle(name, x)
     elif type(x) is not np.ndarray:
@@ -204,9 +209,9 @@ def to_torch(x: Array) -> Array:
 
 def as_indices(name: str, x: Any) -> NDArray[Any]:
     array = as_array(name, x)
-    if 0 in array.shape and not hasattr(x, "dtype"):
+    if not hasattr(x, "dtype") and 0 in array.shape:
         array = array.astype(np.int64)
     dtype = dtype_name(array.dtype)
     if "int" not in dtype:
         raise InvalidArgument(f"{name} has dtype {dtype}, but must hold integers")
-    return to_raw(array if dtype == "int64" else cast(array, "int32")).data
+    return to_raw(array if dtype in ("int32", "int64") else cast(array, "int32")).data

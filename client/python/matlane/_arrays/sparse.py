@@ -196,10 +196,11 @@ def coordinates(x: SparseTensor) -> NDArray[np.int64]:
 
 def from_foreign(x: Any) -> SparseTensor | None:
     """`x` if it is a sparse tensor of SciPy, PyTorch or Paddle, with shared arrays if possible."""
+    if arrays.is_torch(x):
+        dense = x.layout is sys.modules["torch"].strided
+        return None if dense or arrays.layout_name(x.layout) not in LAYOUTS else _from_torch(x)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x):
         return _from_scipy(x)
-    if arrays.is_torch(x) and arrays.layout_name(x.layout) in LAYOUTS:
-        return _from_torch(x)
     if arrays.is_paddle(x) and x.is_sparse():
         if x.is_sparse_coo():
             return SparseTensor("coo", x.shape, x.values(), indices=x.indices())

@@ -20,6 +20,9 @@ from .._transport.handle import Handle
 from .._transport.request import Request
 from .untyped import give_dtypes
 
+# So many of a mask's values are looked at before the rest.
+_SAMPLE = 64
+
 
 class CallOptions(TypedDict, total=False):
     """What every operator takes."""
@@ -194,7 +197,9 @@ def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:
         # A zero excludes, and so do duplicates that cancel.
         dtype, data = arrays.to_raw(mask.values)
         # A bfloat16's bits have its sign when they are read as an integer.
-        if not ((data.view(np.int16) if dtype == "bfloat16" else data) > 0).all():
+        signed = data.view(np.int16) if dtype == "bfloat16" else data
+        # Values of both signs mostly show that at once.
+        if not ((signed.flat[:_SAMPLE] > 0).all() and (signed > 0).all()):
             return mask
     return sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
 
