@@ -189,7 +189,8 @@ absl::Status Lane::ParseMessage(MemoryBudget::Reservation& memory, int64_t least
 }
 
 void Lane::StartPipeline() {
-  if (!terms_.poller.IsThisThread()) terms_.pipeline.Start();
+  // A large message is a batch by itself. Joined with others it would be left to a worker.
+  if (!terms_.poller.IsThisThread() || header_.size > kInlineBytes) terms_.pipeline.Start();
 }
 
 void Lane::StartWrite(const WireWriter& reply) {

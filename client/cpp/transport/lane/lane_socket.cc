@@ -25,8 +25,8 @@ constexpr std::chrono::seconds kLongestWait(1);
 constexpr int64_t kHeaderBytes = sizeof(LaneFrame);
 // It holds a stream's usual replies. A larger frame gets a buffer of its own.
 constexpr int64_t kInboxBytes = 512 << 10;
-// Room for a stream's usual messages, if the system allows as much.
-constexpr int kSendBufferBytes = 1 << 20;
+// The kernel doubles it, which holds one of a stream's full messages. Calls gather behind that one.
+constexpr int kSendBufferBytes = 256 << 10;
 constexpr size_t kMostPiecesAtOnce = 64;
 
 absl::Status Ended() { return absl::AbortedError("the lane has ended"); }
