@@ -4,7 +4,9 @@
 #include <sys/eventfd.h>
 
 #include <array>
+#include <chrono>
 #include <limits>
+#include <span>
 #include <utility>
 
 namespace matlane::server {
@@ -14,6 +16,21 @@ constexpr int kLongestBurst = 128;
 // It wakes this often for the watchdog's sake.
 constexpr int kLongestWaitMilliseconds = 250;
 constexpr LanePoller::Id kNoMember = std::numeric_limits<LanePoller::Id>::max();
+
+// Waking an idle core takes longer than a small call does, so the thread looks for a lone caller's
+// next call for this long before it sleeps. If none comes, it does not spin for so many waits.
+constexpr std::chrono::microseconds kSpinTime(150);
+constexpr int kWaitsAfterVainSpin = 64;
+
+// As epoll_wait, for kSpinTime and without sleeping.
+int SpinForEvents(const Descriptor& epoll, std::span<epoll_event> events) {
+  const auto end = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    const int count = epoll_wait(epoll.get(), events.data(), static_cast<int>(events.size()), 0);
+    if (count > 0) return count;
+  } while (std::chrono::steady_clock::now() < end);
+  return 0;
+}
 
 }  // namespace
 
@@ -66,9 +83,19 @@ bool LanePoller::Watch(int operation, const Descriptor& socket, Id id, uint32_t 
 
 void LanePoller::Run(const std::stop_token& stop) {
   std::array<epoll_event, kLongestBurst> events;
+  int count = 0;
+  int waits_before_spin = 0;
   while (!stop.stop_requested()) {
-    const int count =
-        epoll_wait(epoll_.get(), events.data(), kLongestBurst, kLongestWaitMilliseconds);
+    const bool lone_caller = std::exchange(count, 0) == 1;
+    if (waits_before_spin > 0) {
+      --waits_before_spin;
+    } else if (lone_caller) {
+      count = SpinForEvents(epoll_, events);
+      if (count == 0) waits_before_spin = kWaitsAfterVainSpin;
+    }
+    if (count == 0) {
+      count = epoll_wait(epoll_.get(), events.data(), kLongestBurst, kLongestWaitMilliseconds);
+    }
     for (int i = 0; i < count; ++i) {
       if (const auto member = Find(events[i].data.u64)) member->OnReady(events[i].events);
     }

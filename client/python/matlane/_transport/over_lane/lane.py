@@ -16,6 +16,10 @@ from .memory import SharedMemory, lay_out
 
 # Operands are quicker in their message unless they take more than this.
 _LEAST_SHARED_BYTES = 32 << 10
+# Waking an idle core takes longer than a small call does, so a caller looks for its answer for this
+# long before it sleeps. If none comes, it does not spin for so many calls.
+_SPIN_SECONDS = 150e-6
+_CALLS_AFTER_VAIN_SPIN = 64
 _ONLY_RESULTS_SHARED = wire.serialize("ExecuteCall", {"shared_bytes": 0})
 _parse_reply = message_type("ExecuteReply").FromString
 
@@ -32,6 +36,7 @@ class Lane:
         self.connection = Connection(offer, deadline)
         self.idle_since = time.monotonic()
         self._max_shared_bytes: int = offer.max_shared_bytes
+        self._calls_before_spin = 0
         self._events = select.poll()
         self._events.register(self.connection.descriptor, select.POLLIN)
 
@@ -98,10 +103,23 @@ class Lane:
         link = self.connection
         if (sent := link.send(request)) < len(request):
             self._send_rest(memoryview(request)[sent:], deadline)
-        while True:
+        contents = link.receive() if self._spin() else []
+        while not contents:
             self._wait(deadline)
-            if contents := link.receive():
-                return contents[0]
+            contents = link.receive()
+        return contents[0]
+
+    def _spin(self) -> bool:
+        """Whether there is something to read."""
+        if self._calls_before_spin:
+            self._calls_before_spin -= 1
+            return False
+        end = time.perf_counter() + _SPIN_SECONDS
+        while time.perf_counter() < end:
+            if self._events.poll(0):
+                return True
+        self._calls_before_spin = _CALLS_AFTER_VAIN_SPIN
+        return False
 
     def _send_rest(self, rest: memoryview, deadline: Deadline) -> None:
         link = self.connection
