@@ -24,12 +24,26 @@ absl::Status MakeResident(Allocator& allocator, NonZeros& kept) {
 }
 
 template <typename T>
+absl::StatusOr<int64_t> CountNonZeros(std::span<const T> values, const Reserve& reserve) {
+  // The compiler vectorises a loop of a fixed length.
+  constexpr int kBlock = 256;
+  Pacer pacer(reserve);
+  int64_t count = 0;
+  for (; values.size() >= kBlock; values = values.subspan(kBlock)) {
+    RETURN_IF_ERROR(pacer.Count(kBlock));
+    int in_block = 0;
+    for (int i = 0; i < kBlock; ++i) in_block += CastScalar<bool>(values[i]) ? 1 : 0;
+    count += in_block;
+  }
+  for (const T value : values) count += CastScalar<bool>(value) ? 1 : 0;
+  return count;
+}
+
+template <typename T>
 absl::StatusOr<NonZeros> FindNonZeros(std::span<const T> values, const OrderedPattern& stored,
                                       const Reserve& reserve) {
   NonZeros kept = {.source = stored.pattern};
-  int64_t count = 0;
-  RETURN_IF_ERROR(Pacer(reserve).For(
-      std::ssize(values), [&](int64_t i) { count += CastScalar<bool>(values[i]) ? 1 : 0; }));
+  ASSIGN_OR_RETURN(const int64_t count, CountNonZeros(values, reserve));
   if (count == std::ssize(values)) return kept;
   if (count == 0) {
     return Invalid(

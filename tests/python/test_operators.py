@@ -224,3 +224,15 @@ def test_glue(ml, random):
     assert_close(ml.layer_norm(x, weight, bias, epsilon=0.1), expected)
     assert_close(ml.reshape(x, (2, -1)), x.reshape(2, 6))
     assert ml.add(1, 2).shape == ()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize("place", [0, 255, 256, 599])
+def test_one_zero_among_many_in_a_mask_excludes_its_pair(ml, dtype, place):
+    values = np.ones(600, dtype)
+    values[place] = 0
+    mask = matlane.SparseTensor(
+        "csr", (1, 600), values, compressed_indices=[0, 600], plain_indices=np.arange(600)
+    )
+    v = (values == 0).astype(float)[:, None]
+    assert ml.sparse_attention(np.ones((1, 1)), np.ones((600, 1)), v, mask) == 0
