@@ -124,6 +124,10 @@ std::unique_ptr<ExecuteStream> Connection::NewExecuteStream(const Replica& repli
              : transport_->NewExecuteStream(replica, most_message_bytes, listener);
 }
 
+void Connection::OnServerFull() {
+  if (lane_streams_ != nullptr) lane_streams_->OnServerFull();
+}
+
 absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(CallContext& context, Replica& replica) {
   v1::GetInfoReply info;
   RETURN_IF_ERROR(transport_->Call(context, "GetInfo", replica, {}, info));

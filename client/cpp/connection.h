@@ -48,6 +48,8 @@ class Connection {
   std::unique_ptr<ExecuteStream> NewExecuteStream(const Replica& replica,
                                                   int64_t most_message_bytes,
                                                   ExecuteStream::Listener& listener);
+  // A call on a stream was refused for want of room.
+  void OnServerFull();
   // Where a request goes if all is well. Empty for any replica.
   Replica ReplicaFor(const Request& request);
   // Empty unless the request runs a program that a server has kept.

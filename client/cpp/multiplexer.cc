@@ -118,6 +118,7 @@ void Multiplexer::HandOver(const AsyncCallPointer& call, std::optional<Reply> re
 }
 
 void Multiplexer::AwaitRoom(const AsyncCallPointer& call, absl::Status refusal) {
+  connection_.OnServerFull();
   if (connection_.retry_for() <= Clock::duration::zero()) return Finish(*call, std::move(refusal));
   call->context.refused_since = Clock::now();
   HandOver(call);

@@ -124,6 +124,22 @@ TEST(LaneWireTest, ACallCarriesItsTraceAndDeadlineAndBringsBackTheHint) {
       250ms);
 }
 
+TEST(LaneWireTest, StreamsLeaveTheLanesOfAFullServer) {
+  const FakeLaneServer server([](const FakeLane& lane) {
+    v1::CallOutcome full;
+    full.set_id(lane.ReadCall().id());
+    full.set_code(static_cast<int>(StatusCode::kResourceExhausted));
+    full.set_retry_after_seconds(0.25);
+    lane.WriteOutcome(full);
+    EXPECT_FALSE(lane.ReadFrame());
+  });
+  const Client client = ClientOf(server);
+  EXPECT_TRUE(RetryAfter(client.async().Relu(kSmall).Wait().status()));
+  // Too large for the first stream.
+  EXPECT_EQ(ValueOf(client.async().Relu(kLarge).Wait()), kOverGrpc);
+  EXPECT_EQ(server.offers(), 1);
+}
+
 TEST(LaneWireTest, AProgramGoesByNameUnlessTheServerHasLostIt) {
   const FakeLaneServer server([](const FakeLane& lane) {
     for (const bool whole : {true, false, true}) {

@@ -17,6 +17,8 @@ namespace {
 // Later calls on a stream would wait for those, so streams keep to young lanes.
 constexpr std::chrono::seconds kOldestLane(10);
 
+constexpr std::chrono::seconds kPauseWhenFull(5);
+
 }  // namespace
 
 // Its thread finds a lane, reads it, and calls the listener. A write starts on its caller's thread.
@@ -82,6 +84,8 @@ class LaneStreams::Stream final : public ExecuteStream {
     const absl::Status served = context_.cancelled() ? absl::CancelledError() : Serve(**lane);
     SetSocket(nullptr);
     const absl::Status fault = context_.cancelled() ? absl::CancelledError() : served;
+    // The server gives no reason for ending a lane, so it may be this one.
+    if (absl::IsAborted(fault)) streams_.OnServerFull();
     streams_.pool_.GiveBack(*std::move(lane), fault);
     End(fault.ok() ? fault : absl::UnavailableError(fault.message()));
   }
@@ -177,7 +181,11 @@ class LaneStreams::Stream final : public ExecuteStream {
 
 std::unique_ptr<ExecuteStream> LaneStreams::New(const Replica& replica, int64_t most_message_bytes,
                                                 ExecuteStream::Listener& listener) {
+  if (Clock::now() < lanes_from_.load())
+    return transport_.NewExecuteStream(replica, most_message_bytes, listener);
   return std::make_unique<Stream>(*this, replica, most_message_bytes, listener);
 }
+
+void LaneStreams::OnServerFull() { lanes_from_ = After(kPauseWhenFull); }
 
 }  // namespace matlane::internal
