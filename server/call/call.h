@@ -135,6 +135,8 @@ class Call : public Job {
   LaneMemory* lane_memory = nullptr;
   // Until it is decoded: the part of the operand memory that it says it uses.
   Buffer shared_operands;
+  // Whether decoding may copy them, and so take long.
+  bool copies_shared_operands = false;
   // Set once its results are to go into the result memory.
   std::optional<SharedWriter> shared_results;
 
@@ -152,6 +154,8 @@ class Call : public Job {
   // Those of them that are to be kept, with their places.
   std::vector<std::pair<size_t, Resident>> kept_;
   int64_t reply_bytes_ = 0;
+  // The part of its work's values that lies in its lane's memories.
+  int64_t exposed_bytes_ = 0;
 };
 
 }  // namespace matlane::server

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "base/status.h"
@@ -14,6 +15,13 @@ constexpr size_t kMaxNameBytes = 256;
 void NoteIfSparse(const Tensor& tensor, PlannedCall& planned) {
   if (tensor.sparse() == nullptr) return;
   planned.preparation = std::max(planned.preparation, PlannedCall::Preparation::kUnknown);
+}
+
+bool StaysWhereItIs(const google::protobuf::Message& message) {
+  const auto& operand = static_cast<const v1::Operand&>(message);
+  if (!operand.has_dense()) return operand.has_resident();
+  const absl::StatusOr<std::optional<DType>> dtype = FromProto("", operand.dense().dtype());
+  return operand.dense().offset() == 0 || (dtype.ok() && *dtype && IsFloat(**dtype));
 }
 
 }  // namespace
@@ -33,6 +41,23 @@ absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& s
   if (id.has_handle()) return store.Find(id.handle());
   if (id.has_preloaded()) return store.FindPreloaded(id.preloaded(), id.version());
   return Invalid("a resident tensor needs a handle or a preloaded name");
+}
+
+bool CopiesSharedOperands(const google::protobuf::Message& request) {
+  const google::protobuf::Reflection& reflection = *request.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(request, &fields);
+  for (const auto* field : fields) {
+    if (field->message_type() != v1::Operand::descriptor()) continue;
+    if (!field->is_repeated()) {
+      if (!StaysWhereItIs(reflection.GetMessage(request, field))) return true;
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(request, field); ++i) {
+      if (!StaysWhereItIs(reflection.GetRepeatedMessage(request, field, i))) return true;
+    }
+  }
+  return false;
 }
 
 SharedReader TakeSharedOperands(Call& call) {

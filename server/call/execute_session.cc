@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "server/call/decode_call.h"
+#include "server/call/decode_operand.h"
 #include "server/call/encode_reply.h"
 
 namespace matlane::server {
@@ -64,6 +65,7 @@ class ExecuteSession::StreamCall final : public Call {
     if (operand_bytes <= 0) return true;
     const Buffer all = lane_memory->Operands();
     shared_operands = Buffer(all.owner(), all.data(), std::min(operand_bytes, all.size()));
+    copies_shared_operands = request_.message != nullptr && CopiesSharedOperands(*request_.message);
     memory.AlsoHolds(all.size());
     return all.size() > 0;
   }

@@ -103,7 +103,8 @@ void Pipeline::Submit(Call& call, int64_t request_bytes) {
   const absl::Status status = call.memory.Resize(kCallOverheadBytes + request_bytes);
   if (!status.ok()) return Refuse(call, status);
   EndReading(call);
-  const int64_t to_decode = request_bytes + call.shared_operands.size();
+  const int64_t to_decode =
+      request_bytes + (call.copies_shared_operands ? call.shared_operands.size() : 0);
   if (to_decode <= kInlineBytes) return Plan(call, Task::kInline, [] {});
   resources_.host.Post(call.host_slot_, AccountOf(*call.caller.team), CopyTime(to_decode),
                        [this, &call](Pause pause) {
@@ -241,14 +242,16 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
     }
     resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,
                                     call.stats.compute_seconds);
-    if (call.reply_bytes_ <= kInlineBytes && call.bytes <= kMostBytesFreedInline) {
+    const int64_t to_free = std::max<int64_t>(call.bytes - call.exposed_bytes_, 0);
+    if (call.reply_bytes_ <= kInlineBytes && to_free <= kMostBytesFreedInline) {
       Finish(call, status);
       continue;
     }
     // Freeing and sending much would keep the device waiting.
-    resources_.host.Post(AccountOf(*call.caller.team, call.priority),
-                         CopyTime(call.bytes / kFinishingSpeedup),
-                         [this, &call, status](Pause) { Finish(call, status); });
+    resources_.host.Post(
+        AccountOf(*call.caller.team, call.priority),
+        CopyTime(to_free / kFinishingSpeedup + (call.shared_results ? call.reply_bytes_ : 0)),
+        [this, &call, status](Pause) { Finish(call, status); });
   }
 }
 

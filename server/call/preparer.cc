@@ -47,7 +47,9 @@ absl::Status Preparer::ReserveMore(int64_t bytes) {
   if (call_.cancelled) return CancelledError();
   needed_ = SatAdd(needed_, bytes);
   const int64_t total = std::max(needed_, call_.memory.bytes());
-  return total > limits_.most_bytes ? absl::AbortedError("") : call_.memory.Resize(total);
+  // A lane's call may never need the room for its results that it was admitted with.
+  const int64_t used = call_.lane_memory != nullptr ? needed_ : total;
+  return used > limits_.most_bytes ? absl::AbortedError("") : call_.memory.Resize(total);
 }
 
 absl::Status Preparer::Prepare() {
@@ -59,6 +61,9 @@ absl::Status Preparer::Prepare() {
     return limits_.may_take_long || bytes <= kInlineBytes ? reserve_(bytes)
                                                           : absl::AbortedError("");
   }));
+  call_.exposed_bytes_ = 0;
+  for (const Buffer& input : work.inputs)
+    call_.exposed_bytes_ += IsExposed(input) ? input.size() : 0;
   RETURN_IF_ERROR(graph.last ? BindToDeliver(graph) : BindToCarry(graph));
   RETURN_IF_ERROR(reserve_(resources_.backend.HostBytesToRun(work)));
   RETURN_IF_ERROR(EstimateJob(device_, work, graph.flops, call_));
@@ -173,6 +178,7 @@ absl::StatusOr<int64_t> Preparer::ShareResults(graph::Graph& graph) {
     buffer = shared.Take(buffer.size());
     placed += buffer.size();
   }
+  call_.exposed_bytes_ += placed;
   // The call was admitted with room of its own for them.
   call_.memory.ShrinkTo(std::max(needed_, call_.memory.bytes() - placed));
   return placed;
