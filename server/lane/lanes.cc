@@ -1,5 +1,7 @@
 #include "server/lane/lanes.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -39,8 +41,9 @@ v1::OpenLaneReply Lanes::Offer(const Caller& caller, std::shared_ptr<const Grant
   ++count_;
   const LanePoller::Id id = next_id_++;
   LanePoller& poller = pollers_[id % pollers_.size()];
+  const int64_t page = getpagesize();
   const int64_t most_bytes =
-      std::min(resources_.MemoryOf(*caller.team) / kMemoryShare, kMostSharedBytes);
+      std::min(resources_.MemoryOf(*caller.team) / kMemoryShare, kMostSharedBytes) / page * page;
   // The trace is that of OpenLane alone.
   const auto offer =
       std::make_shared<LaneOffer>(LaneTerms{resources_,
