@@ -9,8 +9,8 @@
 #include "base/executor.h"
 #include "kernels/reference/reference_backend.h"
 #include "proto/codec.h"
-#include "server/call/methods.h"
 #include "server/call/execute_session.h"
+#include "server/call/methods.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
