@@ -113,7 +113,12 @@ std::unique_ptr<const GraphTemplate> GraphTemplate::Of(const Graph& graph,
                                                        std::span<const BufferId> inspected) {
   auto made = std::make_unique<GraphTemplate>();
   Builder builder(*made, inputs, inspected);
-  if (made->data_bytes_ > kMostDataBytes) return nullptr;
+  // Nothing tells which bytes lowering saw in an exposed input.
+  const auto is_exposed = [&](const auto& condition) {
+    return IsExposed(*Resolve(condition.first, inputs));
+  };
+  if (made->data_bytes_ > kMostDataBytes || std::ranges::any_of(made->conditions_, is_exposed))
+    return nullptr;
   made->graph_ = graph;
   Work& work = made->graph_.work;
   for (Buffer& input : work.inputs) made->input_sources_.push_back(builder.Strip(input));

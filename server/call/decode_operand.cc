@@ -12,6 +12,9 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 256;
 
+// Lowering often reads small operands, and a graph that depends on exposed bytes cannot be cached.
+constexpr int64_t kMostBytesNeverExposed = 1 << 10;
+
 void NoteIfSparse(const Tensor& tensor, PlannedCall& planned) {
   if (tensor.sparse() == nullptr) return;
   planned.preparation = std::max(planned.preparation, PlannedCall::Preparation::kUnknown);
@@ -70,7 +73,7 @@ SharedReader TakeSharedOperands(Call& call) {
     if ((taken += array.size) > memory.size()) {
       return Invalid("the call's arrays take more than the ", memory.size(), " bytes it shares");
     }
-    if (array.plain_floats) {
+    if (array.plain_floats && array.size > kMostBytesNeverExposed) {
       return Storage::New(array.size, {.host = std::move(view), .exposed = true});
     }
     RETURN_IF_ERROR(call.memory.Resize(call.memory.bytes() + array.size));

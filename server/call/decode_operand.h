@@ -20,11 +20,12 @@ absl::StatusOr<std::string> EscapedName(const v1::CallOptions& options);
 
 absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& store);
 
-// Whether decoding an operator's or a program's request may copy arrays out of a lane's memory.
+// Whether decoding an operator's or a program's request may copy large arrays out of a lane's
+// memory.
 bool CopiesSharedOperands(const google::protobuf::Message& request);
 
-// Reads the call's arrays from its lane's memory. Plain floats stay there, exposed, and all others
-// are copied at the call's expense. Null for a call that has none.
+// Reads the call's arrays from its lane's memory. Large arrays of plain floats stay there, exposed,
+// and all others are copied at the call's expense. Null for a call that has none.
 SharedReader TakeSharedOperands(Call& call);
 
 // These give an operand's tensor, and add it to the call's account. The second takes inline ones

@@ -36,8 +36,8 @@ class LaneMemory::File {
     munmap(data_, size());
   }
 
-  bool Open(int64_t bytes) {
-    if (!charge_.GrowIfFree(bytes)) return false;
+  bool Open(int64_t bytes, int64_t headroom) {
+    if (!charge_.GrowIfFree(bytes, headroom)) return false;
     unsent = Descriptor(memfd_create("matlane-lane", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     // A client that could shrink it would end the server with SIGBUS.
     if (!unsent.valid() || fallocate(unsent.get(), 0, 0, bytes) != 0 ||
@@ -68,9 +68,9 @@ std::shared_ptr<LaneMemory::File> LaneMemory::NewFile(int64_t bytes) {
   std::call_once(registered_, [this] { budget_.AddCache(weak_from_this(), /*first=*/true); });
   const int64_t page = getpagesize();
   auto file = std::make_shared<File>(budget_);
-  return file->Open(CeilDiv(std::min(bytes + bytes / kSlackShare, most_bytes_), page) * page)
-             ? file
-             : nullptr;
+  const int64_t size = CeilDiv(std::min(bytes + bytes / kSlackShare, most_bytes_), page) * page;
+  // Claimed memories do not give way, so they must always leave room for calls.
+  return file->Open(size, /*headroom=*/2 * most_bytes_) ? file : nullptr;
 }
 
 Buffer LaneMemory::Use(Slot& slot) {

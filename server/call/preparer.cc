@@ -122,6 +122,11 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
     const std::string& pattern_from =
         call_.results_.emplace_back(Result{.pattern_from = PatternSource(tensor, *call_.planned_)})
             .pattern_from;
+    // Keeping a view of an exposed operand copies it.
+    const Buffer& values = tensor.stored_values().buffer();
+    if (!limits_.may_take_long && IsExposed(values) && values.size() > kInlineBytes) {
+      return absl::AbortedError("");
+    }
     if (delivery.Keeps(i)) continue;
     bytes = SatAdd(bytes, tensor.bytes());
     sent_bytes = SatAdd(

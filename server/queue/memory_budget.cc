@@ -56,8 +56,8 @@ absl::Status MemoryBudget::Reservation::Resize(int64_t bytes, int64_t headroom) 
   return absl::OkStatus();
 }
 
-bool MemoryBudget::Reservation::GrowIfFree(int64_t bytes) {
-  if (budget_.TryToTake(bytes - bytes_, bytes - bytes_, end_) != nullptr) return false;
+bool MemoryBudget::Reservation::GrowIfFree(int64_t bytes, int64_t headroom) {
+  if (budget_.TryToTake(bytes - bytes_, bytes - bytes_ + headroom, end_) != nullptr) return false;
   SetBytes(bytes);
   return true;
 }

@@ -46,8 +46,9 @@ class MemoryBudget {
     // base/status.h) only if there will be room once the other calls have ended. `headroom` is
     // for a growth that the holder knows is to come: it must be free too, but is not taken.
     absl::Status Resize(int64_t bytes, int64_t headroom = 0);
-    // Grows it only if the memory is free, without evicting or reclaiming anything.
-    bool GrowIfFree(int64_t bytes);
+    // Grows it only if the memory is free, and `headroom` more, without evicting or reclaiming
+    // anything.
+    bool GrowIfFree(int64_t bytes, int64_t headroom = 0);
     // Does nothing if it is already that small.
     void ShrinkTo(int64_t bytes);
 

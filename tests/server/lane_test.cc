@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <limits>
+#include <set>
 #include <thread>
 
 #include "absl/strings/str_replace.h"
@@ -168,6 +168,46 @@ TEST_F(LaneTest, MemoryGivesWayUnlessItIsClaimed) {
   all.ShrinkTo(0);
   // Its operands are gone.
   EXPECT_EQ(lane.Call(SharedCall(lane, kDouble, {Filled({kSide}, 1)})), std::nullopt);
+}
+
+TEST_F(LaneTest, ClaimedMemoriesLeaveRoomForCalls) {
+  LaneServer& server = Start();
+  std::vector<RawLane> hoarders;
+  for (int64_t bytes = 8 * kMiB; bytes >= 4096; bytes /= 2) {
+    while (hoarders.emplace_back(server.Offer()).AskForMemory(bytes)) continue;
+  }
+  EXPECT_EQ(server.resources.budget.in_use(), 48 * kMiB);
+}
+
+TEST_F(LaneTest, AProgramThatReadsAScalarKeepsItsGraph) {
+  LaneServer& server = Start();
+  RawLane lane(server.Offer());
+  const DenseTensor ones = Filled({kSide, kSide}, 1);
+  for (const double scale : {2, 2, 3, 2}) {
+    const v1::ExecuteCall call =
+        SharedCall(lane,
+                   "program {inputs [$0, $1] outputs {step_result {}}"
+                   " steps {gemm {a {input: 0} b {input: 0} scale {input: 1}}}}",
+                   {ones, Filled({}, scale)});
+    EXPECT_EQ(ValuesOf(ResultOf(lane, lane.Call(call).value())),
+              Numbers(ones.size(), scale * kSide));
+  }
+  EXPECT_EQ(server.resources.teams.levels().back().reused_runs, 2);
+}
+
+TEST_F(LaneTest, AGraphThatDependsOnExposedBytesIsNotKept) {
+  LaneServer& server = Start();
+  RawLane lane(server.Offer());
+  std::set<int64_t> cache_bytes;
+  for (const double value : {1, 0, 2}) {
+    const DenseTensor x = Filled({kSide, kSide}, value);
+    const char* text =
+        "program {inputs $0 outputs {step_result {}} steps {convert {x {input: 0} layout: 3}}}";
+    EXPECT_EQ(ElementsOf(ResultOf(lane, lane.Call(SharedCall(lane, text, {x})).value())),
+              ValuesOf(x));
+    cache_bytes.insert(server.resources.teams.levels().back().program_cache_bytes);
+  }
+  EXPECT_EQ(cache_bytes.size(), 1);
 }
 
 TEST_F(LaneTest, UnusedMemoryGoesAndTheLaneStays) {
