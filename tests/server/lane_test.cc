@@ -311,7 +311,8 @@ TEST_F(LaneTest, ABadFrameEndsItsLaneAlone) {
 }
 
 TEST_F(LaneTest, AClientMayDieAtAnyPoint) {
-  LaneServer& server = Start();
+  // They come faster than their memories are freed.
+  LaneServer& server = Start({.memory_limit = 512 * kMiB});
   for (int part = 0; part <= 40; ++part) {
     RawLane lane(server.Offer());
     v1::ExecuteRequest request;
