@@ -27,6 +27,7 @@ class ServerInfo:
     resident_bytes: int
     preloaded: list[str]
     max_upload_parts: int
+    lane_host: str
 
 
 def server_info(reply: Any) -> ServerInfo:
