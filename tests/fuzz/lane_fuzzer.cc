@@ -117,6 +117,7 @@ std::vector<std::string> Seeds() {
       Framed(Kind::kOperandMemory, {reinterpret_cast<const char*>(&size), sizeof(size)});
   std::vector<std::string> seeds;
   int shared_results = 0;
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): the last seed takes two lines.
   for (const char* work :
        {"call {gemm {a $C b $R}}", "call {gemm {a $D b $D options {keep: true}}}",
         "call {reshape {x $D shape: 4 options {keep: true}}}", "call {take {x $D indices $I}}",
@@ -137,6 +138,7 @@ std::vector<std::string> Seeds() {
     Require(answers.succeeded == 2, "a seed's calls are valid");
     shared_results += answers.shared_results;
   }
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   Require(shared_results > 0, "some seeds' results are shared");
   return seeds;
 }

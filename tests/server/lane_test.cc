@@ -385,7 +385,7 @@ TEST_F(LaneTest, AClientThatRewritesItsMemorySpoilsOnlyItsOwnResults) {
   LaneServer& server = Start();
   std::mt19937 random(2);
   Numbers offsets, columns, coordinates, ids;
-  for (int64_t i = 0; i <= kSide; ++i) offsets.push_back(i * kSide / 4);
+  for (int64_t i = 0; i <= kSide; ++i) offsets.push_back(i * kSide / 4.0);
   for (int64_t i = 0; i < kSide * kSide / 4; ++i) columns.push_back(i * 4 % kSide);
   for (size_t i = 0; i < 2 * columns.size(); ++i) coordinates.push_back(random() % kSide);
   ids.assign(coordinates.begin(), coordinates.begin() + kSide);
@@ -395,9 +395,10 @@ TEST_F(LaneTest, AClientThatRewritesItsMemorySpoilsOnlyItsOwnResults) {
                                         Coo({kSide, kSide}, coordinates, ones),
                                         Indices(ids),
                                         Dense({2, std::ssize(columns)}, coordinates, DType::kInt64),
-                                        Indices({kSide / 4, kSide / 2, kSide / 4}),
+                                        Indices({kSide / 4.0, kSide / 2.0, kSide / 4.0}),
                                         Filled({kSide, kSide}, 1, DType::kBool)};
   const std::string chain = " inputs $0 outputs [{step_result {}}, {step_result {step: 1}}]}";
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): some calls take several lines.
   const std::vector<std::string> calls = {
       "call {sparse_matmul {a $1 b $0}}",
       "call {sparse_matmul {a $2 b $0 trans_a: true reduce: 3}}",
@@ -427,6 +428,7 @@ TEST_F(LaneTest, AClientThatRewritesItsMemorySpoilsOnlyItsOwnResults) {
       "program {steps {argmax {x {input: 0} axis: 0}}"
       " steps {take {x {input: 0} indices {step_result {}}}}" +
           chain};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 
   RawLane bystander(server.Offer());
   RawLane lane(server.Offer());
