@@ -62,6 +62,8 @@ def _serve(
 def matlane(program: Path) -> Iterator[Server]:
     port = _free_port()
     flags = [f"--listen=127.0.0.1:{port}", "--metrics-listen=off", "--device=cpu"]
+    # Triton is called over gRPC too.
+    flags.append("--max-lanes=0")
     with _serve([program, *flags], port, "listening on", {}) as server:
         yield server
 
