@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "tensor/storage.h"
 
 namespace matlane {
 
@@ -37,11 +38,7 @@ absl::StatusOr<Tensor> WithBuffers(
 }
 
 absl::StatusOr<Tensor> DeepCopy(const Tensor& tensor) {
-  return WithBuffers(tensor, [](const DenseTensor& array) {
-    absl::StatusOr<Buffer> copy = Buffer::Allocate(array.buffer().size());
-    if (copy.ok()) std::copy_n(array.buffer().data(), copy->size(), copy->data());
-    return copy;
-  });
+  return WithBuffers(tensor, [](const DenseTensor& array) { return PrivateCopy(array.buffer()); });
 }
 
 ByteCursor::ByteCursor(const Tensor& tensor) {

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "client/cpp/retry_after.h"
+#include "tensor/storage.h"
 
 namespace matlane::internal {
 namespace {
@@ -37,9 +38,7 @@ void Unclaim(Buffer& memory) {
 
 absl::StatusOr<Buffer> CopyOut(const Buffer& memory, const SharedRequest& request) {
   ASSIGN_OR_RETURN(const Buffer array, SharedArray(memory, request.offset, request.size));
-  ASSIGN_OR_RETURN(Buffer copy, Buffer::Allocate(array.size()));
-  std::copy_n(array.data(), array.size(), copy.data());
-  return copy;
+  return PrivateCopy(array);
 }
 
 // While it lives, cancelling the call ends the lane.
