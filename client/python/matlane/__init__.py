@@ -7,9 +7,9 @@ Start with `matlane.serve` for a server of your own, or `matlane.connect` for a 
 from . import aio
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor, compress
+from ._calls.node import Node
 from ._calls.packed import packed
 from ._calls.program import Program
-from ._calls.program_encoder import Node
 from ._client import Client, connect
 from ._errors import (
     Aborted,

@@ -17,9 +17,10 @@ from . import call as calls
 from .binding import circumstances
 from .cache import LruCache
 from .call import Call, CallOptions
+from .node import Node
 from .operators import Operators
 from .parameters import Parameters
-from .program_encoder import EncodedProgram, Encoder, Node
+from .program_encoder import EncodedProgram, Encoder
 
 Result = TypeVar("Result")
 

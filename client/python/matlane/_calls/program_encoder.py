@@ -4,13 +4,11 @@ What is the same in every run goes in the steps, which the server keeps. Handles
 arguments and large constants are the request's `inputs`.
 """
 
-import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any
 
-from .._arrays import dense as arrays
 from .._arrays.dtypes import StepResult, dtype_of
 from .._errors import InvalidArgument, Unimplemented
 from .._schema import CALL_FIELDS, DTYPES
@@ -23,6 +21,7 @@ from . import results
 from .binding import Argument, argument_for
 from .cache import LruCache
 from .call import Call
+from .node import Node
 
 # A constant is repeated in each step that reads it. It goes there if the copies take no more than
 # this together, or if it is tiny.
@@ -30,21 +29,6 @@ _SMALL_BYTES = 64 << 10
 _TINY_BYTES = 64
 # For how many choices of gradients a program's backward pass keeps its name on the server.
 _BACKWARD_PASSES = 8
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Node(arrays.NotAnArray):
-    """A tensor inside a Program: one of its inputs, or a step's result."""
-
-    _ADVICE = "only its own program's operators take it"
-
-    _program: object
-    # An input's name, or a step's number.
-    _source: str | int
-    _result: int = 0
-
-    def __repr__(self) -> str:
-        return f"Node({'input' if isinstance(self._source, str) else 'step'} {self._source!r})"
 
 
 class EncodedProgram:
