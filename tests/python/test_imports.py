@@ -22,6 +22,8 @@ LAYERS = [
     "matlane._client",
     "matlane._private_server",
     "matlane._serve",
+    "matlane._torch_resident",
+    "matlane._torch_compile",
     "matlane.aio",
     "matlane",
 ]
