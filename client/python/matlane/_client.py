@@ -112,13 +112,20 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     @never_compiled
     def put(
-        self, x: Operand, *, dtype: Any = None, restore: bool = False, timeout: float | None = None
+        self,
+        x: Operand,
+        *,
+        dtype: Any = None,
+        restore: bool = False,
+        share: bool = False,
+        timeout: float | None = None,
     ) -> Handle:
         """Uploads a tensor of any size, after a cast to `dtype` if that is given.
 
         With `restore`, the client keeps a copy, and uploads it again should the server lose it.
+        With `share`, equal tensors that the clients of one team put are stored once.
         """
-        return self._put(to_upload(x, dtype, copy=restore), restore, timeout)
+        return self._put(to_upload(x, dtype, copy=restore), restore, share, timeout)
 
     @never_compiled
     def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
@@ -168,14 +175,14 @@ class Client(Operators[Any, tuple[Any, ...]]):
         reports.latest.set(stats)
         return results[0] if single else results
 
-    def _put(self, upload: "Upload", restore: bool, timeout: float | None) -> Handle:
+    def _put(self, upload: "Upload", restore: bool, share: bool, timeout: float | None) -> Handle:
         deadline = Deadline(timeout)
         x = upload.tensor
         if upload.dtype is not None:
             if _cast_changes_sums(x, upload.dtype):
                 x = self._one(Call("Convert", {"x": x}, {}, {"timeout": timeout}))
             x = dtypes.cast("x", x, upload.dtype)
-        return self._session.put(wire.to_inline(x), restore, upload.torch, deadline)
+        return self._session.put(wire.to_inline(x), restore, share, upload.torch, deadline)
 
     def _one(self, call: Call, requires_grad: bool = False) -> Any:
         if requires_grad or (request := call_encoder.encode(call)) is None:

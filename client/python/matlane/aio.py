@@ -59,11 +59,17 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         return await asyncio.to_thread(self._blocking.info, timeout=timeout)
 
     def put(
-        self, x: Operand, *, dtype: Any = None, restore: bool = False, timeout: float | None = None
+        self,
+        x: Operand,
+        *,
+        dtype: Any = None,
+        restore: bool = False,
+        share: bool = False,
+        timeout: float | None = None,
     ) -> Coroutine[Any, Any, Handle]:
         def start() -> Coroutine[Any, Any, Handle]:
             upload = _client.to_upload(x, dtype, copy=True)
-            return asyncio.to_thread(self._blocking._put, upload, restore, timeout)
+            return asyncio.to_thread(self._blocking._put, upload, restore, share, timeout)
 
         return _raising_when_awaited(start)
 

@@ -37,10 +37,11 @@ class Transport(Protocol):
     def open_stream(self) -> Stream:
         """For the running event loop. It does not block."""
 
-    def upload(self, x: Inline, deadline: Deadline, call_bytes: int | None) -> Any:
+    def upload(self, x: Inline, deadline: Deadline, call_bytes: int | None, share: bool) -> Any:
         """Returns the ResidentTensor.
 
         With `call_bytes`, the size of all a call's operands, `x` is one of them and goes unchecked.
+        `share` is as for `put`.
         """
 
     def download(self, tensor: dict[str, str], release: bool, deadline: Deadline) -> Inline:

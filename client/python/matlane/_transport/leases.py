@@ -38,8 +38,9 @@ class Lease:
     place: Place
     seconds: float
     owned: bool = True
-    # What `put(restore=True)` uploads again. Whoever does so holds `restoring`.
+    # What `put(restore=True)` uploads again, and how. Whoever does so holds `restoring`.
     copy: Inline | None = None
+    share: bool = False
     restoring: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     released: bool = False
 

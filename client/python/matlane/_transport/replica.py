@@ -52,8 +52,10 @@ class Replica:
             return LaneStream(self.lanes, self.request_limit)
         return self.transport.open_stream()
 
-    def upload(self, x: wire.Inline, deadline: Deadline, call_bytes: int | None = None) -> Any:
-        return self._watch(self.transport.upload, x, deadline, call_bytes)
+    def upload(
+        self, x: wire.Inline, deadline: Deadline, call_bytes: int | None = None, share: bool = False
+    ) -> Any:
+        return self._watch(self.transport.upload, x, deadline, call_bytes, share)
 
     def download(self, tensor: dict[str, str], release: bool, deadline: Deadline) -> wire.Inline:
         return self._watch(self.transport.download, tensor, release, deadline)

@@ -104,10 +104,10 @@ class Session:
             makes_handles=request.keep,
         )
 
-    def put(self, x: Inline, restore: bool, torch: bool, deadline: Deadline) -> Handle:
+    def put(self, x: Inline, restore: bool, share: bool, torch: bool, deadline: Deadline) -> Handle:
         def upload(replica: Replica) -> Handle:
-            description = replica.upload(x, deadline)
-            return self._adopt(replica, description, torch, x if restore else None)
+            description = replica.upload(x, deadline, share=share)
+            return self._adopt(replica, description, torch, x if restore else None, share)
 
         return self.replaying(upload, deadline, makes_handles=True)
 
@@ -242,7 +242,7 @@ class Session:
     def _restore(self, lease: Lease, old: Place, at: Replica, deadline: Deadline) -> None:
         with lease.restoring:
             if lease.place == old and (copy := lease.copy) is not None:
-                description = at.upload(copy, deadline)
+                description = at.upload(copy, deadline, share=lease.share)
                 lease.place = Place(at, description.handle)
                 lease.seconds = description.lease_seconds
                 self.leases.add(lease)
@@ -254,9 +254,16 @@ class Session:
         return x
 
     def _adopt(
-        self, replica: Replica, description: Any, torch: bool = False, copy: Inline | None = None
+        self,
+        replica: Replica,
+        description: Any,
+        torch: bool = False,
+        copy: Inline | None = None,
+        share: bool = False,
     ) -> Handle:
-        lease = Lease(Place(replica, description.handle), description.lease_seconds, copy=copy)
+        lease = Lease(
+            Place(replica, description.handle), description.lease_seconds, copy=copy, share=share
+        )
         return Handle(self, description, lease, torch)
 
     def _attempt(self, replica: Replica, request: Request) -> Answer:

@@ -32,8 +32,14 @@ class Uploader:
         # A round trip has been so quick that one stream can fill the link.
         self._near = False
 
-    def upload(self, x: wire.Inline, deadline: Deadline, call_bytes: int | None) -> Any:
-        head = {"unchecked": call_bytes is not None, "call_bytes": call_bytes}
+    def upload(
+        self, x: wire.Inline, deadline: Deadline, call_bytes: int | None, share: bool
+    ) -> Any:
+        head = {
+            "unchecked": call_bytes is not None,
+            "call_bytes": call_bytes,
+            "share": share or None,
+        }
         count = min(self.max_parts, x.nbytes // _LEAST_PART_BYTES)
         if count >= _FEWEST_PARTS and not self._is_near(deadline):
             # Each part reserves a chunk, so one call may fit where they do not.

@@ -39,8 +39,10 @@ class GrpcTransport:
     def open_stream(self) -> ExecuteStream:
         return ExecuteStream(self._channel, self.request_limit)
 
-    def upload(self, x: wire.Inline, deadline: Deadline, call_bytes: int | None) -> Any:
-        return self._uploader.upload(x, deadline, call_bytes)
+    def upload(
+        self, x: wire.Inline, deadline: Deadline, call_bytes: int | None, share: bool
+    ) -> Any:
+        return self._uploader.upload(x, deadline, call_bytes, share)
 
     def download(self, tensor: dict[str, str], release: bool, deadline: Deadline) -> wire.Inline:
         return transfers.download(self._channel, tensor, release, deadline)
