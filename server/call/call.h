@@ -115,7 +115,7 @@ class Call : public Job {
   virtual void StartReading() {}
 
   // Parses the request and lets go of its bytes. Sets `priority`, `program`, `delivery`,
-  // `prepared_program` and work's options.
+  // `prepared_program`, `preloaded_program` and work's options.
   virtual absl::StatusOr<PlannedCall> Decode() = 0;
 
   // Called exactly once, on any thread. The pipeline does not touch the call afterwards.
@@ -130,6 +130,8 @@ class Call : public Job {
   CallStats stats;
   // For the reply: the name under which the server has kept the steps that the request had.
   std::string prepared_program;
+  // The saved program that it runs, from when decoding has found that.
+  std::shared_ptr<const PreloadedProgram> preloaded_program;
 
   // Only for a call that may use its lane's memories, which outlive it.
   LaneMemory* lane_memory = nullptr;

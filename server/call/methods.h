@@ -20,6 +20,7 @@ enum class Method {
   kRenewLeases,
   kHoldLeases,
   kOpenLane,
+  kDescribeProgram,
   kGetInfo,
 };
 
@@ -30,8 +31,9 @@ inline int NumberOf(Method method) {
 inline std::vector<std::string> MethodNames() {
   std::vector<std::string> names;
   for (const Operator& op : Operators()) names.emplace_back(op.name);
-  names.insert(names.end(), {"RunProgram", "Execute", "Upload", "Download", "Describe", "Release",
-                             "RenewLeases", "HoldLeases", "OpenLane", "GetInfo"});
+  names.insert(names.end(),
+               {"RunProgram", "Execute", "Upload", "Download", "Describe", "Release", "RenewLeases",
+                "HoldLeases", "OpenLane", "DescribeProgram", "GetInfo"});
   return names;
 }
 

@@ -6,6 +6,7 @@
 #include "server/call/decode_operand.h"
 #include "server/call/encode_reply.h"
 #include "server/call/methods.h"
+#include "server/call/preloaded_program.h"
 #include "server/lane/lanes.h"
 #include "server/rpc/rpc.h"
 #include "server/rpc/uploads.h"
@@ -34,6 +35,9 @@ v1::GetInfoReply InfoOf(const Resources& resources, const Team& team, const Lane
   info.set_resident_limit_bytes(levels.resident_limit);
   info.set_resident_bytes(levels.resident_bytes);
   for (std::string& name : resources.store.preloaded().Names()) info.add_preloaded(std::move(name));
+  for (std::string& name : resources.store.programs().Names()) {
+    info.add_preloaded_programs(std::move(name));
+  }
   info.set_max_upload_parts(MaxUploadParts(resources, team));
   info.set_lane_host(lanes.host());
   return info;
@@ -73,6 +77,15 @@ absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, Lanes& lanes,
     v1::OpenLaneRequest request;
     RETURN_IF_ERROR(ParseSmall(bytes, request));
     return ToBytes(lanes.Offer(start.caller, start.grant));
+  }
+  if (method == NumberOf(Method::kDescribeProgram)) {
+    v1::DescribeProgramRequest request;
+    RETURN_IF_ERROR(ParseSmall(bytes, request));
+    ASSIGN_OR_RETURN(const auto program, store.programs().Find(request.name()));
+    v1::DescribeProgramReply reply;
+    *reply.mutable_signature() = program->signature;
+    reply.set_version(program->version);
+    return ToBytes(reply);
   }
   v1::GetInfoRequest request;
   RETURN_IF_ERROR(ParseSmall(bytes, request));

@@ -7,16 +7,12 @@
 #include "base/status.h"
 
 namespace matlane::server {
-namespace {
 
-constexpr size_t kLongestQuotedName = 256;
-
-std::string Quoted(const std::string& name) {
+std::string QuotedName(const std::string& name) {
+  constexpr size_t kLongestQuotedName = 256;
   return name.size() > kLongestQuotedName ? "at such length"
                                           : "\"" + absl::Utf8SafeCHexEscape(name) + "\"";
 }
-
-}  // namespace
 
 const absl::Status* PreloadedTensors::FileError(const std::string& name) const {
   const std::string start = name.substr(0, name.find('/')) + ".";
@@ -48,7 +44,7 @@ void PreloadedTensors::Set(Named named, std::map<std::string, absl::Status> file
 absl::StatusOr<PreloadedTensor> PreloadedTensors::Newest(const std::string& name) const {
   if (const auto found = named_.find(name); found != named_.end()) return found->second;
   if (const absl::Status* error = FileError(name)) return *error;
-  return absl::NotFoundError(absl::StrCat("no preloaded tensor is named ", Quoted(name),
+  return absl::NotFoundError(absl::StrCat("no preloaded tensor is named ", QuotedName(name),
                                           "; the server has ", named_.size(), " (--preload)"));
 }
 
@@ -63,7 +59,7 @@ absl::StatusOr<PreloadedTensor> PreloadedTensors::Use(const std::string& name,
   ASSIGN_OR_RETURN(PreloadedTensor newest, Newest(name));
   if (newest.version != version) {
     return absl::NotFoundError(
-        absl::StrCat("the preloaded tensor ", Quoted(name),
+        absl::StrCat("the preloaded tensor ", QuotedName(name),
                      " has changed, and the server does not have this handle's version of it; ask "
                      "for the name again to get the newest"));
   }

@@ -14,6 +14,9 @@
 
 namespace matlane::server {
 
+// A name that a caller asked for, made safe and short for a message.
+std::string QuotedName(const std::string& name);
+
 struct PreloadedTensor {
   Resident resident;
   // A digest of its contents.

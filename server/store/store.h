@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "server/store/preloaded_programs.h"
 #include "server/store/preloaded_tensors.h"
 #include "server/store/resident_memory.h"
 
@@ -52,6 +53,9 @@ class Store {
   // The newest, if `version` is empty.
   absl::StatusOr<Tensor> FindPreloaded(const std::string& name, const std::string& version) const;
 
+  PreloadedPrograms& programs() { return programs_; }
+  const PreloadedPrograms& programs() const { return programs_; }
+
   // Handles and preloaded tensors.
   int64_t size() const;
   int64_t lapsed_leases() const;
@@ -81,6 +85,7 @@ class Store {
   // Starts each handle, so that another server's can be told from a lapsed one.
   const std::string instance_;
   PreloadedTensors preloaded_;
+  PreloadedPrograms programs_;
   // Tensors are destroyed outside it, as freeing a large one is slow.
   mutable Mutex mutex_;
   Entries entries_ ABSL_GUARDED_BY(mutex_);

@@ -28,11 +28,13 @@ class ServerInfo:
     preloaded: list[str]
     max_upload_parts: int
     lane_host: str
+    preloaded_programs: list[str]
 
 
 def server_info(reply: Any) -> ServerInfo:
     fields = {field.name: getattr(reply, field.name) for field in dataclasses.fields(ServerInfo)}
-    fields.update(operators=list(reply.operators), preloaded=list(reply.preloaded))
+    for name in "operators", "preloaded", "preloaded_programs":
+        fields[name] = list(fields[name])
     return ServerInfo(**fields)
 
 
