@@ -12,6 +12,7 @@ SOURCE = ROOT / "client/python"
 # Each part may import those before it.
 LAYERS = [
     "matlane._errors",
+    "matlane._spelling",
     "matlane._schema",
     "matlane._signatures",
     "matlane._torch_modes",
