@@ -666,6 +666,22 @@ Invocation BindEliminateZeros(Arguments& in) {
       [=](const Client& client, const CallOptions& call) { return client.EliminateZeros(x, call); };
 }
 
+Invocation BindArange(Arguments& in) {
+  in.Require("--start", "given");
+  in.Require("--stop", "given");
+  const ArangeOptions options = {.start = in.Integer("--start").value_or(int64_t()),
+                                 .stop = in.Integer("--stop").value_or(int64_t()),
+                                 .step = in.Integer("--step").value_or(1)};
+  return
+      [=](const Client& client, const CallOptions& call) { return client.Arange(options, call); };
+}
+
+Invocation BindStopGradient(Arguments& in) {
+  const Tensor x = in.File("x");
+  return
+      [=](const Client& client, const CallOptions& call) { return client.StopGradient(x, call); };
+}
+
 }  // namespace
 
 std::vector<Command> OperatorCommands() {
@@ -1276,6 +1292,18 @@ std::vector<Command> OperatorCommands() {
        {{"x", "Sparse, of any dtype"}},
        {},
        BindEliminateZeros},
+      {"arange",
+       "The int64 numbers of Python's range(start, stop, step)",
+       {},
+       {{"--start", "INTEGER", "The first number"},
+        {"--stop", "INTEGER", "The number to stop before"},
+        {"--step", "INTEGER", "From one number to the next. Not 0. Default: 1"}},
+       BindArange},
+      {"stop-gradient",
+       "A tensor as it is, through which no gradient flows",
+       {{"x", "Dense or sparse, of any dtype"}},
+       {},
+       BindStopGradient},
   };
 }
 

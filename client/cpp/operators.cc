@@ -906,6 +906,24 @@ Outcome Operators<Outcome>::EliminateZeros(const Tensor& x, const CallOptions& c
   return Send(request.Finish(call));
 }
 
+template <typename Outcome>
+Outcome Operators<Outcome>::Arange(const ArangeOptions& options, const CallOptions& call) const {
+  using Message = v1::ArangeRequest;
+  internal::RequestBuilder<Message> request;
+  request->set_start(options.start);
+  request->set_stop(options.stop);
+  request->set_step(options.step);
+  return Send(request.Finish(call));
+}
+
+template <typename Outcome>
+Outcome Operators<Outcome>::StopGradient(const Tensor& x, const CallOptions& call) const {
+  using Message = v1::StopGradientRequest;
+  internal::RequestBuilder<Message> request;
+  request.Add(Message::kXFieldNumber, x);
+  return Send(request.Finish(call));
+}
+
 template class Operators<absl::StatusOr<Reply>>;
 template class Operators<PendingReply>;
 template class Operators<StepResults>;

@@ -63,6 +63,7 @@ void DifferentiateGraphAttention(Backward& backward, const Tensor& q, const Tens
 void DifferentiateSegmentReduce(Backward& backward, const Tensor& x, const Tensor& index,
                                 const SegmentReduceOptions& options);
 void DifferentiateEliminateZeros(Backward& backward, const Tensor& x);
+void DifferentiateStopGradient(Backward& backward, const Tensor& x);
 
 }  // namespace matlane::graph
 

@@ -99,6 +99,8 @@ void DifferentiateBroadcastTo(Backward& backward, const Tensor& /*x*/, const Sha
 
 void DifferentiateEliminateZeros(Backward& backward, const Tensor& /*x*/) { PassOn(backward); }
 
+void DifferentiateStopGradient(Backward& /*backward*/, const Tensor& /*x*/) {}
+
 void DifferentiateReshape(Backward& backward, const Tensor& x, const Shape& /*shape*/) {
   backward.Give("x", [&] { return Reshape(backward.Of(backward.grad()), x.shape()); });
 }

@@ -146,6 +146,12 @@ absl::StatusOr<Plan> PlanSegmentReduce(const Tensor& x, const Tensor& index,
 // A sparse tensor without the entries that are zero. A block stays unless all of it is zero.
 absl::StatusOr<Plan> PlanEliminateZeros(const Tensor& x);
 
+// The int64 numbers of Python's range(start, stop, step).
+absl::StatusOr<Plan> PlanArange(const ArangeOptions& options);
+
+// A tensor as it is, through which no gradient flows.
+absl::StatusOr<Plan> PlanStopGradient(const Tensor& x);
+
 }  // namespace matlane::graph
 
 #endif  // MATLANE_GRAPH_OPS_OPERATORS_H_

@@ -51,6 +51,13 @@ absl::StatusOr<Plan> PlanReshape(const Tensor& operand, Shape shape) {
   return ViewPlan(*y, [y](Lowering&) -> Results { return ResultsOf(*y); });
 }
 
+absl::StatusOr<Plan> PlanStopGradient(const Tensor& x) {
+  // A sparse result must be canonical.
+  if (x.sparse() != nullptr) return PlanConvert(x, {});
+  RETURN_IF_ERROR(RequireDense("x", x).status());
+  return ViewPlan(x, [x](Lowering&) { return ResultsOf(x); });
+}
+
 absl::StatusOr<Plan> PlanValues(const Tensor& x) {
   ASSIGN_OR_RETURN(const SparseForm form, RequireSparse("x", x));
   return CanonicalViewPlan(*x.sparse(), form, x.stored_values());

@@ -619,6 +619,22 @@ absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::EliminateZerosRequest& r
   return graph::PlanEliminateZeros(x);
 }
 
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::ArangeRequest& request) {
+  if (!request.has_start()) return Invalid("start is missing");
+  if (!request.has_stop()) return Invalid("stop is missing");
+  const ArangeOptions options = {.start = request.start(),
+                                 .stop = request.stop(),
+                                 .step = request.has_step() ? request.step() : 1};
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanArange(options);
+}
+
+absl::StatusOr<Plan> PlanFor(RequestFields& fields, v1::StopGradientRequest& request) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  RETURN_IF_ERROR(fields.status());
+  return graph::PlanStopGradient(x);
+}
+
 void Differentiate(RequestFields& fields, v1::GemmRequest& request, Backward& backward) {
   const Tensor a = fields.Operand("a", *request.mutable_a());
   const Tensor b = fields.Operand("b", *request.mutable_b());
@@ -1047,6 +1063,11 @@ void Differentiate(RequestFields& fields, v1::EliminateZerosRequest& request, Ba
   graph::DifferentiateEliminateZeros(backward, x);
 }
 
+void Differentiate(RequestFields& fields, v1::StopGradientRequest& request, Backward& backward) {
+  const Tensor x = fields.Operand("x", *request.mutable_x());
+  graph::DifferentiateStopGradient(backward, x);
+}
+
 HostNeeds NeedsOf(const Message& /*request*/) { return {}; }
 
 HostNeeds NeedsOf(const v1::StridedBatchMatmulRequest& request) {
@@ -1139,6 +1160,8 @@ constexpr Operator kOperators[] = {
     OperatorFor<v1::GraphAttentionGradRequest>("GraphAttentionGrad", 7),
     OperatorFor<v1::SegmentReduceRequest>("SegmentReduce", 1),
     OperatorFor<v1::EliminateZerosRequest>("EliminateZeros", 1),
+    OperatorFor<v1::ArangeRequest>("Arange", 1),
+    OperatorFor<v1::StopGradientRequest>("StopGradient", 1),
 };
 
 }  // namespace

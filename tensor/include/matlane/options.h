@@ -290,6 +290,16 @@ struct SegmentReduceOptions {
   Reduction reduce = Reduction::kSum;
 };
 
+// The int64 numbers of Python's range(start, stop, step).
+struct ArangeOptions {
+  // The first number. Required.
+  int64_t start = int64_t();
+  // The number to stop before. Required.
+  int64_t stop = int64_t();
+  // From one number to the next. Not 0.
+  int64_t step = 1;
+};
+
 }  // namespace matlane
 
 #endif  // MATLANE_OPTIONS_H_

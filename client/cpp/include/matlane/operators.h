@@ -293,6 +293,12 @@ class Operators {
   // A sparse tensor without the entries that are zero. A block stays unless all of it is zero.
   Outcome EliminateZeros(const Tensor& x, const CallOptions& call = {}) const;
 
+  // The int64 numbers of Python's range(start, stop, step).
+  Outcome Arange(const ArangeOptions& options, const CallOptions& call = {}) const;
+
+  // A tensor as it is, through which no gradient flows.
+  Outcome StopGradient(const Tensor& x, const CallOptions& call = {}) const;
+
  protected:
   ~Operators() = default;
 

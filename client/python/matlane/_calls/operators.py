@@ -1586,3 +1586,25 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call("EliminateZeros", options, {"x": x})
         return self._one(call)
+
+    @never_compiled
+    def arange(self, start: int, stop: int, step: int = 1, **options: Unpack[CallOptions]) -> One:
+        """The int64 numbers of Python's range(start, stop, step).
+
+        Args:
+            start: The first number.
+            stop: The number to stop before.
+            step: From one number to the next. Not 0.
+        """
+        call = new_call("Arange", options, {}, start=start, stop=stop, step=step)
+        return self._one(call)
+
+    @never_compiled
+    def stop_gradient(self, x: Operand, **options: Unpack[CallOptions]) -> One:
+        """A tensor as it is, through which no gradient flows.
+
+        Args:
+            x: Dense or sparse, of any dtype.
+        """
+        call = new_call("StopGradient", options, {"x": x})
+        return self._one(call)

@@ -292,4 +292,8 @@ SIGNATURES = {
     "EliminateZeros": Signature(
         roles={"x": Role.CARRIED}, results=[Result(sparse=True)], differentiable=True
     ),
+    "Arange": Signature(roles={}, results=[Result(dtype="int64")]),
+    "StopGradient": Signature(
+        roles={"x": Role.CARRIED}, results=[Result(like=("x",))], differentiable=True
+    ),
 }
