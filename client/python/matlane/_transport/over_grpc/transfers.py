@@ -38,7 +38,7 @@ class Uploader:
         head = {
             "unchecked": call_bytes is not None,
             "call_bytes": call_bytes,
-            "share": share or None,
+            "share": share,
         }
         count = min(self.max_parts, x.nbytes // _LEAST_PART_BYTES)
         if count >= _FEWEST_PARTS and not self._is_near(deadline):
