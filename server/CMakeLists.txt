@@ -8,8 +8,8 @@ add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_sh
                           queue/host_work.cc queue/memory_budget.cc queue/turnstile.cc)
 target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
-add_library(matlane_store store/preloaded_tensors.cc store/program_cache.cc store/resident_memory.cc
-                          store/store.cc)
+add_library(matlane_store store/preloaded_programs.cc store/preloaded_tensors.cc
+                          store/program_cache.cc store/resident_memory.cc store/store.cc)
 target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 
 # From a request's message to its plan. No gRPC yet.
@@ -45,7 +45,8 @@ add_library(
   rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc rpc/listener.cc
   rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc rpc/transfers.cc
   rpc/unary_call.cc rpc/uploads.cc
-  store/file_loader.cc store/folder_watch.cc store/preloader.cc)
+  store/digest.cc store/file_loader.cc store/folder_watch.cc store/preloader.cc
+  store/shared_tensors.cc)
 target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
   matlane_server

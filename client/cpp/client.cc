@@ -42,7 +42,7 @@ absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tens
 absl::StatusOr<Handle> Client::Put(const Tensor& tensor, const PutOptions& options,
                                    const CallOptions& call) const {
   CallContext context(call);
-  return connection_->Put(tensor, options.restore, context);
+  return connection_->Put(tensor, options, context);
 }
 
 absl::StatusOr<Tensor> Client::Get(const Handle& handle, const CallOptions& call) const {

@@ -135,10 +135,10 @@ absl::StatusOr<v1::GetInfoReply> Connection::AskInfo(CallContext& context, Repli
 }
 
 absl::StatusOr<Uploaded> Connection::Upload(CallContext& context, const Replica& replica,
-                                            const Tensor& tensor,
+                                            const Tensor& tensor, bool share,
                                             std::optional<int64_t> call_bytes) {
   return transport_->Upload(context, replica, tensor,
-                            {max_message_bytes_, max_upload_parts_, call_bytes});
+                            {max_message_bytes_, max_upload_parts_, call_bytes, share});
 }
 
 absl::StatusOr<Replica> Connection::Home(CallContext& context, bool doubt) {
@@ -163,9 +163,10 @@ absl::Status Connection::Restore(CallContext& context, Lease& lease, const Repli
     ASSIGN_OR_RETURN(const bool present, Renew(*transport_, context, place));
     if (present) return absl::OkStatus();
   }
-  const std::optional<Tensor> source = lease.source();
+  const std::optional<Source> source = lease.source();
   if (!source) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *source));
+  ASSIGN_OR_RETURN(const Uploaded uploaded,
+                   Upload(context, replica, source->tensor, source->share));
   lease.MoveTo({uploaded.resident.handle(), uploaded.replica}, uploaded.resident.lease_seconds());
   return absl::OkStatus();
 }
@@ -243,7 +244,7 @@ Replica Connection::ReplicaFor(const Request& request) {
 }
 
 absl::StatusOr<Handle> Connection::Adopt(const v1::ResidentTensor& resident, const Replica& replica,
-                                         std::optional<Tensor> source) {
+                                         std::optional<Source> source) {
   ASSIGN_OR_RETURN(Handle handle, DecodeHandle(resident));
   handle.lease = std::make_shared<Lease>(settings_.address, Place{handle.token, replica}, keeper_,
                                          resident.lease_seconds(), std::move(source));
@@ -294,7 +295,8 @@ absl::StatusOr<WireWriter> Connection::EncodeToFit(const Request& request,
   });
   for (const auto& [bytes, operand] : by_size) {
     if (size <= most_inline_bytes() || bytes <= kHandleBytes) break;
-    ASSIGN_OR_RETURN(const Uploaded uploaded, Upload(context, replica, *operand, call_bytes));
+    ASSIGN_OR_RETURN(const Uploaded uploaded,
+                     Upload(context, replica, *operand, /*share=*/false, call_bytes));
     replica = uploaded.replica;
     ASSIGN_OR_RETURN(staged[operand], Adopt(uploaded.resident, replica));
     size -= bytes - kHandleBytes;
@@ -400,15 +402,17 @@ absl::StatusOr<v1::GetInfoReply> Connection::GetInfo(CallContext& context) {
   return info;
 }
 
-absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, bool restore, CallContext& context) {
+absl::StatusOr<Handle> Connection::Put(const Tensor& tensor, const PutOptions& options,
+                                       CallContext& context) {
   if (!tensor.local()) return Invalid("only a tensor in this process can be put");
-  std::optional<Tensor> source;
-  if (restore) {
-    ASSIGN_OR_RETURN(source, DeepCopy(tensor));
+  std::optional<Source> source;
+  if (options.restore) {
+    ASSIGN_OR_RETURN(Tensor copy, DeepCopy(tensor));
+    source = {std::move(copy), options.share};
   }
   Uploaded uploaded;
   RETURN_IF_ERROR(Replay(context, {}, /*at_home=*/true, [&](const Replica& replica) {
-    ASSIGN_OR_RETURN(uploaded, Upload(context, replica, tensor));
+    ASSIGN_OR_RETURN(uploaded, Upload(context, replica, tensor, options.share));
     return absl::OkStatus();
   }));
   return Adopt(uploaded.resident, uploaded.replica, std::move(source));

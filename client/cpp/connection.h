@@ -32,7 +32,7 @@ class Connection {
 
   absl::StatusOr<v1::GetInfoReply> GetInfo(CallContext& context);
   absl::StatusOr<Reply> Call(const Request& request, CallContext& context);
-  absl::StatusOr<Handle> Put(const Tensor& tensor, bool restore, CallContext& context);
+  absl::StatusOr<Handle> Put(const Tensor& tensor, const PutOptions& options, CallContext& context);
   absl::StatusOr<Tensor> Get(const Handle& handle, CallContext& context);
   absl::Status Release(const Handle& handle, CallContext& context);
   absl::StatusOr<Handle> Describe(const v1::ResidentTensor& id, CallContext& context);
@@ -79,10 +79,11 @@ class Connection {
   Leases LeasesOf(const Request& request, bool& at_home) const;
   Lease* OwnLease(const Handle& handle) const;
   absl::StatusOr<Handle> Adopt(const v1::ResidentTensor& resident, const Replica& replica,
-                               std::optional<Tensor> source = {});
+                               std::optional<Source> source = {});
   absl::StatusOr<v1::GetInfoReply> AskInfo(CallContext& context, Replica& replica);
   absl::StatusOr<Uploaded> Upload(CallContext& context, const Replica& replica,
-                                  const Tensor& tensor, std::optional<int64_t> call_bytes = {});
+                                  const Tensor& tensor, bool share,
+                                  std::optional<int64_t> call_bytes = {});
   // Encodes the request. If it is too large for a message, its largest operands are uploaded first
   // and added to `staged`, and `replica` becomes the one that has them.
   absl::StatusOr<WireWriter> EncodeToFit(const Request& request, std::string_view prepared_name,

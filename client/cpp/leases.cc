@@ -30,7 +30,7 @@ absl::Status Send(Transport& transport, CallContext& context, const char* method
 }  // namespace
 
 Lease::Lease(std::string address, Place place, const std::shared_ptr<LeaseKeeper>& keeper,
-             double seconds, std::optional<Tensor> source)
+             double seconds, std::optional<Source> source)
     : address_(std::move(address)),
       keeper_(keeper),
       place_(std::move(place)),
@@ -47,7 +47,7 @@ Place Lease::place() const {
   return place_;
 }
 
-std::optional<Tensor> Lease::source() const {
+std::optional<Source> Lease::source() const {
   const MutexLock lock(mutex_);
   return source_;
 }

@@ -26,18 +26,24 @@ struct Place {
   Replica replica;
 };
 
+// What to upload again if the server loses a tensor.
+struct Source {
+  Tensor tensor;
+  bool share = false;
+};
+
 // What the copies of a Handle share. It may outlive its client. Thread-safe.
 class Lease {
  public:
   // `keeper` is null if the tensor is borrowed. `source` is what to restore it from, if anything.
   Lease(std::string address, Place place, const std::shared_ptr<LeaseKeeper>& keeper,
-        double seconds, std::optional<Tensor> source = {});
+        double seconds, std::optional<Source> source = {});
   ~Lease();
 
   // What its client connected to.
   const std::string& address() const { return address_; }
   Place place() const;
-  std::optional<Tensor> source() const;
+  std::optional<Source> source() const;
   bool restorable() const;
 
   // The tensor has been uploaded again.
@@ -53,7 +59,7 @@ class Lease {
   const std::weak_ptr<LeaseKeeper> keeper_;
   mutable Mutex mutex_;
   Place place_ ABSL_GUARDED_BY(mutex_);
-  std::optional<Tensor> source_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Source> source_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Both wait for the server. Renew gives whether the tensor is still there.

@@ -12,6 +12,7 @@
 #include "proto/grpc_bytes.h"
 #include "proto/wire.h"
 #include "server/call/encode_reply.h"
+#include "server/store/digest.h"
 
 namespace matlane::server {
 namespace {
@@ -23,6 +24,9 @@ constexpr int kMostParts = 32;
 
 // What a part must bring within each stall timeout, in however many messages.
 constexpr int64_t kProgressBytes = 64 << 10;
+
+// A digest takes about as long as so many copies.
+constexpr int kDigestPasses = 4;
 
 }  // namespace
 
@@ -60,21 +64,26 @@ class Uploads::Part final : public Rpc {
 // A tensor that its parts fill. Once all have, it is checked and kept. Thread-safe.
 class Uploads::Upload : public std::enable_shared_from_this<Upload> {
  public:
-  Upload(Resources& resources, Caller caller) : resources_(resources), caller_(std::move(caller)) {}
+  Upload(Resources& resources, Caller caller)
+      : resources_(resources), caller_(std::move(caller)), arriving_(caller_.team->memory) {}
 
-  // Gives the bytes that the part is to fill. The first to join allocates the tensor.
-  absl::StatusOr<ByteCursor> Join(const Tensor& outline, const v1::UploadRequest& first) {
+  // Gives the bytes that the part is to fill. The first to join allocates the tensor. `shared`
+  // is null unless it is to be shared.
+  absl::StatusOr<ByteCursor> Join(const Tensor& outline, const v1::UploadRequest& first,
+                                  SharedTensors* shared) {
     const int count = first.has_part() ? first.part().count() : 1;
     const int index = first.part().index();
     const Place place = first.unchecked() ? Place::kHost : Place::kDevice;
     const MutexLock lock(mutex_);
     RETURN_IF_ERROR(failure_);
     if (joined_.empty()) {
-      ASSIGN_OR_RETURN(tensor_, Allocate(outline, place, first.call_bytes()));
       outline_ = OutlineMessage(outline).ToString();
+      shared_ = shared;
+      ASSIGN_OR_RETURN(tensor_, shared != nullptr ? AllocateShared(outline)
+                                                  : Allocate(outline, place, first.call_bytes()));
       place_ = place;
       joined_.resize(count);
-    } else if (count != std::ssize(joined_) || place != place_ ||
+    } else if (count != std::ssize(joined_) || place != place_ || shared != shared_ ||
                OutlineMessage(outline).ToString() != outline_) {
       return Invalid("the first messages of an upload's parts may differ only in part.index");
     }
@@ -97,7 +106,8 @@ class Uploads::Upload : public std::enable_shared_from_this<Upload> {
     if (filled_.size() < joined_.size()) return;
     keeping_ = true;
     const bool sorts = place_ == Place::kDevice && tensor_.sparse() != nullptr;
-    const Clock::duration cost = sorts ? SortTime(tensor_.bytes()) : CopyTime(tensor_.bytes());
+    const Clock::duration cost = (sorts ? SortTime(tensor_.bytes()) : CopyTime(tensor_.bytes())) +
+                                 CopyTime(shared_ != nullptr ? kDigestPasses * tensor_.bytes() : 0);
     lock.unlock();
     resources_.PostToHost(*caller_.team, cost,
                           [self = shared_from_this()](Pause pause) { self->KeepAndEnd(pause); });
@@ -132,45 +142,79 @@ class Uploads::Upload : public std::enable_shared_from_this<Upload> {
     return whole_call.ok() ? tensor.status() : whole_call;
   }
 
+  // It may well be freed on arrival, so until then it is in the calls' share. Uploads that find no
+  // room beside it are then told to try again.
+  absl::StatusOr<Tensor> AllocateShared(const Tensor& outline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!shared_->HasOutline(outline_)) {
+      RETURN_IF_ERROR(caller_.team->residents->CheckRoomInShare(outline.bytes()));
+    }
+    RETURN_IF_ERROR(arriving_.Resize(outline.bytes()));
+    return WithBuffers(
+        outline, [](const DenseTensor& array) { return Buffer::Allocate(array.buffer().size()); });
+  }
+
   void KeepAndEnd(Pause pause) {
     MutexLock lock(mutex_);
     Tensor tensor = std::exchange(tensor_, {});
     const Place place = place_;
+    SharedTensors* shared = shared_;
     lock.unlock();
-    const absl::StatusOr<v1::ResidentTensor> kept = Keep(std::move(tensor), place, pause);
+    const absl::StatusOr<v1::ResidentTensor> kept =
+        AddToStore(std::move(tensor), place, shared, pause);
+    arriving_.ShrinkTo(0);
     lock.lock();
     for (Part* part : std::exchange(filled_, {})) part->End(kept);
   }
 
-  absl::StatusOr<v1::ResidentTensor> Keep(Tensor tensor, Place place, Pause pause) const {
+  absl::StatusOr<v1::ResidentTensor> AddToStore(Tensor tensor, Place place, SharedTensors* shared,
+                                                Pause pause) {
+    MemoryBudget::Reservation scratch(caller_.team->memory);
+    const Reserve reserve = [&](int64_t more) {
+      pause();
+      RETURN_IF_ERROR(failure());
+      return scratch.Resize(SatAdd(scratch.bytes(), more));
+    };
+    const auto keep = [&]() -> absl::StatusOr<Resident> {
+      ASSIGN_OR_RETURN(const Checked checked, Check(std::move(tensor), place, reserve));
+      scratch.ShrinkTo(0);
+      arriving_.ShrinkTo(0);
+      return caller_.team->residents->Keep(checked, place);
+    };
+    SharedTensors::Contents contents;
+    if (shared != nullptr) {
+      contents.outline = OutlineMessage(tensor).ToString();
+      ASSIGN_OR_RETURN(contents.digest, DigestOf(tensor, reserve));
+    }
+    ASSIGN_OR_RETURN(Resident resident,
+                     shared != nullptr ? shared->FindOrKeep(contents, keep) : keep());
+    v1::ResidentTensor kept;
+    const Tensor described = resident.tensor;
+    kept.set_handle(resources_.store.Add(std::move(resident), caller_.client_id));
+    Describe(described, resources_.store, kept);
+    return kept;
+  }
+
+  static absl::StatusOr<Checked> Check(Tensor tensor, Place place, const Reserve& reserve) {
     for (const DenseTensor* array : ArraysOf(tensor)) {
       RETURN_IF_ERROR(WithContext(
           kTensor, DenseTensor::Create(array->dtype(), array->shape(), array->buffer()).status()));
     }
-    Checked checked = {.tensor = std::move(tensor), .canonical = false};
-    if (place == Place::kDevice) {
-      MemoryBudget::Reservation scratch(caller_.team->memory);
-      const Reserve reserve = [&](int64_t more) {
-        pause();
-        RETURN_IF_ERROR(failure());
-        return scratch.Resize(SatAdd(scratch.bytes(), more));
-      };
-      ASSIGN_OR_RETURN(checked, CheckedForKeeping(kTensor, checked.tensor, reserve));
-    }
-    ASSIGN_OR_RETURN(Resident resident, caller_.team->residents->Keep(checked, place));
-    v1::ResidentTensor kept;
-    kept.set_handle(resources_.store.Add(std::move(resident), caller_.client_id));
-    Describe(checked.tensor, resources_.store, kept);
-    return kept;
+    if (place == Place::kDevice) return CheckedForKeeping(kTensor, tensor, reserve);
+    return Checked{.tensor = std::move(tensor), .canonical = false};
   }
 
   Resources& resources_;
   const Caller caller_;
   mutable Mutex mutex_;
-  // The first part to join sets these four.
+  // Pays for a shared tensor until it is kept. The first part to join uses it, and then the
+  // keeping.
+  MemoryBudget::Reservation arriving_;
+  // The first part to join sets these five.
   Tensor tensor_ ABSL_GUARDED_BY(mutex_);
   std::string outline_ ABSL_GUARDED_BY(mutex_);
   Place place_ ABSL_GUARDED_BY(mutex_) = Place::kDevice;
+  SharedTensors* shared_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::vector<bool> joined_ ABSL_GUARDED_BY(mutex_);
   std::vector<Part*> filled_ ABSL_GUARDED_BY(mutex_);
   bool keeping_ ABSL_GUARDED_BY(mutex_) = false;
@@ -229,11 +273,13 @@ absl::Status Uploads::Part::Join(v1::UploadRequest& first) {
     return Invalid("part.index is ", part.index(), " and part.count is ", part.count(),
                    ", but 0 <= index < count <= ", kMostParts, " must hold");
   }
+  if (first.share() && first.unchecked()) return Invalid("an unchecked upload cannot be shared");
   ASSIGN_OR_RETURN(const Tensor outline, DecodeOutline(kTensor, *first.mutable_outline()));
   if (!first.unchecked()) RETURN_IF_ERROR(graph::CheckOperand(kTensor, outline));
-  upload_ = first.has_part() ? uploads_.Shared(part.upload_id(), start_)
+  upload_ = first.has_part() ? uploads_.WithId(part.upload_id(), start_)
                              : std::make_shared<Upload>(start_.resources, start_.caller);
-  ASSIGN_OR_RETURN(unfilled_, upload_->Join(outline, first));
+  SharedTensors* shared = first.share() ? &uploads_.SharedBy(*start_.caller.team) : nullptr;
+  ASSIGN_OR_RETURN(unfilled_, upload_->Join(outline, first, shared));
   bytes_ = unfilled_.remaining();
   return absl::OkStatus();
 }
@@ -264,7 +310,7 @@ void Uploads::Part::OnDone() {
 
 Rpc* Uploads::Open(const RpcStart& start) { return new Part(start, *this); }
 
-std::shared_ptr<Uploads::Upload> Uploads::Shared(uint64_t upload_id, const RpcStart& start) {
+std::shared_ptr<Uploads::Upload> Uploads::WithId(uint64_t upload_id, const RpcStart& start) {
   const MutexLock lock(mutex_);
   std::weak_ptr<Upload>& known = in_parts_[{start.caller.team, upload_id}];
   if (std::shared_ptr<Upload> upload = known.lock()) return upload;
@@ -272,6 +318,11 @@ std::shared_ptr<Uploads::Upload> Uploads::Shared(uint64_t upload_id, const RpcSt
   known = upload;
   std::erase_if(in_parts_, [](const auto& entry) { return entry.second.expired(); });
   return upload;
+}
+
+SharedTensors& Uploads::SharedBy(const Team& team) {
+  const MutexLock lock(mutex_);
+  return shared_.try_emplace(&team, *team.residents).first->second;
 }
 
 int MaxUploadParts(const Resources& resources, const Team& team) {

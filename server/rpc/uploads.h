@@ -8,10 +8,12 @@
 
 #include "base/mutex.h"
 #include "server/rpc/rpc.h"
+#include "server/store/shared_tensors.h"
 
 namespace matlane::server {
 
-// The uploads under way, so that the parts of one find each other. Thread-safe.
+// The uploads under way, so that the parts of one find each other, and the tensors that earlier
+// ones have shared. Thread-safe.
 class Uploads {
  public:
   Rpc* Open(const RpcStart& start);
@@ -21,11 +23,13 @@ class Uploads {
   class Upload;
 
   // The team's upload with this id, which is a new one unless another part holds it.
-  std::shared_ptr<Upload> Shared(uint64_t upload_id, const RpcStart& start);
+  std::shared_ptr<Upload> WithId(uint64_t upload_id, const RpcStart& start);
+  SharedTensors& SharedBy(const Team& team);
 
   Mutex mutex_;
   std::map<std::pair<const Team*, uint64_t>, std::weak_ptr<Upload>> in_parts_
       ABSL_GUARDED_BY(mutex_);
+  std::map<const Team*, SharedTensors> shared_ ABSL_GUARDED_BY(mutex_);
 };
 
 // As many parts as leave the team room for other calls, since each reserves a chunk.

@@ -1,13 +1,9 @@
 #include "server/store/file_loader.h"
 
-#include <openssl/evp.h>
-
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "matlane/v1/tensor.pb.h"
-#include "proto/chunks.h"
-#include "proto/wire.h"
-#include "tensor/arrays.h"
+#include "server/store/digest.h"
 #include "tensor/io/tensor_file.h"
 
 namespace matlane::server {
@@ -20,25 +16,6 @@ bool FitsInAMessage(const std::string& text) {
   v1::ResidentTensor message;
   message.set_preloaded(text);
   return message.ParseFromString(message.SerializeAsString());
-}
-
-// The start of the SHA-256 of the tensor's outline and bytes.
-absl::StatusOr<std::string> DigestOf(const Tensor& tensor, const Reserve& reserve) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sha(EVP_MD_CTX_new(),
-                                                                    EVP_MD_CTX_free);
-  const std::string outline = OutlineMessage(tensor).ToString();
-  bool ok = EVP_DigestInit_ex(sha.get(), EVP_sha256(), nullptr) == 1 &&
-            EVP_DigestUpdate(sha.get(), outline.data(), outline.size()) == 1;
-  for (ByteCursor rest(tensor); ok && rest.remaining() > 0;) {
-    RETURN_IF_ERROR(reserve(0));
-    const Buffer piece = rest.Take(kChunkBytes);
-    ok = EVP_DigestUpdate(sha.get(), piece.data(), piece.size()) == 1;
-  }
-  unsigned char digest[EVP_MAX_MD_SIZE];
-  if (!ok || EVP_DigestFinal_ex(sha.get(), digest, nullptr) != 1) {
-    return absl::InternalError("OpenSSL could not compute SHA-256");
-  }
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest), kVersionBytes});
 }
 
 // Null unless `file` has that version of the tensor.
@@ -73,7 +50,8 @@ absl::StatusOr<LoadedFile> FileLoader::Load(const std::string& path, const Loade
     scratch.ShrinkTo(open_bytes + tensor.bytes());
     ASSIGN_OR_RETURN(const Checked checked,
                      CheckedForKeeping(name.c_str(), std::exchange(tensor, {}), reserve));
-    ASSIGN_OR_RETURN(std::string version, DigestOf(checked.tensor, reserve));
+    ASSIGN_OR_RETURN(const std::string digest, DigestOf(checked.tensor, reserve));
+    std::string version = absl::BytesToHexString(digest.substr(0, kVersionBytes));
     // From here on the tensor pays for itself, except for values that only pass on to a GPU.
     scratch.ShrinkTo(open_bytes + (to_gpu_ ? checked.tensor.stored_values().buffer().size() : 0));
     if (const PreloadedTensor* same = SameIn(before, name, version)) return *same;

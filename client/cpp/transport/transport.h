@@ -27,6 +27,7 @@ struct UploadOptions {
   int max_parts = 0;
   // If the tensor is an operand of one call, and so goes unchecked: the size of all its operands.
   std::optional<int64_t> call_bytes;
+  bool share = false;
 };
 
 struct Uploaded {

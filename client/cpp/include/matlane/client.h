@@ -58,6 +58,8 @@ struct ConnectOptions {
 struct PutOptions {
   // Keep a copy here, and upload it again whenever the server turns out to have lost the tensor.
   bool restore = false;
+  // If the team has already put the same tensor with `share`, get a handle to that one.
+  bool share = false;
 };
 
 // GetInfoReply in proto/matlane/v1/service.proto explains each field.

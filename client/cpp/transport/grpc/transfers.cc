@@ -168,6 +168,7 @@ absl::StatusOr<Uploaded> Upload(Channels& channels, CallContext& context, const 
     head.Varint(v1::UploadRequest::kUncheckedFieldNumber, 1);
     head.Varint(v1::UploadRequest::kCallBytesFieldNumber, *options.call_bytes);
   }
+  if (options.share) head.Varint(v1::UploadRequest::kShareFieldNumber, 1);
   const int64_t most =
       std::min({kChunkBytes, options.max_message_bytes, head.size() + tensor.bytes() + 1024});
   const auto count =
