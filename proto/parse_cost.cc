@@ -38,7 +38,10 @@ bool AddCost(const Descriptor& type, CodedInputStream& in, int64_t& cost) {
       continue;
     }
     if (field != nullptr && field->is_packable()) {
-      cost += kEntryBytes * (field->type() == FieldDescriptor::TYPE_DOUBLE ? length / 8 : length);
+      const int least_entry = field->type() == FieldDescriptor::TYPE_DOUBLE  ? 8
+                              : field->type() == FieldDescriptor::TYPE_FLOAT ? 4
+                                                                             : 1;
+      cost += kEntryBytes * (length / least_entry);
     }
     if (!in.Skip(length)) return false;
   }

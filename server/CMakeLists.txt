@@ -24,7 +24,7 @@ add_library(
   call/encode_reply.cc call/execute_session.cc call/job_estimate.cc call/lane_memory.cc
   call/pipeline.cc call/preparer.cc call/resources.cc
   lane/frames.cc lane/lane.cc lane/lanes.cc lane/offer.cc lane/poller.cc
-  observe/log.cc observe/metrics.cc)
+  observe/log.cc observe/metrics.cc observe/program_usage.cc)
 target_link_libraries(
   matlane_pipeline
   PUBLIC matlane_decoding
@@ -42,6 +42,8 @@ add_library(
   access/acceptor.cc access/listening_sockets.cc access/tls_reloader.cc access/token_file.cc
   access/token_reloader.cc
   observe/metrics_protocol.cc observe/reload_status.cc observe/watchdog.cc
+  rpc/inference/infer_call.cc rpc/inference/infer_request.cc rpc/inference/infer_streams.cc
+  rpc/inference/inference_service.cc rpc/inference/model.cc
   rpc/execute_stream.cc rpc/health_service.cc rpc/lease_holds.cc rpc/listener.cc
   rpc/reflection_service.cc rpc/rpc.cc rpc/server_stream.cc rpc/small_calls.cc rpc/transfers.cc
   rpc/unary_call.cc rpc/uploads.cc

@@ -10,11 +10,13 @@
 #include "server/access/tls_reloader.h"
 #include "server/access/token_reloader.h"
 #include "server/call/methods.h"
+#include "server/call/preloaded_program.h"
 #include "server/lane/lanes.h"
 #include "server/observe/log.h"
 #include "server/observe/metrics_protocol.h"
 #include "server/observe/reload_status.h"
 #include "server/observe/watchdog.h"
+#include "server/rpc/inference/inference_service.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/tensor_service.h"
 #include "server/store/preloader.h"
@@ -55,7 +57,8 @@ struct Server::State {
                  }),
         // Each takes up to two descriptors.
         lanes(resources, pipeline, WithinDescriptors(config.max_lanes, 1.0 / 16)),
-        service(resources, pipeline, lanes) {}
+        service(resources, pipeline, lanes),
+        inference(resources, pipeline, [this] { return listener.health().condition(); }) {}
 
   absl::Status LoadFiles() {
     const Config& config = resources.config;
@@ -68,7 +71,19 @@ struct Server::State {
     if (config.preload.empty()) return absl::OkStatus();
     preloader.emplace(config.preload, resources.store, *backend, resources.budget,
                       resources.all_residents);
-    return WithContext("--preload", preloader->Start());
+    RETURN_IF_ERROR(WithContext("--preload", preloader->Start()));
+    FollowPrograms();
+    return absl::OkStatus();
+  }
+
+  void FollowPrograms() {
+    const PreloadedPrograms& programs = resources.store.programs();
+    std::map<std::string, std::string> versions;
+    for (const std::string& name : programs.Names()) {
+      if (const auto program = programs.Find(name); program.ok())
+        versions[name] = (*program)->version;
+    }
+    resources.program_usage.Follow(versions);
   }
 
   // Nothing is served, and so no probe passes, until every address has been had.
@@ -96,7 +111,7 @@ struct Server::State {
       metrics_acceptor.Start(
           MetricsProtocol([this] { return resources.metrics.Render(levels()); }));
     }
-    RETURN_IF_ERROR(listener.Serve(resources, service,
+    RETURN_IF_ERROR(listener.Serve(resources, {&service, &inference},
                                    tls ? tls->Credentials() : grpc::InsecureServerCredentials(),
                                    [this] { pipeline.Start(); }));
     if (!serves_health) return absl::OkStatus();
@@ -114,6 +129,7 @@ struct Server::State {
     if (preloader) {
       repeat(kChoreInterval, [this] {
         preload_status.Report(WithContext("--preload", preloader->Refresh(stopping.get_token())));
+        FollowPrograms();
       });
     }
     repeat(resources.store.sweep_interval(), [this] {
@@ -163,7 +179,8 @@ struct Server::State {
     ServerLevels levels = {
         .healthy = healthy,
         .reloads = {token_status.levels(), tls_status.levels(), preload_status.levels()},
-        .routes = backend->routes()};
+        .routes = backend->routes(),
+        .programs = resources.program_usage.All()};
     // A read that hangs reports nothing.
     levels.reloads.front().failing |= tokens_stopped;
     for (const Acceptor* acceptor : acceptors) levels.ports.push_back(acceptor->levels());
@@ -181,6 +198,7 @@ struct Server::State {
   Pipeline pipeline;
   Lanes lanes;
   TensorService service;
+  InferenceService inference;
 
   std::optional<TokenReloader> tokens;
   std::optional<TlsReloader> tls;
@@ -229,6 +247,7 @@ Server::~Server() {
   state_->stopping.request_stop();
   const Clock::time_point deadline = After(config.drain_timeout);
   state_->service.Drain();
+  state_->inference.Drain();
   state_->lanes.Drain();
   state_->listener.Stop(config.drain_timeout);
   state_->lanes.Stop(deadline);

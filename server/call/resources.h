@@ -104,6 +104,7 @@ class Resources {
   Store store;
   Timers timers;
   Metrics metrics;
+  ProgramUsage program_usage;
   HostWork host;
 
  private:

@@ -5,6 +5,9 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <cmath>
+#include <span>
+
 #include "absl/strings/match.h"
 
 namespace matlane::server {
@@ -28,6 +31,15 @@ struct Families {
     prometheus::ClientMetric& metric = all.back().metric.emplace_back();
     metric.gauge.value = metric.counter.value = value;
     metric.label = std::move(labels);
+  }
+
+  // Likewise, one for OK and one for each other status code that calls have had.
+  void Calls(std::span<const int64_t> by_code, const prometheus::ClientMetric::Label& whose) {
+    for (size_t code = 0; code < by_code.size(); ++code) {
+      if (code != 0 && by_code[code] == 0) continue;
+      Sample(by_code[code],
+             {{"status", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}, whose});
+    }
   }
 
   std::vector<prometheus::MetricFamily> all;
@@ -76,17 +88,43 @@ void Add(const Levels& levels, Families& out) {
     out.Sample(team.lowered_runs, {{"graph", "lowered"}, {"team", team.name}});
   }
   out.Family("matlane_team_calls_total", "A team's finished calls, by gRPC status.");
-  for (const TeamLevels& team : levels.teams) {
-    for (size_t code = 0; code < team.calls.size(); ++code) {
-      if (code != 0 && team.calls[code] == 0) continue;
-      out.Sample(team.calls[code],
-                 {{"status", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))},
-                  {"team", team.name}});
+  for (const TeamLevels& team : levels.teams) out.Calls(team.calls, {"team", team.name});
+}
+
+void Add(const std::vector<ProgramLevels>& programs, Families& out) {
+  out.Family("matlane_program_info", "1 for the version at which a preloaded program is.");
+  for (const ProgramLevels& program : programs) {
+    if (program.version.empty()) continue;
+    out.Sample(1, {{"program", program.name}, {"version", program.version}});
+  }
+  out.Family("matlane_program_calls_total",
+             "Finished runs of a preloaded program, by gRPC status.");
+  for (const ProgramLevels& program : programs) out.Calls(program.calls, {"program", program.name});
+  out.Family("matlane_program_batches_total", "The batches that its successful runs formed.");
+  for (const ProgramLevels& program : programs)
+    out.Sample(program.batches, {{"program", program.name}});
+  out.Family("matlane_program_compute_seconds_total", "The time that they had on the device.");
+  for (const ProgramLevels& program : programs)
+    out.Sample(program.compute_seconds, {{"program", program.name}});
+
+  out.Family("matlane_program_run_seconds", "Time a successful run spent queued and in its batch.");
+  out.all.back().type = prometheus::MetricType::Histogram;
+  const auto& bounds = ProgramLevels::kSecondsBounds;
+  for (const ProgramLevels& program : programs) {
+    out.Sample(0, {{"program", program.name}});
+    prometheus::ClientMetric::Histogram& histogram = out.all.back().metric.back().histogram;
+    histogram.sample_sum = program.seconds;
+    for (size_t i = 0; i <= bounds.size(); ++i) {
+      histogram.sample_count += program.runs_by_seconds[i];
+      histogram.bucket.push_back(
+          {histogram.sample_count, i < bounds.size() ? bounds[i] : HUGE_VAL});
     }
   }
 }
 
 void Add(const ServerLevels& levels, Families& out) {
+  Add(levels.programs, out);
+
   out.Family("matlane_healthy", "0 while a fault makes health checks answer NOT_SERVING.");
   out.Sample(levels.healthy);
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "server/observe/program_usage.h"
 
 namespace matlane::server {
 
@@ -60,6 +61,7 @@ struct ServerLevels {
   std::vector<PortLevels> ports;
   std::vector<ReloadLevels> reloads;
   std::vector<kernels::RouteStats> routes;
+  std::vector<ProgramLevels> programs;
 };
 
 // The server's Prometheus metrics. `op` is an index into the operators' names. Thread-safe.

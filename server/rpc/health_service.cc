@@ -53,7 +53,8 @@ class HealthService::Query final : public ServerStream::Reactor {
     const absl::Status parsed = ok ? ParseSmall(request_, request) : CancelledError();
     const MutexLock lock(health_.mutex_);
     refusal_.Update(parsed);
-    known_ = request.service().empty() || request.service() == kServiceName;
+    known_ = request.service().empty() || request.service() == kServiceName ||
+             request.service() == kInferenceServiceName;
     busy_ = false;
     health_.queries_.insert(this);
     Advance();
@@ -98,6 +99,11 @@ void HealthService::AdvanceAll() {
     query->health_.mutex_.AssumeHeld();
     query->Advance();
   }
+}
+
+HealthService::Condition HealthService::condition() {
+  const MutexLock lock(mutex_);
+  return {.healthy = healthy_, .serving = healthy_ && !stopped_};
 }
 
 void HealthService::SetHealthy(bool healthy) {

@@ -8,12 +8,20 @@
 
 namespace matlane::server {
 
-// grpc.health.v1.Health, for the server and for the tensor service. gRPC's own would start the
-// callback API's threads, which then take turns at reading our sockets: one more change of thread
-// for every call. Thread-safe.
+inline constexpr char kInferenceServiceName[] = "inference.GRPCInferenceService";
+
+// grpc.health.v1.Health, for the server and for each of its own services. gRPC's own would start
+// the callback API's threads, which then take turns at reading our sockets: one more change of
+// thread for every call. Thread-safe.
 class HealthService final : public RawService {
  public:
   HealthService() : RawService("grpc.health.v1.Health", {"Check", "Watch"}) {}
+
+  struct Condition {
+    bool healthy;
+    bool serving;
+  };
+  Condition condition();
 
   // It is SERVING while it is healthy and has not stopped.
   void SetHealthy(bool healthy);

@@ -125,7 +125,7 @@ bool Listener::PollersAdvanced() {
   return all;
 }
 
-absl::Status Listener::Serve(const Resources& resources, RawService& service,
+absl::Status Listener::Serve(const Resources& resources, std::vector<RawService*> services,
                              std::shared_ptr<grpc::ServerCredentials> credentials,
                              const std::function<void()>& after_burst) {
   const Config& config = resources.config;
@@ -138,7 +138,7 @@ absl::Status Listener::Serve(const Resources& resources, RawService& service,
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                Milliseconds(config.max_connection_age));
   }
-  return Start(builder, std::move(credentials), {&service}, PollingThreads(), after_burst,
+  return Start(builder, std::move(credentials), std::move(services), PollingThreads(), after_burst,
                {.busy_peers = [&resources] { return resources.teams.PeerPorts(); }});
 }
 

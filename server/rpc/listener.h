@@ -33,7 +33,7 @@ class Listener {
     return acceptor_.Open(address, max_connections);
   }
   // Then one of these two, once. `after_burst` is as for Poll.
-  absl::Status Serve(const Resources& resources, RawService& service,
+  absl::Status Serve(const Resources& resources, std::vector<RawService*> services,
                      std::shared_ptr<grpc::ServerCredentials> credentials,
                      const std::function<void()>& after_burst);
   // For probes that cannot speak TLS.

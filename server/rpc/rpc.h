@@ -5,6 +5,7 @@
 
 #include <google/protobuf/message.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -77,7 +78,11 @@ Rpc* NewRefusal(const RpcStart& start, const absl::Status& reason);
 // An operator, or a program.
 Rpc* NewUnaryCall(const RpcStart& start);
 Rpc* NewDownload(const RpcStart& start);
-// Describe, Release, RenewLeases, OpenLane or GetInfo.
+// An RPC that carries no tensor, and is answered on the spot.
+using Answerer =
+    std::function<absl::StatusOr<grpc::ByteBuffer>(const RpcStart&, grpc::ByteBuffer& request)>;
+Rpc* NewSmallCall(const RpcStart& start, Answerer answer);
+// Those of the tensor service.
 Rpc* NewSmallCall(const RpcStart& start, Lanes& lanes);
 
 // Parses the request of an RPC that carries no tensor. These are not charged to the budget, since

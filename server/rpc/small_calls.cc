@@ -94,27 +94,34 @@ absl::StatusOr<grpc::ByteBuffer> Answer(const RpcStart& start, Lanes& lanes,
 
 class SmallCall final : public Rpc {
  public:
-  SmallCall(const RpcStart& start, Lanes& lanes) : Rpc(start), lanes_(lanes) {
+  SmallCall(const RpcStart& start, Answerer answer) : Rpc(start), answer_(std::move(answer)) {
     AwaitClient();
     start_.stream.StartRead(request_);
   }
 
  private:
   void OnReadDone(bool ok) override {
-    const absl::StatusOr<grpc::ByteBuffer> reply =
-        ok ? Answer(start_, lanes_, request_) : NoRequest();
+    const absl::StatusOr<grpc::ByteBuffer> reply = ok ? answer_(start_, request_) : NoRequest();
     if (reply.ok()) return Reply(*reply);
     // These are no work, so only their failures count among the calls.
     Record(reply.status());
     Finish(reply.status());
   }
 
-  Lanes& lanes_;
+  const Answerer answer_;
   grpc::ByteBuffer request_;
 };
 
 }  // namespace
 
-Rpc* NewSmallCall(const RpcStart& start, Lanes& lanes) { return new SmallCall(start, lanes); }
+Rpc* NewSmallCall(const RpcStart& start, Answerer answer) {
+  return new SmallCall(start, std::move(answer));
+}
+
+Rpc* NewSmallCall(const RpcStart& start, Lanes& lanes) {
+  return NewSmallCall(start, [&lanes](const RpcStart& started, grpc::ByteBuffer& request) {
+    return Answer(started, lanes, request);
+  });
+}
 
 }  // namespace matlane::server

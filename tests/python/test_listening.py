@@ -223,6 +223,7 @@ def test_reflection_describes_every_service_that_it_lists(address, version):
         "grpc.health.v1.Health",
         "grpc.reflection.v1.ServerReflection",
         "grpc.reflection.v1alpha.ServerReflection",
+        "inference.GRPCInferenceService",
         "matlane.v1.TensorService",
     }
     for name in names:
