@@ -75,12 +75,29 @@ need_pytorch() {
     grpcio protobuf "$@" >&2
 }
 
-# NVIDIA's Triton server has an environment of its own, build/triton, since it needs NumPy 1. It
-# embeds Python, whose shared library comes with libpython3-dev.
+# need_triton [REQUIREMENT...]: NVIDIA's Triton server has an environment of its own, build/triton,
+# since it needs NumPy 1. It embeds Python, whose shared library comes with libpython3-dev.
 need_triton() {
   need_packages python3 python3-venv libpython3-dev
   [[ -x build/triton/bin/pip ]] || python3 -m venv build/triton
-  build/triton/bin/pip install --quiet --disable-pip-version-check nvidia-pytriton==0.7.0 psutil
+  build/triton/bin/pip install --quiet --disable-pip-version-check nvidia-pytriton==0.7.0 psutil "$@"
+}
+
+# Triton's Python client, beside PyTorch. Its own requirements would hold other packages back.
+need_tritonclient() {
+  need_pytorch ml_dtypes python-rapidjson urllib3
+  "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+    --no-deps tritonclient >&2
+}
+
+# Triton's load tool, in build/perf-analyzer. Later releases need a newer glibc than Debian 12 has.
+# It links CUDA's runtime, but uses no GPU.
+need_perf_analyzer() {
+  need_packages libb64-0d
+  need_pytorch
+  [[ -x build/perf-analyzer/bin/perf_analyzer ]] ||
+    "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+      --no-deps --target build/perf-analyzer tritonclient==2.51.0 nvidia-cuda-runtime-cu12 >&2
 }
 
 # Debian has no grpcurl. Without micromamba, the tests that need it skip.
