@@ -42,6 +42,8 @@ struct Graph {
   Continuation then;
   // And a lower bound on the size of its results, if this part has shown one.
   int64_t least_result_bytes = 0;
+  // For the last part of a backward pass. See v1::OperatorReply.
+  std::vector<int32_t> steps_worth_saving;
 };
 
 // Runs the passes that depend on no address: fusion, cuts for the device's turns, and placement.

@@ -136,6 +136,7 @@ std::unique_ptr<const GraphTemplate> GraphTemplate::Of(const Graph& graph,
   // With what each refers to, such as a storage or a shape.
   constexpr int64_t kBytesPerBuffer = 256;
   made->graph_bytes_ += sizeof(GraphTemplate) + sizeof(Tensor) * graph.results.size() +
+                        sizeof(int32_t) * graph.steps_worth_saving.size() +
                         kBytesPerBuffer * (work.inputs.size() + made->result_sources_.size() +
                                            made->conditions_.size());
   return made->data_bytes_ > kMostDataBytes ? nullptr : std::move(made);

@@ -30,10 +30,16 @@ OutputRef Lowering::RefTo(const Buffer& buffer) {
   if (values_.empty()) values_.reserve(kUsualValues);
   const auto [entry, is_new] = values_.try_emplace(IdentityOf(buffer));
   if (is_new) {
-    entry->second =
+    entry->second.id =
         graph_.work.Add(IsPending(buffer) ? Role::kScratch : Role::kInput, buffer).value;
   }
-  return OutputRef(entry->second);
+  entry->second.named_at = closed_origins_;
+  return OutputRef(entry->second.id);
+}
+
+bool Lowering::NamedSinceLastOrigin(const Buffer& buffer) const {
+  const auto found = values_.find(IdentityOf(buffer));
+  return found != values_.end() && found->second.named_at == closed_origins_;
 }
 
 absl::StatusOr<DenseTensor> Lowering::OnHost(const DenseTensor& tensor) {
@@ -67,6 +73,7 @@ int64_t Lowering::CloseOrigin(int32_t origin, const std::string& label) {
   }
   const int64_t added = std::ssize(work.steps) - std::ssize(work.origins);
   work.origins.resize(work.steps.size(), origin);
+  ++closed_origins_;
   return added;
 }
 
@@ -83,7 +90,7 @@ Graph Lowering::Finish(std::vector<Tensor> results) {
     const Buffer& values = result.stored_values().buffer();
     int& found = graph_.result_outputs.emplace_back(Graph::kNotComputed);
     if (!IsPending(values)) continue;
-    const int scratch = values_.at(IdentityOf(values)).index;
+    const int scratch = values_.at(IdentityOf(values)).id.index;
     if (output_of[scratch] == Graph::kNotComputed) {
       output_of[scratch] =
           work.Add(Role::kOutput, std::exchange(work.scratch[scratch], {})).value.index;

@@ -81,15 +81,25 @@ class Lowering {
   // `label` starts the errors of their index checks.
   int64_t CloseOrigin(int32_t origin, const std::string& label);
 
+  // Whether one of the steps that have no origin yet reads or writes the buffer.
+  bool NamedSinceLastOrigin(const Buffer& buffer) const;
+
   // Once only. The results' values become the outputs. If it is blocked, the steps that have no
   // origin yet are dropped.
   Graph Finish(std::vector<Tensor> results);
 
  private:
+  struct NamedValue {
+    ValueId id;
+    // How many origins had been closed when a step last named it.
+    int32_t named_at;
+  };
+
   const Reserve& reserve_;
   Allocator* const caller_;
   Graph graph_;
-  absl::flat_hash_map<BufferId, ValueId> values_;
+  absl::flat_hash_map<BufferId, NamedValue> values_;
+  int32_t closed_origins_ = 0;
   std::vector<BufferId> inspected_;
   bool blocked_ = false;
   Continuation then_;

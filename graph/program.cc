@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/saved_steps.h"
+
 namespace matlane::graph {
 namespace {
 
@@ -12,10 +14,18 @@ constexpr double kFlopsPerResultByte = 16;
 // The host memory for a primitive step, with its values and what the passes know of them.
 constexpr int64_t kBytesPerStep = 1536;
 
+// For a size's value, or its error.
+constexpr int64_t kBytesPerSize = 192;
+
 }  // namespace
 
-Program::Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs)
-    : constants_(std::move(constants)), steps_(std::move(steps)), outputs_(std::move(outputs)) {
+Program::Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs,
+                 std::vector<SymbolicSize> sizes, int forward_steps)
+    : constants_(std::move(constants)),
+      steps_(std::move(steps)),
+      outputs_(std::move(outputs)),
+      sizes_(std::move(sizes)),
+      forward_steps_(forward_steps) {
   for (int step = 0; step <= size(); ++step) {
     for (const Value& value : step < size() ? steps_[step].operands : outputs_) {
       if (value.step >= 0) last_use_[value] = step;
@@ -26,6 +36,11 @@ Program::Program(std::vector<Tensor> constants, std::vector<Step> steps, std::ve
 absl::StatusOr<Tensor> ProgramRun::Find(const Values& made, Value value) const {
   if (value.step == Value::kInput) return inputs_[value.index];
   if (value.step == Value::kConstant) return program_.constants_[value.index];
+  if (value.step == Value::kSize) {
+    ASSIGN_OR_RETURN(const int64_t size, sizes_[value.index]);
+    ASSIGN_OR_RETURN(DenseTensor scalar, DenseTensor::FromVector<int64_t>({}, {size}));
+    return Tensor(std::move(scalar));
+  }
   const Values& values = value.step < next_step_ ? carried_ : made;
   if (const auto found = values.find(value); found != values.end()) return found->second;
   return Invalid(program_.steps_[value.step].label, " has no result ", value.index);
@@ -79,8 +94,20 @@ absl::Status ProgramRun::CheckFrom(int first_step, Values made, const Reserve& r
   return absl::OkStatus();
 }
 
+void ProgramRun::NoteForwardReads(int step, const Values& made, const Lowering& lowering) {
+  for (const Value& value : program_.steps_[step].operands) {
+    if (value.step < 0 || value.step >= program_.forward_steps_) continue;
+    if (lowering.NamedSinceLastOrigin(Find(made, value)->stored_values().buffer())) {
+      forward_uses_[value.step].read = true;
+    }
+  }
+}
+
 absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
   const Reserve& reserve = lowering.reserve();
+  RETURN_IF_ERROR(reserve(kBytesPerSize * std::ssize(program_.sizes_)));
+  if (sizes_.empty()) sizes_ = EvaluateSizes(program_.sizes_, inputs_);
+  forward_uses_.resize(program_.forward_steps_);
   Values made;
   std::vector<Tensor> awaited;
   part_then_ = nullptr;
@@ -99,7 +126,13 @@ absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
     for (int i = 0; i < std::ssize(results); ++i) {
       if (program_.last_use_.contains(Value{step, i})) made[{step, i}] = std::move(results[i]);
     }
-    flops += std::max(plan.flops, kFlopsPerResultByte * plan.result_bytes);
+    const double step_flops = std::max(plan.flops, kFlopsPerResultByte * plan.result_bytes);
+    flops += step_flops;
+    if (step < program_.forward_steps_) {
+      forward_uses_[step] = {step_flops, plan.result_bytes, CanBeSaved(plan)};
+    } else if (program_.forward_steps_ > 0) {
+      NoteForwardReads(step, made, lowering);
+    }
     if (plan.flops > costliest) {
       costliest = plan.flops;
       batch_key = plan.batch_key;
@@ -138,6 +171,7 @@ absl::StatusOr<Graph> ProgramRun::LowerNext(Lowering& lowering) {
   graph.batch_key = batch_key;
   graph.flops = flops;
   graph.last = last;
+  if (last) graph.steps_worth_saving = StepsWorthSaving(program_.steps_, forward_uses_);
   return graph;
 }
 

@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "graph/plan.h"
+#include "graph/symbolic_sizes.h"
 
 namespace matlane::graph {
 
@@ -26,10 +27,12 @@ class Program {
   struct Value {
     static constexpr int kInput = -1;
     static constexpr int kConstant = -2;
+    // A symbolic size, which a step gets as an int64 scalar on the host.
+    static constexpr int kSize = -3;
 
-    // A step, or one of the two above.
+    // A step, or one of the three above.
     int step = kInput;
-    // Which of the step's results, or which input or constant.
+    // Which of the step's results, or which input, constant or size.
     int index = 0;
 
     auto operator<=>(const Value&) const = default;
@@ -42,13 +45,16 @@ class Program {
   struct Step {
     // Starts its errors.
     std::string label;
-    // Inputs and constants that exist, and results of earlier steps.
+    // Inputs, constants and sizes that exist, and results of earlier steps.
     std::vector<Value> operands;
     // Any thread may call it, any number of times.
     std::function<absl::StatusOr<Plan>(std::span<const Tensor> operands)> plan;
   };
 
-  Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs);
+  // `sizes` have been checked. If it is a backward pass, its first `forward_steps` steps are the
+  // program that it differentiates.
+  Program(std::vector<Tensor> constants, std::vector<Step> steps, std::vector<Value> outputs,
+          std::vector<SymbolicSize> sizes = {}, int forward_steps = 0);
 
   int size() const { return static_cast<int>(steps_.size()); }
 
@@ -58,8 +64,19 @@ class Program {
   std::vector<Tensor> constants_;
   std::vector<Step> steps_;
   std::vector<Value> outputs_;
+  std::vector<SymbolicSize> sizes_;
+  int forward_steps_;
   // For each step's result that is read: the last step to do so, or size() for outputs.
   absl::flat_hash_map<Value, int> last_use_;
+};
+
+// What a run of a backward pass has seen of one of its forward steps.
+struct ForwardUse {
+  double flops = 0;
+  int64_t bytes = 0;
+  bool can_be_saved = false;
+  // By a gradient's step.
+  bool read = false;
 };
 
 // A program on given inputs, lowered to one graph or several.
@@ -98,9 +115,14 @@ class ProgramRun {
   // Lets go of the operands that no later step reads.
   void ForgetOperands(int step, Values& values) const;
   absl::Status CheckFrom(int first_step, Values made, const Reserve& reserve) const;
+  // For a gradient's step that has just been lowered.
+  void NoteForwardReads(int step, const Values& made, const Lowering& lowering);
 
   const Program& program_;
   const std::vector<Tensor> inputs_;
+  // These two are empty until the first part is lowered.
+  std::vector<absl::StatusOr<int64_t>> sizes_;
+  std::vector<ForwardUse> forward_uses_;
   int next_step_ = 0;
   Values carried_;
   int64_t carried_bytes_ = 0;

@@ -14,7 +14,8 @@ target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 
 # From a request's message to its plan. No gRPC yet.
 add_library(matlane_decoding access/teams.cc call/decode_call.cc call/decode_operand.cc
-                             call/decode_program.cc call/operator_table.cc call/program_call.cc)
+                             call/decode_program.cc call/decode_sizes.cc
+                             call/operator_table.cc call/program_call.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
 # The path of a call, and the lanes, none of which starts gRPC.

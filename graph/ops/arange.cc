@@ -37,8 +37,9 @@ absl::StatusOr<Plan> PlanArange(const ArangeOptions& options) {
                   numbers[i] = next;
                   next += static_cast<uint64_t>(options.step);
                 }
-                ASSIGN_OR_RETURN(const DenseTensor y, DenseTensor::CreateUnfilled(
-                                                          DType::kInt64, {count}, std::move(buffer)));
+                ASSIGN_OR_RETURN(
+                    const DenseTensor y,
+                    DenseTensor::CreateUnfilled(DType::kInt64, {count}, std::move(buffer)));
                 return ResultsOf(y);
               }};
 }

@@ -85,6 +85,7 @@ struct Delivery {
   std::vector<int> keep_only;
   std::optional<int64_t> keep_above_bytes;
   bool as_numbers = false;
+  bool expendable = false;
 };
 
 struct Result {
@@ -130,6 +131,8 @@ class Call : public Job {
   CallStats stats;
   // For the reply: the name under which the server has kept the steps that the request had.
   std::string prepared_program;
+  // For the reply of a backward pass.
+  std::vector<int32_t> steps_worth_saving;
   // The saved program that it runs, from when decoding has found that.
   std::shared_ptr<const PreloadedProgram> preloaded_program;
 

@@ -32,7 +32,8 @@ absl::Status ApplyOptions(const v1::CallOptions& options, Call& call) {
   if (options.keep() && !some.empty()) return Invalid("options has both keep and keep_results");
   call.delivery = {.keep = options.keep() || !some.empty(),
                    .keep_only = {some.begin(), some.end()},
-                   .as_numbers = options.numbers()};
+                   .as_numbers = options.numbers(),
+                   .expendable = options.expendable()};
   std::ranges::sort(call.delivery.keep_only);
   if (options.has_keep_above_bytes()) call.delivery.keep_above_bytes = options.keep_above_bytes();
   return absl::OkStatus();

@@ -9,9 +9,11 @@
 
 #include "base/status.h"
 #include "graph/gradients/backward_pass.h"
+#include "graph/saved_steps.h"
 #include "proto/codec.h"
 #include "server/call/decode_call.h"
 #include "server/call/decode_operand.h"
+#include "server/call/decode_sizes.h"
 #include "server/call/operator_table.h"
 
 namespace matlane::server {
@@ -46,18 +48,23 @@ constexpr int64_t kListedOperandBytes = 64;
 // Each run looks these up on the thread that polled it, however small its request.
 constexpr size_t kMostPreparedResidents = 1024;
 
-// A step's request, whose operands are places in the step's own list.
+// A step's request, whose operands are places in the step's own list. Its sizes end that list.
 struct StoredRequest {
   // Planning changes its request, so each run parses one of its own.
-  std::unique_ptr<Message> Parse() const {
+  std::unique_ptr<Message> Parse(std::span<const Tensor> operands) const {
     std::unique_ptr<Message> request(op.prototype().New());
     [[maybe_unused]] const bool parsed = request->ParseFromString(bytes);
     assert(parsed);
+    const std::span<const Tensor> sizes = operands.last(size_slots.size());
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      size_slots[i].Fill(*request, sizes[i].dense()->elements<int64_t>().front());
+    }
     return request;
   }
 
   const Operator& op;
   std::string bytes;
+  std::vector<SizeSlot> size_slots;
 };
 
 auto Resolver(std::span<const Tensor> operands) {
@@ -73,6 +80,7 @@ class StepDecoder {
   absl::StatusOr<std::shared_ptr<const PreparedProgram>> Decode(v1::RunProgramRequest& request) && {
     if (request.outputs().empty()) return Invalid("the program has no outputs");
     differentiates_ = request.has_backward();
+    ASSIGN_OR_RETURN(sizes_, DecodeSizes(request, inputs_));
     for (v1::OperatorCall& step : *request.mutable_steps()) RETURN_IF_ERROR(AddStep(step));
     std::vector<Program::Value> outputs;
     for (v1::Operand& output : *request.mutable_outputs()) {
@@ -85,11 +93,13 @@ class StepDecoder {
     }
     const int64_t bytes = account_.operand_bytes +
                           kStepBytes * (steps_.size() + residents_.size()) +
-                          sizeof(Tensor) * constants_.capacity();
+                          sizeof(Tensor) * constants_.capacity() +
+                          sizeof(graph::SymbolicSize) * sizes_.sizes.capacity();
     planning_bytes_ += 2 * sizeof(Tensor) * outputs.size();
     return std::make_shared<const PreparedProgram>(PreparedProgram{
-        Program(std::move(constants_), std::move(steps_), std::move(outputs)), inputs_,
-        std::move(residents_), account_.preparation, bytes, planning_bytes_});
+        Program(std::move(constants_), std::move(steps_), std::move(outputs),
+                std::move(sizes_.sizes), static_cast<int>(rules_.size())),
+        inputs_, std::move(residents_), account_.preparation, bytes, planning_bytes_});
   }
 
  private:
@@ -107,6 +117,8 @@ class StepDecoder {
       account_.operand_bytes +=
           std::ssize(step.label) + sizeof(Program::Value) * step.operands.size();
     }
+    RETURN_IF_ERROR(graph::UseSavedSteps(std::span(steps_).first(forward_steps),
+                                         list(backward.saved_steps()), inputs_));
     return gradients;
   }
 
@@ -134,6 +146,12 @@ class StepDecoder {
     }
     ASSIGN_OR_RETURN(constants_.emplace_back(), Resolve(name, operand, store_, account_));
     return Program::Value{Program::Value::kConstant, static_cast<int>(constants_.size()) - 1};
+  }
+
+  // For so many operands of one step, beyond the few that any may have.
+  void CountList(int64_t count) {
+    account_.operand_bytes += count * kListedOperandBytes;
+    planning_bytes_ = std::max(planning_bytes_, count * kStepBytes * 4);
   }
 
   absl::Status AddStep(v1::OperatorCall& wrapper) {
@@ -173,26 +191,33 @@ class StepDecoder {
         RETURN_IF_ERROR(add(absl::StrCat(field->name(), "[", i, "]"),
                             reflection.MutableRepeatedMessage(&request, field, i)));
       }
-      account_.operand_bytes += count * kListedOperandBytes;
-      planning_bytes_ = std::max<int64_t>(planning_bytes_, count * kStepBytes * 4);
+      CountList(count);
     }
+    std::vector<SizeSlot> size_slots;
+    for (const v1::SizeUse* use : sizes_.uses[steps_.size()]) {
+      ASSIGN_OR_RETURN(const SizeSlot slot, WithContext(step.label, SizeSlot::Of(*use, request)));
+      size_slots.push_back(slot);
+      step.operands.push_back({Program::Value::kSize, use->size()});
+      names.emplace_back();
+    }
+    CountList(std::ssize(size_slots));
     const HostNeeds needs = op.needs(request);
     if (needs.builds_pattern) account_.preparation = Preparation::kHeavy;
     planning_bytes_ =
         std::max<int64_t>(planning_bytes_, request.SpaceUsedLong() + needs.list_bytes);
 
-    const auto stored =
-        std::make_shared<const StoredRequest>(StoredRequest{op, request.SerializeAsString()});
+    const auto stored = std::make_shared<const StoredRequest>(
+        StoredRequest{op, request.SerializeAsString(), std::move(size_slots)});
     account_.operand_bytes += std::ssize(stored->bytes) + std::ssize(step.label);
     step.plan = [stored](std::span<const Tensor> operands) {
-      return stored->op.plan(*stored->Parse(), Resolver(operands));
+      return stored->op.plan(*stored->Parse(operands), Resolver(operands));
     };
     if (differentiates_) {
       graph::GradientRule& rule =
           rules_.emplace_back(graph::GradientRule{std::move(names), op.results});
       if (op.differentiate != nullptr) {
         rule.apply = [stored](std::span<const Tensor> operands, graph::Backward& backward) {
-          stored->op.differentiate(*stored->Parse(), Resolver(operands), backward);
+          stored->op.differentiate(*stored->Parse(operands), Resolver(operands), backward);
         };
       }
     }
@@ -206,6 +231,7 @@ class StepDecoder {
   PlannedCall account_;
   int64_t planning_bytes_ = 0;
   std::vector<Tensor> constants_;
+  DecodedSizes sizes_;
   std::vector<std::pair<std::string, v1::ResidentTensor>> residents_;
   std::vector<Program::Step> steps_;
   bool differentiates_ = false;
@@ -224,26 +250,29 @@ absl::Status CheckCounts(const v1::RunProgramRequest& request) {
                      kMaxProgramOperands);
   }
   const v1::Backward& backward = request.backward();
-  if (std::max(backward.output_gradients_size(), backward.with_respect_to_size()) >
-      kMaxProgramOperands) {
+  if (std::max({backward.output_gradients_size(), backward.with_respect_to_size(),
+                backward.saved_steps_size()}) > kMaxProgramOperands) {
     return Exhausted("backward lists more than ", kMaxProgramOperands, " inputs");
   }
-  const bool has_steps =
-      request.steps_size() + request.outputs_size() > 0 || request.has_backward();
+  const bool has_steps = request.steps_size() + request.outputs_size() > 0 ||
+                         request.has_backward() ||
+                         request.sizes_size() + request.size_uses_size() > 0;
   if (!request.prepared_program().empty() && has_steps) {
     return Invalid("the program has steps or outputs, and also a prepared_program in their place");
   }
   return absl::OkStatus();
 }
 
-// The SHA-256 of the steps, the outputs, any backward and the number of inputs. Empty if they take
-// more than `most_bytes`, since it copies them.
+// The SHA-256 of the steps, the outputs, the sizes, any backward and the number of inputs. Empty if
+// they take more than `most_bytes`, since it copies them.
 std::string DigestOf(v1::RunProgramRequest& request, int64_t most_bytes) {
   v1::RunProgramRequest steps;
   if (request.has_backward()) *steps.mutable_backward() = request.backward();
   const auto exchange = [&] {
     steps.mutable_steps()->Swap(request.mutable_steps());
     steps.mutable_outputs()->Swap(request.mutable_outputs());
+    steps.mutable_sizes()->Swap(request.mutable_sizes());
+    steps.mutable_size_uses()->Swap(request.mutable_size_uses());
   };
   exchange();
   std::string digest;

@@ -22,6 +22,10 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
   if (!call.prepared_program.empty()) {
     out.String(v1::OperatorReply::kPreparedProgramFieldNumber, call.prepared_program);
   }
+  if (const std::vector<int32_t>& steps = call.steps_worth_saving; !steps.empty()) {
+    out.Packed(v1::OperatorReply::kStepsWorthSavingFieldNumber,
+               std::vector<int64_t>(steps.begin(), steps.end()));
+  }
   out.Message(v1::OperatorReply::kStatsFieldNumber, [&] {
     out.Double(v1::CallStats::kQueueSecondsFieldNumber, call.stats.queue_seconds);
     out.Double(v1::CallStats::kComputeSecondsFieldNumber, call.stats.compute_seconds);

@@ -269,13 +269,15 @@ void Pipeline::Finish(Call& call, absl::Status status) {
   ClearSteps(call.work);
   std::vector<Result> results = std::move(call.results_);
   for (auto& [i, kept] : call.kept_) {
-    if (status.ok())
-      results[i].handle = resources_.store.Add(std::move(kept), call.caller.client_id);
+    if (!status.ok()) break;
+    results[i].handle = resources_.store.Add(std::move(kept), call.caller.client_id);
+    if (call.delivery.expendable) resources_.store.MarkExpendable(results[i].handle);
   }
   call.kept_.clear();
   if (!status.ok()) results.clear();
   call.memory.ShrinkTo(kCallOverheadBytes + (status.ok() ? call.reply_bytes_ : 0));
   if (status.ok()) return call.Respond(std::move(results));
+  if (call.delivery.expendable) status.ErasePayload(kTemporaryPayload);
   const std::string& name = call.work.name;
   call.Respond(name.empty() ? status : WithContext(absl::StrCat("call \"", name, "\""), status));
 }

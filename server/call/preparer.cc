@@ -73,6 +73,7 @@ absl::Status Preparer::Prepare() {
   }));
 
   if (graph.last) {
+    call_.steps_worth_saving = std::move(graph.steps_worth_saving);
     call_.planned_.reset();
   } else {
     call_.planned_->Advance(graph);

@@ -79,6 +79,14 @@ void Store::Release(const std::string& handle) {
   released = entries_.extract(handle);
 }
 
+void Store::MarkExpendable(const std::string& handle) {
+  const MutexLock lock(mutex_);
+  if (const auto found = entries_.find(handle); found != entries_.end()) {
+    found->second.expendable = true;
+    spare_.emplace(found->second.resident.owner, handle);
+  }
+}
+
 void Store::Connect(ClientId client, Clock::time_point now) {
   const MutexLock lock(mutex_);
   ++connected_.try_emplace(client, Client{.last_renewal = UptimeAt(now)}).first->second.connections;
@@ -98,10 +106,11 @@ void Store::ReleaseLapsed(Clock::time_point now) {
   spare_.clear();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (entry->second.lapses_at > uptime) continue;
+    const bool leased = entry->second.lapses_at > uptime;
+    if (leased && !entry->second.expendable) continue;
     const auto client = connected_.find(entry->second.client);
-    if (client != connected_.end() &&
-        (IsPaused(client->second, uptime) || uptime < client->second.catches_up_by)) {
+    if (leased || (client != connected_.end() &&
+                   (IsPaused(client->second, uptime) || uptime < client->second.catches_up_by))) {
       spare_.emplace(entry->second.resident.owner, entry->first);
     } else {
       lapsed.push_back(entries_.extract(entry));
@@ -120,11 +129,12 @@ bool Store::Reclaim(const MemoryBudget* owner) {
     const auto entry = entries_.find(spare->second);
     spare_.erase(spare);
     // It may have been renewed or released since the sweep.
-    if (entry != entries_.end() && entry->second.lapses_at <= uptime_at_sweep_) {
+    if (entry != entries_.end() &&
+        (entry->second.expendable || entry->second.lapses_at <= uptime_at_sweep_)) {
       reclaimed = entries_.extract(entry);
     }
   }
-  ++lapsed_leases_;
+  if (!reclaimed.mapped().expendable) ++lapsed_leases_;
   return true;
 }
 

@@ -33,6 +33,8 @@ class Store {
   // False if the handle is unknown.
   bool Renew(const std::string& handle, ClientId client = 0, Clock::time_point now = Clock::now());
   void Release(const std::string& handle);
+  // Lets Reclaim take it, though its lease runs.
+  void MarkExpendable(const std::string& handle);
 
   // Between these two, a client that renews nothing is taken to be paused. Its lapsed handles then
   // stay until Reclaim takes them. The calls nest.
@@ -68,6 +70,7 @@ class Store {
     Resident resident;
     ClientId client;
     Uptime lapses_at;
+    bool expendable = false;
   };
   using Entries = std::unordered_map<std::string, Entry>;
 
@@ -90,7 +93,8 @@ class Store {
   mutable Mutex mutex_;
   Entries entries_ ABSL_GUARDED_BY(mutex_);
   std::unordered_map<ClientId, Client> connected_ ABSL_GUARDED_BY(mutex_);
-  // By owner, the lapsed handles that the last sweep left to paused clients.
+  // By owner, the expendable handles, and the lapsed ones that the last sweep left to paused
+  // clients. Each sweep clears it of those that have gone.
   std::multimap<const MemoryBudget*, std::string> spare_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point swept_at_ ABSL_GUARDED_BY(mutex_);
   Uptime uptime_at_sweep_ ABSL_GUARDED_BY(mutex_) = {};
