@@ -17,12 +17,15 @@ NumPy, SciPy, PyTorch or Paddle, or one of this package's tensors or handles.
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, TypeVar, Unpack
 
 from .._arrays.dense import dtype_number, layout_number
 from .._schema import FUNCTIONS, enum
+from .._spelling import missing_attribute
 from .._torch_modes.compiler import never_compiled
-from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call, not_none
+from .arguments import (
+    Integers, Operand, activation_number, as_list, as_size, checked, new_call, not_none
+)
 from .call import Call, CallOptions
 
 One = TypeVar("One")
@@ -37,6 +40,12 @@ class Operators(abc.ABC, Generic[One, Many]):
 
     @abc.abstractmethod
     def _many(self, call: Call) -> Many: ...
+
+    # A type checker would take it to mean that every name exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute(self, name)
 
 {methods}
 '''
@@ -155,7 +164,8 @@ def _method(operator: Operator, method: Method) -> str:
     fields = [f"{a.name}={_converted(a)}" for a in method.arguments if not a.is_operand]
     if method.function:
         fields.insert(0, f"function=FUNCTIONS.numbers[{snake_case(method.name)!r}]")
-    call = [repr(method.rpc), "options", f"{{{', '.join(operands)}}}", *fields]
+    options = f"checked(options, Operators.{snake_case(method.name)})"
+    call = [repr(method.rpc), options, f"{{{', '.join(operands)}}}", *fields]
     returns = "Many" if len(operator.results) > 1 else "One"
     passed = "call, requires_grad" if operator.takes_requires_grad else "call"
     body = [

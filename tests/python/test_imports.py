@@ -23,6 +23,8 @@ LAYERS = [
     "matlane._client",
     "matlane._private_server",
     "matlane._serve",
+    "matlane._default_server",
+    "matlane._evaluation",
     "matlane._torch_resident",
     "matlane._torch_compile",
     "matlane.aio",

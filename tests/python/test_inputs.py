@@ -235,12 +235,12 @@ def test_to_dense_does_not_wrap_a_sum():
 
 
 @pytest.mark.parametrize(
-    "use",
-    [np.argmax, np.sum, np.asarray, np.size, np.ones(2).__mul__, lambda x: np.array_equal(x, 1)],
+    "use", [np.argmax, np.sum, np.asarray, np.size, np.exp, lambda x: np.array_equal(x, 1)]
 )
 def test_numpy_takes_no_tensor_for_a_scalar(ml, use):
     x = np.float32([[1, 2], [3, 4]])
-    tensors = ml.put(x), ml.convert(x, "csr"), ml.convert(x, "nz"), matlane.compress(x)
+    sparse = ml.convert(x, "csr")
+    tensors = ml.put(sparse), sparse, ml.convert(x, "nz"), matlane.compress(x)
     for tensor in (*tensors, ml.program().relu(x)):
         with pytest.raises(TypeError, match=type(tensor).__name__):
             use(tensor)

@@ -1,20 +1,20 @@
 """The blocking client."""
 
+import contextlib
 import os
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, Self, TypedDict
 
-from ._arrays import dense as arrays
-from ._arrays import dtypes, sparse
-from ._arrays.sparse import SparseTensor
-from ._arrays.tiles import CompressedWeights, TiledTensor
+from ._arrays import dtypes
 from ._calls import call as calls
-from ._calls import call_encoder
+from ._calls import call_encoder, uploads
 from ._calls.arguments import Operand
 from ._calls.call import Call, CallOptions
 from ._calls.operators import Operators
 from ._calls.program import Program, Run
+from ._calls.uploads import Upload
 from ._errors import InvalidArgument
 from ._schema import DTYPES
+from ._spelling import suggests_keywords
 from ._torch_modes.compiler import never_compiled
 from ._transport import reports, wire
 from ._transport.deadline import Deadline
@@ -40,6 +40,7 @@ class ConnectOptions(TypedDict, total=False):
     use_environment: bool
 
 
+@suggests_keywords
 def connect(
     address: str | None = None,
     *,
@@ -103,6 +104,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
         self._session = session
 
     @never_compiled
+    @suggests_keywords
     def info(self, *, timeout: float | None = None) -> reports.ServerInfo:
         """The device and limits of the replica on which this client makes its handles."""
         deadline = Deadline(timeout)
@@ -111,6 +113,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
         )
 
     @never_compiled
+    @suggests_keywords
     def put(
         self,
         x: Operand,
@@ -119,27 +122,33 @@ class Client(Operators[Any, tuple[Any, ...]]):
         restore: bool = False,
         share: bool = False,
         timeout: float | None = None,
-    ) -> Handle:
-        """Uploads a tensor of any size, after a cast to `dtype` if that is given.
+    ) -> Any:
+        """Uploads a tensor of any size as a Handle, after a cast to `dtype` if that is given.
+
+        A mapping, such as a state_dict, gives a dict of handles, or leaves nothing on the server.
+        Tied tensors share one handle, and a float `dtype` leaves its integers and bools alone.
 
         With `restore`, the client keeps a copy, and uploads it again should the server lose it.
         With `share`, equal tensors that the clients of one team put are stored once.
         """
-        return self._put(to_upload(x, dtype, copy=restore), restore, share, timeout)
+        return self._put(uploads.to_uploads(x, dtype, copy=restore), restore, share, timeout)
 
     @never_compiled
+    @suggests_keywords
     def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
         """Downloads a resident tensor, which stays on the server."""
         if not isinstance(handle, Handle):
             raise InvalidArgument(f"get() takes a Handle, not a {type(handle).__name__}")
-        return wire.from_inline(self._session.get(handle, Deadline(timeout)), handle._torch)
+        return self._session.local(self._session.get(handle, Deadline(timeout)), handle._torch)
 
     @never_compiled
+    @suggests_keywords
     def preloaded(self, name: str, *, timeout: float | None = None) -> Handle:
         """A tensor from the server's --preload folder, which every replica has."""
         return self._session.preloaded(name, Deadline(timeout))
 
     @never_compiled
+    @suggests_keywords
     def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
         """Someone else's tensor, by its handle's `token`. Only its owner renews and releases it."""
         return self._session.borrow(token, Deadline(timeout))
@@ -175,12 +184,27 @@ class Client(Operators[Any, tuple[Any, ...]]):
         reports.latest.set(stats)
         return results[0] if single else results
 
-    def _put(self, upload: "Upload", restore: bool, share: bool, timeout: float | None) -> Handle:
+    def _put(
+        self, given: Upload | dict[Any, Upload], restore: bool, share: bool, timeout: float | None
+    ) -> Any:
         deadline = Deadline(timeout)
+        if isinstance(given, Upload):
+            return self._upload(given, restore, share, deadline)
+        handles: dict[int, Handle] = {}
+        with contextlib.ExitStack() as on_failure:
+            for key, upload in given.items():
+                if id(upload) not in handles:
+                    with uploads.naming(key):
+                        handle = self._upload(upload, restore, share, deadline)
+                    handles[id(upload)] = on_failure.enter_context(handle)
+            on_failure.pop_all()
+        return {key: handles[id(upload)] for key, upload in given.items()}
+
+    def _upload(self, upload: Upload, restore: bool, share: bool, deadline: Deadline) -> Handle:
         x = upload.tensor
         if upload.dtype is not None:
-            if _cast_changes_sums(x, upload.dtype):
-                x = self._one(Call("Convert", {"x": x}, {}, {"timeout": timeout}))
+            if uploads.cast_changes_sums(x, upload.dtype):
+                x = self._one(Call("Convert", {"x": x}, {}, {"timeout": deadline.remaining()}))
             x = dtypes.cast("x", x, upload.dtype)
         return self._session.put(wire.to_inline(x), restore, share, upload.torch, deadline)
 
@@ -218,35 +242,3 @@ class Client(Operators[Any, tuple[Any, ...]]):
     def _many(self, call: Call) -> tuple[Any, ...]:
         results: tuple[Any, ...] = self._one(call)
         return results
-
-
-class Upload(NamedTuple):
-    tensor: Any
-    # What to cast it to.
-    dtype: str | None
-    torch: bool
-
-
-def to_upload(x: Operand, dtype: Any, copy: bool) -> Upload:
-    tensor = calls.as_tensor("x", x)
-    if isinstance(tensor, Handle):
-        raise InvalidArgument("x is a Handle, so it is on the server already")
-    arrays.refuse_gradient("x", calls.elements_of(tensor), "put()")
-    name = DTYPES.names.get(arrays.dtype_number("dtype", dtype) or 0)
-    if name == dtypes.dtype_of(tensor):
-        name = None
-    if name and isinstance(tensor, TiledTensor | CompressedWeights):
-        raise InvalidArgument("x is in tiles, whose dtype only convert() can change")
-    return Upload(calls.snapshot(tensor) if copy else tensor, name, calls.from_torch(x))
-
-
-def _cast_changes_sums(x: Any, dtype: str) -> bool:
-    """Whether a tensor's duplicates must be combined first: only a widening cast precedes that."""
-    if not isinstance(x, SparseTensor):
-        return False
-    own = dtypes.dtype_of(x)
-    if own in arrays.FLOATS:
-        widens = dtype in ("float32", "float64") and own != "float64"
-    else:
-        widens = own != "bool" and dtype not in ("bool", "int8", "uint8", *arrays.HALVES)
-    return not widens and sparse.may_have_duplicates(x)

@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from ._errors import InvalidArgument
+from ._spelling import check_choice
 
 _pool: Any = descriptor_pool.DescriptorPool()
 _pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
@@ -52,9 +52,7 @@ class Enum:
         self.names = {number: name for name, number in self.numbers.items()}
 
     def number(self, what: str, name: str) -> int:
-        if name not in self.numbers:
-            choices = ", ".join(self.numbers)
-            raise InvalidArgument(f"{what} is {name!r}, but must be one of {choices}")
+        check_choice(what, name, self.numbers)
         return self.numbers[name]
 
 

@@ -129,6 +129,9 @@ def suggests_keywords(function: Callable[P, T]) -> Callable[P, T]:
         check_keywords(f"{function.__name__}()", keywords, known)
         return function(*arguments, **keywords)
 
+    # Python 3.12 and later can be told that it still gives a coroutine.
+    if inspect.iscoroutinefunction(function) and hasattr(inspect, "markcoroutinefunction"):
+        inspect.markcoroutinefunction(wrapper)
     return wrapper
 
 

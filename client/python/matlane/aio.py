@@ -12,12 +12,13 @@ from typing import Any, Self, TypeAlias, Unpack
 
 from . import _client, _serve
 from ._calls import call as calls
-from ._calls import call_encoder
+from ._calls import call_encoder, uploads
 from ._calls.arguments import Operand
 from ._calls.call import Call
 from ._calls.operators import Operators
 from ._calls.program import Program, Run
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
+from ._spelling import suggests_keywords
 from ._transport import reports
 from ._transport.handle import Handle
 from ._transport.replica import Replica
@@ -55,9 +56,11 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         self._session = blocking._session
         self._streams: dict[Replica, Stream] = {}
 
+    @suggests_keywords
     async def info(self, *, timeout: float | None = None) -> reports.ServerInfo:
         return await asyncio.to_thread(self._blocking.info, timeout=timeout)
 
+    @suggests_keywords
     def put(
         self,
         x: Operand,
@@ -66,19 +69,22 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         restore: bool = False,
         share: bool = False,
         timeout: float | None = None,
-    ) -> Coroutine[Any, Any, Handle]:
-        def start() -> Coroutine[Any, Any, Handle]:
-            upload = _client.to_upload(x, dtype, copy=True)
+    ) -> _Pending:
+        def start() -> _Pending:
+            upload = uploads.to_uploads(x, dtype, copy=True)
             return asyncio.to_thread(self._blocking._put, upload, restore, share, timeout)
 
         return _raising_when_awaited(start)
 
+    @suggests_keywords
     async def get(self, handle: Handle, *, timeout: float | None = None) -> Any:
         return await asyncio.to_thread(self._blocking.get, handle, timeout=timeout)
 
+    @suggests_keywords
     async def preloaded(self, name: str, *, timeout: float | None = None) -> Handle:
         return await asyncio.to_thread(self._blocking.preloaded, name, timeout=timeout)
 
+    @suggests_keywords
     async def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
         return await asyncio.to_thread(self._blocking.borrow, token, timeout=timeout)
 

@@ -4,8 +4,9 @@ PyTorch is imported only by callers who use it, and ml_dtypes only for bfloat16 
 """
 
 import functools
+import inspect
 import sys
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +28,18 @@ class NotAnArray:
     # How to get an array instead.
     _ADVICE: ClassVar[str]
 
-    def __array__(self, *arguments: object, **keywords: object) -> NoReturn:
+    def _fetch(self) -> Any:
+        """Its elements as a new NumPy array, if it has such a meaning."""
         raise TypeError(f"it is a {type(self).__name__}: {self._ADVICE}")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self._fetch()
 
     # Some functions, such as array_equal, would swallow that error.
     def __array_function__(self, function: object, *arguments: object) -> Any:
         if function is np.shape and hasattr(self, "shape"):
             return self.shape
-        self.__array__()
+        return self._fetch()
 
 
 def is_torch(x: object) -> bool:
@@ -43,6 +48,10 @@ def is_torch(x: object) -> bool:
 
 def is_paddle(x: object) -> bool:
     return "paddle" in sys.modules and isinstance(x, sys.modules["paddle"].Tensor)
+
+
+def is_scipy_sparse(x: object) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
 
 
 def needs_gradient(x: object) -> bool:
@@ -125,9 +134,13 @@ def _from_array_like(name: str, x: Any) -> Array:
     if np.ma.is_masked(x):
         raise InvalidArgument(f"{name} has masked elements: fill them, or make it sparse")
     try:
-        return np.asarray(x)
+        array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgument(f"{name} is not an array: {error}") from None
+    if array.dtype == object and array.ndim == 0:
+        advice = ": await it first" if inspect.isawaitable(x) else ""
+        raise InvalidArgument(f"{name} is a {type(x).__name__}, but must be a tensor{advice}")
+    return array
 
 
 def _from_paddle(name: str, x: Any) -> Array:

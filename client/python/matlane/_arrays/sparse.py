@@ -3,25 +3,41 @@
 import dataclasses
 import math
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InvalidArgument
+from .._spelling import check_choice
 from .._torch_modes.compiler import never_compiled
 from . import dense as arrays
+from .syntax import ArraySyntax
 
 LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 
 
+class Origin(weakref.ref[Any]):
+    """The session that gave a result. It stays out of pickles, and does not keep that open."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: object) -> "Origin":
+        return self
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SparseTensor(arrays.NotAnArray):
+class SparseTensor(ArraySyntax):
     """A COO, CSR, CSC, BSR or BSC tensor, with batch, block and dense dimensions.
 
     COO has `indices`, and the others `compressed_indices` and `plain_indices`: NumPy arrays, shaped
     as tensor.proto says. `values` is a NumPy array or a PyTorch tensor. Results are sorted and free
     of duplicates. One that is built directly is checked by the server when it is used.
+
+    It has the operators of SciPy's sparse arrays. They call the client that made it, or else the
+    default server.
     """
 
     _ADVICE = "to_dense() gives its array"
@@ -33,12 +49,12 @@ class SparseTensor(arrays.NotAnArray):
     indices: Any = None
     compressed_indices: Any = None
     plain_indices: Any = None
+    _origin: Any = None
 
     @never_compiled
     def __post_init__(self) -> None:
         layout = arrays.layout_name(self.layout)
-        if layout not in LAYOUTS:
-            raise InvalidArgument(f"layout is {layout!r}, but must be one of {', '.join(LAYOUTS)}")
+        check_choice("layout", layout, LAYOUTS)
         parts = {}
         for part in index_parts(layout):
             if getattr(self, part) is None:
@@ -199,7 +215,7 @@ def from_foreign(x: Any) -> SparseTensor | None:
     if arrays.is_torch(x):
         dense = x.layout is sys.modules["torch"].strided
         return None if dense or arrays.layout_name(x.layout) not in LAYOUTS else _from_torch(x)
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x):
+    if arrays.is_scipy_sparse(x):
         return _from_scipy(x)
     if arrays.is_paddle(x) and x.is_sparse():
         if x.is_sparse_coo():

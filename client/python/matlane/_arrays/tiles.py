@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidArgument
+from .._spelling import check_choice
 from .._torch_modes.compiler import never_compiled
 from . import dense as arrays
 
@@ -28,8 +29,7 @@ class TiledTensor(arrays.NotAnArray):
     @never_compiled
     def __post_init__(self) -> None:
         name = arrays.layout_name(self.format)
-        if name not in FORMATS:
-            raise InvalidArgument(f"format is {name!r}, but must be one of {', '.join(FORMATS)}")
+        check_choice("format", name, FORMATS)
         data = arrays.as_array("data", self.data)
         vars(self).update(data=data, format=name, shape=tuple(self.shape))
 

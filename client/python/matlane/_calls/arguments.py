@@ -1,17 +1,26 @@
 """From a method's arguments to a Call. The generated methods in `operators` use these."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex, TypeAlias
 
 from .._arrays import dense as arrays
 from .._errors import InvalidArgument
 from .._schema import ACTIVATIONS
 from .._signatures.table import SIGNATURES
-from .call import Call, CallOptions
+from .._spelling import check_keywords, keywords_of
+from .call import OPTIONS, Call, CallOptions
 
 Operand: TypeAlias = Any
 Integers: TypeAlias = Iterable[SupportsIndex]
+
+
+def checked(options: CallOptions, method: Callable[..., Any]) -> CallOptions:
+    """`options` has whatever keywords are not among the method's own."""
+    for name in options:
+        if name not in OPTIONS:
+            check_keywords(f"{method.__name__}()", [name], [*keywords_of(method), *OPTIONS])
+    return options
 
 
 def new_call(
@@ -44,6 +53,9 @@ def new_call(
 def _plain(name: str, value: Any, one_number: bool = False) -> Any:
     """A parameter as Python's own numbers, which a later change by the caller cannot reach."""
     arrays.refuse_gradient(name, value, "that parameter")
+    if isinstance(value, arrays.NotAnArray):
+        kind = type(value).__name__
+        raise InvalidArgument(f"{name} is a {kind}, but this parameter takes only plain numbers")
     if hasattr(value, "tolist"):
         value = arrays.as_array(name, value)
         return value.item() if one_number and value.reshape(-1).shape == (1,) else value.tolist()

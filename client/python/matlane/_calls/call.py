@@ -41,6 +41,9 @@ class CallOptions(TypedDict, total=False):
     """A W3C trace context, for the server's logs."""
 
 
+OPTIONS = tuple(CallOptions.__annotations__)
+
+
 @dataclasses.dataclass(repr=False, slots=True)
 class Call:
     rpc: str
@@ -65,7 +68,8 @@ def as_tensor(name: str, x: Any) -> Any:
         return x
     if isinstance(x, Untyped):
         return x.array
-    return sparse.from_foreign(x) or arrays.as_array(name, x)
+    foreign = sparse.from_foreign(x)
+    return arrays.as_array(name, x) if foreign is None else foreign
 
 
 def elements_of(x: Any) -> Any:
@@ -204,17 +208,10 @@ def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:
     return sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
 
 
-def check_options(options: CallOptions) -> None:
-    for name in options:
-        if name not in CallOptions.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {name!r}")
-
-
 def split_options(options: CallOptions) -> tuple[dict[str, Any], Deadline]:
     """Those that the request carries, and the rest."""
     if not options:
         return {}, Deadline(None)
-    check_options(options)
     sent: dict[str, Any] = dict(options)
     return sent, Deadline(sent.pop("timeout", None), sent.pop("traceparent", None))
 

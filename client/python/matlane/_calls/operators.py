@@ -8,12 +8,22 @@ NumPy, SciPy, PyTorch or Paddle, or one of this package's tensors or handles.
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Generic, SupportsFloat, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, TypeVar, Unpack
 
 from .._arrays.dense import dtype_number, layout_number
 from .._schema import FUNCTIONS, enum
+from .._spelling import missing_attribute
 from .._torch_modes.compiler import never_compiled
-from .arguments import Integers, Operand, activation_number, as_list, as_size, new_call, not_none
+from .arguments import (
+    Integers,
+    Operand,
+    activation_number,
+    as_list,
+    as_size,
+    checked,
+    new_call,
+    not_none,
+)
 from .call import Call, CallOptions
 
 One = TypeVar("One")
@@ -28,6 +38,12 @@ class Operators(abc.ABC, Generic[One, Many]):
 
     @abc.abstractmethod
     def _many(self, call: Call) -> Many: ...
+
+    # A type checker would take it to mean that every name exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute(self, name)
 
     @never_compiled
     def gemm(
@@ -81,7 +97,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Gemm",
-            options,
+            checked(options, Operators.gemm),
             {"a": a, "b": b, "c": c, "bias": bias, "scale": scale},
             alpha=alpha,
             beta=beta,
@@ -147,7 +163,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "StridedBatchMatmul",
-            options,
+            checked(options, Operators.strided_batch_matmul),
             {"a": a, "b": b},
             m=m,
             n=n,
@@ -192,7 +208,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "MaskedMatmul",
-            options,
+            checked(options, Operators.masked_matmul),
             {"x": x, "y": y, "mask": mask},
             trans_y=trans_y,
             alpha=alpha,
@@ -213,7 +229,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axis that sums to 1, which may be a batch or dense one. Negative ones count
                 from the end.
         """
-        call = new_call("SparseSoftmax", options, {"x": x}, axis=axis)
+        call = new_call("SparseSoftmax", checked(options, Operators.softmax), {"x": x}, axis=axis)
         return self._one(call)
 
     @never_compiled
@@ -249,7 +265,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseMatmul",
-            options,
+            checked(options, Operators.sparse_matmul),
             {"a": a, "b": b, "c": c},
             alpha=alpha,
             beta=beta,
@@ -294,7 +310,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseAttention",
-            options,
+            checked(options, Operators.sparse_attention),
             {"q": q, "k": k, "v": v, "mask": mask, "key_keep": key_keep, "attn_keep": attn_keep},
             heads=heads,
             scale=scale,
@@ -329,7 +345,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "MaskedMatmulGrad",
-            options,
+            checked(options, Operators.masked_matmul_grad),
             {"x": x, "y": y, "mask": mask, "grad": grad},
             trans_y=trans_y,
             alpha=alpha,
@@ -349,7 +365,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axis that sums to 1, which may be a batch or dense one. Negative ones count
                 from the end.
         """
-        call = new_call("SparseSoftmaxGrad", options, {"y": y, "grad": grad}, axis=axis)
+        call = new_call(
+            "SparseSoftmaxGrad",
+            checked(options, Operators.softmax_grad),
+            {"y": y, "grad": grad},
+            axis=axis,
+        )
         return self._one(call)
 
     @never_compiled
@@ -387,7 +408,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseMatmulGrad",
-            options,
+            checked(options, Operators.sparse_matmul_grad),
             {"a": a, "b": b, "c": c, "grad": grad},
             alpha=alpha,
             beta=beta,
@@ -429,7 +450,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseAttentionGrad",
-            options,
+            checked(options, Operators.sparse_attention_grad),
             {
                 "q": q,
                 "k": k,
@@ -475,7 +496,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseCompressedTensor",
-            options,
+            checked(options, Operators.sparse_compressed_tensor),
             {
                 "compressed_indices": compressed_indices,
                 "plain_indices": plain_indices,
@@ -512,7 +533,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SparseCooTensor",
-            options,
+            checked(options, Operators.sparse_coo_tensor),
             {"indices": indices, "values": values},
             size=as_size("size", size),
             dtype=dtype_number("dtype", dtype),
@@ -546,7 +567,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Convert",
-            options,
+            checked(options, Operators.convert),
             {"x": x},
             layout=layout_number("layout", layout),
             blocksize=as_list(blocksize, 2),
@@ -563,7 +584,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
             b: Likewise. Dense operands broadcast.
         """
-        call = new_call("Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["add"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.add),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["add"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -575,7 +601,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["multiply"]
+            "Elementwise",
+            checked(options, Operators.multiply),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["multiply"],
         )
         return self._one(call)
 
@@ -591,7 +620,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Elementwise",
-            options,
+            checked(options, Operators.relu),
             {"a": x},
             function=FUNCTIONS.numbers["relu"],
             negative_slope=negative_slope,
@@ -608,7 +637,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Elementwise",
-            options,
+            checked(options, Operators.gelu),
             {"a": x},
             function=FUNCTIONS.numbers["gelu"],
             approximate=enum("Approximation").number("approximate", approximate),
@@ -624,7 +653,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["subtract"]
+            "Elementwise",
+            checked(options, Operators.subtract),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["subtract"],
         )
         return self._one(call)
 
@@ -637,7 +669,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["divide"]
+            "Elementwise",
+            checked(options, Operators.divide),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["divide"],
         )
         return self._one(call)
 
@@ -650,7 +685,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["maximum"]
+            "Elementwise",
+            checked(options, Operators.maximum),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["maximum"],
         )
         return self._one(call)
 
@@ -663,7 +701,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["minimum"]
+            "Elementwise",
+            checked(options, Operators.minimum),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["minimum"],
         )
         return self._one(call)
 
@@ -675,7 +716,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             a: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
             b: Likewise. Dense operands broadcast.
         """
-        call = new_call("Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["pow"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.pow),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["pow"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -685,7 +731,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["negative"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.negative),
+            {"a": x},
+            function=FUNCTIONS.numbers["negative"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -695,7 +746,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["abs"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.abs),
+            {"a": x},
+            function=FUNCTIONS.numbers["abs"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -705,7 +761,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["square"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.square),
+            {"a": x},
+            function=FUNCTIONS.numbers["square"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -715,7 +776,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sqrt"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.sqrt),
+            {"a": x},
+            function=FUNCTIONS.numbers["sqrt"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -725,7 +791,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["rsqrt"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.rsqrt),
+            {"a": x},
+            function=FUNCTIONS.numbers["rsqrt"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -735,7 +806,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["reciprocal"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.reciprocal),
+            {"a": x},
+            function=FUNCTIONS.numbers["reciprocal"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -745,7 +821,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["exp"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.exp),
+            {"a": x},
+            function=FUNCTIONS.numbers["exp"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -755,7 +836,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["expm1"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.expm1),
+            {"a": x},
+            function=FUNCTIONS.numbers["expm1"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -765,7 +851,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["log"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.log),
+            {"a": x},
+            function=FUNCTIONS.numbers["log"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -775,7 +866,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["log1p"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.log1p),
+            {"a": x},
+            function=FUNCTIONS.numbers["log1p"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -785,7 +881,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sin"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.sin),
+            {"a": x},
+            function=FUNCTIONS.numbers["sin"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -795,7 +896,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["cos"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.cos),
+            {"a": x},
+            function=FUNCTIONS.numbers["cos"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -805,7 +911,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["tanh"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.tanh),
+            {"a": x},
+            function=FUNCTIONS.numbers["tanh"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -815,7 +926,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["erf"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.erf),
+            {"a": x},
+            function=FUNCTIONS.numbers["erf"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -825,7 +941,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["sigmoid"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.sigmoid),
+            {"a": x},
+            function=FUNCTIONS.numbers["sigmoid"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -835,7 +956,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["silu"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.silu),
+            {"a": x},
+            function=FUNCTIONS.numbers["silu"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -847,7 +973,11 @@ class Operators(abc.ABC, Generic[One, Many]):
             alpha: Multiplies the negative branch.
         """
         call = new_call(
-            "Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["elu"], alpha=alpha
+            "Elementwise",
+            checked(options, Operators.elu),
+            {"a": x},
+            function=FUNCTIONS.numbers["elu"],
+            alpha=alpha,
         )
         return self._one(call)
 
@@ -864,7 +994,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Elementwise",
-            options,
+            checked(options, Operators.clip),
             {"a": x, "min": min, "max": max},
             function=FUNCTIONS.numbers["clip"],
         )
@@ -883,7 +1013,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Elementwise",
-            options,
+            checked(options, Operators.where),
             {"condition": condition, "a": a, "b": b},
             function=FUNCTIONS.numbers["where"],
         )
@@ -898,7 +1028,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["equal"]
+            "Elementwise",
+            checked(options, Operators.equal),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["equal"],
         )
         return self._one(call)
 
@@ -911,7 +1044,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["not_equal"]
+            "Elementwise",
+            checked(options, Operators.not_equal),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["not_equal"],
         )
         return self._one(call)
 
@@ -924,7 +1060,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["less"]
+            "Elementwise",
+            checked(options, Operators.less),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["less"],
         )
         return self._one(call)
 
@@ -937,7 +1076,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["less_equal"]
+            "Elementwise",
+            checked(options, Operators.less_equal),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["less_equal"],
         )
         return self._one(call)
 
@@ -950,7 +1092,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["greater"]
+            "Elementwise",
+            checked(options, Operators.greater),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["greater"],
         )
         return self._one(call)
 
@@ -963,7 +1108,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["greater_equal"]
+            "Elementwise",
+            checked(options, Operators.greater_equal),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["greater_equal"],
         )
         return self._one(call)
 
@@ -976,7 +1124,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_and"]
+            "Elementwise",
+            checked(options, Operators.logical_and),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["logical_and"],
         )
         return self._one(call)
 
@@ -989,7 +1140,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_or"]
+            "Elementwise",
+            checked(options, Operators.logical_or),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["logical_or"],
         )
         return self._one(call)
 
@@ -1002,7 +1156,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             b: Likewise. Dense operands broadcast.
         """
         call = new_call(
-            "Elementwise", options, {"a": a, "b": b}, function=FUNCTIONS.numbers["logical_xor"]
+            "Elementwise",
+            checked(options, Operators.logical_xor),
+            {"a": a, "b": b},
+            function=FUNCTIONS.numbers["logical_xor"],
         )
         return self._one(call)
 
@@ -1013,7 +1170,12 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense, sparse or a number. Of a sparse tensor, only the stored values count.
         """
-        call = new_call("Elementwise", options, {"a": x}, function=FUNCTIONS.numbers["logical_not"])
+        call = new_call(
+            "Elementwise",
+            checked(options, Operators.logical_not),
+            {"a": x},
+            function=FUNCTIONS.numbers["logical_not"],
+        )
         return self._one(call)
 
     @never_compiled
@@ -1035,7 +1197,10 @@ class Operators(abc.ABC, Generic[One, Many]):
             epsilon: Added to the variance.
         """
         call = new_call(
-            "LayerNorm", options, {"x": x, "weight": weight, "bias": bias}, epsilon=epsilon
+            "LayerNorm",
+            checked(options, Operators.layer_norm),
+            {"x": x, "weight": weight, "bias": bias},
+            epsilon=epsilon,
         )
         return self._one(call)
 
@@ -1047,7 +1212,9 @@ class Operators(abc.ABC, Generic[One, Many]):
             x: Dense, of any dtype.
             shape: One dimension may be -1, and is then inferred.
         """
-        call = new_call("Reshape", options, {"x": x}, shape=as_list(shape, 1))
+        call = new_call(
+            "Reshape", checked(options, Operators.reshape), {"x": x}, shape=as_list(shape, 1)
+        )
         return self._one(call)
 
     @never_compiled
@@ -1057,7 +1224,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Sparse. Its indices must be sorted, with no duplicates, as every result's are.
         """
-        call = new_call("Values", options, {"x": x})
+        call = new_call("Values", checked(options, Operators.values), {"x": x})
         return self._one(call)
 
     @never_compiled
@@ -1068,7 +1235,9 @@ class Operators(abc.ABC, Generic[One, Many]):
             x: Sparse. Its indices must be sorted, with no duplicates.
             values: Dense, of any dtype, with the shape of x's values.
         """
-        call = new_call("WithValues", options, {"x": x, "values": values})
+        call = new_call(
+            "WithValues", checked(options, Operators.with_values), {"x": x, "values": values}
+        )
         return self._one(call)
 
     @never_compiled
@@ -1080,7 +1249,9 @@ class Operators(abc.ABC, Generic[One, Many]):
             axes: For each axis of the result, the axis of x that it is. Negative ones count from
                 the end.
         """
-        call = new_call("PermuteDims", options, {"x": x}, axes=as_list(axes, 1))
+        call = new_call(
+            "PermuteDims", checked(options, Operators.permute_dims), {"x": x}, axes=as_list(axes, 1)
+        )
         return self._one(call)
 
     @never_compiled
@@ -1105,7 +1276,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Slice",
-            options,
+            checked(options, Operators.slice),
             {"x": x},
             axis=not_none("axis", axis),
             start=start,
@@ -1124,7 +1295,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             tensors: Dense, and alike in all other axes.
             axis: Negative ones count from the end.
         """
-        call = new_call("Concat", options, {"tensors": tensors}, axis=not_none("axis", axis))
+        call = new_call(
+            "Concat",
+            checked(options, Operators.concat),
+            {"tensors": tensors},
+            axis=not_none("axis", axis),
+        )
         return self._one(call)
 
     @never_compiled
@@ -1137,7 +1313,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             x: Dense, of any dtype.
             shape: The result's. -1 keeps the length that x has there.
         """
-        call = new_call("BroadcastTo", options, {"x": x}, shape=as_list(shape, 1))
+        call = new_call(
+            "BroadcastTo",
+            checked(options, Operators.broadcast_to),
+            {"x": x},
+            shape=as_list(shape, 1),
+        )
         return self._one(call)
 
     @never_compiled
@@ -1154,7 +1335,12 @@ class Operators(abc.ABC, Generic[One, Many]):
                 is refused.
             axis: Negative ones count from the end.
         """
-        call = new_call("Take", options, {"x": x, "indices": indices}, axis=not_none("axis", axis))
+        call = new_call(
+            "Take",
+            checked(options, Operators.take),
+            {"x": x, "indices": indices},
+            axis=not_none("axis", axis),
+        )
         return self._one(call)
 
     @never_compiled
@@ -1173,7 +1359,13 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axes to reduce, which by default are all. Negative ones count from the end.
             keepdims: Keep the reduced axes, with length 1.
         """
-        call = new_call("Sum", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        call = new_call(
+            "Sum",
+            checked(options, Operators.sum),
+            {"x": x},
+            axis=as_size("axis", axis),
+            keepdims=keepdims,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1192,7 +1384,13 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axes to reduce, which by default are all. Negative ones count from the end.
             keepdims: Keep the reduced axes, with length 1.
         """
-        call = new_call("Mean", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        call = new_call(
+            "Mean",
+            checked(options, Operators.mean),
+            {"x": x},
+            axis=as_size("axis", axis),
+            keepdims=keepdims,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1211,7 +1409,13 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axes to reduce, which by default are all. Negative ones count from the end.
             keepdims: Keep the reduced axes, with length 1.
         """
-        call = new_call("Max", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        call = new_call(
+            "Max",
+            checked(options, Operators.max),
+            {"x": x},
+            axis=as_size("axis", axis),
+            keepdims=keepdims,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1230,7 +1434,13 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: The axes to reduce, which by default are all. Negative ones count from the end.
             keepdims: Keep the reduced axes, with length 1.
         """
-        call = new_call("Min", options, {"x": x}, axis=as_size("axis", axis), keepdims=keepdims)
+        call = new_call(
+            "Min",
+            checked(options, Operators.min),
+            {"x": x},
+            axis=as_size("axis", axis),
+            keepdims=keepdims,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1250,7 +1460,9 @@ class Operators(abc.ABC, Generic[One, Many]):
             axis: Negative ones count from the end. Without it, x counts as flat.
             keepdims: Keep the reduced axes, with length 1.
         """
-        call = new_call("Argmax", options, {"x": x}, axis=axis, keepdims=keepdims)
+        call = new_call(
+            "Argmax", checked(options, Operators.argmax), {"x": x}, axis=axis, keepdims=keepdims
+        )
         return self._one(call)
 
     @never_compiled
@@ -1265,7 +1477,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             k: At most the axis's length.
             axis: Negative ones count from the end.
         """
-        call = new_call("TopK", options, {"x": x}, k=k, axis=axis)
+        call = new_call("TopK", checked(options, Operators.top_k), {"x": x}, k=k, axis=axis)
         return self._many(call)
 
     @never_compiled
@@ -1285,7 +1497,12 @@ class Operators(abc.ABC, Generic[One, Many]):
             epsilon: Added to the mean. By default it is float64's machine epsilon for that dtype,
                 or else float32's.
         """
-        call = new_call("RmsNorm", options, {"x": x, "weight": weight}, epsilon=epsilon)
+        call = new_call(
+            "RmsNorm",
+            checked(options, Operators.rms_norm),
+            {"x": x, "weight": weight},
+            epsilon=epsilon,
+        )
         return self._one(call)
 
     @never_compiled
@@ -1296,7 +1513,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             x: Dense, of a float dtype.
             axis: Negative ones count from the end.
         """
-        call = new_call("LogSoftmax", options, {"x": x}, axis=axis)
+        call = new_call("LogSoftmax", checked(options, Operators.log_softmax), {"x": x}, axis=axis)
         return self._one(call)
 
     @never_compiled
@@ -1317,7 +1534,7 @@ class Operators(abc.ABC, Generic[One, Many]):
             p: From 0 to 1.
             seed: One integer, which is needed unless p is 0. In a program it may be an input.
         """
-        call = new_call("Dropout", options, {"x": x, "seed": seed}, p=p)
+        call = new_call("Dropout", checked(options, Operators.dropout), {"x": x, "seed": seed}, p=p)
         return self._one(call)
 
     @never_compiled
@@ -1358,7 +1575,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "Attention",
-            options,
+            checked(options, Operators.attention),
             {"q": q, "k": k, "v": v, "lengths": lengths, "bias": bias},
             heads=heads,
             kv_heads=kv_heads,
@@ -1405,7 +1622,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "AttentionGrad",
-            options,
+            checked(options, Operators.attention_grad),
             {"q": q, "k": k, "v": v, "lengths": lengths, "bias": bias, "grad": grad},
             heads=heads,
             kv_heads=kv_heads,
@@ -1465,7 +1682,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "GraphAttention",
-            options,
+            checked(options, Operators.graph_attention),
             {
                 "q": q,
                 "k": k,
@@ -1529,7 +1746,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "GraphAttentionGrad",
-            options,
+            checked(options, Operators.graph_attention_grad),
             {
                 "q": q,
                 "k": k,
@@ -1569,7 +1786,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         """
         call = new_call(
             "SegmentReduce",
-            options,
+            checked(options, Operators.segment_reduce),
             {"x": x, "index": index},
             size=size,
             reduce=enum("Reduction").number("reduce", reduce),
@@ -1584,7 +1801,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Sparse, of any dtype.
         """
-        call = new_call("EliminateZeros", options, {"x": x})
+        call = new_call("EliminateZeros", checked(options, Operators.eliminate_zeros), {"x": x})
         return self._one(call)
 
     @never_compiled
@@ -1596,7 +1813,9 @@ class Operators(abc.ABC, Generic[One, Many]):
             stop: The number to stop before.
             step: From one number to the next. Not 0.
         """
-        call = new_call("Arange", options, {}, start=start, stop=stop, step=step)
+        call = new_call(
+            "Arange", checked(options, Operators.arange), {}, start=start, stop=stop, step=step
+        )
         return self._one(call)
 
     @never_compiled
@@ -1606,5 +1825,5 @@ class Operators(abc.ABC, Generic[One, Many]):
         Args:
             x: Dense or sparse, of any dtype.
         """
-        call = new_call("StopGradient", options, {"x": x})
+        call = new_call("StopGradient", checked(options, Operators.stop_gradient), {"x": x})
         return self._one(call)

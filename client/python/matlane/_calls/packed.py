@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 from .._errors import InvalidArgument
+from .._spelling import check_choice, suggests_keywords
 
 _USES = ("bmm1", "bmm1_grad1", "bmm1_grad2", "bmm2", "bmm2_grad1", "bmm2_grad2")
 _LISTS = ("m", "k", "n", "lda", "stride_a", "ldb", "stride_b", "ldc", "stride_c")
 
 
+@suggests_keywords
 def packed(
     use: str, lengths: Iterable[SupportsIndex], heads: int, head_size: int
 ) -> dict[str, Any]:
@@ -18,8 +20,7 @@ def packed(
     `use` is "bmm1" (Q Kᵀ), "bmm2" (P V), or either followed by "_grad1" or "_grad2". Q, K and V are
     [tokens, heads * head_size], and the scores are flat: [heads, s, s] for each length s in turn.
     """
-    if use not in _USES:
-        raise InvalidArgument(f"use is {use!r}, but must be one of {', '.join(_USES)}")
+    check_choice("use", use, _USES)
     if heads < 1:
         raise InvalidArgument(f"heads is {heads}, but must be at least 1")
     if head_size < 0:

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
+from .._spelling import suggestion
 from .._torch_modes.compiler import never_compiled
 from .._transport import wire
 from .._transport.handle import Handle
@@ -17,7 +18,8 @@ from . import call as calls
 from .binding import circumstances
 from .cache import LruCache
 from .call import Call, CallOptions
-from .node import Node
+from .expression import Expression, is_number
+from .node import Identity, Node
 from .operators import Operators
 from .parameters import Parameters
 from .program_encoder import EncodedProgram, Encoder
@@ -73,8 +75,8 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         self._send = send
         self._record = record
         self._request_limit = request_limit
-        # Its nodes hold this. If they held the program, the cycle would keep its handles alive.
-        self._identity = object()
+        self._identity = Identity()
+        self._identity.programs.add(self)
         self._steps: list[Call] = []
         self._inputs: dict[str, Node] = {}
         self._parameters = Parameters()
@@ -82,6 +84,10 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         self._copies: dict[int, Any] = {}
         self._needs: LruCache[_Needed] = LruCache(_CACHE_ENTRIES)
         self._encodings: LruCache[EncodedProgram] = LruCache(_CACHE_ENTRIES)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._identity.programs.add(self)
 
     def input(self, name: str) -> Node:
         """A tensor that each `run` supplies as the keyword argument `name`."""
@@ -100,9 +106,10 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             name: arguments.pop(name) for name in CallOptions.__optional_keys__ & arguments.keys()
         }
         if unknown := arguments.keys() - self._inputs.keys():
-            raise InvalidArgument(f"the program has no input named {min(unknown)!r}")
+            hint = suggestion(min(unknown), [*self._inputs, *calls.OPTIONS])
+            raise InvalidArgument(f"the program has no input named {min(unknown)!r}{hint}")
         single = isinstance(outputs, Node)
-        nodes = [outputs] if isinstance(outputs, Node) else list(outputs)
+        nodes: list[Any] = [outputs] if isinstance(outputs, arrays.NotAnArray) else list(outputs)
         for node in nodes:
             self._check("outputs", node)
             if isinstance(node._source, str):
@@ -154,13 +161,21 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     def _one(self, call: Call, requires_grad: bool = False) -> Node:
         if requires_grad:
             raise Unimplemented("a step cannot make a leaf: give it values that require a gradient")
-        calls.check_options(call.options)
         if others := call.options.keys() - {"name"}:
             raise InvalidArgument(f"{min(others)} is an option of run(), not of a step")
         for name in call.signature.learnable:
             arrays.refuse_gradient(name, call.operands.get(name), "a parameter of a program's step")
         operands = {name: self._capture(name, x) for name, x in call.operands.items()}
         self._steps.append(dataclasses.replace(call, operands=operands))
+        return Node(self._identity, len(self._steps) - 1)
+
+    def _express(self, expression: Expression) -> Node:
+        """Adds a Node's operator, whose steps depend on whether a run's operands are sparse."""
+        operands = {
+            name: x if is_number(x) else self._capture(name, x)
+            for name, x in expression.operands.items()
+        }
+        self._steps.append(dataclasses.replace(expression, operands=operands))
         return Node(self._identity, len(self._steps) - 1)
 
     def _capture(self, name: str, given: Any) -> Any:

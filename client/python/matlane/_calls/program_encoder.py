@@ -21,6 +21,8 @@ from . import results
 from .binding import Argument, argument_for
 from .cache import LruCache
 from .call import Call
+from .expression import Expression
+from .lowering import Lowering
 from .node import Node
 
 # A constant is repeated in each step that reads it. It goes there if the copies take no more than
@@ -84,6 +86,8 @@ class Encoder:
         self._room = room
         operands = [x for step in steps.values() for x in step.operands.values()]
         self._uses = Counter(map(id, operands))
+        # The operands that lowering makes up, which must outlive the use of their ids.
+        self._made_up: list[Any] = []
         self._handles = list(dict.fromkeys(x for x in operands if isinstance(x, Handle)))
         self._inputs: list[Argument | Inline] = []
         # Each input's index.
@@ -117,6 +121,8 @@ class Encoder:
         return self._arguments[x._source]
 
     def _add(self, step: Call) -> list[StepResult]:
+        if isinstance(step, Expression):
+            return [_InProgram(self).lower(step)]
         operands = {name: self._given(x) for name, x in step.operands.items()}
         given = Call(step.rpc, operands, step.parameters, step.options)
         call, conversions = calls.prepare(given)
@@ -176,6 +182,21 @@ class Encoder:
             self._places[key] = len(self._places)
             self._inputs.append(x)
         return [wire.serialize("Operand", {"input": self._places[key]})]
+
+
+class _InProgram(Lowering):
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def _given(self, x: Any) -> Any:
+        return self._encoder._given(x)
+
+    def _one(self, call: Call, requires_grad: bool = False) -> StepResult:
+        for x in call.operands.values():
+            if id(x) not in self._encoder._uses:
+                self._encoder._uses[id(x)] = 1
+                self._encoder._made_up.append(x)
+        return self._encoder._add(call)[0]
 
 
 def _reference(x: StepResult) -> wire.Pieces:

@@ -8,7 +8,8 @@ import torch
 from .._arrays import dense as arrays
 from .._arrays.dtypes import dtype_of
 from .._calls.call import Call
-from .._calls.program_encoder import EncodedProgram, Encoder, Node
+from .._calls.node import Node
+from .._calls.program_encoder import EncodedProgram, Encoder
 from .._schema import DTYPES, FUNCTIONS
 
 

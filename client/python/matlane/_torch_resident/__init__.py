@@ -1,6 +1,6 @@
-"""What the PyTorch integrations share: a server, and knowing when its copy of a tensor is stale."""
+"""Keeps PyTorch's tensors on a server, and knows when such a copy is stale. It imports PyTorch."""
 
-from .default_server import client_for
+from .._default_server import client_for
 from .watch import Watch
 
 __all__ = ["Watch", "client_for"]

@@ -4,9 +4,12 @@ from typing import Any, Protocol, Self, SupportsIndex
 
 import numpy as np
 
-from .._arrays.dense import NotAnArray
+from .._arrays.linear_operator import LinearOperator
+from .._arrays.syntax import ArraySyntax
 from .._errors import InvalidArgument
 from .._schema import DTYPES, LAYOUTS
+from . import wire
+from .deadline import Deadline
 from .leases import Lease, Leases, Place
 
 
@@ -15,16 +18,21 @@ class Owner(Protocol):
 
     leases: Leases
 
+    def get(self, handle: "Handle", deadline: Deadline) -> wire.Inline: ...
 
-class Handle(NotAnArray):
+
+class Handle(ArraySyntax, LinearOperator):
     """An immutable tensor on the server, which any operator takes as an operand.
 
     It comes from `put`, `keep=True`, `borrow` or `preloaded`. The client renews its own handles,
     and releases each on `release()`, at the end of a `with`, when it is garbage collected, or when
     the client is closed.
+
+    It has an array's operators, which give handles, and `np.asarray` fetches a dense one. They
+    block, even if the client is asyncio's. SciPy's solvers take a matrix as a linear operator.
     """
 
-    _ADVICE = "the client's get() fetches its tensor"
+    _ADVICE = "it is not dense, so get() fetches it, and convert() makes it dense"
 
     def __init__(
         self, session: Owner, description: Any, lease: Lease | None, torch: bool = False
@@ -59,6 +67,14 @@ class Handle(NotAnArray):
         """Frees the tensor. A borrowed or preloaded one stays on the server."""
         if self._lease is not None:
             self._session.leases.release([self._lease])
+
+    def _fetch(self) -> Any:
+        if self.layout != "dense":
+            return super()._fetch()
+        return np.asarray(wire.from_inline(self._session.get(self, Deadline(None)), torch=False))
+
+    def _times(self, x: Any, transposed: bool) -> Any:
+        return self._evaluate("rmatvec" if transposed else "matvec", self, x)
 
     def __enter__(self) -> Self:
         return self

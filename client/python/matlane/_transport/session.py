@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from .._arrays.sparse import Origin
 from .._errors import (
     DeadlineExceeded,
     Error,
@@ -74,6 +75,10 @@ class Session:
     def address(self) -> str | None:
         return self.settings.address if self.connected else self._options.address
 
+    @property
+    def usable(self) -> bool:
+        return not self._closed and (not self.connected or os.getpid() == self._process)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self._portable if self.connected else self._options,)
 
@@ -116,6 +121,13 @@ class Session:
         return self.replaying(
             lambda at: at.download(identify(own), False, deadline), deadline, _leases([own])
         )
+
+    def local(self, x: Inline, torch: bool) -> Any:
+        """A tensor that has come back. A sparse one's operators will call this session."""
+        result = wire.from_inline(x, torch)
+        if x.kind == "sparse":
+            vars(result)["_origin"] = Origin(self)
+        return result
 
     def preloaded(self, name: str, deadline: Deadline) -> Handle:
         request = wire.serialize("ResidentTensor", {"preloaded": name})
@@ -318,7 +330,7 @@ class Session:
         if request.program:
             request.program.remember(replica, reply.prepared_program)
         results: list[Any] = [
-            wire.from_inline(x, request.torch)
+            self.local(x, request.torch)
             if isinstance(x, Inline)
             else self._adopt(replica, x, request.torch)
             for x in reply.results
@@ -330,7 +342,7 @@ class Session:
                 except NotFound:
                     raise Unavailable(f"{replica.address} lost a result during the call") from None
                 self.leases.forget(_leases([kept]))
-                results[i] = wire.from_inline(result, request.torch)
+                results[i] = self.local(result, request.torch)
         return Answer(results, call_stats(reply.stats))
 
 

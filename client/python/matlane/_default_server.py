@@ -1,11 +1,11 @@
-"""The server of an integration whose user has named none, or only an address."""
+"""The server for work whose user has named none, or only an address."""
 
 import os
 import threading
 
-from .._client import Client, connect
-from .._errors import InvalidArgument
-from .._serve import serve
+from ._client import Client, connect
+from ._errors import InvalidArgument
+from ._serve import serve
 
 # By process, since a client does not survive fork(), and by address.
 _clients: dict[tuple[int, str | None], Client] = {}
