@@ -25,6 +25,7 @@ LAYERS = [
     "matlane._serve",
     "matlane._default_server",
     "matlane._evaluation",
+    "matlane._default_server",
     "matlane._torch_resident",
     "matlane._torch_compile",
     "matlane.aio",
