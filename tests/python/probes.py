@@ -29,12 +29,16 @@ def watched(serve, *flags, host="127.0.0.1", **options):
     return server
 
 
-def metric(server, sample):
+def metrics_text(server):
     connection = http.client.HTTPConnection(*server.metrics, timeout=30)
     connection.request("GET", "/metrics")
     text = connection.getresponse().read().decode()
     connection.close()
-    return float(re.search(f"^{re.escape(sample)} (.*)$", text, re.MULTILINE)[1])
+    return text
+
+
+def metric(server, sample):
+    return float(re.search(f"^{re.escape(sample)} (.*)$", metrics_text(server), re.MULTILINE)[1])
 
 
 def health(channel):
