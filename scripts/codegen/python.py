@@ -24,7 +24,8 @@ from .._schema import FUNCTIONS, enum
 from .._spelling import missing_attribute
 from .._torch_modes.compiler import never_compiled
 from .arguments import (
-    Integers, Operand, activation_number, as_list, as_size, checked, new_call, not_none
+    Integers, Length, Lengths, Operand,
+    activation_number, as_list, as_size, checked, new_call, not_none
 )
 from .call import Call, CallOptions
 
@@ -72,6 +73,11 @@ _TYPES = {
     Kind.LAYOUT: "Any",
     Kind.ACTIVATION: "str",
 }
+# The parameters for which a program's symbolic sizes make sense.
+_SYMBOLIC_TYPES = {
+    (Kind.LIST, "shape"): "Length | Lengths",
+    **{(Kind.INT64, name): "Length" for name in ("start", "stop", "step", "k", "size")},
+}
 _CONVERTERS = {
     Kind.SIZE: "as_size",
     Kind.DTYPE: "dtype_number",
@@ -116,6 +122,7 @@ def _default(a: Argument) -> object:
 
 def _parameter(method: Method, a: Argument) -> str:
     hint = f"int | {_TYPES[a.kind]}" if _takes_one_integer(a) else _TYPES[a.kind]
+    hint = _SYMBOLIC_TYPES.get((a.kind, a.name), hint)
     if a.required:
         return f"{_name(method, a)}: {hint}"
     if _default(a) is None and hint not in ("Operand", "Any"):

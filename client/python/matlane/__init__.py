@@ -10,6 +10,7 @@ from ._arrays.tiles import CompressedWeights, TiledTensor, compress
 from ._calls.node import Node
 from ._calls.packed import packed
 from ._calls.program import Program
+from ._calls.size import Size
 from ._client import Client, connect
 from ._errors import (
     Aborted,
@@ -59,6 +60,7 @@ __all__ = [
     "Program",
     "ResourceExhausted",
     "ServerInfo",
+    "Size",
     "SparseTensor",
     "TiledTensor",
     "Unauthenticated",

@@ -9,8 +9,9 @@ from ._calls import call as calls
 from ._calls import call_encoder, uploads
 from ._calls.arguments import Operand
 from ._calls.call import Call, CallOptions
+from ._calls.gradients import Run
 from ._calls.operators import Operators
-from ._calls.program import Program, Run
+from ._calls.program import Program
 from ._calls.uploads import Upload
 from ._errors import InvalidArgument
 from ._schema import DTYPES

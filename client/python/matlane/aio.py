@@ -15,8 +15,9 @@ from ._calls import call as calls
 from ._calls import call_encoder, uploads
 from ._calls.arguments import Operand
 from ._calls.call import Call
+from ._calls.gradients import Run
 from ._calls.operators import Operators
-from ._calls.program import Program, Run
+from ._calls.program import Program
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._spelling import suggests_keywords
 from ._transport import reports

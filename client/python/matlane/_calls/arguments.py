@@ -10,9 +10,13 @@ from .._schema import ACTIVATIONS
 from .._signatures.table import SIGNATURES
 from .._spelling import check_keywords, keywords_of
 from .call import OPTIONS, Call, CallOptions
+from .size import Size
 
 Operand: TypeAlias = Any
 Integers: TypeAlias = Iterable[SupportsIndex]
+# In a program these may follow from its inputs' shapes.
+Length: TypeAlias = int | Size
+Lengths: TypeAlias = Iterable[SupportsIndex | Size]
 
 
 def checked(options: CallOptions, method: Callable[..., Any]) -> CallOptions:
@@ -75,9 +79,9 @@ def as_size(name: str, size: SupportsIndex | Integers | None) -> dict[str, Any] 
     return None if size is None else {"dims": _plain(name, as_list(size, 1))}
 
 
-def as_list(value: SupportsIndex | Integers | None, length: int) -> Any:
+def as_list(value: SupportsIndex | Size | Lengths | None, length: int) -> Any:
     """One integer stands for `length` of them."""
-    return (value,) * length if isinstance(value, numbers.Integral) else value
+    return (value,) * length if isinstance(value, numbers.Integral | Size) else value
 
 
 def activation_number(name: str, activation: str | None) -> int | None:

@@ -60,10 +60,10 @@ class Argument(NamedTuple):
 
     name: str
     # What it is cast to, if anything, and whether as a list.
-    dtype: str | None
-    untyped: bool
-    transposed: bool
-    mask: calls.MaskUse | None
+    dtype: str | None = None
+    untyped: bool = False
+    transposed: bool = False
+    mask: calls.MaskUse | None = None
 
     def bind(self, x: Any) -> Inline | Handle:
         """`x` is from `as_tensor`."""

@@ -16,6 +16,8 @@ from .._spelling import missing_attribute
 from .._torch_modes.compiler import never_compiled
 from .arguments import (
     Integers,
+    Length,
+    Lengths,
     Operand,
     activation_number,
     as_list,
@@ -1205,7 +1207,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         return self._one(call)
 
     @never_compiled
-    def reshape(self, x: Operand, shape: int | Integers, **options: Unpack[CallOptions]) -> One:
+    def reshape(self, x: Operand, shape: Length | Lengths, **options: Unpack[CallOptions]) -> One:
         """A dense tensor's elements under another shape.
 
         Args:
@@ -1259,9 +1261,9 @@ class Operators(abc.ABC, Generic[One, Many]):
         self,
         x: Operand,
         axis: int = 0,
-        start: int | None = None,
-        stop: int | None = None,
-        step: int = 1,
+        start: Length | None = None,
+        stop: Length | None = None,
+        step: Length = 1,
         **options: Unpack[CallOptions],
     ) -> One:
         """Part of a tensor along one axis, as Python's start:stop:step.
@@ -1305,7 +1307,7 @@ class Operators(abc.ABC, Generic[One, Many]):
 
     @never_compiled
     def broadcast_to(
-        self, x: Operand, shape: int | Integers, **options: Unpack[CallOptions]
+        self, x: Operand, shape: Length | Lengths, **options: Unpack[CallOptions]
     ) -> One:
         """A tensor repeated to fill a shape, by NumPy's rule.
 
@@ -1466,7 +1468,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         return self._one(call)
 
     @never_compiled
-    def top_k(self, x: Operand, k: int, axis: int = -1, **options: Unpack[CallOptions]) -> Many:
+    def top_k(self, x: Operand, k: Length, axis: int = -1, **options: Unpack[CallOptions]) -> Many:
         """The k largest elements along an axis, and their indices.
 
         The largest comes first, and of equals the one with the lower index. NaN counts as the
@@ -1772,7 +1774,7 @@ class Operators(abc.ABC, Generic[One, Many]):
         self,
         x: Operand,
         index: Operand,
-        size: int,
+        size: Length,
         reduce: str = "sum",
         **options: Unpack[CallOptions],
     ) -> One:
@@ -1805,7 +1807,9 @@ class Operators(abc.ABC, Generic[One, Many]):
         return self._one(call)
 
     @never_compiled
-    def arange(self, start: int, stop: int, step: int = 1, **options: Unpack[CallOptions]) -> One:
+    def arange(
+        self, start: Length, stop: Length, step: Length = 1, **options: Unpack[CallOptions]
+    ) -> One:
         """The int64 numbers of Python's range(start, stop, step).
 
         Args:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._arrays import dense as arrays
@@ -16,13 +17,17 @@ from .._transport.handle import Handle
 from .._transport.request import Request
 from . import call as calls
 from .binding import circumstances
+from .bound_program import BoundProgram, encode_for_kinds
 from .cache import LruCache
 from .call import Call, CallOptions
+from .encoded_program import EncodedProgram
 from .expression import Expression, is_number
+from .gradients import Run
 from .node import Identity, Node
 from .operators import Operators
 from .parameters import Parameters
-from .program_encoder import EncodedProgram, Encoder
+from .program_encoder import Encoder
+from .size import Size, sizes_in
 
 Result = TypeVar("Result")
 
@@ -38,20 +43,6 @@ class _Needed(NamedTuple):
 
     steps: dict[int, Call]
     inputs: list[str]
-
-
-class Run(NamedTuple):
-    """A run whose arguments `wanted` require gradients."""
-
-    encoded: EncodedProgram
-    tensors: dict[str, Any]
-    wanted: list[str]
-    options: CallOptions
-    kept: list[int]
-    single: bool
-
-    def request(self) -> Request:
-        return _request(self.encoded, self.encoded.operands(self.tensors), self.options, self.kept)
 
 
 class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
@@ -95,6 +86,13 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             raise InvalidArgument(f"an input cannot be named {name!r}, which is an option of run()")
         return self._inputs.setdefault(name, Node(self._identity, name))
 
+    def size(self, x: Node, axis: int) -> Size:
+        """The length of an input along an axis, which steps take in place of an integer."""
+        self._check("x", x)
+        if not isinstance(name := x._source, str):
+            raise InvalidArgument(f"size() takes one of the program's inputs, but x is {x}")
+        return Size(self._identity, "dimension", name, operator.index(axis), frozenset([name]))
+
     @never_compiled
     def run(self, /, *, outputs: Node | Iterable[Node], **arguments: Any) -> Result:
         """Gives a list with each of `outputs`, or just the tensor if that is a single Node.
@@ -110,18 +108,34 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             raise InvalidArgument(f"the program has no input named {min(unknown)!r}{hint}")
         single = isinstance(outputs, Node)
         nodes: list[Any] = [outputs] if isinstance(outputs, arrays.NotAnArray) else list(outputs)
-        for node in nodes:
-            self._check("outputs", node)
-            if isinstance(node._source, str):
-                raise InvalidArgument(f"an output must be a step's result, but is {node}")
+        self._check_outputs(nodes)
         kept = _kept_outputs(options, nodes)
         encoded, tensors, operands = self._encode(nodes, arguments | self._parameters.tensors)
         if encoded.torch:
-            wanted = [name for name, x in tensors.items() if _needs_gradient(x)]
+            reaches = encoded.reaches
+            wanted = [name for name, x in tensors.items() if name in reaches and _needs_gradient(x)]
             self._parameters.check(tensors, wanted)
             if wanted:
                 return self._record(Run(encoded, tensors, wanted, options, kept, single))
-        return self._send(_request(encoded, operands, options, kept), single)
+        return self._send(encoded.request(operands, options, kept), single)
+
+    def _bind(
+        self,
+        outputs: list[Node],
+        example_arguments: Mapping[str, Any],
+        parameters: Sequence[Handle] = (),
+    ) -> BoundProgram:
+        """For the integrations with PyTorch, and a blocking client's programs.
+
+        `parameters` are handles among the steps' operands that are to get gradients.
+        """
+        self._check_outputs(outputs)
+        steps = self._needed(outputs).steps
+        encoded = encode_for_kinds(steps, outputs, example_arguments, self._room())
+        return BoundProgram(self._send, self._record, encoded, list(example_arguments), parameters)
+
+    def _room(self) -> int:
+        return min(self._request_limit() // 4, _CONSTANT_BYTES)
 
     def _encode(
         self, outputs: list[Node], arguments: dict[str, Any]
@@ -129,7 +143,7 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         """Also gives the arguments that the outputs need, as tensors and as they travel."""
         results = tuple([(node._source, node._result) for node in outputs])
         needed = self._needs.get(results) or self._needs.add(results, self._needed(outputs))
-        room = min(self._request_limit() // 4, _CONSTANT_BYTES)
+        room = self._room()
         try:
             tensors = {name: calls.as_tensor(name, arguments[name]) for name in needed.inputs}
             key = results, room, circumstances(arguments, tensors), _repeats(arguments, tensors)
@@ -149,12 +163,20 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         if not isinstance(node, Node) or node._program is not self._identity:
             raise InvalidArgument(f"{name} must come from this program")
 
+    def _check_outputs(self, outputs: list[Node]) -> None:
+        for node in outputs:
+            self._check("outputs", node)
+            if isinstance(node._source, str):
+                raise InvalidArgument(f"an output must be a step's result, but is {node}")
+
     def _needed(self, outputs: list[Node]) -> _Needed:
         needed = {node._source for node in outputs}
         for number in reversed(range(len(self._steps))):
             if number in needed:
                 operands = self._steps[number].operands.values()
                 needed.update(x._source for x in operands if isinstance(x, Node))
+                for *_, size in sizes_in(self._steps[number].parameters):
+                    needed |= size._inputs
         steps = {number: step for number, step in enumerate(self._steps) if number in needed}
         return _Needed(steps, sorted(name for name in needed if isinstance(name, str)))
 
@@ -163,6 +185,9 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
             raise Unimplemented("a step cannot make a leaf: give it values that require a gradient")
         if others := call.options.keys() - {"name"}:
             raise InvalidArgument(f"{min(others)} is an option of run(), not of a step")
+        for name, _, size in sizes_in(call.parameters):
+            if size._program is not self._identity:
+                raise InvalidArgument(f"{name} has a size of another program")
         for name in call.signature.learnable:
             arrays.refuse_gradient(name, call.operands.get(name), "a parameter of a program's step")
         operands = {name: self._capture(name, x) for name, x in call.operands.items()}
@@ -210,15 +235,6 @@ def _kept_outputs(options: dict[str, Any], outputs: list[Node]) -> list[int]:
     if strangers := kept - set(outputs):
         raise InvalidArgument(f"keep has {strangers.pop()!r}, which is not among the outputs")
     return [i for i, node in enumerate(outputs) if node in kept]
-
-
-def _request(
-    encoded: EncodedProgram, operands: list[tuple[str, Any]], options: CallOptions, kept: list[int]
-) -> Request:
-    sent, deadline = calls.split_options(options)
-    if kept:
-        sent["keep_results"] = kept
-    return Request("RunProgram", b"", operands, sent, deadline, encoded.torch, encoded.prepared)
 
 
 def _repeats(arguments: dict[str, Any], names: Iterable[str]) -> Hashable:

@@ -4,11 +4,11 @@ What is the same in every run goes in the steps, which the server keeps. Handles
 arguments and large constants are the request's `inputs`.
 """
 
-import itertools
-from collections import Counter
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping
 from typing import Any
 
+from .._arrays.dense import FLOATS
 from .._arrays.dtypes import StepResult, dtype_of
 from .._errors import InvalidArgument, Unimplemented
 from .._schema import CALL_FIELDS, DTYPES
@@ -19,61 +19,17 @@ from .._transport.wire import Inline
 from . import call as calls
 from . import results
 from .binding import Argument, argument_for
-from .cache import LruCache
 from .call import Call
+from .encoded_program import EncodedProgram, handle_name
 from .expression import Expression
 from .lowering import Lowering
 from .node import Node
+from .size_encoder import SizeEncoder
 
 # A constant is repeated in each step that reads it. It goes there if the copies take no more than
 # this together, or if it is tiny.
 _SMALL_BYTES = 64 << 10
 _TINY_BYTES = 64
-# For how many choices of gradients a program's backward pass keeps its name on the server.
-_BACKWARD_PASSES = 8
-
-
-class EncodedProgram:
-    """It holds none of the arguments that it was encoded for."""
-
-    def __init__(
-        self, prepared: PreparedProgram, inputs: list[Argument | Inline], torch: bool
-    ) -> None:
-        self.prepared = prepared
-        # Those that follow the program's handles.
-        self.inputs = inputs
-        # Whether results are PyTorch's.
-        self.torch = torch
-        self._backward_passes: LruCache[PreparedProgram] = LruCache(_BACKWARD_PASSES)
-
-    def operands(self, tensors: Mapping[str, Any]) -> list[tuple[str, Inline | Handle]]:
-        return [
-            ("inputs", x if isinstance(x, Inline) else x.bind(tensors[x.name])) for x in self.inputs
-        ]
-
-    def backward_pass(
-        self, wanted: Container[str], given: Sequence[bool]
-    ) -> tuple[PreparedProgram, list[Argument]]:
-        """The program for the gradients of the arguments `wanted`, and its results' arguments.
-
-        `given` says which outputs have a gradient. Those follow the other inputs.
-        """
-        first = len(self.prepared.handles)
-        arguments = {
-            first + i: x
-            for i, x in enumerate(self.inputs)
-            if isinstance(x, Argument) and x.name in wanted and not x.mask
-        }
-        places = itertools.count(first + len(self.inputs))
-        fields = {
-            "output_gradients": [next(places) if has else -1 for has in given],
-            "with_respect_to": list(arguments),
-        }
-        key = wire.serialize("RunProgramRequest", {"backward": fields})
-        prepared = self._backward_passes.get(key) or self._backward_passes.add(
-            key, PreparedProgram(self.prepared.steps + key, self.prepared.handles)
-        )
-        return prepared, list(arguments.values())
 
 
 class Encoder:
@@ -96,6 +52,11 @@ class Encoder:
         # The steps as they are sent, and the results of each of the program's.
         self._sent: wire.Pieces = []
         self._count = 0
+        self._sizes = SizeEncoder()
+        # For each of those, the steps, arguments and handles that its gradient flows to.
+        self._flows: list[list[int | str]] = []
+        # The first form in which each argument travels.
+        self._forms: dict[str, Argument] = {}
         self._results: dict[int, list[StepResult]] = {}
         self._torch = False
 
@@ -108,8 +69,37 @@ class Encoder:
                 raise type(error)(f"step {self._count} ({label}): {error}") from None
         for node in outputs:
             self._sent += wire.nest("RunProgramRequest", "outputs", _reference(self._given(node)))
+        self._sent.append(self._sizes.encode(self._locate))
         prepared = PreparedProgram(b"".join(self._sent), self._handles)
-        return EncodedProgram(prepared, self._inputs, self._torch)
+        reaches = self._reaches([self._given(node) for node in outputs])
+        return EncodedProgram(prepared, self._inputs, self._torch, reaches, len(outputs))
+
+    def _reaches(self, outputs: list[StepResult]) -> dict[str, int]:
+        bits: dict[int | str, int] = defaultdict(int)
+        for i, y in enumerate(outputs):
+            bits[y.step] |= (y.dtype in FLOATS) << i
+        for step in reversed(range(self._count)):
+            if own := bits.pop(step, 0):
+                for source in self._flows[step]:
+                    bits[source] |= own
+        return {str(name): own for name, own in bits.items()}
+
+    def _locate(self, name: str, axis: int) -> tuple[int, int]:
+        """Where an argument's axis is among the request's inputs."""
+        given = self._given(Node(None, name))
+        self._torch |= calls.from_torch(given)
+        name = self._first_name(name)
+        argument = self._forms.setdefault(name, Argument(name))
+        self._input(argument, argument)
+        if argument.transposed:
+            rank = given.ndim
+            axis = {-1: -2, -2: -1, rank - 1: -2, rank - 2: -1}.get(axis, axis)
+        return self._places[argument], axis
+
+    def _first_name(self, name: str) -> str:
+        """Of those under which the same array was passed."""
+        given = self._arguments[name]
+        return name if isinstance(given, Handle) else self._first_names.setdefault(id(given), name)
 
     def _given(self, x: Any) -> Any:
         if not isinstance(x, Node):
@@ -132,20 +122,26 @@ class Encoder:
             (call.operands[name],) = self._add(conversion)
         lightened, fields = calls.lighten(call)
         request = f"{step.rpc}Request"
+        self._sizes.take_out(self._count, fields)
         pieces = [wire.serialize(request, {**fields, "options": step.options})]
+        flows: list[int | str] = []
         for name, x in lightened.items():
             source = step.operands[name]
             if isinstance(x, StepResult):
                 operand = _reference(x)
+                flows += [x.step] * (x.dtype in FLOATS)
             elif isinstance(source, Node):
                 operand = self._argument(str(source._source), call, name, x)
+                flows.append(self._first_name(str(source._source)))
             else:
                 operand = self._constant(source, x, altered=x is not call.operands[name])
+                flows += [handle_name(self._places[x])] if isinstance(x, Handle) else []
             self._torch |= calls.from_torch(operands[name])
             pieces += wire.nest(request, name, operand)
         pieces = wire.nest("OperatorCall", CALL_FIELDS[step.rpc], pieces)
         self._sent += wire.nest("RunProgramRequest", "steps", pieces)
         self._count += 1
+        self._flows.append([] if results.stops_gradient(call) else flows)
         torch = calls.wants_torch(given)
         return [
             StepResult(
@@ -161,10 +157,9 @@ class Encoder:
 
     def _argument(self, name: str, call: Call, operand: str, lightened: Any) -> wire.Pieces:
         """Refers to an argument, which travels once however many steps use it in the same form."""
-        given = self._arguments[name]
-        if not isinstance(given, Handle):
-            name = self._first_names.setdefault(id(given), name)
+        given, name = self._arguments[name], self._first_name(name)
         argument = argument_for(name, given, calls.as_tensor(name, given), call, operand, lightened)
+        self._forms.setdefault(name, argument)
         return self._input(argument, argument)
 
     def _constant(self, source: Any, x: Any, altered: bool) -> wire.Pieces:

@@ -44,6 +44,11 @@ def is_predicate(call: Operation) -> bool:
     return function_of(call) in call.signature.predicates
 
 
+def stops_gradient(call: Operation) -> bool:
+    """Whether its first result has no gradient, whatever its operands are."""
+    return bool(call.signature.results[0].dtype) or is_predicate(call) or call.rpc == "StopGradient"
+
+
 def leading_operands(call: Operation) -> list[str]:
     """Those that decide the dtype of arithmetic."""
     leads = (Role.LEADS, Role.LEADS_IF_ADDED) if call.parameters.get("beta") else (Role.LEADS,)
@@ -92,6 +97,8 @@ def form(call: Operation, result: Result) -> Form:
 
 def rank(call: Operation, result: Result) -> int:
     """It tells which reductions give scalars. Where it is not known, it is the least possible."""
+    if call.rpc == "Arange":
+        return 1
     ranks = {name: rank_of(x) for name, x in call.operands.items()}
     first, parameters = next(iter(ranks.values())), call.parameters
     if "shape" in parameters:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,17 +14,16 @@ from .._arrays.dtypes import dtype_of
 from .._arrays.sparse import SparseTensor
 from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._calls import call as calls
+from .._calls import gradients
 from .._calls.call import Call, CallOptions
-from .._calls.program import Run
-from .._calls.program_encoder import EncodedProgram
-from .._calls.results import is_predicate
+from .._calls.encoded_program import EncodedProgram
+from .._calls.gradients import Run, Saved, Send
+from .._calls.results import stops_gradient
 from .._errors import InvalidArgument, Unimplemented
 from .._transport import wire
 from .._transport.handle import Handle
 from .._transport.request import Request
 from .one_step import encode_one_step
-
-Send: TypeAlias = Callable[[Request, bool], Any]
 
 
 @dataclasses.dataclass
@@ -43,18 +42,18 @@ def record_call(send: Send, call: Call, requires_grad: bool) -> list[Any]:
     wanted = [
         name for name, x in call.operands.items() if arrays.needs_gradient(calls.elements_of(x))
     ]
-    signature = call.signature
-    gives_floats = not signature.results[0].dtype and not is_predicate(call)
-    if gives_floats and not signature.differentiable:
+    passes_gradient = not stops_gradient(call)
+    if passes_gradient and not call.signature.differentiable:
         _refuse(call.operands, wanted, call.rpc)
     encode = functools.partial(encode_one_step, dataclasses.replace(call, operands={}))
-    forward = _Forward(send, encode, call.operands, wanted * gives_floats, call.options)
+    forward = _Forward(send, encode, call.operands, wanted * passes_gradient, call.options)
     keep = bool(call.options.get("keep"))
     if keep and not forward.wanted and requires_grad:
         raise Unimplemented("requires_grad is set, but no gradient flows through a handle")
     with torch.no_grad():
         request = calls.to_request(call, torch=True)
-    results = _attach(forward, request)
+    _refuse_beforehand(forward, request)
+    results = _attach(forward, send(request, False))
     values = calls.elements_of(results[0])
     if forward.wanted and not values.is_floating_point():
         _refuse(call.operands, wanted, "a result of tiles or integers")
@@ -66,13 +65,14 @@ def record_call(send: Send, call: Call, requires_grad: bool) -> list[Any]:
 
 
 def record_run(send: Send, run: Run) -> Any:
-    with torch.no_grad():
-        request = run.request()
     # The graph must hold the arguments only as saved tensors, which backward() lets go of.
     encoded = run.encoded
-    results = _attach(
-        _Forward(send, lambda _: encoded, run.tensors, run.wanted, run.options), request
-    )
+    forward = _Forward(send, lambda _: encoded, run.tensors, run.wanted, run.options)
+    with torch.no_grad():
+        request = encoded.request(encoded.operands(run.tensors), run.options, run.kept)
+    _refuse_beforehand(forward, request)
+    results, saved = gradients.run_forward(send, encoded, request, run.wanted)
+    results = _attach(forward, results, gradients.outputs_reached(encoded, run.wanted), saved)
     return results[0] if run.single else results
 
 
@@ -81,8 +81,7 @@ def _refuse(arguments: dict[str, Any], names: Sequence[str], where: str) -> None
         arrays.refuse_gradient(name, calls.elements_of(arguments[name]), where)
 
 
-def _attach(forward: _Forward, request: Request) -> list[Any]:
-    """Sends the forward request. Its results of floats then depend on the wanted arguments."""
+def _refuse_beforehand(forward: _Forward, request: Request) -> None:
     arguments, wanted = forward.arguments, forward.wanted
     if request.keep:
         _refuse(arguments, wanted, "a result that stays on the server")
@@ -90,13 +89,19 @@ def _attach(forward: _Forward, request: Request) -> list[Any]:
         name for name in wanted if isinstance(arguments[name], TiledTensor | CompressedWeights)
     ]
     _refuse(arguments, tiled, "tiles")
-    results: list[Any] = forward.send(request, False)
+
+
+def _attach(
+    forward: _Forward, results: list[Any], reached: int = -1, saved: Saved | None = None
+) -> list[Any]:
+    """Makes the results of floats that have a bit in `reached` depend on the wanted arguments."""
+    arguments, wanted = forward.arguments, forward.wanted
     if not wanted:
         return results
     if any(isinstance(result, TiledTensor) for result in results):
         _refuse(arguments, wanted, "a result of tiles or integers")
     apply: Any = _ServerCall.apply
-    state = forward, [calls.elements_of(result) for result in results]
+    state = forward, [calls.elements_of(result) for result in results], reached, saved
     attached = apply(state, *(calls.elements_of(arguments[name]) for name in wanted))
     return [
         sparse.with_values(result, values) if isinstance(result, SparseTensor) else values
@@ -127,13 +132,18 @@ def _rejoin(tensor: Any, rest: Any) -> Any:
 class _ServerCall(torch.autograd.Function):  # type: ignore[misc,unused-ignore]
     @staticmethod
     def forward(ctx: Any, state: Any, *differentiable: Any) -> Any:
-        forward, outputs = state
+        forward, outputs, reached, saved = state
         tensors, rests = zip(*map(_set_aside, forward.arguments.values()), strict=True)
         rest = dict(zip(forward.arguments, rests, strict=True))
         ctx.forward = dataclasses.replace(forward, arguments=rest)
-        ctx.save_for_backward(*tensors)
+        # As a saved tensor's attribute, they go when PyTorch frees the graph.
+        holder: Any = torch.empty(0)
+        holder.matlane_saved = saved
+        ctx.save_for_backward(holder, *tensors)
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
+        ctx.mark_non_differentiable(
+            *(y for i, y in enumerate(outputs) if not (reached >> i & 1 and y.is_floating_point()))
+        )
         return tuple(outputs)
 
     @staticmethod
@@ -141,40 +151,18 @@ class _ServerCall(torch.autograd.Function):  # type: ignore[misc,unused-ignore]
         if torch.is_grad_enabled():
             raise Unimplemented("create_graph is set, but the server's gradients have no gradient")
         forward: _Forward = ctx.forward
+        holder, *tensors = ctx.saved_tensors
         arguments = {
             name: _rejoin(tensor, rest)
-            for tensor, (name, rest) in zip(
-                ctx.saved_tensors, forward.arguments.items(), strict=True
-            )
+            for tensor, (name, rest) in zip(tensors, forward.arguments.items(), strict=True)
         }
-        needed = zip(forward.wanted, ctx.needs_input_grad[1:], strict=True)
-        totals = _gradients(forward, arguments, {name for name, needs in needed if needs}, grads)
-        # An argument that is only looked at, such as a mask, has no effect on the results.
-        return None, *(
-            totals[name] if name in totals else torch.zeros_like(calls.elements_of(arguments[name]))
-            for name in forward.wanted
+        encoded, wanted = forward.encode(arguments), forward.wanted
+        # A hook on saved tensors may have put another in the holder's place.
+        saved = getattr(holder, "matlane_saved", None)
+        totals = gradients.run_backward(
+            forward.send, encoded, arguments, wanted, grads, saved, forward.options
         )
-
-
-def _gradients(
-    forward: _Forward, arguments: dict[str, Any], wanted: set[str], grads: Sequence[Any]
-) -> dict[str, Any]:
-    """Runs the backward program. `grads` has None for an output that nothing depends on."""
-    encoded = forward.encode(arguments)
-    prepared, sources = encoded.backward_pass(wanted, [grad is not None for grad in grads])
-    if not sources:
-        return {}
-    operands = encoded.operands(arguments)
-    operands += [
-        ("inputs", wire.to_inline(calls.as_tensor("grad", g))) for g in grads if g is not None
-    ]
-    options, deadline = calls.split_options(forward.options)
-    results = forward.send(
-        Request("RunProgram", b"", operands, options, deadline, True, prepared), False
-    )
-    totals: dict[str, Any] = {}
-    for source, result in zip(sources, results, strict=True):
-        dtype = calls.elements_of(arguments[source.name]).dtype
-        gradient = (result.mT if source.transposed else result).to(dtype)
-        totals[source.name] = totals[source.name] + gradient if source.name in totals else gradient
-    return totals
+        # An argument that is only looked at, such as a mask, has no effect on the results.
+        for name in gradients.reached_by(encoded, wanted, grads) - totals.keys():
+            totals[name] = torch.zeros_like(calls.elements_of(arguments[name]))
+        return None, *map(totals.get, wanted)

@@ -8,8 +8,9 @@ import torch
 from .._arrays import dense as arrays
 from .._arrays.dtypes import dtype_of
 from .._calls.call import Call
+from .._calls.encoded_program import EncodedProgram
 from .._calls.node import Node
-from .._calls.program_encoder import EncodedProgram, Encoder
+from .._calls.program_encoder import Encoder
 from .._schema import DTYPES, FUNCTIONS
 
 

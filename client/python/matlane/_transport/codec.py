@@ -48,7 +48,7 @@ def decode(reply: Any, message: Message, shared: Any = None) -> Reply:
         else wire.decode(result, message.operands, shared=shared)
         for result in reply.results
     ]
-    return Reply(results, reply.stats, reply.prepared_program)
+    return Reply(results, reply.stats, reply.prepared_program, reply.steps_worth_saving)
 
 
 def has_shared_arrays(reply: Any) -> bool:

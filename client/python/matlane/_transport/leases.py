@@ -43,6 +43,8 @@ class Lease:
     share: bool = False
     restoring: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     released: bool = False
+    # Its user can do without it, so no call waits for its replica to come back.
+    expendable: bool = False
 
 
 class Leases:

@@ -1,6 +1,7 @@
 """A call, and its answer, as every way of reaching a server sees them."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.dense import Raw
@@ -41,3 +42,4 @@ class Reply(NamedTuple):
     # A CallStats message.
     stats: Any
     prepared_program: bytes
+    steps_worth_saving: Sequence[int]

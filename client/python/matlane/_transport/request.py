@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._errors import Error, FailedPrecondition, InvalidArgument
@@ -10,7 +11,7 @@ from . import wire
 from .deadline import Deadline
 from .handle import Handle, identify
 from .leases import Lease, Place
-from .message import Message
+from .message import Message, Reply
 from .replica import Replica
 from .wire import Inline
 
@@ -44,6 +45,8 @@ class PreparedProgram:
         self.handles = handles
         self.leases = [x._lease for x in handles if x._lease is not None]
         self.owners = {x._session for x in handles if x._lease is not None}
+        # From its latest run, if it is a backward pass.
+        self.steps_worth_saving: Sequence[int] = ()
         self._encoded: _EncodedHandles | None = None
         # The request's field that names the steps, for each replica that has said it keeps them.
         self._names: weakref.WeakKeyDictionary[Replica, bytes] = weakref.WeakKeyDictionary()
@@ -51,9 +54,10 @@ class PreparedProgram:
     def name_or_steps(self, replica: Replica) -> bytes:
         return self._names.get(replica, self.steps)
 
-    def remember(self, replica: Replica, name: bytes) -> None:
-        """Takes the name from a reply, which is empty unless the server has just kept the steps."""
-        if name:
+    def remember(self, replica: Replica, reply: Reply) -> None:
+        self.steps_worth_saving = reply.steps_worth_saving[:]
+        # It is empty unless the server has just kept the steps.
+        if name := reply.prepared_program:
             self._names[replica] = wire.serialize("RunProgramRequest", {"prepared_program": name})
 
     def forget(self, replica: Replica) -> None:

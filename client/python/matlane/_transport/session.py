@@ -191,6 +191,8 @@ class Session:
                 patience = patience or self.patience(deadline)
                 time.sleep(patience.pause_after(refusal))
             except Unavailable as error:
+                if any(lease.expendable for lease in leases):
+                    raise LostHandle(f"a handle's replica does not answer: {error}") from None
                 give_up = give_up or time.monotonic() + self.settings.retry_for
                 left = give_up - time.monotonic()
                 pinned = any(lease.copy is None for lease in leases)
@@ -328,7 +330,7 @@ class Session:
     def collect(self, replica: Replica, request: Request, reply: Reply) -> Answer:
         """A reply's results. It downloads those that were too large for it."""
         if request.program:
-            request.program.remember(replica, reply.prepared_program)
+            request.program.remember(replica, reply)
         results: list[Any] = [
             self.local(x, request.torch)
             if isinstance(x, Inline)
