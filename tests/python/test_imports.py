@@ -28,6 +28,8 @@ LAYERS = [
     "matlane._default_server",
     "matlane._torch_resident",
     "matlane._torch_compile",
+    "matlane._pyg",
+    "matlane.pyg",
     "matlane.aio",
     "matlane",
 ]

@@ -4,7 +4,7 @@ Start with `matlane.serve` for a server of your own, or `matlane.connect` for a 
 `matlane.aio` has both for asyncio.
 """
 
-from . import _evaluation, aio  # noqa: F401  (it makes the tensors' operators work)
+from . import _evaluation, aio, pyg  # noqa: F401  (it makes the tensors' operators work)
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor, compress
 from ._calls.node import Node
@@ -72,5 +72,6 @@ __all__ = [
     "connect",
     "last_stats",
     "packed",
+    "pyg",
     "serve",
 ]
