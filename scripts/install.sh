@@ -73,6 +73,12 @@ need_pytorch() {
   fi
   "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
     grpcio protobuf "$@" >&2
+  # PyTorch finds the backend "matlane" only in an installed package.
+  if ! cmp -s pyproject.toml "$prefix/pyproject.toml"; then
+    "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+      --no-deps --editable . >&2
+    cp pyproject.toml "$prefix"
+  fi
 }
 
 # need_triton [REQUIREMENT...]: NVIDIA's Triton server has an environment of its own, build/triton,

@@ -32,6 +32,8 @@ from ._errors import (
     Unimplemented,
     Unknown,
 )
+from ._export import export
+from ._placement import Placement, placements
 from ._serve import serve
 from ._transport.handle import Handle
 from ._transport.reports import CallStats, ServerInfo, last_stats
@@ -57,6 +59,7 @@ __all__ = [
     "NotFound",
     "OutOfRange",
     "PermissionDenied",
+    "Placement",
     "Program",
     "ResourceExhausted",
     "ServerInfo",
@@ -70,8 +73,10 @@ __all__ = [
     "aio",
     "compress",
     "connect",
+    "export",
     "last_stats",
     "packed",
+    "placements",
     "pyg",
     "serve",
 ]
