@@ -12,8 +12,8 @@ def export(
 ) -> None:
     """Writes a `.safetensors` file that a server runs with no Python beside it.
 
-    example_inputs: a tensor, a tuple of arguments, or a dict of keyword arguments. The tensors among
-        them become the program's inputs, under the names of the model's parameters.
+    example_inputs: a tensor, a tuple of arguments, or a dict of keyword arguments. Its tensors
+        become the program's inputs, under the names that `forward` gives them.
     dynamic_shapes: as for `torch.export.export`. By default, every size of an input is free unless
         the model needs it to be as it is.
     """
