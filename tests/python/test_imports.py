@@ -20,6 +20,7 @@ LAYERS = [
     "matlane._transport",
     "matlane._calls",
     "matlane._torch_autograd",
+    "matlane._saved",
     "matlane._client",
     "matlane._private_server",
     "matlane._serve",

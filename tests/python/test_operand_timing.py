@@ -90,7 +90,10 @@ def test_sparse_indices_are_copied_too(ml):
 
 
 def test_an_unchanged_operand_travels_once():
-    p, w = matlane.Program(lambda request, _: request, None, lambda: 1 << 24), np.ones((100, 100))
+    p, w = (
+        matlane.Program(lambda request, _: request, None, lambda: 1 << 24, None),
+        np.ones((100, 100)),
+    )
     y = p.gemm(p.gemm(w, w), w)
     assert len(p.run(outputs=y).operands) == 1
     w[0, 0] = 2

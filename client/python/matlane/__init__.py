@@ -34,6 +34,8 @@ from ._errors import (
 )
 from ._export import export
 from ._placement import Placement, placements
+from ._saved.preloaded import PreloadedProgram
+from ._saved.specs import Dimension, TensorSpec
 from ._serve import serve
 from ._transport.handle import Handle
 from ._transport.reports import CallStats, ServerInfo, last_stats
@@ -49,6 +51,7 @@ __all__ = [
     "CompressedWeights",
     "DataLoss",
     "DeadlineExceeded",
+    "Dimension",
     "Error",
     "FailedPrecondition",
     "Handle",
@@ -60,11 +63,13 @@ __all__ = [
     "OutOfRange",
     "PermissionDenied",
     "Placement",
+    "PreloadedProgram",
     "Program",
     "ResourceExhausted",
     "ServerInfo",
     "Size",
     "SparseTensor",
+    "TensorSpec",
     "TiledTensor",
     "Unauthenticated",
     "Unavailable",

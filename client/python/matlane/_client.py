@@ -12,8 +12,12 @@ from ._calls.call import Call, CallOptions
 from ._calls.gradients import Run
 from ._calls.operators import Operators
 from ._calls.program import Program
+from ._calls.saving import Saving
 from ._calls.uploads import Upload
 from ._errors import InvalidArgument
+from ._saved import preloaded
+from ._saved.preloaded import PreloadedProgram
+from ._saved.save import PendingSave
 from ._schema import DTYPES
 from ._spelling import suggests_keywords
 from ._torch_modes.compiler import never_compiled
@@ -150,13 +154,22 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     @never_compiled
     @suggests_keywords
+    def preloaded_program(
+        self, name: str, *, timeout: float | None = None
+    ) -> PreloadedProgram[dict[str, Any]]:
+        """A saved program from the server's --preload folder."""
+        description = preloaded.describe(self._session, name, Deadline(timeout))
+        return PreloadedProgram(name, description, self._send)
+
+    @never_compiled
+    @suggests_keywords
     def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
         """Someone else's tensor, by its handle's `token`. Only its owner renews and releases it."""
         return self._session.borrow(token, Deadline(timeout))
 
     def program(self) -> Program[Any]:
         """An empty program, whose `run` calls this client's server."""
-        return Program(self._send, self._record, self._request_limit)
+        return Program(self._send, self._record, self._request_limit, self._save)
 
     def close(self) -> None:
         """Releases this client's handles, and disconnects."""
@@ -184,6 +197,9 @@ class Client(Operators[Any, tuple[Any, ...]]):
         results, stats = self._session.run(request)
         reports.latest.set(stats)
         return results[0] if single else results
+
+    def _save(self, saving: Saving) -> None:
+        PendingSave(saving).finish(self._session)
 
     def _put(
         self, given: Upload | dict[Any, Upload], restore: bool, share: bool, timeout: float | None

@@ -18,9 +18,14 @@ from ._calls.call import Call
 from ._calls.gradients import Run
 from ._calls.operators import Operators
 from ._calls.program import Program
+from ._calls.saving import Saving
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
+from ._saved import preloaded
+from ._saved.preloaded import PreloadedProgram
+from ._saved.save import PendingSave
 from ._spelling import suggests_keywords
 from ._transport import reports
+from ._transport.deadline import Deadline
 from ._transport.handle import Handle
 from ._transport.replica import Replica
 from ._transport.request import Request
@@ -86,6 +91,16 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         return await asyncio.to_thread(self._blocking.preloaded, name, timeout=timeout)
 
     @suggests_keywords
+    async def preloaded_program(
+        self, name: str, *, timeout: float | None = None
+    ) -> PreloadedProgram[_Pending]:
+        """Its `run` is awaited."""
+        described = await asyncio.to_thread(
+            preloaded.describe, self._session, name, Deadline(timeout)
+        )
+        return PreloadedProgram(name, described, self._send)
+
+    @suggests_keywords
     async def borrow(self, token: str, *, timeout: float | None = None) -> Handle:
         return await asyncio.to_thread(self._blocking.borrow, token, timeout=timeout)
 
@@ -94,8 +109,8 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
         await asyncio.to_thread(handle.release)
 
     def program(self) -> Program[_Pending]:
-        """An empty program, whose `run` is awaited."""
-        return Program(self._send, self._record, self._blocking._request_limit)
+        """An empty program, whose `run` and `save` are awaited."""
+        return Program(self._send, self._record, self._blocking._request_limit, self._save)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._blocking.close)
@@ -118,7 +133,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._blocking,)
 
-    # These four are no coroutines, so that operands are read when they are passed.
+    # These five are no coroutines, so that operands are read when they are passed.
 
     def _one(self, call: Call, requires_grad: bool = False) -> _Pending:
         def start() -> _Pending:
@@ -139,6 +154,9 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def _record(self, run: Run) -> _Pending:
         tensors = {name: calls.snapshot(x) for name, x in run.tensors.items()}
         return self._in_thread(self._blocking._record, run._replace(tensors=tensors))
+
+    def _save(self, saving: Saving) -> _Pending:
+        return asyncio.to_thread(PendingSave(saving, copy=True).finish, self._session)
 
     def _send(self, request: Request, single: bool) -> _Pending:
         request.copy_operands()
@@ -191,7 +209,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
                 if not (stream.refused or request.add_lost_steps(message, replica, error)):
                     raise
         if not all(
-            [isinstance(x, Inline) or request.keeps(i) for i, x in enumerate(reply.results)]
+            [isinstance(x, Inline) or request.keeps(reply, i) for i, x in enumerate(reply.results)]
         ):
             return await asyncio.to_thread(self._session.collect, replica, request, reply)
         return self._session.collect(replica, request, reply)

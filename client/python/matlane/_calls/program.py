@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._arrays import dense as arrays
 from .._arrays.dtypes import Untyped, is_untyped
 from .._errors import InvalidArgument, Unimplemented
-from .._spelling import suggestion
+from .._spelling import suggestion, suggests_keywords
 from .._torch_modes.compiler import never_compiled
 from .._transport import wire
 from .._transport.handle import Handle
@@ -27,6 +29,7 @@ from .node import Identity, Node
 from .operators import Operators
 from .parameters import Parameters
 from .program_encoder import Encoder
+from .saving import Saving, Seen, seen
 from .size import Size, sizes_in
 
 Result = TypeVar("Result")
@@ -61,15 +64,19 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         send: Callable[[Request, bool], Result],
         record: Callable[[Run], Result],
         request_limit: Callable[[], int],
+        save: Callable[[Saving], Result],
     ) -> None:
         """`record` takes the place of `send` for a run through which gradients flow."""
         self._send = send
         self._record = record
         self._request_limit = request_limit
+        self._save = save
         self._identity = Identity()
         self._identity.programs.add(self)
         self._steps: list[Call] = []
         self._inputs: dict[str, Node] = {}
+        # What each input was in its latest run.
+        self._latest: dict[str, Seen] = {}
         self._parameters = Parameters()
         # The latest copy of each operand, by the id of what was passed.
         self._copies: dict[int, Any] = {}
@@ -103,21 +110,63 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
         options: Any = {
             name: arguments.pop(name) for name in CallOptions.__optional_keys__ & arguments.keys()
         }
-        if unknown := arguments.keys() - self._inputs.keys():
-            hint = suggestion(min(unknown), [*self._inputs, *calls.OPTIONS])
-            raise InvalidArgument(f"the program has no input named {min(unknown)!r}{hint}")
+        self._check_inputs(arguments, calls.OPTIONS)
         single = isinstance(outputs, Node)
         nodes: list[Any] = [outputs] if isinstance(outputs, arrays.NotAnArray) else list(outputs)
         self._check_outputs(nodes)
         kept = _kept_outputs(options, nodes)
         encoded, tensors, operands = self._encode(nodes, arguments | self._parameters.tensors)
+        wanted = []
         if encoded.torch:
             reaches = encoded.reaches
             wanted = [name for name, x in tensors.items() if name in reaches and _needs_gradient(x)]
             self._parameters.check(tensors, wanted)
-            if wanted:
-                return self._record(Run(encoded, tensors, wanted, options, kept, single))
-        return self._send(encoded.request(operands, options, kept), single)
+        if wanted:
+            result = self._record(Run(encoded, tensors, wanted, options, kept, single))
+        else:
+            result = self._send(encoded.request(operands, options, kept), single)
+        for name in arguments.keys() & tensors.keys():
+            self._latest[name] = seen(arguments[name], tensors[name])
+        return result
+
+    @never_compiled
+    @suggests_keywords
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        outputs: Mapping[str, Node],
+        inputs: Mapping[str, Any] | None = None,
+        output_specs: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Writes the steps and their weights as a .safetensors file, for a server's --preload.
+
+        outputs: the results, under the names that callers will see.
+        inputs: an example tensor or a TensorSpec for any of the inputs. The others are taken to be
+            as in the latest run, or else get a dtype from the steps that read them.
+        output_specs: a TensorSpec for any of the outputs. The others' come from a few trial runs.
+        """
+        if not (isinstance(outputs, Mapping) and outputs):
+            raise InvalidArgument("outputs must be a dict from names to nodes, with at least one")
+        for name, given in ("inputs", inputs), ("output_specs", output_specs):
+            if not isinstance(given, Mapping | None):
+                raise InvalidArgument(f"{name} must be a dict, by name")
+        self._check_outputs(nodes := list(outputs.values()))
+        self._check_inputs(inputs or {})
+        needed = self._needed(nodes)
+        self._parameters.check(needed.inputs, [])
+        return self._save(
+            Saving(
+                path=Path(path),
+                steps=needed.steps,
+                outputs=dict(outputs),
+                input_names=[name for name in self._inputs if name in needed.inputs],
+                parameters=dict(self._parameters.tensors),
+                latest=self._latest,
+                inputs=inputs or {},
+                output_specs=output_specs or {},
+            )
+        )
 
     def _bind(
         self,
@@ -162,6 +211,11 @@ class Program(Operators[Node, tuple[Node, ...]], Generic[Result]):
     def _check(self, name: str, node: object) -> None:
         if not isinstance(node, Node) or node._program is not self._identity:
             raise InvalidArgument(f"{name} must come from this program")
+
+    def _check_inputs(self, given: Mapping[str, Any], other_names: Iterable[str] = ()) -> None:
+        if unknown := given.keys() - self._inputs.keys():
+            hint = suggestion(min(unknown), [*self._inputs, *other_names])
+            raise InvalidArgument(f"the program has no input named {min(unknown)!r}{hint}")
 
     def _check_outputs(self, outputs: list[Node]) -> None:
         for node in outputs:

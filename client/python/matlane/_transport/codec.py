@@ -48,7 +48,9 @@ def decode(reply: Any, message: Message, shared: Any = None) -> Reply:
         else wire.decode(result, message.operands, shared=shared)
         for result in reply.results
     ]
-    return Reply(results, reply.stats, reply.prepared_program, reply.steps_worth_saving)
+    return Reply(
+        results, reply.stats, reply.prepared_program, reply.steps_worth_saving, reply.output_names
+    )
 
 
 def has_shared_arrays(reply: Any) -> bool:

@@ -43,3 +43,5 @@ class Reply(NamedTuple):
     stats: Any
     prepared_program: bytes
     steps_worth_saving: Sequence[int]
+    # Empty unless a saved program ran.
+    output_names: Sequence[str]

@@ -92,13 +92,19 @@ class Request:
     # For RunProgram. Its handles come before the operands, unless they are listed among them.
     program: PreparedProgram | None = None
     handles_listed: bool = False
+    # For a saved program: the names of the outputs that are to stay on the server.
+    kept_outputs: tuple[str, ...] = ()
 
     @property
     def keep(self) -> bool:
         """Whether any result is to stay on the server."""
-        return bool(self.options.get("keep") or self.options.get("keep_results"))
+        return bool(
+            self.options.get("keep") or self.options.get("keep_results") or self.kept_outputs
+        )
 
-    def keeps(self, result: int) -> bool:
+    def keeps(self, reply: Reply, result: int) -> bool:
+        if self.kept_outputs:
+            return reply.output_names[result] in self.kept_outputs
         return bool(self.options.get("keep")) or result in self.options.get("keep_results", ())
 
     @property

@@ -328,7 +328,10 @@ class Session:
                 return
 
     def collect(self, replica: Replica, request: Request, reply: Reply) -> Answer:
-        """A reply's results. It downloads those that were too large for it."""
+        """A reply's results. It downloads those that were too large for it.
+
+        A saved program's count as one result, which is a dict.
+        """
         if request.program:
             request.program.remember(replica, reply)
         results: list[Any] = [
@@ -338,13 +341,15 @@ class Session:
             for x in reply.results
         ]
         for i, kept in enumerate(results):
-            if isinstance(kept, Handle) and not request.keeps(i):
+            if isinstance(kept, Handle) and not request.keeps(reply, i):
                 try:
                     result = replica.download(identify(kept), True, request.deadline)
                 except NotFound:
                     raise Unavailable(f"{replica.address} lost a result during the call") from None
                 self.leases.forget(_leases([kept]))
                 results[i] = self.local(result, request.torch)
+        if reply.output_names:
+            results = [dict(zip(reply.output_names, results, strict=True))]
         return Answer(results, call_stats(reply.stats))
 
 

@@ -1,0 +1,1 @@
+"""Saved programs: writing their files, and running those that a server has preloaded."""
