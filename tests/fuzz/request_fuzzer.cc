@@ -205,6 +205,7 @@ std::vector<std::string> Seeds() {
         "sparse_matmul {a $Y b $G top_k: 1}",
         "sparse_matmul {a $Y b $Y}",
         "sparse_matmul {a $X b $Y}",
+        "stop_gradient {x $Y}",
         "eliminate_zeros {x $Y}"}) {
     add(absl::StrCat("call {", absl::StrReplaceAll(call, {{"$X", "$D"}, {"$Y", "$S"}}), "}"));
     add(absl::StrCat("program {steps {",
@@ -213,6 +214,15 @@ std::vector<std::string> Seeds() {
                      " backward {output_gradients: 2 with_respect_to: [0, 1]}}"));
   }
   add("call {argmax {x $B axis: 0}}");
+  add("call {arange {start: 7 stop: -2 step: -3}}");
+  // Symbolic sizes, and a saved result.
+  add("program {inputs $D inputs $V inputs $V sizes {kind: 2 b: -1} sizes {kind: 1 a: 3}"
+      " sizes {kind: 5 b: 1} sizes {kind: 6 a: 2 b: 1} sizes {kind: 7 a: 2 b: 1}"
+      " steps {reshape {x {input: 0} shape: [0, -1]}} size_uses {field: 'shape' size: 3}"
+      " steps {arange {stop: 2}} size_uses {step: 1 field: 'start' size: 4}"
+      " steps {gemm {a $0 b $V}} steps {elementwise {function: 9 a {step_result {step: 2}} b $1}}"
+      " outputs {step_result {step: 3}}"
+      " backward {output_gradients: 1 with_respect_to: 0 saved_steps: 2}}");
   // NOLINTEND(bugprone-suspicious-missing-comma)
   return seeds;
 }

@@ -179,6 +179,12 @@ CASES = {
         (2, 5),
         (A.nnz,),
     ),
+    # Finite differences cannot see what is stopped, so here it cancels.
+    "stop_gradient": (
+        "StopGradient",
+        lambda ml, x: ml.add(x, ml.subtract(ml.stop_gradient(x), ml.stop_gradient(x))),
+        (3,),
+    ),
     "eliminate_zeros": (
         "EliminateZeros",
         lambda ml, v: ml.eliminate_zeros(ml.relu(on(ml, A, v))),

@@ -82,6 +82,8 @@ absl::StatusOr<Reply> CallDense(const Client& ml, const std::string& method) {
   if (method == "slice") return ml.Slice(x, {1, 3, 0, -2});
   if (method == "concat") return ml.Concat({x, Sample("narrow"), Sample("y")}, 1);
   if (method == "broadcast_to") return ml.BroadcastTo(row, {2, 4});
+  if (method == "arange") return ml.Arange({2, 9, 3});
+  if (method == "stop_gradient") return ml.StopGradient(Sample("s"));
   if (method == "take") return ml.Take(x, Sample("edges"), 1);
   if (method == "sum") return ml.Sum(cube, {Shape{0, 2}, true});
   if (method == "mean") return ml.Mean(cube, {Shape{0, 2}, true});

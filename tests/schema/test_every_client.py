@@ -96,6 +96,8 @@ SAMPLES = {
     "GraphAttentionGrad dot": _GRAPH | dict(scale=3, grad="x"),
     "SegmentReduce": dict(x="x", index="groups", size=5, reduce="max"),
     "EliminateZeros": dict(x="s"),
+    "Arange": dict(start=2, stop=9, step=3),
+    "StopGradient": dict(x="s"),
 }
 # For the map functions that take more than `a` and `b`, or for which any two floats would not do.
 MAP_SAMPLES = {
