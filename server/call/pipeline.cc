@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "server/call/preloaded_program.h"
 #include "server/call/preparer.h"
 #include "tensor/sizes.h"
 
@@ -265,6 +266,11 @@ void Pipeline::Finish(Call& call, absl::Status status) {
   }
   resources_.Record(call.method, call.caller, call.request_id, call.work.name, status,
                     call.stats.batch_size);
+  if (call.preloaded_program != nullptr) {
+    resources_.program_usage.Count(call.preloaded_program->name, status.code(),
+                                   call.stats.queue_seconds, call.stats.compute_seconds,
+                                   call.stats.batch_size);
+  }
   call.planned_.reset();
   ClearSteps(call.work);
   std::vector<Result> results = std::move(call.results_);

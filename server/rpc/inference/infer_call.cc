@@ -80,15 +80,12 @@ absl::StatusOr<WireWriter> InferCall::Encode(
   out.String(Response::kModelVersionFieldNumber, preloaded_program->version);
   out.String(Response::kIdFieldNumber, id_);
   for (const int i : outputs_) {
-    const std::string& name = preloaded_program->signature.outputs(i).name();
+    const v1::TensorSpec& spec = preloaded_program->signature.outputs(i);
     const DenseTensor* tensor = (*results)[i].tensor.dense();
-    if (tensor == nullptr) {
-      return absl::UnimplementedError(absl::StrCat(
-          "the output ", QuotedName(name), " is not dense, though the signature says that it is"));
-    }
+    if (tensor == nullptr) return NotDense(*preloaded_program, spec);
     out.Message(Response::kOutputsFieldNumber, [&] {
       using Output = Response::InferOutputTensor;
-      out.String(Output::kNameFieldNumber, name);
+      out.String(Output::kNameFieldNumber, spec.name());
       out.String(Output::kDatatypeFieldNumber, DatatypeOf(ToProto(tensor->dtype())));
       out.Packed(Output::kShapeFieldNumber, tensor->shape());
     });

@@ -54,6 +54,12 @@ void SetNames(const PreloadedProgram& program, Model& model) {
 
 }  // namespace
 
+absl::Status NotDense(const PreloadedProgram& program, const v1::TensorSpec& spec) {
+  return absl::UnimplementedError(absl::StrCat(
+      QuotedName(spec.name()), " of the program ", QuotedName(program.name),
+      " is not dense, so the Open Inference Protocol cannot carry it; use Matlane's clients"));
+}
+
 absl::Status CheckModel(const PreloadedProgram& program, const std::string& version) {
   if (!version.empty() && version != kNumberedVersion && version != program.version) {
     return absl::NotFoundError(absl::StrCat("the program ", QuotedName(program.name),
@@ -62,10 +68,8 @@ absl::Status CheckModel(const PreloadedProgram& program, const std::string& vers
   }
   for (const auto* specs : {&program.signature.inputs(), &program.signature.outputs()}) {
     for (const v1::TensorSpec& spec : *specs) {
-      if (spec.layout() == v1::LAYOUT_DENSE) continue;
-      return absl::UnimplementedError(absl::StrCat(
-          QuotedName(spec.name()), " of the program ", QuotedName(program.name),
-          " is not dense, so the Open Inference Protocol cannot carry it; use Matlane's clients"));
+      // Where it is unspecified, only a run can tell.
+      if (spec.layout() > v1::LAYOUT_DENSE) return NotDense(program, spec);
     }
   }
   return absl::OkStatus();

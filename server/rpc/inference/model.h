@@ -14,6 +14,8 @@ namespace matlane::server {
 // Always means the newest version, for the tools that take a version to be a number.
 inline constexpr char kNumberedVersion[] = "1";
 
+absl::Status NotDense(const PreloadedProgram& program, const v1::TensorSpec& spec);
+
 // Whether the protocol can carry its tensors, and it is the `version` asked for, if that is given.
 absl::Status CheckModel(const PreloadedProgram& program, const std::string& version);
 
