@@ -32,6 +32,8 @@ LAYERS = [
     "matlane._export",
     "matlane._pyg",
     "matlane.pyg",
+    "matlane._sharding",
+    "matlane.ray",
     "matlane.aio",
     "matlane",
 ]
@@ -77,7 +79,7 @@ def test_importing_the_package_loads_no_optional_library():
     program = "import sys, matlane; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, text=True).split()
     assert "matlane.aio" in loaded
-    assert not {"torch", "scipy", "paddle", "ml_dtypes"} & set(loaded)
+    assert not {"torch", "scipy", "paddle", "ml_dtypes", "ray", "cryptography"} & set(loaded)
 
 
 def test_grpc_is_behind_the_transport():

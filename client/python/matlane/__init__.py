@@ -4,7 +4,7 @@ Start with `matlane.serve` for a server of your own, or `matlane.connect` for a 
 `matlane.aio` has both for asyncio.
 """
 
-from . import _evaluation, aio, pyg  # noqa: F401  (it makes the tensors' operators work)
+from . import _evaluation, aio, pyg, ray  # noqa: F401  (_evaluation serves array operators)
 from ._arrays.sparse import SparseTensor
 from ._arrays.tiles import CompressedWeights, TiledTensor, compress
 from ._calls.node import Node
@@ -83,5 +83,6 @@ __all__ = [
     "packed",
     "placements",
     "pyg",
+    "ray",
     "serve",
 ]

@@ -1,5 +1,7 @@
 """Exceptions, named after the gRPC status codes."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 HOW_TO_GET_THE_SERVER = (
@@ -102,6 +104,16 @@ _BY_CODE: dict[int, type[Error]] = {
     15: DataLoss,
     16: Unauthenticated,
 }
+
+
+@contextlib.contextmanager
+def prefixing(place: str) -> Iterator[None]:
+    """Has an error say which part of a larger job it is about."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{place}: {error}",)
+        raise
 
 
 def from_status(code: int, message: str, retry_after: float, request_id: str | None) -> Error:

@@ -10,8 +10,10 @@ from ._calls.call import Call
 from ._calls.expression import new_expression
 from ._calls.lowering import Lowering
 from ._calls.node import Node
+from ._calls.size import Size, sizes_in
 from ._client import Client
 from ._default_server import client_for
+from ._errors import InvalidArgument
 from ._torch_modes.compiler import never_compiled
 from ._transport.handle import Handle
 
@@ -47,16 +49,19 @@ class _OnServer(Lowering):
 
 @never_compiled
 def evaluate(symbol: str, *given: Any) -> Any:
-    """A Node makes the result a Node, and otherwise a Handle makes it a Handle.
+    """A Node or a Size makes the result a Node, and otherwise a Handle makes it a Handle.
 
     "matvec" and "rmatvec" are products of a handle that come back.
     """
     comes_back = symbol in ("matvec", "rmatvec")
     expression = new_expression(symbol, *given)
     operands = expression.operands.values()
-    for x in operands:
-        if isinstance(x, Node):
-            return x._owner()._express(expression)
+    sizes = [size for *_, size in sizes_in(expression.parameters)]
+    programs: set[Any] = {x._program for x in (*operands, *sizes) if isinstance(x, Node | Size)}
+    if len(programs) > 1:
+        raise InvalidArgument("the nodes and sizes of an expression must come from one program")
+    if programs:
+        return programs.pop().program()._express(expression)
     keep = not comes_back and any(map(calls.is_remote, operands))
     lowering = _OnServer(_client_of(operands), keep)
     result = None

@@ -12,11 +12,12 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
 from ._errors import HOW_TO_GET_THE_SERVER, InvalidArgument, Unavailable
+from ._spelling import suggestion
 
 _PROGRAM = "matlane-server"
 _BAD_FLAGS_EXIT_CODE = 2
@@ -54,6 +55,14 @@ def _arguments(flags: Mapping[str, object]) -> list[str]:
     ]
 
 
+def _check_names(program: str, flags: Mapping[str, object]) -> None:
+    usage = subprocess.run([program, "--help"], capture_output=True, errors="replace").stdout
+    known = [name.replace("-", "_") for name in re.findall(r"^ +--([a-z-]+) [A-Z]", usage, re.M)]
+    for name, value in flags.items():
+        if known and value is not None and name.replace("-", "_") not in known:
+            raise InvalidArgument(f"the server has no flag {name!r}{suggestion(name, known)}")
+
+
 def _describe_exit(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
@@ -67,24 +76,30 @@ def _print(text: str) -> None:
 class PrivateServer:
     """Runs until `close()`, or until this object or this process is gone."""
 
-    def __init__(self, flags: Mapping[str, object]) -> None:
-        """Returns once the server is ready, or raises its reason for not starting."""
+    def __init__(
+        self, flags: Mapping[str, object], private: bool = True, descriptors: Collection[int] = ()
+    ) -> None:
+        """Returns once the server is ready, or raises its reason for not starting.
+
+        One that is not `private` listens where `flags` say. It inherits the `descriptors`.
+        """
         program = find_program()
-        self._folder = _name_a_folder()
-        self.address = f"unix:{self._folder}/socket"
+        self._folder = _name_a_folder() if private else None
         self._owner = os.getpid()
         self._relay: threading.Thread | None = None
         self._lock = contextlib.ExitStack()
         finalizer: Any = weakref.finalize(self, self._lock.close)
         # Other exit handlers may still make calls.
         finalizer.atexit = False
-        arguments = [f"--private={self._folder}", *_arguments({"log_level": "warning", **flags})]
+        mode = f"--private={self._folder}" if private else "--owned"
+        arguments = [mode, *_arguments({"log_level": "warning", **flags})]
         try:
             self._process = subprocess.Popen(
                 [program, *arguments],
                 stdin=self._take_lock(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
+                pass_fds=descriptors,
                 env={k: v for k, v in os.environ.items() if not k.startswith("MATLANE_")},
                 # Out of reach of the terminal's Ctrl-C.
                 start_new_session=True,
@@ -94,7 +109,7 @@ class PrivateServer:
             self._lock.close()
             raise Unavailable(f"cannot run {program}: {error}") from None
         try:
-            self._await_ready(program)
+            self.address = self._await_ready(program, flags) or f"unix:{self._folder}/socket"
         except BaseException:
             self.close()
             raise
@@ -131,13 +146,16 @@ class PrivateServer:
         fcntl.lockf(writing, fcntl.LOCK_EX)
         return reading
 
-    def _await_ready(self, program: str) -> None:
+    def _await_ready(self, program: str, flags: Mapping[str, object]) -> str | None:
+        """Gives the address, if the server tells it."""
         lines: list[str] = []
         for line in _log_of(self._process):
-            if line == "ready\n":
-                return _print("".join(lines))
+            if ready := re.fullmatch(r"ready(?: (\S+))?\n", line):
+                _print("".join(lines))
+                return ready[1]
             lines.append(line)
-        code = self._process.wait()
+        if (code := self._process.wait()) == _BAD_FLAGS_EXIT_CODE:
+            _check_names(program, flags)
         error = InvalidArgument if code == _BAD_FLAGS_EXIT_CODE else Unavailable
         reason = "".join(lines).strip() or "it gave no reason"
         raise error(f"{program} did not start, and ended with {_describe_exit(code)}: {reason}")
@@ -147,7 +165,7 @@ def _log_of(process: "subprocess.Popen[str]") -> IO[str]:
     return cast(IO[str], process.stdout)
 
 
-def _relay_log(process: "subprocess.Popen[str]", folder: Path) -> None:
+def _relay_log(process: "subprocess.Popen[str]", folder: Path | None) -> None:
     """Copies the log to sys.stderr, and clears up after the process."""
     with _log_of(process) as log:
         for line in log:
@@ -158,6 +176,7 @@ def _relay_log(process: "subprocess.Popen[str]", folder: Path) -> None:
         _print(f"The private {_PROGRAM} ended with {_describe_exit(code)}\n")
 
 
-def _remove(folder: Path) -> None:
+def _remove(folder: Path | None) -> None:
     """Only a server that was killed leaves its folder."""
-    shutil.rmtree(folder, ignore_errors=True)
+    if folder is not None:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import dense as arrays
 from .._errors import InvalidArgument, Unimplemented
 from .call import Call
+from .size import Size
 
 ARRAY = "array"
 """Stands in a key for the operand `indices`."""
@@ -57,6 +58,8 @@ def _indexing(x: Any, given: Any) -> Expression:
         if item is None or item is Ellipsis:
             key.append(item)
         elif isinstance(item, slice):
+            if isinstance(item.step, Size):
+                raise Unimplemented("a slice's step cannot be a Size")
             key.append(slice(_bound(item.start), _bound(item.stop), _bound(item.step)))
         elif isinstance(item, numbers.Integral) and not isinstance(item, bool):
             key.append(_bound(item))
@@ -73,12 +76,14 @@ def _indexing(x: Any, given: Any) -> Expression:
             "NumPy would move the axes of an array that stands apart from an integer in an "
             "index: index one axis after another"
         )
-    return Expression("[]", operands, {"key": key}, {})
+    # A program looks for its sizes in lists.
+    ends = [end for item in key if isinstance(item, slice) for end in (item.start, item.stop)]
+    return Expression("[]", operands, {"key": key, "ends": ends}, {})
 
 
-def _bound(x: Any) -> int | None:
+def _bound(x: Any) -> int | Size | None:
     """No axis is as long as the limits."""
-    return None if x is None else max(-(2**62), min(operator.index(x), 2**62))
+    return x if x is None or isinstance(x, Size) else max(-(2**62), min(operator.index(x), 2**62))
 
 
 def _indices(item: Any) -> Any:

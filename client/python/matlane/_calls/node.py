@@ -15,6 +15,11 @@ class Identity:
         # Shallow copies of a program share their steps.
         self.programs: weakref.WeakSet[Any] = weakref.WeakSet()
 
+    def program(self) -> Any:
+        for program in self.programs:
+            return program
+        raise InvalidArgument("the node's program is gone: keep a reference to it")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Identity, ()
 
@@ -41,12 +46,9 @@ class Node(ArraySyntax):
 
     @property
     def shape(self) -> NoReturn:
-        raise _NotKnownYet("a Node has no shape, length or truth until its program runs")
-
-    def _owner(self) -> Any:
-        for program in self._program.programs if self._program else ():
-            return program
-        raise InvalidArgument(f"the program of {self} is gone: keep a reference to it")
+        raise _NotKnownYet(
+            "a Node has no shape, length or truth until its program runs: Program.size stands for a length"
+        )
 
     def __repr__(self) -> str:
         return f"Node({'input' if isinstance(self._source, str) else 'step'} {self._source!r})"

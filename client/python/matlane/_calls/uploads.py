@@ -1,7 +1,7 @@
 """From what `put` is given to the tensors that it sends."""
 
-import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -10,7 +10,7 @@ from .._arrays import dense as arrays
 from .._arrays import dtypes, sparse
 from .._arrays.sparse import SparseTensor
 from .._arrays.tiles import CompressedWeights, TiledTensor
-from .._errors import Error, InvalidArgument
+from .._errors import InvalidArgument, prefixing
 from .._schema import DTYPES
 from .._transport.handle import Handle
 from . import call as calls
@@ -40,14 +40,8 @@ def to_uploads(x: Operand, dtype: Any, copy: bool) -> Upload | dict[Any, Upload]
     return uploads
 
 
-@contextlib.contextmanager
-def naming(key: object) -> Iterator[None]:
-    """Has an error say which of a mapping's tensors it is about."""
-    try:
-        yield
-    except Error as error:
-        error.args = (f"at the key {key!r}: {error}",)
-        raise
+def naming(key: object) -> AbstractContextManager[None]:
+    return prefixing(f"at the key {key!r}")
 
 
 def _is_mapping(x: object) -> TypeGuard[Mapping[Any, Any]]:

@@ -1,0 +1,1 @@
+"""A sparse matrix split by rows over several servers. Only `actors` knows Ray."""
