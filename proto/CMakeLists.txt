@@ -12,9 +12,14 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR} ${protos}
   DEPENDS ${protos})
 
-add_library(matlane_proto chunks.cc codec.cc lane.cc parse_cost.cc wire_writer.cc ${sources})
+add_library(matlane_proto chunks.cc codec.cc lane.cc parse_cost.cc signature.cc wire_writer.cc
+                          ${sources})
 target_include_directories(matlane_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(matlane_proto PUBLIC matlane_tensor protobuf::libprotobuf)
+
+find_package(ZLIB REQUIRED)
+add_library(matlane_saved_program_reader saved_program_reader.cc)
+target_link_libraries(matlane_saved_program_reader PUBLIC matlane_proto matlane_io PRIVATE ZLIB::ZLIB)
 
 add_library(matlane_grpc_bytes grpc_bytes.cc)
 target_link_libraries(matlane_grpc_bytes PUBLIC matlane_proto gRPC::grpc++)

@@ -15,7 +15,7 @@ target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 # From a request's message to its plan. No gRPC yet.
 add_library(matlane_decoding access/teams.cc call/decode_call.cc call/decode_operand.cc
                              call/decode_program.cc call/decode_sizes.cc
-                             call/operator_table.cc call/program_call.cc)
+                             call/operator_table.cc call/preloaded_program.cc call/program_call.cc)
 target_link_libraries(matlane_decoding PUBLIC matlane_store matlane_proto PRIVATE OpenSSL::Crypto)
 
 # The path of a call, and the lanes, none of which starts gRPC.
@@ -54,8 +54,8 @@ target_compile_definitions(matlane_server PUBLIC MATLANE_VERSION="${PROJECT_VERS
 target_link_libraries(
   matlane_server
   PUBLIC matlane_store matlane_check
-  PRIVATE matlane_pipeline matlane_grpc_bytes matlane_io matlane_standard_proto CLI11::CLI11
-          nlohmann_json::nlohmann_json OpenSSL::SSL)
+  PRIVATE matlane_pipeline matlane_grpc_bytes matlane_saved_program_reader matlane_standard_proto
+          CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL)
 
 add_executable(matlane-server main.cc private_mode.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader

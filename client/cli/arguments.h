@@ -29,6 +29,9 @@ class Arguments : public FirstError {
   Arguments(std::map<std::string, std::string> given, Session& session)
       : given_(std::move(given)), session_(session) {}
 
+  // For an operand that is part of another's text.
+  void Add(const std::string& name, const std::string& text) { given_[name] = text; }
+
   bool Has(const std::string& name) const { return given_.contains(name); }
   const std::string& Text(const std::string& name) const { return given_.at(name); }
   bool IsNumber(const std::string& name) const;

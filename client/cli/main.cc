@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "absl/strings/escaping.h"
 #include "absl/synchronization/mutex.h"
 #include "base/allocator.h"
 #include "base/status.h"
@@ -14,8 +15,10 @@
 #include "client/cli/load_test.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
+#include "client/cli/saved_programs.h"
 #include "client/cli/show.h"
 #include "client/cpp/settings.h"
+#include "proto/saved_program_reader.h"
 #include "tensor/io/output_file.h"
 #include "tensor/io/tensor_file.h"
 
@@ -136,10 +139,17 @@ void AddCommand(CLI::App& app, const Command& command, Given& given) {
   }
 }
 
-absl::Status Deliver(const std::vector<Tensor>& results, const Common& common) {
+// `names` are the results', if they have any.
+absl::Status Deliver(const std::vector<Tensor>& results, const Common& common,
+                     const std::vector<std::string>& names = {}) {
   const std::vector<std::string>& outputs = common.outputs;
+  const auto label = [&](size_t i) {
+    return names.empty() ? "" : absl::Utf8SafeCHexEscape(names[i]) + ": ";
+  };
   if (outputs.empty()) {
-    for (const Tensor& result : results) RETURN_IF_ERROR(Print(result, std::cout));
+    for (size_t i = 0; i < results.size(); ++i) {
+      RETURN_IF_ERROR(Print(results[i], std::cout << label(i)));
+    }
     return absl::OkStatus();
   }
   if (outputs.size() != results.size()) {
@@ -153,7 +163,7 @@ absl::Status Deliver(const std::vector<Tensor>& results, const Common& common) {
     if (destination.is_stream) return absl::OkStatus();
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    std::cout << outputs[i] << ": " << Summary(results[i]) << "\n";
+    std::cout << outputs[i] << ": " << label(i) << Summary(results[i]) << "\n";
   }
   return absl::OkStatus();
 }
@@ -164,6 +174,11 @@ absl::Status RunOperator(const Command& command, Arguments& arguments, Common& c
   ASSIGN_OR_RETURN(const Client* client, common.session.client());
   ASSIGN_OR_RETURN(const Reply reply, invoke(*client, common.session.call));
   return Deliver(reply.results, common);
+}
+
+absl::Status RunProgram(Arguments& arguments, Common& common) {
+  ASSIGN_OR_RETURN(const Reply reply, RunSavedProgram(arguments, common.session));
+  return Deliver(reply.results, common, reply.output_names);
 }
 
 absl::Status RunCompress(Arguments& arguments, Common& common) {
@@ -181,6 +196,9 @@ absl::Status RunShow(Arguments& arguments, Common& /*common*/) {
     RETURN_IF_ERROR(arguments.status());
     const Reserve reserve = MachineMemory();
     ASSIGN_OR_RETURN(io::TensorFile file, io::TensorFile::Open(path, reserve, options));
+    if (IsSavedProgram(file.archive())) {
+      return WithContext(path, ShowSavedProgram(file.archive(), reserve, std::cout));
+    }
     return Show(file, reserve, std::cout);
   }
   const Tensor x = arguments.LocalFile("x");
@@ -213,15 +231,16 @@ struct Tool {
 
 std::vector<Tool> Tools() {
   return {
+      {RunCommand(), RunProgram},
       {{"compress",
         "Compresses a matrix for use as gemm's b; needs no server",
         {{"b", "The matrix"}}},
        RunCompress},
       {{"show",
-        "A tensor's statistics and pattern, or a file's tensors; needs no server",
+        "A tensor's statistics and pattern, a file's tensors, or a saved program; needs no server",
         {{"x", "The tensor or the file"}}},
        RunShow},
-      {{"info", "The server's device, limits and preloaded tensors"}, RunInfo},
+      {{"info", "The server's device, limits, and preloaded tensors and programs"}, RunInfo},
       {{"health", "Succeeds only if the server is ready for calls; needs no token"}, RunHealth},
       {{"load-test", "Measures the server under a load of checked products", {}, LoadTestFlags()},
        RunLoadTest}};

@@ -81,6 +81,8 @@ void Print(const ServerInfo& info, std::ostream& out) {
       << "operators      " << absl::StrJoin(info.operators, " ") << "\n";
   for (const std::string& name : info.preloaded)
     out << "preloaded      " << absl::Utf8SafeCHexEscape(name) << "\n";
+  for (const std::string& name : info.preloaded_programs)
+    out << "program        " << absl::Utf8SafeCHexEscape(name) << "\n";
 }
 
 }  // namespace matlane::cli

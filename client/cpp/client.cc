@@ -69,24 +69,26 @@ absl::StatusOr<Handle> Client::Borrow(const std::string& token, const CallOption
 absl::StatusOr<ServerInfo> Client::GetInfo(const CallOptions& call) const {
   CallContext context(call);
   ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection_->GetInfo(context));
-  return ServerInfo{.version = info.version(),
-                    .backend = info.backend(),
-                    .device = info.device(),
-                    .streams = info.streams(),
-                    .operators = {info.operators().begin(), info.operators().end()},
-                    .max_rank = info.max_rank(),
-                    .max_message_bytes = info.max_message_bytes(),
-                    .max_batch = info.max_batch(),
-                    .memory_limit_bytes = info.memory_limit_bytes(),
-                    .memory_in_use_bytes = info.memory_in_use_bytes(),
-                    .device_memory_limit_bytes = info.device_memory_limit_bytes(),
-                    .device_memory_in_use_bytes = info.device_memory_in_use_bytes(),
-                    .max_program_steps = info.max_program_steps(),
-                    .lease_seconds = info.lease_seconds(),
-                    .resident_limit_bytes = info.resident_limit_bytes(),
-                    .resident_bytes = info.resident_bytes(),
-                    .preloaded = {info.preloaded().begin(), info.preloaded().end()},
-                    .max_upload_parts = info.max_upload_parts()};
+  return ServerInfo{
+      .version = info.version(),
+      .backend = info.backend(),
+      .device = info.device(),
+      .streams = info.streams(),
+      .operators = {info.operators().begin(), info.operators().end()},
+      .max_rank = info.max_rank(),
+      .max_message_bytes = info.max_message_bytes(),
+      .max_batch = info.max_batch(),
+      .memory_limit_bytes = info.memory_limit_bytes(),
+      .memory_in_use_bytes = info.memory_in_use_bytes(),
+      .device_memory_limit_bytes = info.device_memory_limit_bytes(),
+      .device_memory_in_use_bytes = info.device_memory_in_use_bytes(),
+      .max_program_steps = info.max_program_steps(),
+      .lease_seconds = info.lease_seconds(),
+      .resident_limit_bytes = info.resident_limit_bytes(),
+      .resident_bytes = info.resident_bytes(),
+      .preloaded = {info.preloaded().begin(), info.preloaded().end()},
+      .max_upload_parts = info.max_upload_parts(),
+      .preloaded_programs = {info.preloaded_programs().begin(), info.preloaded_programs().end()}};
 }
 
 }  // namespace matlane

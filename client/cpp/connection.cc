@@ -224,7 +224,8 @@ Lease* Connection::OwnLease(const Handle& handle) const {
 
 Connection::Leases Connection::LeasesOf(const Request& request, bool& at_home) const {
   Leases leases;
-  at_home = request.call.keep || !request.call.keep_results.empty();
+  at_home =
+      request.call.keep || !request.call.keep_results.empty() || !request.call.keep_outputs.empty();
   ForEachOperand(request, [&](const Tensor& operand) {
     const Handle* handle = operand.handle();
     if (handle == nullptr || handle->token.empty()) return;
@@ -462,6 +463,17 @@ absl::StatusOr<Handle> Connection::Describe(const v1::ResidentTensor& id, CallCo
     handle.lease =
         std::make_shared<Lease>(settings_.address, Place{handle.token, found_at}, nullptr, 0);
   return handle;
+}
+
+absl::StatusOr<v1::DescribeProgramReply> Connection::DescribeProgram(const std::string& name,
+                                                                     CallContext& context) {
+  v1::DescribeProgramRequest request;
+  request.set_name(name);
+  v1::DescribeProgramReply reply;
+  RETURN_IF_ERROR(Replay(context, {}, /*at_home=*/false, [&](Replica replica) {
+    return transport_->Call(context, "DescribeProgram", replica, ToWire(request), reply);
+  }));
+  return reply;
 }
 
 }  // namespace matlane::internal

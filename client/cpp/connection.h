@@ -36,6 +36,8 @@ class Connection {
   absl::StatusOr<Tensor> Get(const Handle& handle, CallContext& context);
   absl::Status Release(const Handle& handle, CallContext& context);
   absl::StatusOr<Handle> Describe(const v1::ResidentTensor& id, CallContext& context);
+  absl::StatusOr<v1::DescribeProgramReply> DescribeProgram(const std::string& name,
+                                                           CallContext& context);
 
   // The rest is for the asynchronous calls, which come here whenever one RPC is not enough.
 

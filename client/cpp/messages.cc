@@ -108,7 +108,8 @@ void EncodeRequest(const Request& request, const Staged& staged, std::string_vie
 void EncodeWork(const Request& request, std::string_view prepared_name, WireWriter& out,
                 SharedWriter* shared) {
   const auto encode = [&] { EncodeRequest(request, {}, prepared_name, out, shared); };
-  if (request.program != nullptr) return out.Message(v1::ExecuteCall::kProgram, encode);
+  if (request.type == v1::RunProgramRequest::descriptor())
+    return out.Message(v1::ExecuteCall::kProgram, encode);
   out.Message(v1::ExecuteCall::kCall, [&] { out.Message(OperatorField(request), encode); });
 }
 
@@ -136,7 +137,9 @@ void EncodeStep(const Request& step, WireWriter& out) {
 bool AwaitsDownload(const Request& request, const Reply& reply, int result) {
   const CallOptions& call = request.call;
   return reply.results[result].handle() != nullptr && !call.keep &&
-         std::ranges::count(call.keep_results, result) == 0;
+         std::ranges::count(call.keep_results, result) == 0 &&
+         (reply.output_names.empty() ||
+          std::ranges::count(call.keep_outputs, reply.output_names[result]) == 0);
 }
 
 v1::ResidentTensor IdOf(const Handle& handle) {
@@ -170,8 +173,13 @@ absl::StatusOr<Reply> DecodeReply(
   Reply reply = {.queue_seconds = message.stats().queue_seconds(),
                  .compute_seconds = message.stats().compute_seconds(),
                  .batch_size = message.stats().batch_size(),
-                 .request_id = message.stats().request_id()};
+                 .request_id = message.stats().request_id(),
+                 .output_names = {message.output_names().begin(), message.output_names().end()},
+                 .program_version = message.program_version()};
   if (message.results().empty()) return absl::InternalError("the reply has no result");
+  if (!reply.output_names.empty() && message.output_names_size() != message.results_size()) {
+    return absl::InternalError("the reply does not name each of its results");
+  }
   const auto decode = [&](v1::Operand& result) -> absl::StatusOr<Tensor> {
     if (result.has_resident()) return adopt(result.resident());
     ASSIGN_OR_RETURN(Tensor tensor, Decode("the result", result, shared));

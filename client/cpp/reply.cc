@@ -1,10 +1,16 @@
 #include "matlane/reply.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "client/cpp/reply_state.h"
 
 namespace matlane {
+
+const Tensor* Reply::output(const std::string& name) const {
+  const auto found = std::ranges::find(output_names, name);
+  return found != output_names.end() ? &results.at(found - output_names.begin()) : nullptr;
+}
 
 void PendingReply::State::Complete(absl::StatusOr<Reply> outcome) {
   MutexLock lock(mutex_);

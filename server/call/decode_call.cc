@@ -6,6 +6,7 @@
 #include "server/call/decode_operand.h"
 #include "server/call/decode_program.h"
 #include "server/call/methods.h"
+#include "server/call/preloaded_program.h"
 
 namespace matlane::server {
 namespace {
@@ -87,7 +88,9 @@ absl::StatusOr<PlannedCall> DecodeCall(CallRequest request, const Store& store, 
   if (request.message == nullptr) return Invalid("the call has no operator that is known here");
   RETURN_IF_ERROR(ApplyOptions(OptionsOf(*request.message), call));
   if (request.method == NumberOf(Method::kRunProgram)) {
-    return DecodeProgram(static_cast<v1::RunProgramRequest&>(*request.message), store, call);
+    auto& run = static_cast<v1::RunProgramRequest&>(*request.message);
+    return run.has_preloaded() ? DecodePreloadedRun(run, store, call)
+                               : DecodeProgram(run, store, call);
   }
   return DecodeOperator(Operators()[request.method], *request.message, store,
                         TakeSharedOperands(call));

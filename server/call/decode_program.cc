@@ -18,7 +18,7 @@
 
 namespace matlane::server {
 
-// A request's steps and outputs, decoded. It holds no resident tensor.
+// A request's steps and outputs, decoded. Only a saved program's holds resident tensors.
 struct PreparedProgram {
   graph::Program program;
   int inputs;
@@ -28,6 +28,8 @@ struct PreparedProgram {
   // The host memory that it holds, and that a run takes to plan the largest step.
   int64_t bytes;
   int64_t planning_bytes;
+  // The size of the resident tensors among its constants.
+  int64_t weight_bytes;
 };
 
 namespace {
@@ -77,6 +79,20 @@ class StepDecoder {
  public:
   StepDecoder(int inputs, const Store& store) : inputs_(inputs), store_(store) {}
 
+  // Says what the steps' inputs stand for, in place of the run's own.
+  void Bind(std::span<const BoundInput> inputs) {
+    for (const BoundInput& input : inputs) {
+      if (const int* argument = std::get_if<int>(&input)) {
+        bound_.push_back({.index = *argument});
+        continue;
+      }
+      bound_.push_back({Program::Value::kConstant, static_cast<int>(constants_.size())});
+      const Tensor& weight = constants_.emplace_back(std::get<Tensor>(input));
+      account_.resident_bytes += weight.bytes();
+      if (weight.sparse() != nullptr) account_.preparation = Preparation::kUnknown;
+    }
+  }
+
   absl::StatusOr<std::shared_ptr<const PreparedProgram>> Decode(v1::RunProgramRequest& request) && {
     if (request.outputs().empty()) return Invalid("the program has no outputs");
     differentiates_ = request.has_backward();
@@ -96,10 +112,11 @@ class StepDecoder {
                           sizeof(Tensor) * constants_.capacity() +
                           sizeof(graph::SymbolicSize) * sizes_.sizes.capacity();
     planning_bytes_ += 2 * sizeof(Tensor) * outputs.size();
-    return std::make_shared<const PreparedProgram>(PreparedProgram{
-        Program(std::move(constants_), std::move(steps_), std::move(outputs),
-                std::move(sizes_.sizes), static_cast<int>(rules_.size())),
-        inputs_, std::move(residents_), account_.preparation, bytes, planning_bytes_});
+    return std::make_shared<const PreparedProgram>(
+        PreparedProgram{Program(std::move(constants_), std::move(steps_), std::move(outputs),
+                                std::move(sizes_.sizes), static_cast<int>(rules_.size())),
+                        inputs_, std::move(residents_), account_.preparation, bytes,
+                        planning_bytes_, account_.resident_bytes});
   }
 
  private:
@@ -132,11 +149,12 @@ class StepDecoder {
       return Program::Value{step, operand.step_result().result()};
     }
     if (operand.has_input()) {
-      if (operand.input() < 0 || operand.input() >= inputs_) {
+      const int count = bound_.empty() ? inputs_ : static_cast<int>(bound_.size());
+      if (operand.input() < 0 || operand.input() >= count) {
         return Invalid(name, " refers to input ", operand.input(), ", but the program was given ",
-                       inputs_);
+                       count);
       }
-      return Program::Value{.index = operand.input()};
+      return bound_.empty() ? Program::Value{.index = operand.input()} : bound_[operand.input()];
     }
     if (operand.has_resident()) {
       account_.operand_bytes +=
@@ -231,6 +249,7 @@ class StepDecoder {
   PlannedCall account_;
   int64_t planning_bytes_ = 0;
   std::vector<Tensor> constants_;
+  std::vector<Program::Value> bound_;
   DecodedSizes sizes_;
   std::vector<std::pair<std::string, v1::ResidentTensor>> residents_;
   std::vector<Program::Step> steps_;
@@ -318,15 +337,14 @@ absl::StatusOr<Found> FindOrDecode(v1::RunProgramRequest& request, const Store& 
 absl::StatusOr<PlannedCall> DecodeProgram(v1::RunProgramRequest& request, const Store& store,
                                           Call& call) {
   RETURN_IF_ERROR(CheckCounts(request));
-  ProgramCache& cache = *call.caller.team->programs;
-  ASSIGN_OR_RETURN(const Found found, FindOrDecode(request, store, cache));
+  ASSIGN_OR_RETURN(const Found found, FindOrDecode(request, store, *call.caller.team->programs));
   const PreparedProgram& prepared = *found.prepared;
   if (request.inputs_size() != prepared.inputs) {
     return Invalid("the program takes ", prepared.inputs, " inputs, but was given ",
                    request.inputs_size());
   }
 
-  PlannedCall planned = {.preparation = prepared.preparation};
+  PlannedCall planned;
   std::vector<Tensor> inputs;
   inputs.reserve(prepared.inputs + prepared.residents.size());
   const SharedReader shared = TakeSharedOperands(call);
@@ -337,20 +355,37 @@ absl::StatusOr<PlannedCall> DecodeProgram(v1::RunProgramRequest& request, const 
   for (const auto& [label, id] : prepared.residents) {
     ASSIGN_OR_RETURN(inputs.emplace_back(), Resolve(label, id, store, planned));
   }
-  // Like a resident tensor, a cached constant is paid for, but may take long to scan.
-  if (!found.digest.empty()) planned.resident_bytes += prepared.bytes;
-  // A run's record of each step's results, and of each input with its signature.
-  planned.operand_bytes += (found.digest.empty() ? prepared.bytes : 0) + prepared.planning_bytes +
-                           kStepBytes * (prepared.program.size() + std::ssize(inputs));
-  planned.program = std::make_unique<ProgramCall>(
-      std::shared_ptr<const Program>(found.prepared, &prepared.program), found.digest,
-      std::move(inputs), cache);
-  if (planned.program->FindGraph()) planned.preparation = Preparation::kNone;
-
+  PlanRun(found.prepared, found.digest, std::move(inputs), planned, call);
   if (request.prepared_program().empty()) call.prepared_program = found.digest;
-  std::memcpy(&call.program, found.digest.data(),
-              std::min(sizeof(call.program), found.digest.size()));
   return planned;
+}
+
+absl::StatusOr<std::shared_ptr<const PreparedProgram>> PrepareBound(
+    v1::RunProgramRequest& steps, std::span<const BoundInput> inputs, int arguments,
+    const Store& store) {
+  // No amount of waiting makes such a program fit.
+  if (const absl::Status status = CheckCounts(steps); !status.ok())
+    return Invalid(status.message());
+  StepDecoder decoder(arguments, store);
+  decoder.Bind(inputs);
+  return std::move(decoder).Decode(steps);
+}
+
+int64_t BytesOf(const PreparedProgram& program) { return program.bytes; }
+
+void PlanRun(const std::shared_ptr<const PreparedProgram>& program, const std::string& digest,
+             std::vector<Tensor> inputs, PlannedCall& planned, Call& call) {
+  planned.preparation = std::max(planned.preparation, program->preparation);
+  // Like a resident tensor, a cached constant is paid for, but may take long to scan.
+  planned.resident_bytes += program->weight_bytes + (digest.empty() ? 0 : program->bytes);
+  // A run's record of each step's results, and of each input with its signature.
+  planned.operand_bytes += (digest.empty() ? program->bytes : 0) + program->planning_bytes +
+                           kStepBytes * (program->program.size() + std::ssize(inputs));
+  planned.program =
+      std::make_unique<ProgramCall>(std::shared_ptr<const Program>(program, &program->program),
+                                    digest, std::move(inputs), *call.caller.team->programs);
+  if (planned.program->FindGraph()) planned.preparation = Preparation::kNone;
+  std::memcpy(&call.program, digest.data(), std::min(sizeof(call.program), digest.size()));
 }
 
 }  // namespace matlane::server

@@ -2,6 +2,7 @@
 
 #include "matlane/v1/service.pb.h"
 #include "proto/codec.h"
+#include "server/call/preloaded_program.h"
 
 namespace matlane::server {
 
@@ -25,6 +26,12 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
   if (const std::vector<int32_t>& steps = call.steps_worth_saving; !steps.empty()) {
     out.Packed(v1::OperatorReply::kStepsWorthSavingFieldNumber,
                std::vector<int64_t>(steps.begin(), steps.end()));
+  }
+  if (const auto& program = call.preloaded_program) {
+    for (const v1::TensorSpec& output : program->signature.outputs()) {
+      out.String(v1::OperatorReply::kOutputNamesFieldNumber, output.name());
+    }
+    out.String(v1::OperatorReply::kProgramVersionFieldNumber, program->version);
   }
   out.Message(v1::OperatorReply::kStatsFieldNumber, [&] {
     out.Double(v1::CallStats::kQueueSecondsFieldNumber, call.stats.queue_seconds);

@@ -4,18 +4,18 @@
 #ifndef MATLANE_SERVER_CALL_PRELOADED_PROGRAM_H_
 #define MATLANE_SERVER_CALL_PRELOADED_PROGRAM_H_
 
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
+#include "absl/status/statusor.h"
 #include "matlane/v1/service.pb.h"
-#include "server/queue/memory_budget.h"
-#include "server/store/preloaded_tensors.h"
+#include "server/call/call.h"
 
 namespace matlane::server {
-
-struct PreparedProgram;
 
 // One version of a saved program. It never changes, and all teams share it.
 struct PreloadedProgram {
@@ -25,16 +25,29 @@ struct PreloadedProgram {
   std::string version;
   v1::ProgramSignature signature;
 
+  // Its inputs are the signature's. The weights are its constants, so a run handles none of them.
   std::shared_ptr<const PreparedProgram> prepared;
-  // The prepared program's inputs. Those that a run supplies are left empty.
-  std::vector<Tensor> inputs;
-  // For each of those, its place there and in the signature.
-  std::vector<std::pair<int, int>> arguments;
-  // They pay for the other inputs.
-  std::vector<PreloadedTensor> weights;
-  // Pays for the rest.
-  std::shared_ptr<MemoryBudget::Reservation> charge;
+  // By version.
+  std::map<std::string, PreloadedTensor> weights;
+  // Of the weights' arrays, as the file has them.
+  std::set<uint32_t> checksums;
+  // Pays for all but the weights.
+  std::unique_ptr<MemoryBudget::Reservation> charge;
 };
+
+// From what a SavedProgramReader gave. It takes the steps out of `saved`.
+absl::StatusOr<std::shared_ptr<const PreloadedProgram>> NewPreloadedProgram(
+    std::string name, std::string version, v1::SavedProgram& saved,
+    std::span<const PreloadedTensor> weights, const Store& store, MemoryBudget& budget);
+
+// For a request with `preloaded` set, after its options have been applied to the call.
+absl::StatusOr<PlannedCall> DecodePreloadedRun(v1::RunProgramRequest& request, const Store& store,
+                                               Call& call);
+
+// Starts a step's error with the program's name and these inputs' shapes. The caller knows those,
+// but not the steps.
+absl::Status WithInputs(const PreloadedProgram& program, std::span<const Tensor> inputs,
+                        const absl::Status& error);
 
 }  // namespace matlane::server
 

@@ -8,6 +8,7 @@
 #include "graph/passes/pack_weights.h"
 #include "proto/wire.h"
 #include "server/call/job_estimate.h"
+#include "server/call/preloaded_program.h"
 #include "tensor/arrays.h"
 
 namespace matlane::server {
@@ -54,7 +55,12 @@ absl::Status Preparer::ReserveMore(int64_t bytes) {
 
 absl::Status Preparer::Prepare() {
   RETURN_IF_ERROR(reserve_(0));
-  ASSIGN_OR_RETURN(graph::Graph graph, call_.planned_->Lower(device_, reserve_, &residents_));
+  absl::StatusOr<graph::Graph> lowered = call_.planned_->Lower(device_, reserve_, &residents_);
+  if (!lowered.ok() && call_.preloaded_program != nullptr) {
+    return WithInputs(*call_.preloaded_program, call_.planned_->program->run().inputs(),
+                      lowered.status());
+  }
+  ASSIGN_OR_RETURN(graph::Graph graph, std::move(lowered));
   kernels::Work& work = graph.work;
   work.reproducible = call_.work.reproducible;
   RETURN_IF_ERROR(graph::CopySteeringInputs(work, [this](int64_t bytes) {

@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "server/observe/log.h"
 #include "tensor/io/tensor_file.h"
@@ -49,7 +50,10 @@ bool Preloader::File::settled(Clock::time_point now) const {
 
 Preloader::Preloader(const std::string& folder, Store& store, kernels::Backend& backend,
                      MemoryBudget& budget, MemoryBudget& all_residents)
-    : folder_(folder), store_(store), loader_(backend, budget, all_residents), watch_(folder) {}
+    : folder_(folder),
+      store_(store),
+      loader_(store, backend, budget, all_residents),
+      watch_(folder) {}
 
 absl::Status Preloader::Start() {
   RETURN_IF_ERROR(Scan());
@@ -131,8 +135,9 @@ void Preloader::Reload(const std::string& name, const std::stop_token& stop) {
   absl::StatusOr<LoadedFile> loaded =
       loader_.Load(path, file.loaded ? &*file.loaded : nullptr, stop);
   if (!still_whole()) return;
-  if (absl::IsResourceExhausted(loaded.status()) && file.loaded) {
-    // The old tensors must not be served in place of the new, so they may as well make room.
+  if (absl::IsResourceExhausted(loaded.status()) && file.loaded && !file.loaded->program) {
+    // The old tensors must not be served in place of the new, so they may as well make room. A
+    // program's callers would rather have its old version than none.
     file.loaded.reset();
     file.problem = absl::OkStatus();
     Publish();
@@ -191,8 +196,31 @@ void Preloader::Publish() {
       named.emplace(file.loaded->name + "/" + key, in_shard(shard, key));
     }
   }
+  PublishPrograms(not_loaded);
+  for (const auto& [name, file] : files_) {
+    if (!file.loaded || !file.loaded->program) continue;
+    not_loaded[name] = ForCallers(absl::NotFoundError(name + " is a saved program, not a tensor"));
+  }
   store_.preloaded().Set(std::move(named), std::move(not_loaded));
   unpublished_ = false;
+}
+
+void Preloader::PublishPrograms(const std::map<std::string, absl::Status>& not_loaded) {
+  PreloadedPrograms::Named named;
+  std::map<std::string, absl::Status> errors;
+  for (const auto& [name, file] : files_) {
+    if (file.loaded && file.loaded->program) {
+      if (named.emplace(file.loaded->name, file.loaded->program).second) continue;
+      clash_.Update(Invalid((folder_ / name).string(),
+                            ": another file already gives a program of that name"));
+    } else if (absl::EndsWithIgnoreCase(name, ".safetensors")) {
+      errors[fs::path(name).stem()] =
+          file.loaded
+              ? ForCallers(absl::NotFoundError(name + " holds tensors, not a saved program"))
+              : not_loaded.at(name);
+    }
+  }
+  store_.programs().Set(std::move(named), std::move(errors));
 }
 
 }  // namespace matlane::server

@@ -15,8 +15,8 @@
 
 namespace matlane::server {
 
-// Keeps the store's preloaded tensors equal to the tensor files in a folder. A file is taken only
-// when it is whole. For one thread at a time.
+// Keeps the store's preloaded tensors and programs equal to the tensor files in a folder. A file is
+// taken only when it is whole. For one thread at a time.
 class Preloader {
  public:
   Preloader(const std::string& folder, Store& store, kernels::Backend& backend,
@@ -26,7 +26,7 @@ class Preloader {
   absl::Status Start();
 
   // Loads the files that are new or changed, and drops those that are gone. A damaged file leaves
-  // its old tensors in place. The result is an error for as long as the folder or a file is
+  // its old contents in place. The result is an error for as long as the folder or a file is
   // unusable.
   absl::Status Refresh(const std::stop_token& stop);
 
@@ -54,6 +54,8 @@ class Preloader {
   std::vector<std::string> DueFiles() const;
   void Reload(const std::string& name, const std::stop_token& stop);
   void Publish();
+  // `not_loaded` has the error for each file that is not.
+  void PublishPrograms(const std::map<std::string, absl::Status>& not_loaded);
 
   const std::filesystem::path folder_;
   Store& store_;

@@ -47,6 +47,9 @@ class TensorFile {
   absl::StatusOr<Tensor> Read(const std::string& key, const Reserve& reserve = NoLimit);
   absl::StatusOr<Description> Describe(const std::string& key, const Reserve& reserve = NoLimit);
 
+  // For what is built on a file's tensors. Its errors do not start with the path.
+  Archive& archive() { return *archive_; }
+
  private:
   TensorFile(std::string path, std::string name, std::unique_ptr<Archive> archive)
       : path_(std::move(path)), name_(std::move(name)), archive_(std::move(archive)) {}

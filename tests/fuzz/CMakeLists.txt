@@ -4,8 +4,8 @@ add_custom_target(matlane_fuzzers)
 # scripts/fuzz.sh runs. Its sources define what fuzzer.h declares. Without MATLANE_FUZZ they are only
 # linted.
 #
-# REPLAYS is for one that needs most of the server, which takes long to build with sanitizers. Without
-# MATLANE_FUZZ it is an ordinary test that tries so many inputs.
+# REPLAYS is for one that needs the messages or most of the server, which take long to build with
+# sanitizers. Without MATLANE_FUZZ it is an ordinary test that tries so many inputs.
 function(matlane_fuzzer name)
   cmake_parse_arguments(ARG "" "REPLAYS" "SOURCES;LIBRARIES" ${ARGN})
   if(MATLANE_FUZZ)
@@ -38,6 +38,10 @@ endforeach()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libarchive REQUIRED IMPORTED_TARGET libarchive)
 matlane_fuzzer(tar_fuzzer SOURCES tar_fuzzer.cc LIBRARIES matlane_fuzz_files PkgConfig::libarchive)
+
+find_package(ZLIB REQUIRED)
+matlane_fuzzer(saved_program_fuzzer SOURCES saved_program_fuzzer.cc
+               LIBRARIES matlane_fuzz_files matlane_saved_program_reader ZLIB::ZLIB REPLAYS 20000)
 
 matlane_fuzzer(request_fuzzer SOURCES request_fuzzer.cc LIBRARIES matlane_decoding matlane_reference
                REPLAYS 20000)

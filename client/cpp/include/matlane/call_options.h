@@ -38,6 +38,8 @@ struct CallOptions {
   std::function<void(const Progress&)> on_progress;
   // In place of `keep`: the places of the results to leave on the server. The others are returned.
   std::vector<int> keep_results;
+  // The same for a saved program's outputs, by name.
+  std::vector<std::string> keep_outputs;
 };
 
 }  // namespace matlane

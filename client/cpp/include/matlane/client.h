@@ -19,6 +19,7 @@
 #include "matlane/handle.h"
 #include "matlane/operators.h"
 #include "matlane/packed.h"
+#include "matlane/preloaded_program.h"
 #include "matlane/program.h"
 #include "matlane/reply.h"
 
@@ -82,6 +83,7 @@ struct ServerInfo {
   int64_t resident_bytes = 0;
   std::vector<std::string> preloaded;
   int max_upload_parts = 0;
+  std::vector<std::string> preloaded_programs;
 };
 
 // The operators, returning without waiting. Calls share a stream, on which whatever is waiting
@@ -90,6 +92,8 @@ class AsyncClient final : public Operators<PendingReply> {
  public:
   PendingReply Run(const Program& program, const std::vector<Tensor>& inputs,
                    const std::vector<Tensor>& outputs, const CallOptions& call = {}) const;
+  PendingReply Run(const PreloadedProgram& program, const NamedTensors& inputs,
+                   const CallOptions& call = {}) const;
 
  private:
   friend class Client;
@@ -120,6 +124,13 @@ class Client final : public Operators<absl::StatusOr<Reply>> {
   // `outputs` are results of the program's steps, and become the reply's.
   absl::StatusOr<Reply> Run(const Program& program, const std::vector<Tensor>& inputs,
                             const std::vector<Tensor>& outputs, const CallOptions& call = {}) const;
+
+  // A saved program from the server's --preload folder.
+  absl::StatusOr<PreloadedProgram> DescribeProgram(const std::string& name,
+                                                   const CallOptions& call = {}) const;
+  // Runs its newest version. Reply::output finds the results by name.
+  absl::StatusOr<Reply> Run(const PreloadedProgram& program, const NamedTensors& inputs,
+                            const CallOptions& call = {}) const;
 
   // Makes a tensor resident. A sparse one is checked, sorted and summed, once. All of a client's
   // handles are on one replica, and a call that uses a lost one gets NOT_FOUND.

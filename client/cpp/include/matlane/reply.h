@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,8 +25,13 @@ struct Reply {
   int batch_size = 0;
   // The call's id in the server's log, where it is written as 16 hexadecimal digits.
   uint64_t request_id = 0;
+  // From a saved program: each result's name, and the version that ran.
+  std::vector<std::string> output_names;
+  std::string program_version;
 
   const Tensor& result() const { return results.front(); }
+  // Null if no result has that name.
+  const Tensor* output(const std::string& name) const;
 };
 
 // If a call failed only because the server stayed full for ConnectOptions::retry_for: how long the
