@@ -1,5 +1,6 @@
 """Keeps torch.compile from tracing into this package."""
 
+import contextvars
 import functools
 import sys
 from collections.abc import Callable
@@ -7,6 +8,9 @@ from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+saving_a_program = contextvars.ContextVar("saving_a_program", default=False)
+"""Whether the torch.export under way is for `matlane.export`, and so may use our operators."""
 
 
 def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
