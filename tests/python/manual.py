@@ -6,7 +6,20 @@ from servers import ROOT
 
 
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    return _blocks((ROOT / "docs" / page).read_text())
+
+
+def _blocks(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+
+
+def run_section(page, heading, names):
+    """Runs the Python blocks from a heading to the next of level 2, with the variables `names`."""
+    text = (ROOT / "docs" / page).read_text()
+    section = re.search(rf"^##? {re.escape(heading)}\n(.*?)(?=^## |\Z)", text, re.M | re.S)
+    assert section and _blocks(section[1]), f"{page} has no code under {heading!r}"
+    for block in _blocks(section[1]):
+        exec(compile(block, page, "exec"), names)
 
 
 def run_page(page, without):

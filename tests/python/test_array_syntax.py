@@ -340,6 +340,15 @@ def test_one_program_serves_sparse_and_dense_inputs_of_any_rank(ml, random):
             assert_close(actual, (matrix.T @ values / 2 - 1)[[2, 0]])
 
 
+def test_a_slice_may_end_at_a_size(ml):
+    p = ml.program()
+    x, table = p.input("x"), ml.put(np.arange(10.0))
+    n = p.size(x, 0)
+    y = table[:n] + x[n // 2 :, None][0]
+    assert p.run(x=np.float64([0, 10, 20]), outputs=y).tolist() == [10, 11, 12]
+    assert p.run(x=np.ones(2), outputs=table[n:-n]).tolist() == [2, 3, 4, 5, 6, 7]
+
+
 def test_constants_that_lowering_makes_stay_apart_when_they_travel_as_inputs(ml):
     p = ml.program()
     p._request_limit = lambda: 0
@@ -387,7 +396,7 @@ def test_a_copied_program_has_its_own_nodes(ml, clone):
     y = p.input("x")[..., 1:] * 2
     q, z = clone((p, y))
     assert q.run(x=np.ones(2), outputs=z + 1) == 3
-    with pytest.raises(matlane.InvalidArgument, match="this program"):
+    with pytest.raises(matlane.InvalidArgument, match="one program"):
         y + z
 
 

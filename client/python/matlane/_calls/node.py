@@ -47,7 +47,8 @@ class Node(ArraySyntax):
     @property
     def shape(self) -> NoReturn:
         raise _NotKnownYet(
-            "a Node has no shape, length or truth until its program runs: Program.size stands for a length"
+            "a Node has no shape, length or truth until its program runs: "
+            "Program.size stands for a length"
         )
 
     def __repr__(self) -> str:
