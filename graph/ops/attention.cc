@@ -104,6 +104,10 @@ absl::Status CheckLengths(const Tensor& lengths, Operands& in) {
 }
 
 absl::Status CheckBias(const Tensor& bias, Operands& in) {
+  if (bias.sparse() != nullptr) {
+    return Invalid("bias is ", LayoutName(bias.layout()),
+                   ", but must be dense; use sparse_attention's mask, or convert it");
+  }
   ASSIGN_OR_RETURN(in.bias, RequireDense("bias", bias));
   // Added to the scores, a tokenizer's mask of 0 and 1 would exclude nothing.
   if (!IsFloat(bias.dtype()) && bias.dtype() != DType::kBool) {

@@ -262,12 +262,18 @@ absl::Status CheckUnused(const Tensor& a, const Tensor& b) {
   return absl::OkStatus();
 }
 
+absl::Status CheckFactor(const char* name, const Tensor& x) {
+  if (x.sparse() == nullptr) return CheckNotSparse(name, x, 1);
+  return Invalid(name, " is ", LayoutName(x.layout()),
+                 ", but cannot be sparse; use sparse_matmul, or convert it");
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanGemm(const Tensor& given_a, const Tensor& given_b,
                               const GemmOptions& options) {
-  RETURN_IF_ERROR(CheckNotSparse("a", given_a, 1));
-  RETURN_IF_ERROR(CheckNotSparse("b", given_b, 1));
+  RETURN_IF_ERROR(CheckFactor("a", given_a));
+  RETURN_IF_ERROR(CheckFactor("b", given_b));
   const Vectors vectors = {given_a.shape().size() == 1, given_b.shape().size() == 1};
   ASSIGN_OR_RETURN(const Tensor a, AsMatrices(given_a, /*is_row=*/!options.trans_a));
   ASSIGN_OR_RETURN(const Tensor b, AsMatrices(given_b, /*is_row=*/options.trans_b));

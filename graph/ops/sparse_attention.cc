@@ -66,6 +66,9 @@ absl::StatusOr<Operands> Check(const Tensor& q, const Tensor& k, const Tensor& v
   ASSIGN_OR_RETURN(in.q, RequireDense("q", q, 2));
   ASSIGN_OR_RETURN(in.k, RequireDense("k", k, 2));
   ASSIGN_OR_RETURN(in.v, RequireDense("v", v, 2));
+  if (mask.dense() != nullptr) {
+    return Invalid("mask is dense, but must be sparse; use attention's bias, or convert it");
+  }
   ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("mask", mask));
   in.mask = *mask.sparse();
   ASSIGN_OR_RETURN(const DType dtype, ResultDType({{"q", q}, {"k", k}, {"v", v}}));

@@ -33,6 +33,9 @@ struct Operands {
 absl::StatusOr<Operands> Check(const Tensor& a, const Tensor& b,
                                const SparseMatmulOptions& options) {
   Operands in = {.b_shape = b.shape(), .options = options};
+  if (a.dense() != nullptr) {
+    return Invalid("a is dense, but must be sparse; use gemm, or convert it");
+  }
   ASSIGN_OR_RETURN(in.form, RequireSparseMatrices("a", a));
   in.a = *a.sparse();
   ASSIGN_OR_RETURN(in.b, RequireDense("b", b, 1));
