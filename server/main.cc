@@ -26,6 +26,7 @@ constexpr int64_t kMiB = 1 << 20;
 struct Flags {
   Config config;
   std::string private_folder;
+  bool owned = false;
   std::string device = "auto";
   int threads = AvailableCores();
   kernels::CudaOptions cuda;
@@ -174,6 +175,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddFlag(app, "private", flags.private_folder,
           "For matlane.serve(): listen only in this new folder, and end with the owner")
       ->type_name("DIR");
+  app.add_flag("--owned", flags.owned, "For matlane.ray: end with the owner, as --private does")
+      ->excludes("--private");
   AddFlag(app, "device", flags.device, "auto, cpu, cuda, cuda:N or reference")
       ->capture_default_str();
   AddFlag(app, "threads", flags.threads, "Threads that compute on the CPU")
@@ -241,7 +244,7 @@ absl::StatusOr<std::unique_ptr<kernels::Backend>> OpenDevice(const Flags& flags)
   return Invalid("expected auto, cpu, cuda, cuda:N or reference");
 }
 
-int Serve(const Flags& flags, const std::function<void()>& on_ready = nullptr) {
+int Serve(const Flags& flags, const OnReady& on_ready = nullptr) {
   auto backend = OpenDevice(flags);
   if (!backend.ok()) {
     Log(Level::kCritical,
@@ -257,9 +260,17 @@ int ServePrivately(Flags flags) {
     Log(Level::kCritical, absl::StrCat("--private: ", status.message()));
     return 1;
   }
-  const int exit_code = Serve(flags, TellOwnerReady);
+  const int exit_code = Serve(flags, [](const std::string&) { TellOwnerReady("ready"); });
   RemovePrivateFolder(flags.private_folder);
   return exit_code;
+}
+
+int ServeOwner(const Flags& flags) {
+  if (const absl::Status status = EnterOwnedMode(); !status.ok()) {
+    Log(Level::kCritical, absl::StrCat("--owned: ", status.message()));
+    return 1;
+  }
+  return Serve(flags, [](const std::string& address) { TellOwnerReady("ready " + address); });
 }
 
 int Main(int argc, char** argv) {
@@ -270,7 +281,9 @@ int Main(int argc, char** argv) {
   // Debian builds Abseil with this debugging aid on. It is slow, and aborts.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  const int exit_code = flags.private_folder.empty() ? Serve(flags) : ServePrivately(flags);
+  const int exit_code = flags.owned                    ? ServeOwner(flags)
+                        : flags.private_folder.empty() ? Serve(flags)
+                                                       : ServePrivately(flags);
   // The exit handlers of a failed GPU's driver may hang.
   if (exit_code != 0) std::_Exit(exit_code);
   return 0;

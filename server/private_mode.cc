@@ -17,15 +17,17 @@ namespace {
 
 std::string SocketIn(const std::string& folder) { return folder + "/socket"; }
 
-bool OwnerHoldsLock() {
+absl::Status RequireOwner() {
   struct flock lock = {.l_type = F_RDLCK};
-  return fcntl(STDIN_FILENO, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  if (fcntl(STDIN_FILENO, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) return absl::OkStatus();
+  return Invalid("no other process has locked standard input");
 }
 
+// `folder` is empty if there is none.
 void EndWithOwner(const std::string& folder) {
   struct flock lock = {.l_type = F_RDLCK};
   while (fcntl(STDIN_FILENO, F_SETLKW, &lock) != 0 && errno == EINTR) continue;
-  RemovePrivateFolder(folder);
+  if (!folder.empty()) RemovePrivateFolder(folder);
   // Nobody is left to wait for a call, or for a start that is still loading files.
   std::_Exit(0);
 }
@@ -33,7 +35,7 @@ void EndWithOwner(const std::string& folder) {
 }  // namespace
 
 absl::Status EnterPrivateMode(const std::string& folder, Config& config) {
-  if (!OwnerHoldsLock()) return Invalid("no other process has locked standard input");
+  RETURN_IF_ERROR(RequireOwner());
   if (mkdir(folder.c_str(), S_IRWXU) != 0) {
     return Invalid("cannot make ", folder, ": ", std::generic_category().message(errno));
   }
@@ -43,8 +45,14 @@ absl::Status EnterPrivateMode(const std::string& folder, Config& config) {
   return absl::OkStatus();
 }
 
-void TellOwnerReady() {
-  std::puts("ready");
+absl::Status EnterOwnedMode() {
+  RETURN_IF_ERROR(RequireOwner());
+  std::thread(EndWithOwner, std::string()).detach();
+  return absl::OkStatus();
+}
+
+void TellOwnerReady(const std::string& line) {
+  std::puts(line.c_str());
   std::fflush(stdout);
   fcntl(STDERR_FILENO, F_SETFL, fcntl(STDERR_FILENO, F_GETFL) | O_NONBLOCK);
 }

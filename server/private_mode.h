@@ -1,4 +1,5 @@
-// --private: a server that belongs to one process, its owner, as matlane.serve() starts.
+// --private and --owned: a server that belongs to one process, its owner, as matlane.serve() and
+// matlane.ray start.
 //
 // The owner holds a POSIX write lock on the server's standard input. Such a lock lasts exactly as
 // long as the process: PR_SET_PDEATHSIG would fire when the starting thread ends, and a pipe would
@@ -18,8 +19,11 @@ namespace matlane::server {
 // nowhere else. Once the owner's lock is gone, the folder is removed and the process ends at once.
 absl::Status EnterPrivateMode(const std::string& folder, Config& config);
 
-// Prints the line "ready". From then on, what the log's reader has no room for is dropped.
-void TellOwnerReady();
+// Once the owner's lock is gone, the process ends at once. It listens wherever it is told to.
+absl::Status EnterOwnedMode();
+
+// Prints `line`. From then on, what the log's reader has no room for is dropped.
+void TellOwnerReady(const std::string& line);
 
 void RemovePrivateFolder(const std::string& folder);
 

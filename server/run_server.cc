@@ -63,7 +63,7 @@ void WarnIfExposed(const Config& config) {
 }  // namespace
 
 int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend,
-              const std::function<void()>& on_ready) {
+              const OnReady& on_ready) {
   sem_init(&stop_requested, 0, 0);
   std::signal(SIGINT, RequestStop);
   std::signal(SIGTERM, RequestStop);
@@ -89,7 +89,7 @@ int RunServer(const Config& config, std::unique_ptr<kernels::Backend> backend,
   if (const int port = (*server)->metrics_port())
     Log(Level::kInfo, absl::StrCat("metrics on port ", port));
   Log(Level::kInfo, "listening on " + (*server)->address());
-  if (on_ready) on_ready();
+  if (on_ready) on_ready((*server)->address());
 
   // The allocator keeps freed memory for each thread that has used it, which the budget does not
   // see.

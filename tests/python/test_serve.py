@@ -230,7 +230,8 @@ def test_a_log_that_nobody_reads_holds_up_no_call(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "error", "reason"),
     [
-        ({"memory_limt": "1GiB"}, matlane.InvalidArgument, "not expected: --memory-limt"),
+        ({"memory_limt": "1GiB"}, matlane.InvalidArgument, "did you mean 'memory_limit'"),
+        ({"num_threads": 1}, matlane.InvalidArgument, "did you mean 'threads'"),
         ({"lease": 30}, matlane.InvalidArgument, "30 is not a time"),
         ({"preload": ""}, matlane.InvalidArgument, "--preload: its value is empty"),
         ({"listen": "127.0.0.1:0"}, matlane.InvalidArgument, "--listen: a private server"),
@@ -246,8 +247,9 @@ def test_a_failed_start_gives_the_servers_reason(flags, error, reason):
         matlane.serve(**flags)
 
 
-def test_the_flag_alone_needs_an_owner(temporary):
-    command = [BIN / "matlane-server", "--private", temporary / "new"]
+@pytest.mark.parametrize("flag", ["--private={}/new", "--owned"])
+def test_the_flag_alone_needs_an_owner(temporary, flag):
+    command = [BIN / "matlane-server", flag.format(temporary)]
     done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
     assert done.returncode == 1 and "locked standard input" in done.stderr
 
