@@ -4,8 +4,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +13,9 @@ from pathlib import Path
 
 import psutil
 
-SIZE = 32
-START_SECONDS = 60
-# Triton's settings, of which the best counts: instances of the model, and how many microseconds a
-# batch waits to fill.
-MODELS = {f"{count}x_{delay}us": (count, delay) for count, delay in ((1, 0), (1, 2000), (2, 0))}
+BUILD = Path(__file__).resolve().parents[2] / "build"
+START_SECONDS = 120
+_TRITON = BUILD / "triton"
 
 
 @dataclass(frozen=True)
@@ -59,52 +55,53 @@ def _serve(
 
 
 @contextmanager
-def matlane(program: Path) -> Iterator[Server]:
+def matlane(*more_flags: str) -> Iterator[Server]:
     port = _free_port()
     flags = [f"--listen=127.0.0.1:{port}", "--metrics-listen=off", "--device=cpu"]
     # Triton is called over gRPC too.
-    flags.append("--max-lanes=0")
-    with _serve([program, *flags], port, "listening on", {}) as server:
+    flags += ["--max-lanes=0", *more_flags]
+    with _serve([BUILD / "bin/matlane-server", *flags], port, "listening on", {}) as server:
         yield server
 
 
-def _write_model(folder: Path, instances: int, delay: int) -> None:
-    (folder / "1").mkdir(parents=True)
-    shutil.copy(Path(__file__).with_name("model.py"), folder / "1")
-    # The operands travel as one tensor, which costs Triton less than two.
-    (folder / "config.pbtxt").write_text(f"""
-        backend: "python"
-        max_batch_size: 1024
-        input {{ name: "ab" data_type: TYPE_FP32 dims: [2, {SIZE}, {SIZE}] }}
-        output {{ name: "y" data_type: TYPE_FP32 dims: [{SIZE}, {SIZE}] }}
-        instance_group {{ kind: KIND_CPU count: {instances} }}
-        dynamic_batching {{ max_queue_delay_microseconds: {delay} }}
-    """)
+@dataclass(frozen=True)
+class Model:
+    """For Triton's Python backend: a file beside this one, and the rest of its config.pbtxt."""
+
+    script: str
+    config: str
+
+    def write(self, folder: Path) -> None:
+        (folder / "1").mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name(self.script), folder / "1/model.py")
+        (folder / "config.pbtxt").write_text(f'backend: "python"\n{self.config}')
 
 
 @contextmanager
-def triton() -> Iterator[Server]:
+def triton(models: Mapping[str, Model]) -> Iterator[Server]:
     """The server in nvidia-pytriton, without that package's proxy, which slows every call."""
-    packages = Path(sysconfig.get_path("purelib"))
+    [packages] = _TRITON.glob("lib/python*/site-packages")
     home = packages / "pytriton/tritonserver"
-    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
+    stubs = home / "python_backend_stubs" / packages.parent.name.removeprefix("python")
     if not stubs.exists():
         raise SystemExit(f"nvidia-pytriton does not support Python {stubs.name}")
+    ask = [f"{_TRITON}/bin/python", "-c", "import sysconfig as s; print(s.get_config_var('LIBDIR'))"]
+    libraries = subprocess.check_output(ask, text=True).strip()
     variables = {
-        "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs:{sysconfig.get_config_var('LIBDIR')}",
+        "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs:{libraries}",
         # The Python that it embeds takes the environment of the first python3 on PATH.
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PATH": f"{_TRITON}/bin:{os.environ['PATH']}",
         "OPENBLAS_NUM_THREADS": "1",
     }
     with tempfile.TemporaryDirectory() as folder:
-        models, backends = Path(folder, "models"), Path(folder, "backends")
+        repository, backends = Path(folder, "models"), Path(folder, "backends")
         shutil.copytree(home / "backends", backends)
         shutil.copytree(stubs, backends / "python", dirs_exist_ok=True)
-        for name, settings in MODELS.items():
-            _write_model(models / name, *settings)
+        for name, model in models.items():
+            model.write(repository / name)
         port = _free_port()
         flags = [
-            f"--model-repository={models}",
+            f"--model-repository={repository}",
             f"--backend-directory={backends}",
             "--grpc-address=127.0.0.1",
             f"--grpc-port={port}",

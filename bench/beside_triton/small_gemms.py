@@ -12,22 +12,37 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import loopback_servers
 import numpy as np
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
-from loopback_servers import MODELS, SIZE, Server
+from loopback_servers import Model, Server
 
 import matlane
 
+SIZE = 32
 ROUNDS, TURN_SECONDS = 7, 0.3
 # Small whole numbers, so that every product is exact.
 PAIR = np.random.default_rng(0).integers(-8, 8, (1, 2, SIZE, SIZE)).astype(np.float32)
 A, B = PAIR[0]
 PRODUCT = (A @ B).tobytes()
+# Triton's settings, of which the best counts: instances of the model, and how many microseconds a
+# batch waits to fill. The operands travel as one tensor, which costs Triton less than two.
+MODELS = {
+    f"{instances}x_{delay}us": Model(
+        "gemm_model.py",
+        f"""
+        max_batch_size: 1024
+        input {{ name: "ab" data_type: TYPE_FP32 dims: [2, {SIZE}, {SIZE}] }}
+        output {{ name: "y" data_type: TYPE_FP32 dims: [{SIZE}, {SIZE}] }}
+        instance_group {{ kind: KIND_CPU count: {instances} }}
+        dynamic_batching {{ max_queue_delay_microseconds: {delay} }}
+        """,
+    )
+    for instances, delay in ((1, 0), (1, 2000), (2, 0))
+}
 
 
 class Turn:
@@ -137,10 +152,9 @@ def main() -> None:
     parser.add_argument("--callers", type=int, default=64, help="calls under way, under load")
     parser.add_argument("--details", action="store_true", help="print every setting of Triton")
     arguments = parser.parse_args()
-    program = Path(__file__).resolve().parents[2] / "build/bin/matlane-server"
     with ExitStack() as stack:
-        ours = stack.enter_context(loopback_servers.matlane(program))
-        theirs = stack.enter_context(loopback_servers.triton())
+        ours = stack.enter_context(loopback_servers.matlane())
+        theirs = stack.enter_context(loopback_servers.triton(MODELS))
         runner = stack.enter_context(asyncio.Runner())
 
         async def connect() -> Any:

@@ -16,31 +16,15 @@ import numpy as np
 import peers
 import torch
 import turns
-from peers import Ids
+from peers import PEER_TOLERANCE, TOLERANCE, Ids, check, sentence
 from sentence_encoder import Checkpoint, Encoder
 
 import matlane
 
 TOKENS = 16
 CALLERS = 16
-TOLERANCE = 1e-5
-# A peer's own rounding is not what is being judged. This shows that it runs the same model.
-PEER_TOLERANCE = 1e-4
 ROWS = ("one", "callers", "unequal")
 PEERS = ("eager", "onednn", "inductor", "onnx")
-
-
-def sentence(random: np.random.Generator, length: int) -> Ids:
-    """[1, length]: random words between [CLS] and [SEP]."""
-    return np.array([[101, *random.integers(2000, 30000, length - 2), 102]])
-
-
-def check(name: str, actual: Any, expected: Any, tolerance: float) -> float:
-    if actual.shape != expected.shape:
-        raise SystemExit(f"{name} is wrong: its shape is {actual.shape}, not {expected.shape}")
-    if not (error := float(np.abs(actual - expected).max())) <= tolerance:
-        raise SystemExit(f"{name} is wrong: it is {error:.2g} from PyTorch, past {tolerance:g}")
-    return error
 
 
 def last_stats() -> matlane.CallStats:

@@ -15,8 +15,25 @@ from sentence_encoder import MODEL
 Ids: TypeAlias = NDArray[np.int64]
 Peer: TypeAlias = Callable[[Ids], Any]
 
+TOLERANCE = 1e-5
+# A peer's own rounding is not what is being judged. This shows that it runs the same model.
+PEER_TOLERANCE = 1e-4
+
 # What the compilers make, kept between runs.
 CACHE = Path(__file__).resolve().parents[2] / "build/encoder"
+
+
+def sentence(random: np.random.Generator, length: int) -> Ids:
+    """[1, length]: random words between [CLS] and [SEP]."""
+    return np.array([[101, *random.integers(2000, 30000, length - 2), 102]])
+
+
+def check(name: str, actual: Any, expected: Any, tolerance: float) -> float:
+    if actual.shape != expected.shape:
+        raise SystemExit(f"{name} is wrong: its shape is {actual.shape}, not {expected.shape}")
+    if not (error := float(np.abs(actual - expected).max())) <= tolerance:
+        raise SystemExit(f"{name} is wrong: it is {error:.2g} from PyTorch, past {tolerance:g}")
+    return error
 
 
 class Bert(torch.nn.Module):  # type: ignore[misc,unused-ignore]
@@ -66,7 +83,7 @@ def inductor() -> Peer:
     return _inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
 
 
-def onnx_runtime(threads: int) -> dict[str, Peer]:
+def onnx_files() -> tuple[str, str]:
     """The published export, as it is and after ONNX Runtime's optimizer for BERT."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
@@ -79,6 +96,13 @@ def onnx_runtime(threads: int) -> dict[str, Peer]:
         partial = optimized.with_suffix(".partial.onnx")
         optimize_model(published, "bert").save_model_to_file(str(partial))
         partial.replace(optimized)
+    return published, str(optimized)
+
+
+def onnx_runtime(threads: int) -> dict[str, Peer]:
+    import onnxruntime
+
+    published, optimized = onnx_files()
 
     def load(path: str) -> Peer:
         options = onnxruntime.SessionOptions()
@@ -95,4 +119,4 @@ def onnx_runtime(threads: int) -> dict[str, Peer]:
 
         return call
 
-    return {"ONNX Runtime": load(published), "ONNX Runtime, optimizer": load(str(optimized))}
+    return {"ONNX Runtime": load(published), "ONNX Runtime, optimizer": load(optimized)}

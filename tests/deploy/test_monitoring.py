@@ -15,8 +15,11 @@ from programs import DEPLOY, Daemon, find, free_address, run
 from servers import BIN
 
 import matlane
+from matlane._saved import offline
 
 TOKEN = "t" * 16
+# Its name must reach Prometheus as it is.
+PROGRAM = 'a "b"} \\n\né'
 RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
 RULE_TESTS = Path(__file__).with_name("alerts_test.yaml")
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
@@ -51,6 +54,10 @@ def call(ml):
         ml.gemm(x, np.ones((3, 3), np.float32))
     with pytest.raises(matlane.ResourceExhausted):
         ml.gemm(np.ones((10_000, 1), np.float32), np.ones((1, 10_000), np.float32))
+    saved = ml.preloaded_program(PROGRAM)
+    assert saved.run(x=np.ones(1, np.float32))["y"] == 1
+    with pytest.raises(matlane.InvalidArgument):
+        saved.run(x=np.ones(2, np.float32))
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +65,12 @@ def server(tmp_path_factory):
     """A client, and the address of the metrics."""
     tokens = tmp_path_factory.mktemp("server") / "tokens.json"
     tokens.write_text(json.dumps({"teams": [{"name": "search", "tokens": [TOKEN]}]}))
-    metrics = free_address()
+    metrics, folder = free_address(), tmp_path_factory.mktemp("preload")
+    p, spec = offline.program(), matlane.TensorSpec("float32", (1,))
+    outputs = {"y": p.relu(p.input("x"))}
+    p.save(folder / f"{PROGRAM}.safetensors", inputs={"x": spec}, outputs=outputs)
     flags = ["--listen=127.0.0.1:0", f"--metrics-listen={metrics}", f"--token-file={tokens}"]
+    flags.append(f"--preload={folder}")
     with Daemon([BIN / "matlane-server", *flags, "--device=cpu", "--memory-limit=64MiB"]) as daemon:
         address = daemon.until(lambda: re.search(r"listening on (\S+)\n", daemon.log()))[1]
         with matlane.connect(address, token=TOKEN, retry_for=0) as ml:
@@ -142,6 +153,10 @@ def test_dashboard_query_has_data(prometheus, target):
     assert bool(series) != (GPU_METRICS in target["expr"]), target["expr"]
     named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
     assert all(named <= labels.keys() for labels, _ in series)
+
+
+def test_a_programs_name_stays_text(prometheus):
+    assert prometheus.get("label/program/values") == [PROGRAM]
 
 
 def test_dashboard_variables_have_values(prometheus, server):
