@@ -74,6 +74,8 @@ def restart_with_symbolic_sizes(module: Any) -> None:
             # A size of 0 or 1 is never symbolic.
             changed |= any(sizes[axis] > 1 for axis in fixed)
         if changed:
+            # The new trace may take another path.
+            frame.speculation_log.clear()
             raise TensorifyScalarRestartAnalysis
 
 

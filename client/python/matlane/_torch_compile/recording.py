@@ -6,6 +6,7 @@ on, so its casts arrive as operators.
 
 import dataclasses
 import enum
+import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ aten = torch.ops.aten
 
 _MOST_DIMENSIONS = 8
 _ONLY_READ_METADATA = "sym_", "is_", "_assert_tensor_metadata"
+_PLAIN_MODULES = re.compile(
+    r"_operator|builtins|einops.*|torch(|\.(nn\.)?functional|\._tensor|\._C\._\w+|\._ops\..*)"
+)
 # Their schemas do not say that they update the running statistics.
 _UPDATE_STATISTICS = aten.batch_norm.default, aten.native_batch_norm.default
 # Of torch.func and forward-mode gradients, under which nothing can be sent to a server.
@@ -156,6 +160,14 @@ def _is_number(x: Any) -> bool:
     return isinstance(x, bool | int | float) or (isinstance(x, SYMBOLIC) and _is_backed(x))
 
 
+def _may_hide_gradients(node: Any) -> bool:
+    """Whether it may have a backward of its own, or turn gradients off, out of the recorder's sight."""
+    module = getattr(node.target, "__module__", None) or ""
+    if node.op == "call_method" or isinstance(node.target, torch._ops.OpOverload):
+        return False
+    return not _PLAIN_MODULES.fullmatch(module) or isinstance(node.target, torch._ops.HigherOrderOperator)
+
+
 def _out_of_place(operator: Any) -> Any:
     name = operator.overloadpacket.__name__
     packet = getattr(aten, name.removesuffix("_"), None) if operator.namespace == "aten" else None
@@ -175,7 +187,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
         # The ids of tensors that something outside the recording holds.
         self._foreign: set[int] = set()
         self._grad_modes = [torch.is_grad_enabled()]
-        self._transforms = 0
+        # The nodes that entered the transforms under way, and all that came before the first.
+        self._transforms: list[Recorded] = []
+        self._before_transforms: set[Any] = set()
         self._current: Recorded
         self._core_decompositions = core_aten_decompositions()
 
@@ -185,7 +199,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
         arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self._results.__getitem__)
         example, name = example_of(node), name_of(node)
         examples = tree_leaves(example)
-        self._transforms += name.endswith(_ENTER_TRANSFORM) - name.endswith(_LEAVE_TRANSFORM)
+        self._follow_transforms(recorded)
         result = example
         if node.op == "output":
             recorded.kind = Kind.OUTPUT
@@ -207,6 +221,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
             map(_can_be_run, tree_leaves((example, arguments, keywords)))
         ):
             recorded.kind = Kind.OPAQUE
+        elif self._grad_modes[-1] and _may_hide_gradients(node):
+            recorded.kind = Kind.OPAQUE
         else:
             result = self._run(recorded, arguments, keywords)
         self._results[node] = result
@@ -220,6 +236,18 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
         if recorded.reshapes and (recorded.obstacle or recorded.kind is Kind.OPAQUE):
             raise CannotRecord(f"{name} changes a tensor's shape in place")
         return recorded
+
+    def _follow_transforms(self, recorded: Recorded) -> None:
+        """A transform's first node reads all that the transform does, so that it is computed."""
+        if self._transforms:
+            earlier = {n: x for n, x in recorded.arguments.items() if n in self._before_transforms}
+            self._transforms[0].arguments.update(earlier)
+        if name_of(recorded.node).endswith(_ENTER_TRANSFORM):
+            if not self._transforms:
+                self._before_transforms = set(self._results)
+            self._transforms.append(recorded)
+        elif name_of(recorded.node).endswith(_LEAVE_TRANSFORM):
+            self._transforms.pop()
 
     def _follow_modes(self, node: Any, arguments: Any, keywords: Any) -> Any:
         name = name_of(node)

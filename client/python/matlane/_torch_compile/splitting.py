@@ -23,6 +23,8 @@ from .recording import Kind, Operation, Recorded, Traced, name_of, tensors_in
 from .server_call import Body, ServerCall
 from .translation import Translation
 
+aten = torch.ops.aten
+
 # A call that has none of these costs more than it saves.
 _WORTH_A_CALL = {"gemm", "sparse_matmul", "attention", "graph_attention", "segment_reduce"}
 # Each call that needs one of these on the graph's inputs does it again, so it need not travel.
@@ -178,11 +180,11 @@ class Split:
         if order == sorted(order):
             return node
         back = sorted(range(len(order)), key=order.__getitem__)
-        return self._graph.call_function(_in_grad_mode, (True, torch.permute, node, back))
+        return self._graph.call_function(_in_grad_mode, (True, aten.permute.default, node, back))
 
     def _value(self, value: Value) -> Any:
         if isinstance(value.source, Input):
-            return self._input(value.source, self._position + 1)
+            return self._input(value.source)
         if value not in self._private:
             if isinstance(value.source, HostCall):
                 node = self._host_call(value.source)
@@ -193,14 +195,22 @@ class Split:
                 self._private[value] = self._output(value)
         return self._private[value]
 
-    def _input(self, source: Input, position: int) -> Any:
-        """What holds it at that position: a copy, if it has been written meanwhile."""
+    def _input(self, source: Input, reader: _Call | None = None, keeps: bool = False) -> Any:
+        """What holds it for a call, or else for the next node: a copy, if it is written meanwhile.
+
+        A call that `keeps` it for a backward pass also needs a copy if it is written later.
+        """
         holder = self._holders[source.tensor]
         later = self._writes.get(self._translation.memory_of(source.tensor), [])[source.writes :]
-        if not later or later[0][1] > position:
+        if not later:
             return holder
-        with self._graph.inserting_before(later[0][0]):
-            return self._graph.call_function(_in_grad_mode, (True, torch.clone, holder))
+        before, written_at = later[0]
+        if reader and written_at > reader.position:
+            if not keeps:
+                return holder
+            before = reader.node
+        with self._graph.inserting_before(before):
+            return self._graph.call_function(_in_grad_mode, (True, aten.clone.default, holder))
 
     def _host_call(self, call: HostCall) -> Any:
         if call not in self._private:
@@ -259,7 +269,7 @@ class Split:
 
         def holder(value: Value) -> Any:
             if isinstance(value.source, Input):
-                return self._input(value.source, call.position)
+                return self._input(value.source, call, keeps=body.differentiates)
             return self._value(value)
 
         steps, given = steps_behind(call.outputs, is_from_earlier_call)

@@ -170,6 +170,8 @@ class Translation:
             restore = WRITTEN_BACK[view.operator]
             value = restore(self.builder, value, self.read(base), *parameters, **view.keywords)
             _described(value, base)
+        if self._values[target].requires_grad and not value.requires_grad:
+            raise Unsupported("it overwrites all of a tensor that requires a gradient")
         target.requires_grad |= value.requires_grad
         return target, value
 

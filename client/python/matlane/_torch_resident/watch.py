@@ -60,21 +60,32 @@ def _span(tensor: Any) -> Any:
 
 def _lazy_clone(tensor: Any) -> Any:
     """None if a write could go unnoticed."""
-    with contextlib.suppress(AttributeError):
+    if tensor.is_shared() or address_of is torch.Tensor.data_ptr:
+        return None
+    with contextlib.suppress(AttributeError, RuntimeError):
         storage = tensor.untyped_storage()
-        # numpy() makes a storage unresizable, and its array holds one more reference.
-        own_references = 2 + (tensor._base is not None)
-        if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > own_references:
-            return None
-        if tensor.is_shared() or address_of is torch.Tensor.data_ptr:
-            return None
-        with contextlib.suppress(RuntimeError):
-            return torch._lazy_clone(tensor.detach())
-        # PyTorch refuses memory that it did not allocate, such as a checkpoint's.
-        if _is_in_private_file_mapping(address_of(tensor)):
+        if not storage.resizable():
+            # An array from numpy() holds one more reference.
+            if torch._C._storage_Use_Count(storage._cdata) > 2 + (tensor._base is not None):
+                return None
+            if not (_is_pytorchs_own(tensor) or _is_in_private_file_mapping(address_of(tensor))):
+                return None
+            # A checkpoint's storage has no allocator, without which copying on write crashes.
             storage._swap_data_ptr_(storage.clone())
+        if storage.resizable():
             return torch._lazy_clone(tensor.detach())
     return None
+
+
+def _is_pytorchs_own(tensor: Any) -> bool:
+    """Whether PyTorch allocated its memory, which is all that it clones lazily."""
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:
+        return False
+    # The clone is gone, so this makes the memory ordinary again without a copy.
+    tensor.data_ptr()
+    return True
 
 
 def _is_in_private_file_mapping(address: int) -> bool:

@@ -44,6 +44,7 @@ class Weight:
                 self.drop()
                 self.distrust()
             if self.handle is None and self._unchanged_for >= self._patience:
+                self.drop()
                 watch = Watch(tensor)
                 self.handle, self.watch = self._client.put(watch.snapshot, share=True), watch
             return self.handle

@@ -141,6 +141,12 @@ for _norm in aten.layer_norm.default, aten.rms_norm.default:
     decomposes(_norm)(functools.partial(_over_last_axis, _norm))
 
 
+def _epsilon(eps: Any) -> float:
+    if (epsilon := float(eps)) < 0:
+        raise Unsupported("its epsilon is negative")
+    return epsilon
+
+
 @lowers(aten.layer_norm.default)
 def _layer_norm(
     p: Builder,
@@ -151,14 +157,14 @@ def _layer_norm(
     eps: Any = 1e-5,
     cudnn_enable: bool = True,
 ) -> Any:
-    return p.layer_norm(x, weight, bias, epsilon=float(eps))
+    return p.layer_norm(x, weight, bias, epsilon=_epsilon(eps))
 
 
 @lowers(aten.rms_norm.default)
 def _rms_norm(
     p: Builder, x: Value, shape: Any, weight: Value | None = None, eps: Any = None
 ) -> Any:
-    return p.rms_norm(x, weight, epsilon=None if eps is None else float(eps))
+    return p.rms_norm(x, weight, epsilon=None if eps is None else _epsilon(eps))
 
 
 def _by_channel(x: Any, weight: Any, bias: Any) -> Any:

@@ -142,8 +142,11 @@ def _unbind(x: Any, dim: int = 0) -> list[Any]:
 def _cat(p: Builder, tensors: list[Value], dim: int = 0) -> Any:
     # An empty vector may stand beside tensors of any rank.
     rank = len(p.result.shape)
-    parts = [x for x in tensors if len(x.shape) == rank and not same(x.shape[dim], 0)]
-    parts = [cast(p, x, p.result.dtype) for x in parts]
+    parts = [
+        cast(p, x, p.result.dtype)
+        for x in tensors
+        if len(x.shape) == rank and (x.requires_grad or not same(x.shape[dim], 0))
+    ]
     if len(parts) > 1:
         return p.concat(parts, dim)
     return parts[0] if parts else _filled(p, 0)

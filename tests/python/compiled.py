@@ -1,0 +1,46 @@
+"""Holds a function under the backend "matlane" to the same function in eager PyTorch."""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import matlane
+
+
+def compiled(function, ml, strict=True, **settings):
+    torch.compiler.reset()
+    return torch.compile(
+        function, backend="matlane", options={"server": ml, "strict": strict}, **settings
+    )
+
+
+def last_placement():
+    return matlane.placements()[-1]
+
+
+def outcome(function, arguments, grad):
+    """Its results, what it leaves of its arguments, and their gradients."""
+    leaves = tree_map_only(
+        torch.Tensor,
+        lambda x: x.detach().clone().requires_grad_(grad and x.is_floating_point()),
+        arguments,
+    )
+    # Not leaves, so that they may be written.
+    given = tree_map_only(torch.Tensor, torch.clone, leaves)
+    results = tree_leaves(function(*given))
+    flowing = [y for y in results if getattr(y, "requires_grad", False)]
+    sources = [x for x in tree_leaves(leaves) if getattr(x, "requires_grad", False)]
+    random = torch.Generator().manual_seed(1)
+    weights = [torch.randn(y.shape, generator=random).to(y.dtype) for y in flowing]
+    gradients = (
+        torch.autograd.grad(flowing, sources, weights, materialize_grads=True) if flowing else ()
+    )
+    return results, given, gradients
+
+
+def assert_same(function, fast, *arguments, grad=True, **tolerances):
+    torch.testing.assert_close(
+        outcome(fast, arguments, grad),
+        outcome(function, arguments, grad),
+        equal_nan=True,
+        **tolerances,
+    )
