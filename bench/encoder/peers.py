@@ -49,7 +49,7 @@ class Bert(torch.nn.Module):  # type: ignore[misc,unused-ignore]
         return self.model(input_ids=ids, attention_mask=mask).last_hidden_state
 
 
-def _inferring(model: Any) -> Callable[..., Any]:
+def inferring(model: Any) -> Callable[..., Any]:
     def call(*arrays: Ids) -> Any:
         with torch.inference_mode():
             return model(*map(torch.from_numpy, arrays)).numpy()
@@ -59,7 +59,7 @@ def _inferring(model: Any) -> Callable[..., Any]:
 
 def eager() -> Callable[..., Any]:
     """It also takes a mask of the tokens that are not padding."""
-    return _inferring(Bert())
+    return inferring(Bert())
 
 
 def eager_with_onednn() -> Callable[..., Any]:
@@ -69,7 +69,7 @@ def eager_with_onednn() -> Callable[..., Any]:
         for name, child in module.named_children():
             if isinstance(child, torch.nn.Linear):
                 setattr(module, name, torch.utils.mkldnn.to_mkldnn(child))
-    return _inferring(bert)
+    return inferring(bert)
 
 
 def inductor() -> Peer:
@@ -80,7 +80,7 @@ def inductor() -> Peer:
 
     config.freezing = True
     config.compile_threads = 1
-    return _inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
+    return inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
 
 
 def onnx_files() -> tuple[str, str]:

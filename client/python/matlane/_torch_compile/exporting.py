@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind
-from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_unflatten
 
 from .._arrays.dense import dtype_name
 from .._default_server import client_for
 from .._errors import InvalidArgument, Unimplemented
 from .._saved import offline
 from .._saved.specs import Dimension, TensorSpec
+from .export_tracing import fixed_symbols, trace
 from .lowering import HostCall, Input, Unsupported, Value
 from .program_writer import steps_behind, write_program
-from .recording import CannotRecord, Kind, Recorded, Traced, name_of, record
+from .recording import CannotRecord, Kind, Recorded, Traced, key_of, name_of, record
 from .translation import Translation
 
 # PyTorch gives a free size this lower bound, and lets it be smaller all the same.
@@ -25,41 +26,18 @@ _ASSUMED_LEAST_SIZE = 2
 
 
 def export(model: Any, examples: Any, path: str | os.PathLike[str], dynamic_shapes: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise InvalidArgument(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    # What torch.compile gives is a wrapper.
-    model = getattr(model, "_orig_mod", model)
     keywords = dict(examples) if isinstance(examples, Mapping) else {}
     arguments = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
-    # Export would take a tensor that is given twice for one input.
-    arguments, keywords = tree_map_only(
-        torch.Tensor,
-        lambda x: x.detach().clone(memory_format=torch.contiguous_format),
-        (() if isinstance(examples, Mapping) else arguments, keywords),
-    )
+    if isinstance(examples, Mapping):
+        arguments = ()
     with torch.no_grad():
-        exported = _trace(model, arguments, keywords, dynamic_shapes)
+        exported = trace(model, arguments, keywords, dynamic_shapes)
         _Export(exported, _input_names(model, arguments, keywords)).save(path)
 
 
-def _trace(model: Any, arguments: Any, keywords: Any, dynamic_shapes: Any) -> Any:
-    if dynamic_shapes is None:
-        dynamic_shapes = torch.export.ShapesCollection()
-        for _, x in tree_flatten_with_path((arguments, keywords))[0]:
-            if isinstance(x, torch.Tensor):
-                dynamic_shapes[x] = [torch.export.Dim.AUTO] * x.ndim
-    # So that an example with a batch of one does not fix the batch.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
-        return torch.export.export(
-            model, arguments, keywords, dynamic_shapes=dynamic_shapes, strict=False
-        )
-
-
 def _name(path: Any) -> str:
-    return "_".join(
-        str(getattr(key, "key", getattr(key, "idx", None)) or getattr(key, "name", 0))
-        for key in path
-    )
+    """Of a tensor inside lists, dicts and named tuples."""
+    return "_".join(str(key_of(key)) for key in path)
 
 
 def _input_names(model: Any, arguments: Any, keywords: Any) -> list[str]:
@@ -98,9 +76,10 @@ class _Export:
             if isinstance(size, torch.SymInt)
         }
 
+        self._fixed = fixed_symbols([size for x in self._inputs.values() for size in x.shape])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         outputs = self._outputs()
-        self._check_guards()
         program = offline.program()
         nodes = {x: program.input(name) for name, x in self._inputs.items()}
 
@@ -171,7 +150,7 @@ class _Export:
         return TensorSpec(dtype_name(x.dtype), tuple(map(self._dimension, x.shape)))
 
     def _dimension(self, size: Any) -> int | Dimension | None:
-        if not isinstance(size, torch.SymInt) or size.node.expr.is_Integer:
+        if not isinstance(size, torch.SymInt) or size.node.expr.free_symbols <= self._fixed:
             return int(size)
         if (symbol := size.node.expr) not in self._axes:
             return None
@@ -181,16 +160,6 @@ class _Export:
             min=int(bounds.lower) if bounds.lower > _ASSUMED_LEAST_SIZE else 0,
             max=int(bounds.upper) if bounds.upper.is_Integer and bounds.upper < 2**62 else None,
         )
-
-    def _check_guards(self) -> None:
-        sizes = [n for x in self._inputs.values() for n in x.shape if isinstance(n, torch.SymInt)]
-        if sizes:
-            env = sizes[0].node.shape_env
-            print(
-                "GUARDS",
-                [(g.expr, env._maybe_evaluate_static(g.expr)) for g in env.guards],
-                env.deferred_runtime_asserts,
-            )
 
 
 def _has_effect(recorded: Recorded) -> bool:

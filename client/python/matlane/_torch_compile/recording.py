@@ -111,6 +111,11 @@ def tensors_in(tree: Any) -> list[Traced]:
     return [x for x in tree_leaves(tree) if isinstance(x, Traced)]
 
 
+def key_of(step: Any) -> Any:
+    """The index, key or field name in one step of a path into nested results."""
+    return next(getattr(step, name) for name in ("idx", "key", "name") if hasattr(step, name))
+
+
 def name_of(node: Any) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
@@ -165,7 +170,9 @@ def _may_hide_gradients(node: Any) -> bool:
     module = getattr(node.target, "__module__", None) or ""
     if node.op == "call_method" or isinstance(node.target, torch._ops.OpOverload):
         return False
-    return not _PLAIN_MODULES.fullmatch(module) or isinstance(node.target, torch._ops.HigherOrderOperator)
+    return not _PLAIN_MODULES.fullmatch(module) or isinstance(
+        node.target, torch._ops.HigherOrderOperator
+    )
 
 
 def _out_of_place(operator: Any) -> Any:
@@ -219,9 +226,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
             result = self._follow_modes(node, arguments, keywords)
         elif self._transforms or not all(
             map(_can_be_run, tree_leaves((example, arguments, keywords)))
-        ):
-            recorded.kind = Kind.OPAQUE
-        elif self._grad_modes[-1] and _may_hide_gradients(node):
+        ) or self._grad_modes[-1] and _may_hide_gradients(node):
             recorded.kind = Kind.OPAQUE
         else:
             result = self._run(recorded, arguments, keywords)

@@ -19,7 +19,7 @@ from .lowering import SYMBOLIC, Constant, HostCall, Input, Step, Unsupported, Va
 from .numbers import Numbers
 from .ops.shapes import permute
 from .program_writer import steps_behind
-from .recording import Kind, Operation, Recorded, Traced, name_of, tensors_in
+from .recording import Kind, Operation, Recorded, Traced, key_of, name_of
 from .server_call import Body, ServerCall
 from .translation import Translation
 
@@ -127,9 +127,8 @@ class Split:
             if isinstance(x, Traced) and x not in self._holders:
                 holder = node
                 for key in path:
-                    place = getattr(key, "idx", getattr(key, "key", None))
-                    get, place = (getattr, key.name) if place is None else (operator.getitem, place)
-                    holder = self._graph.call_function(get, (holder, place))
+                    get = getattr if hasattr(key, "name") else operator.getitem
+                    holder = self._graph.call_function(get, (holder, key_of(key)))
                 self._holders[x], self._made_at[x] = holder, self._position
         if recorded.kind is Kind.INPUT:
             self._numbers.add_input(node, recorded)
@@ -137,7 +136,11 @@ class Split:
     def _argument(self, node: Any, result: Any) -> Any:
         # A tensor that was reshaped in place is now a view of what the node gave.
         is_reshaped = isinstance(result, Traced) and result in self._translation.views
-        return self._in_pytorch(result) if is_reshaped or node not in self._copies else self._copies[node]
+        return (
+            self._in_pytorch(result)
+            if is_reshaped or node not in self._copies
+            else self._copies[node]
+        )
 
     def _in_pytorch(self, tree: Any) -> Any:
         """With nodes of the new graph in place of tensors, values and symbols."""
