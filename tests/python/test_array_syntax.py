@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from manual import run_page
 from probes import metric, watched
 from tensors import assert_close, dense, scipy_sparse
 
@@ -444,3 +445,8 @@ def test_operators_end_a_compiled_graph(ml):
     h = ml.put(torch.eye(2))
     compiled = torch.compile(lambda x: ml.get((x + 1) @ h.T) * 2, backend="eager")
     assert compiled(torch.ones(2)).tolist() == [4, 4]
+
+
+def test_the_manual(address, monkeypatch):
+    monkeypatch.setenv("MATLANE_SERVER", address)
+    assert run_page("arrays.md", without="paddle") == 4

@@ -172,7 +172,8 @@ def _relay_log(process: "subprocess.Popen[str]", folder: Path | None) -> None:
             _print(line)
     code = process.wait()
     _remove(folder)
-    if code != 0:
+    # Ray kills an actor's children whenever it ends the actor.
+    if code != 0 and (folder or code != -signal.SIGKILL):
         _print(f"The private {_PROGRAM} ended with {_describe_exit(code)}\n")
 
 

@@ -1,11 +1,13 @@
 """Has Ray place each shard's Host, and restart it."""
 
-import contextlib
 import functools
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from .._errors import DeadlineExceeded, Error, FailedPrecondition, InvalidArgument, Unavailable
 from . import blocks
@@ -16,9 +18,14 @@ from .shard import Shard
 
 # How often loading a shard starts again because its actor has died.
 _LOAD_RETRIES = 3
+# An actor that is still loading, or not yet placed, is killed after this.
+_CLOSE_SECONDS = 5.0
+# What a shard reserves of a node: an index and a value for each entry.
+_ENTRY_BYTES = 12
+_LEAST_BYTES = 1 << 20
 
 
-class _Actor:
+class MatlaneShard:
     """It starts with nothing, so a restart needs no argument that could have been lost."""
 
     def __init__(self) -> None:
@@ -31,53 +38,106 @@ class _Actor:
         own = ray.util.get_node_ip_address()
         return self._host.serve(pieces, "127.0.0.1" if own == caller else own, flags)
 
+    def close(self) -> None:
+        self._host.close()
+
+
+class _Actors:
+    """One for each shard. They end on `close()`, or when this is garbage collected."""
+
+    def __init__(self, plans: Sequence[Sequence[blocks.Piece]], gpus: bool) -> None:
+        self._session = _session()
+        self._caller = ray.util.get_node_ip_address()
+        self._plans = plans
+        # A group is spread evenly, which actors that each ask for SPREAD are not.
+        bundles = [{"GPU": 1} if gpus else {"memory": _bytes_of(pieces)} for pieces in plans]
+        selectors = None if gpus else [_with_cpus()] * len(plans)
+        group = placement_group(bundles, "SPREAD", bundle_label_selector=selectors)
+        finalizer: Any = weakref.finalize(self, _remove, group, self._session)
+        # The group ends with this process's job.
+        finalizer.atexit = False
+        self._remove = finalizer
+        actor = ray.remote(MatlaneShard).options
+        self._actors = [
+            actor(
+                num_cpus=0,
+                num_gpus=int(gpus),
+                max_restarts=-1,
+                max_task_retries=_LOAD_RETRIES,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, i),
+            ).remote()
+            for i in range(len(plans))
+        ]
+
+    def serve(self, i: int, flags: Mapping[str, object], timeout: float | None) -> Loaded:
+        if _session() != self._session:
+            raise FailedPrecondition("its servers have ended with ray.shutdown()")
+        serving = self._actors[i].serve.remote(self._plans[i], self._caller, flags)
+        loaded: Loaded = _get(serving, timeout)
+        return loaded
+
+    def close(self) -> None:
+        if _session() == self._session:
+            closing = [actor.close.remote() for actor in self._actors]
+            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+        self._remove()
+
 
 def shard(
     matrix: Any, shards: int, timeout: float | None, flags: dict[str, object]
 ) -> ShardedMatrix:
     if not ray.is_initialized():
         raise FailedPrecondition("this process is not connected to Ray: call ray.init() first")
-    resources = _resources(shards, flags)
-    if not resources:
+    if not (gpus := _uses_gpus(shards, flags)):
         flags = {**flags, "device": flags.get("device") or "cpu"}
     sources, summaries = _survey(matrix, shards, timeout)
     plans = blocks.plan(sources, summaries, shards)
-    placed = ray.remote(_Actor).options(
-        max_restarts=-1, max_task_retries=_LOAD_RETRIES, scheduling_strategy="SPREAD", **resources
-    )
-    actors = [placed.remote() for _ in plans]
-    caller = ray.util.get_node_ip_address()
-
-    def serve(i: int) -> Loaded:
-        loaded: Loaded = _get(actors[i].serve.remote(plans[i], caller, flags), timeout)
-        return loaded
-
-    def stop() -> None:
-        # After ray.shutdown() they are gone, and any call would start a new Ray.
-        for actor in actors if ray.is_initialized() else ():
-            with contextlib.suppress(ValueError, ray.exceptions.RayError):
-                ray.kill(actor)
-
+    actors = _Actors(plans, gpus)
     try:
-        connected = in_parallel(lambda i: Shard(plans[i], functools.partial(serve, i)), shards)
+        connected = in_parallel(
+            lambda i: Shard(plans[i], functools.partial(actors.serve, i, flags, timeout)), shards
+        )
     except BaseException:
-        stop()
+        actors.close()
         raise
-    return ShardedMatrix(connected, summaries[0].columns, stop)
+    return ShardedMatrix(connected, summaries[0].columns, actors.close)
 
 
-def _resources(shards: int, flags: Mapping[str, object]) -> dict[str, int]:
-    """What each actor reserves. Ray shows it only its own GPU."""
+def _session() -> tuple[str, str] | None:
+    """It changes at ray.shutdown(), which ends the actors. Using one then would start a new Ray."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def _remove(group: Any, session: object) -> None:
+    """Its actors end with it."""
+    if _session() == session:
+        remove_placement_group(group)
+
+
+def _uses_gpus(shards: int, flags: Mapping[str, object]) -> bool:
     device = str(flags.get("device") or "auto")
     gpus = int(ray.cluster_resources().get("GPU", 0))
     if device in ("cpu", "reference") or (device == "auto" and not gpus):
-        return {}
+        return False
     if gpus < shards:
         raise InvalidArgument(
             f"shards is {shards}, but each needs a GPU and the cluster has {gpus}: "
             'use fewer shards, or device="cpu"'
         )
-    return {"num_gpus": 1, "num_cpus": 0}
+    return True
+
+
+def _bytes_of(pieces: Sequence[blocks.Piece]) -> int:
+    return max(_ENTRY_BYTES * sum(piece.entries for piece in pieces), _LEAST_BYTES)
+
+
+def _with_cpus() -> dict[str, str]:
+    """Selects nodes, also those yet to come. A head node is given no CPUs to keep work away."""
+    idle = [x["NodeID"] for x in ray.nodes() if x["Alive"] and not x["Resources"].get("CPU")]
+    return {"ray.io/node-id": f"!in({','.join(idle)})"} if idle else {}
 
 
 def _survey(

@@ -47,7 +47,7 @@ class Rows(NamedTuple):
     def digest(self) -> bytes:
         digest = hashlib.sha256(repr((self.matrix.shape, self.matrix.dtype)).encode())
         for part in self.columns, self.matrix.indptr, self.matrix.indices, self.matrix.data:
-            digest.update(np.ascontiguousarray(part))
+            digest.update(np.ascontiguousarray(part).data)
         return digest.digest()
 
 

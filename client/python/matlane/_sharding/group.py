@@ -77,8 +77,8 @@ class Group:
         self, q: Array, k: Array, v: Array, grad: Array, keywords: dict[str, Any]
     ) -> list[Array]:
         def work(i: int, ml: Client, a: Handle) -> tuple[Array, ...]:
-            operands = self._attended(i, q, k, v, a)
-            return ml.sparse_attention_grad(*operands, self._own(i, grad), **keywords)
+            operands = *self._attended(i, q, k, v, a), self._own(i, grad)
+            return ml.sparse_attention_grad(*operands, **keywords)
 
         dq, dk, dv = zip(*self._each(work), strict=True)
         return [_join(dq), self._add_up(dk), self._add_up(dv)]

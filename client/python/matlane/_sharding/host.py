@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -78,9 +79,11 @@ class Host:
         """Starts a server on that IP address and loads the shard, unless that is still so."""
         if self._running:
             client, handle, loaded = self._running
-            with contextlib.suppress(Error):
+            try:
                 client.borrow(handle.token)
                 return loaded
+            except Error as error:
+                logging.getLogger("matlane").warning("Replacing a shard's server: %s", error)
         self.close()
         try:
             endpoint = self._start(interface, flags)

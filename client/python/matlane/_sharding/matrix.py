@@ -31,8 +31,8 @@ class ShardedMatrix(LinearOperator):
     """A sparse matrix whose rows are on several servers. From `matlane.ray.shard`.
 
     Operands and results are NumPy arrays or PyTorch tensors, and gradients flow to the operands.
-    SciPy's solvers take it as a linear operator. Threads may share it. Its servers end on `close()`,
-    at the end of a `with`, when it is garbage collected, or with this process.
+    SciPy's solvers take it as a linear operator. Threads may share it. Its servers end on
+    `close()`, at the end of a `with`, when it is garbage collected, or with this process.
     """
 
     ndim = 2
@@ -116,10 +116,11 @@ class ShardedMatrix(LinearOperator):
         return _Transposed(self)
 
     def close(self) -> None:
-        self._closed = True
-        self._stop()
-        for shard in self._group.shards:
-            shard.close()
+        if not self._closed:
+            self._closed = True
+            for shard in self._group.shards:
+                shard.close()
+            self._stop()
 
     def __enter__(self) -> Self:
         return self
