@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from manual import run_page
 from saved_files import arrays_of
-from servers import BIN, NO_LANES, Server
+from servers import BIN, NO_LANES, ROOT, Server
 
 import matlane
 from matlane import Dimension, InvalidArgument, TensorSpec
@@ -235,6 +236,61 @@ def test_the_runs_of_several_clients_share_batches(serving):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(largest_batch, range(6)))
     assert batched
+
+
+def test_its_weights_are_packed(serve, folder):
+    with matlane.connect(serve("--preload", folder, *NO_LANES).address, timeout=60) as ml:
+        program, before = ml.preloaded_program("wide"), ml.info().memory_in_use_bytes
+        for _ in range(3):
+            program.run(x=WIDE[:4])
+        assert ml.info().memory_in_use_bytes - before >= WIDE.nbytes
+
+
+def test_weights_of_every_kind_give_what_the_program_gave(ml, serve, tmp_path):
+    p, x = ml.program(), TABLE[:30]
+    node = p.input("größe")
+    integers = (W * 20).astype("int8")
+    quantised = p.convert(node, dtype="int8")
+    outputs = {
+        "tiled": p.gemm(node, ml.convert(W, "zn")),
+        "compressed": p.gemm(quantised, matlane.compress(integers), dst_dtype="int32"),
+        "strided": p.gemm(node, np.asfortranarray(W.astype(">f4"))),
+        "blocks": p.sparse_matmul(GRAPH.tobsr((2, 3)), node),
+        "learnt": p.sparse_matmul(torch.tensor(GRAPH.toarray()).to_sparse().requires_grad_(), node),
+        "mask": p.sparse_attention(node, node, node, GRAPH),
+        "edges": p.graph_attention(node, node, node, np.array(GRAPH.nonzero())),
+        "empty": p.concat([node, ml.put(x[:0])]),
+        "scalar": p.sum(p.where(x > 0, node, 0.0)),
+    }
+    outputs["again"] = outputs["scalar"]
+    with torch.no_grad():
+        expected = p.run(größe=x, outputs=outputs.values())
+    p.save(tmp_path / "p.safetensors", outputs=outputs)
+    with matlane.connect(serve("--preload", tmp_path).address, timeout=60) as other:
+        actual = other.preloaded_program("p").run(größe=x)
+    for name, y in zip(outputs, expected, strict=True):
+        close(actual[name], y.numpy())
+
+
+def test_saving_follows_a_link_and_keeps_the_mode(ml, tmp_path):
+    (target := tmp_path / "v1").touch(0o640)
+    (link := tmp_path / "p.safetensors").symlink_to(target)
+    p, outputs = encoder(ml)
+    p.save(link, outputs=outputs)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o640
+    assert "matlane.program" in arrays_of(target)
+
+
+def test_the_manual(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", str(BIN), prepend=":")
+    monkeypatch.setattr("tempfile.mkdtemp", lambda **_: str(tmp_path))
+    assert run_page("saved-programs.md", without="torch") == 2
+    assert capsys.readouterr().out == "(2, 32)\n"
+    assert (
+        cli("show", tmp_path / "encoder.safetensors").stdout
+        in (ROOT / "docs/saved-programs.md").read_text()
+    )
 
 
 def test_asyncio_saves_and_runs(serving, folder, tmp_path):
