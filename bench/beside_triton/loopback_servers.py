@@ -85,7 +85,11 @@ def triton(models: Mapping[str, Model]) -> Iterator[Server]:
     stubs = home / "python_backend_stubs" / packages.parent.name.removeprefix("python")
     if not stubs.exists():
         raise SystemExit(f"nvidia-pytriton does not support Python {stubs.name}")
-    ask = [f"{_TRITON}/bin/python", "-c", "import sysconfig as s; print(s.get_config_var('LIBDIR'))"]
+    ask = [
+        f"{_TRITON}/bin/python",
+        "-c",
+        "import sysconfig as s; print(s.get_config_var('LIBDIR'))",
+    ]
     libraries = subprocess.check_output(ask, text=True).strip()
     variables = {
         "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs:{libraries}",

@@ -56,9 +56,7 @@ def inference(arguments: argparse.Namespace) -> None:
         calls = {name: turns.back_to_back(partial(model, ids)) for name, model in models.items()}
         seconds = turns.medians(calls, arguments.rounds)
         report(f"{batch} x {length} tokens", seconds, batch, list(models)[1:], target)
-        print(
-            f"  Matlane is within {error:.1e} of PyTorch; its first call took {first_seconds:.1f} s."
-        )
+        print(f"  Matlane is within {error:.1e} of PyTorch; compiling took {first_seconds:.1f} s.")
 
 
 def worker(pipe: Connection, server: str | None, names: Sequence[str], seed: int) -> None:
@@ -136,9 +134,9 @@ def lora(arguments: argparse.Namespace) -> None:
 
     for dropout in False, True:
         steps = {"Matlane": trainer(dropout, True), "eager PyTorch": trainer(dropout, False)}
-        losses = [np.array([step() for _ in range(3)]) for step in steps.values()]
+        ours, theirs = [np.array([step() for _ in range(3)]) for step in steps.values()]
         # Each drops other elements.
-        check("Matlane", *losses, 0.01 if dropout else TOLERANCE)
+        check("Matlane", ours, theirs, 0.01 if dropout else TOLERANCE)
         calls = {name: turns.back_to_back(step) for name, step in steps.items()}
         title = f"A LoRA step on {batch} x {length} tokens, with{'' if dropout else 'out'} dropout"
         report(title, turns.medians(calls, arguments.rounds), batch, ["eager PyTorch"], 1)

@@ -1,16 +1,21 @@
-"""Times a TransformerConv and a GAT layer as programs, beside PyG in the caller's process.
+"""Times graph attention beside PyG in the caller's process.
+
+A TransformerConv and a GAT layer run on a large graph, both as programs and by
+matlane.pyg.accelerate. An accelerated GAT trains on Cora.
 
 The server must be on this machine, with as many threads as --threads.
 """
 
 import argparse
+import copy
 import os
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import cora_epoch
 import torch
 import turns
 from graph_layers import gat_conv, transformer_conv
@@ -20,11 +25,14 @@ from torch_geometric.utils import add_remaining_self_loops, sort_edge_index
 import matlane
 
 NODES, EDGES, WIDTH, HEADS = 50_000, 1_000_000, 64, 4
-LAYERS = ("transformer", "gat")
+LAYERS = ("transformer", "gat", "cora")
 PEERS = ("eager", "compiled")
-# The target, and the error allowed against eager PyG, as a share of the result's norm. A gradient
+# The targets, and the error allowed against eager PyG, as a share of the result's norm. A gradient
 # jumps wherever rounding moves a leaky ReLU's argument across 0.
-ROWS = {"forward": (4, 1e-5), "backward": (3, 1e-3)}
+ROWS = {
+    "forward": ({"as a program": 4, "accelerated": 5}, 1e-5),
+    "backward": ({"as a program": 3, "accelerated": 4}, 1e-3),
+}
 
 Call = Callable[[], list[torch.Tensor]]
 
@@ -54,7 +62,7 @@ class Benchmark:
         torch.manual_seed(arguments.seed)
         self._ml, self._rounds = ml, arguments.rounds
         self._x, self._g = torch.randn(NODES, WIDTH), torch.randn(NODES, WIDTH)
-        edges = skewed_graph()
+        edges = given = skewed_graph()
         self._build: Callable[..., Any]
         if kind == "gat":
             edges, _ = add_remaining_self_loops(edges, num_nodes=NODES)
@@ -64,6 +72,11 @@ class Benchmark:
             self._layer = TransformerConv(WIDTH, WIDTH // HEADS, HEADS)
             self._build = transformer_conv
         self._edges = ml.put(edges)
+        # A user's call: the same parameters, with the edges as they come.
+        usual = copy.copy(self._layer)
+        if kind == "gat":
+            usual.add_self_loops = True
+        self._accelerated = partial(matlane.pyg.accelerate(usual, ml), edge_index=given)
         # PyG's best call: with its self-loops added once, and its edges in the order of its sums.
         by_target = sort_edge_index(edges, num_nodes=NODES, sort_by_row=False)
         self._eager = partial(self._layer, edge_index=by_target)
@@ -103,40 +116,34 @@ class Benchmark:
         weights: Mapping[str, Any],
         use: Callable[[Callable[..., Any]], list[torch.Tensor]],
     ) -> None:
-        target, tolerance = ROWS[row]
+        targets, tolerance = ROWS[row]
         p = self._ml.program()
         y = self._build(p, self._layer, weights, p.input("x"), self._edges)
-        ours = partial(use, lambda x: p.run(x=x, outputs=y))
+        layers: dict[str, Callable[..., Any]] = {
+            "as a program": lambda x: p.run(x=x, outputs=y),
+            "accelerated": self._accelerated,
+            **self._peers,
+        }
         expected = use(self._eager)
-        start = time.perf_counter()
-        ours()
-        first_seconds = time.perf_counter() - start
-        error = error_of("Matlane", ours, expected, tolerance)
-        computing: list[float] = []
-
-        def note_computing() -> None:
-            stats = matlane.last_stats()
-            assert stats
-            computing.append(stats.compute_seconds)
-
-        contenders = {"Matlane": turns.back_to_back(ours, between=note_computing)}
-        for name, peer in self._peers.items():
-            error_of(name, partial(use, peer), expected, tolerance)
-            contenders[name] = turns.back_to_back(partial(use, peer))
+        first_seconds, errors, contenders = {}, {}, {}
+        for name, layer in layers.items():
+            call = partial(use, layer)
+            start = time.perf_counter()
+            call()
+            first_seconds[name] = time.perf_counter() - start
+            errors[name] = error_of(name, call, expected, tolerance)
+            contenders[name] = turns.back_to_back(call)
         seconds = turns.medians(contenders, self._rounds)
 
         print(f"\n{type(self._layer).__name__}, {title}")
+        best = min(self._peers, key=seconds.__getitem__, default=None)
         for name, each in seconds.items():
-            ratio = "" if name == "Matlane" else f"{each / seconds['Matlane']:7.2f}x"
-            print(f"  {name:16}{each * 1e3:8.1f} ms{ratio}")
-        if self._peers:
-            best = min(self._peers, key=seconds.__getitem__)
-            print(f"  ratio to {best}: {seconds[best] / seconds['Matlane']:.2f}x, target {target}x")
-        print(
-            f"  Matlane is within {error:.1e} of PyG. Its server computes the {row} pass in "
-            f"{statistics.median(computing) * 1e3:.1f} ms; the first run, which sorts the edges, "
-            f"took {first_seconds * 1e3:.0f} ms."
-        )
+            line = f"  {name:16}{each * 1e3:8.1f} ms"
+            if name in targets:
+                if best:
+                    line += f"  {seconds[best] / each:.2f}x {best}, target {targets[name]}x;"
+                line += f" within {errors[name]:.1e}; first call {first_seconds[name] * 1e3:.0f} ms"
+            print(line)
 
 
 def main() -> None:
@@ -148,6 +155,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
+    data = os.environ.get("MATLANE_DATA_DIR", Path(__file__).parents[3] / "shared/data")
+    parser.add_argument("--data", type=Path, default=data, help="the folder of Cora's files")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print(
@@ -156,6 +165,9 @@ def main() -> None:
     )
     with matlane.connect(arguments.server) as ml:
         for kind in arguments.layers:
+            if kind == "cora":
+                cora_epoch.compare(ml, arguments.data, arguments.rounds, arguments.seed)
+                continue
             benchmark = Benchmark(arguments, ml, kind)
             for row in arguments.rows:
                 getattr(benchmark, row)()

@@ -44,3 +44,18 @@ def assert_same(function, fast, *arguments, grad=True, **tolerances):
         equal_nan=True,
         **tolerances,
     )
+
+
+@torch.no_grad()
+def check_generation(ml, model, prompt, tolerance):
+    """A language model gives PyTorch's logits and tokens, with one call for each token."""
+    settings = {"max_new_tokens": 16, "min_new_tokens": 16, "do_sample": False, "pad_token_id": 0}
+    settings |= {"return_dict_in_generate": True, "output_logits": True}
+    expected = model.generate(**prompt, **settings)
+    before = len(matlane.placements())
+    model.forward = compiled(model.forward, ml, fullgraph=True)
+    actual = model.generate(**prompt, **settings)
+    assert actual.sequences.equal(expected.sequences)
+    torch.testing.assert_close(actual.logits, expected.logits, rtol=0, atol=tolerance)
+    # One graph for the prompt, and one for all later tokens.
+    assert [placement.calls for placement in matlane.placements()[before:]] == [1, 1]

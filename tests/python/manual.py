@@ -31,5 +31,6 @@ def run_page(page, without):
     names = {}
     for block in blocks:
         exec(compile(block, page, "exec"), names)
-    names["ml"].close()
+    if "ml" in names:
+        names["ml"].close()
     return len(blocks)

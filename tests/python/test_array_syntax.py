@@ -320,6 +320,9 @@ def test_numpy_fetches_a_dense_handle(ml):
     assert np.asarray(h).flags.writeable and np.asarray(h, np.int32).dtype == np.int32
     assert np.array_equal(h, x) and np.sum(h) == 10 and np.array_equal(np.exp(h), np.exp(x))
     assert np.concatenate([h, x]).shape == (4, 2)
+    assert (float(h[0, 0] / 2), int(h[1, 1])) == (0.5, 4)
+    with pytest.raises(TypeError, match="not one number"):
+        float(h)
     total = x.copy()
     total += h
     assert type(total) is np.ndarray and np.array_equal(total, 2 * x)

@@ -63,8 +63,6 @@ def check_random_graph(ml, seed):
     torch.manual_seed(seed)
     x, y = torch.randn(2, 4, 4, dtype=torch.float64)
     try:
-
-
         outcome(function, (x, y), grad=True)
         grad = True
     except RuntimeError:
@@ -209,7 +207,9 @@ def test_arguments_that_overlap_only_in_a_later_call(ml):
 
 
 def test_batch_norm_updates_its_statistics(ml, random):
-    model, twin = (torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)) for _ in "ab")
+    model, twin = (
+        torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)) for _ in "ab"
+    )
     twin.load_state_dict(model.state_dict())
     fast = compiled(model, ml, strict=False)
     for training in True, False, True, False:

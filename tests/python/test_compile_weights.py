@@ -149,7 +149,10 @@ def test_parameters_that_share_memory_each_get_their_gradient(ml, random):
     model[1].weight.data = model[0].weight.data
     x = torch.randn(3, WIDTH)
     torch.testing.assert_close(
-        *(torch.autograd.grad(f(x).sum(), list(model.parameters())) for f in (compiled(model, ml), model))
+        *(
+            torch.autograd.grad(f(x).sum(), list(model.parameters()))
+            for f in (compiled(model, ml), model)
+        )
     )
 
 

@@ -36,10 +36,12 @@ def test_examples_that_check_themselves(address, name, arguments):
     assert "within" in run_example(name, address, *arguments.split())
 
 
-@pytest.mark.parametrize("page", ["python.md", "matched-apis.md"])
-def test_the_manual(address, monkeypatch, page):
+@pytest.mark.parametrize(
+    ("page", "blocks"), [("python.md", 5), ("matched-apis.md", 5), ("pytorch.md", 4), ("pyg.md", 2)]
+)
+def test_the_manual(address, monkeypatch, page, blocks):
     monkeypatch.setenv("MATLANE_SERVER", address)
-    assert run_page(page, without="paddle") >= 5
+    assert run_page(page, without="paddle") >= blocks
 
 
 @pytest.fixture

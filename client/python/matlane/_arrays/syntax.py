@@ -86,7 +86,13 @@ class ArraySyntax(arrays.NotAnArray):
                 f"the truth of a {type(self).__name__} of shape {list(self._shape())} is "
                 "ambiguous: to see whether there is one, use `is not None`"
             )
-        return bool(self[(0,) * self.ndim]) if self.ndim else bool(np.asarray(self))
+        return bool(self[(0,) * self.ndim]) if self.ndim else bool(self._scalar())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __int__(self) -> int:
+        return int(self._scalar())
 
     def __eq__(self, other: object) -> bool:
         """Two of this package's tensors are equal if they are one object, so they can be keys."""
@@ -99,6 +105,11 @@ class ArraySyntax(arrays.NotAnArray):
     def _shape(self) -> tuple[int, ...]:
         shape: tuple[int, ...] = getattr(self, "shape")  # noqa: B009
         return shape
+
+    def _scalar(self) -> Any:
+        if shape := self._shape():
+            raise TypeError(f"a {type(self).__name__} of shape {list(shape)} is not one number")
+        return self._fetch()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if _in_scipy_operator(sys._getframe(1)):

@@ -35,12 +35,12 @@ class Accelerated:
 
 
 @functools.cache
-def joined(first: type[Accelerated], original: type) -> type:
+def joined(first: Any, original: Any) -> type:
     # PyG finds the code that it generates for a class by that class's names.
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     return type(original.__name__, (first, original), {**names, "_joined": (first, original)})
 
 
-def blank(first: type[Accelerated], original: type) -> Any:
+def blank(first: Any, original: Any) -> Any:
     """Pickles name this function."""
     return object.__new__(joined(first, original))

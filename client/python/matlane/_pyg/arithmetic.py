@@ -1,7 +1,7 @@
 """Each layer's arithmetic, as steps of a program `p`.
 
 `t` has the layer's operands by name, and the parts of its graph's form. A linear layer `name` is
-there as `name.weight` and maybe `name.bias`, or else as its result `name`, if PyTorch has applied it.
+there as `name.weight` and maybe `name.bias`, or as its result `name` if PyTorch has applied it.
 """
 
 from collections.abc import Callable, Mapping
@@ -165,7 +165,8 @@ def _edge_features(p: Any, layer: Settings, t: Operands) -> Any:
 
 def _attend(p: Any, layer: Settings, t: Operands, q: Any, k: Any, v: Any, **scoring: Any) -> Any:
     dropping = {"dropout": layer.dropout, "seed": t["seed"]} if "seed" in t else {}
-    y = p.graph_attention(q, k, v, t["edges"], heads=layer.heads, **dropping, **scoring)
+    edges, bias = t["edges"], t.get("edge_bias")
+    y = p.graph_attention(q, k, v, edges, heads=layer.heads, bias=bias, **dropping, **scoring)
     if layer.concat or layer.heads == 1:
         return y
     return p.mean(p.reshape(y, [-1, layer.heads, layer.width]), axis=1)

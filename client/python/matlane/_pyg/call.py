@@ -6,6 +6,7 @@ import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.nn import Linear
 
+from .._torch_modes.compiler import saving_a_program
 from . import custom_op, runner
 from .placement import Placement, UncoveredError
 from .settings import Settings
@@ -160,15 +161,19 @@ def is_customised(module: Any) -> bool:
 
 
 def _check_plain(name: str, x: Any) -> None:
-    if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout != torch.strided:
+    is_traced = torch.compiler.is_exporting() and isinstance(x, torch.Tensor)
+    if (
+        not (is_traced or type(x) in (torch.Tensor, torch.nn.Parameter))
+        or x.layout != torch.strided
+    ):
         raise UncoveredError(f"{name} is not a plain dense tensor")
     if not x.is_cpu:
         raise UncoveredError(f"{name} is not on the CPU")
 
 
 def _check_modes() -> None:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
-        raise UncoveredError("it was being exported or traced")
+    if torch.jit.is_tracing() or (torch.compiler.is_exporting() and not saving_a_program.get()):
+        raise UncoveredError("it was being traced or exported, for use without Matlane")
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         raise UncoveredError("it ran under torch.func, or in forward mode")
 

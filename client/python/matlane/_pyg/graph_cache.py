@@ -1,4 +1,4 @@
-"""Keeps a graph's analysis, on the server if it is large, for as long as the graph lasts unchanged."""
+"""Keeps a graph's analysis, on the server if it is large, while the graph lasts unchanged."""
 
 import dataclasses
 import functools
@@ -47,7 +47,7 @@ class _Entry:
 
 
 class _GraphCache:
-    """One client's. It has no lock, since a storage may die, and so remove entries, at any point."""
+    """One client's. It has no lock, since a storage may die, and so remove entries, anywhere."""
 
     def __init__(self) -> None:
         self._entries: dict[tuple[Hashable, ...], _Entry] = {}
@@ -63,7 +63,7 @@ class _GraphCache:
             return entry.parts
         self._entries.pop(key, None)
         watches = [Watch(tensor) for tensor in tensors]
-        parts = analyse(form, sizes, *(_to_numpy(watch.snapshot) for watch in watches))
+        parts = analyse(form, sizes, *(to_numpy(watch.snapshot) for watch in watches))
         parts = [_placed(client, part) for part in parts]
         resident_bytes = sum(part.nbytes for part in parts if isinstance(part, Handle))
         if resident_bytes and self._byte_limit is None:
@@ -110,7 +110,7 @@ def _remove(reference: weakref.ref[_GraphCache], key: tuple[Hashable, ...], _: o
         cache._entries.pop(key, None)
 
 
-def _to_numpy(tensor: Any) -> Any:
+def to_numpy(tensor: Any) -> Any:
     if tensor.dtype in (torch.float16, torch.bfloat16):
         tensor = tensor.float()
     return tensor.numpy(force=True)

@@ -8,6 +8,7 @@ import torch_geometric.nn as pyg
 
 from .._client import Client
 from .._errors import InvalidArgument
+from . import lowering  # noqa: F401  (it registers itself)
 from .accelerated import Accelerated, joined
 from .layers import LAYERS, overridden_method
 from .placement import Placement, Server, UncoveredError, server_for
@@ -19,7 +20,8 @@ def accelerate(model: Any, given: Client | str | None) -> None:
     for _, module in _layers(model):
         if not isinstance(module, Accelerated):
             try:
-                module.__class__ = joined(_replacement(type(module)), type(module))
+                original = module.__class__
+                module.__class__ = joined(_replacement(original), original)
             except UncoveredError:
                 continue
         _place(module, server)
@@ -64,7 +66,7 @@ def _layers(model: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _replacement(original: type) -> type[Accelerated]:
+def _replacement(original: type) -> Any:
     if original in REDUCTIONS:
         return Aggregation
     for layer in LAYERS:

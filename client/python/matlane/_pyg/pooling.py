@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
+from torch._dynamo.eval_frame import skip_code
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch_geometric.nn.pool import glob
 from torch_geometric.utils import scatter
 
@@ -34,7 +36,7 @@ def _pool(
         return call.run(Settings("pool_ranges", reduce=reduce), x.dtype)
     if call.set_index("the index", index, 1).size(0) != x.size(0):
         raise UncoveredError("the index does not have an element for each row")
-    if size is not None and (isinstance(size, torch.Tensor) or size < 0):
+    if size is not None and (isinstance(size, torch.Tensor) or guard_or_false(size < 0)):
         raise UncoveredError("the size is not a natural number")
     call.sizes = x.size(0), -1 if size is None else size
     return call.run(Settings("pool", reduce=reduce), x.dtype)
@@ -73,25 +75,33 @@ class PoolingScope(Placement):
 
     def enter(self, module: Any, arguments: Any) -> None:
         if _open_scope() is None:
-            _thread.scope = self
+            _thread.open.scope = self
 
     def leave(self, module: Any, arguments: Any, result: Any) -> None:
-        if _thread.scope is self:
-            _thread.scope = None
+        if _thread.open.scope is self:
+            _thread.open.scope = None
+
+
+class _Open:
+    def __init__(self) -> None:
+        self.scope: PoolingScope | None = None
 
 
 class _Thread(threading.local):
-    scope: PoolingScope | None = None
+    """torch.compile can follow a write to a plain object, but not to a thread's own attribute."""
+
+    def __init__(self) -> None:
+        self.open = _Open()
 
 
 _thread = _Thread()
 
 
 def _open_scope() -> PoolingScope | None:
-    scope = _thread.scope
+    scope = _thread.open.scope
     if scope is None or torch.compiler.is_compiling() or _is_running(scope):
         return scope
-    _thread.scope = None
+    _thread.open.scope = None
     return None
 
 
@@ -113,5 +123,9 @@ def _scatter_in_scope(
     return scatter(src, index, dim, dim_size, reduce) if y is None else y
 
 
+# torch.compile follows these from their callers. Compiled alone, as the outermost module's hooks
+# would be, each kind of model would use up one of their few recompilations.
+for _function in PoolingScope.enter, PoolingScope.leave, _open_scope, _is_running:
+    skip_code(_function.__code__)
 # TorchScript compiles the original in its place.
 vars(_scatter_in_scope)["__prepare_scriptable__"] = lambda: scatter

@@ -15,7 +15,7 @@ class Settings(NamedTuple):
     # Whether each node gets exactly one self-loop, and GCN's weight for a new one.
     self_loops: bool = False
     loop_weight: float = 1.0
-    # How messages combine. With attention, how edge features combine into a self-loop's, if they do.
+    # How messages combine. With attention, how edge features make a self-loop's, if they do.
     reduce: str = ""
     # Whether a maximum or minimum of 0 shares its gradient as PyTorch's scatter_reduce does.
     zero_is_a_tie: bool = False

@@ -62,16 +62,13 @@ def fixed_symbols(sizes: list[Any]) -> set[Any]:
 
     A saved program checks only its sizes' bounds, and which of them are equal.
     """
-    shape_env = next((n.node.shape_env for n in sizes if isinstance(n, torch.SymInt)), None)
+    shape_env: Any = next((n.node.shape_env for n in sizes if isinstance(n, torch.SymInt)), None)
     fixed: set[Any] = set()
-    for guard in shape_env.guards if shape_env else ():
-        condition = shape_env.replace(guard.expr)
-        if shape_env._maybe_evaluate_static(condition):
-            continue
+    for condition in {shape_env.replace(x.expr) for x in shape_env.guards} if shape_env else ():
         example = {symbol: shape_env.size_hint(symbol) for symbol in condition.free_symbols}
         for symbol in example:
             bounds = shape_env.bound_sympy(symbol)
-            trials = [n for n in (*_TRIAL_SIZES, *example.values()) if n in bounds]
+            trials = [n for n in (*_TRIAL_SIZES, *map(int, example.values())) if n in bounds]
             if not all(condition.subs(example | {symbol: n}) for n in trials):
                 fixed |= condition.free_symbols
     return fixed

@@ -11,7 +11,6 @@ from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_unflatten
 
 from .._arrays.dense import dtype_name
-from .._default_server import client_for
 from .._errors import InvalidArgument, Unimplemented
 from .._saved import offline
 from .._saved.specs import Dimension, TensorSpec
@@ -85,7 +84,7 @@ class _Export:
 
         @functools.cache
         def host_results(call: HostCall) -> Any:
-            return call.function(client_for(None), *tree_map(real, call.arguments))
+            return call.function(None, *tree_map(real, call.arguments))
 
         def real(x: Any) -> Any:
             if isinstance(x, torch.SymInt):

@@ -127,7 +127,10 @@ class Builder:
         return self.runs_beside_pytorch or all(x.is_weight for x in values if x is not None)
 
     def on_host(self, function: Callable[..., Any], *arguments: Any, results: int) -> Any:
-        """The `results` of `function(client, *arguments)`, which gets real tensors and numbers."""
+        """The `results` of `function(client, *arguments)`, which gets real tensors and numbers.
+
+        For a saved program it is called once, with None for the client.
+        """
         operands = _values_in(arguments)
         if not self.has_host(*operands):
             raise Unsupported("it needs Python to look at an input")

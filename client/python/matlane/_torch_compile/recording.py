@@ -166,7 +166,7 @@ def _is_number(x: Any) -> bool:
 
 
 def _may_hide_gradients(node: Any) -> bool:
-    """Whether it may have a backward of its own, or turn gradients off, out of the recorder's sight."""
+    """Whether it may have a backward of its own, or turn gradients off, unseen by the recorder."""
     module = getattr(node.target, "__module__", None) or ""
     if node.op == "call_method" or isinstance(node.target, torch._ops.OpOverload):
         return False
@@ -224,9 +224,12 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
         ):
             recorded.kind = Kind.EFFECT
             result = self._follow_modes(node, arguments, keywords)
-        elif self._transforms or not all(
-            map(_can_be_run, tree_leaves((example, arguments, keywords)))
-        ) or self._grad_modes[-1] and _may_hide_gradients(node):
+        elif (
+            self._transforms
+            or not all(map(_can_be_run, tree_leaves((example, arguments, keywords))))
+            or self._grad_modes[-1]
+            and _may_hide_gradients(node)
+        ):
             recorded.kind = Kind.OPAQUE
         else:
             result = self._run(recorded, arguments, keywords)
