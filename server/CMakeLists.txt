@@ -60,5 +60,3 @@ target_link_libraries(
 add_executable(matlane-server main.cc private_mode.cc)
 target_link_libraries(matlane-server PRIVATE matlane_server matlane_cpu matlane_cuda_loader
                                              absl::synchronization absl::time CLI11::CLI11)
-# This code only reads settings, and optimising CLI11 is slow.
-set_source_files_properties(main.cc access/token_file.cc PROPERTIES COMPILE_OPTIONS -O0)

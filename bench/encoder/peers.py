@@ -75,12 +75,20 @@ def eager_with_onednn() -> Callable[..., Any]:
 def inductor() -> Peer:
     """Compiled for each exact shape, with the weights frozen so that they are packed once."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(CACHE / "inductor")
-    # Dynamo reads this too, so it cannot be an option of compile().
     import torch._inductor.config as config
 
-    config.freezing = True
-    config.compile_threads = 1
-    return inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
+    compiled = inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
+    shapes = set()
+
+    def call(ids: Ids) -> Any:
+        if ids.shape in shapes:
+            return compiled(ids)
+        shapes.add(ids.shape)
+        # Dynamo reads this too, so it is no option of compile(), and must not reach other models.
+        with config.patch(freezing=True, compile_threads=1):
+            return compiled(ids)
+
+    return call
 
 
 def onnx_files() -> tuple[str, str]:

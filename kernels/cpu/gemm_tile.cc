@@ -74,6 +74,17 @@ struct Block {
 
   Operand a(int64_t row) const { return tile->a.From(row, first_term); }
   Operand b() const { return tile->b.From(col, first_term); }
+
+  // Whether b was packed beforehand, in the kernel's own type.
+  bool is_packed() const {
+    const Source& packed = tile->panels.rows;
+    return std::is_floating_point_v<T> && packed.data != nullptr && packed.dtype == kDTypeOf<T>;
+  }
+  // Of that copy: a line for each panel.
+  Source panels() const {
+    const Source first = tile->panels.From(col, first_term).rows;
+    return {first.data, first.dtype, first.stride * tile->panels.depth};
+  }
 };
 
 // How a tile's b is cut into blocks, and the order in which they come.
@@ -208,7 +219,13 @@ class TileMultiplier {
     BlockProduct<T> product = {.cols = block.cols,
                                .depth = StepsFor<T>(block.depth),
                                .accumulate = tile_.accumulate || block.first_term > 0};
-    SetB(block.b(), block.depth, blocking.packs(), product);
+    if (block.is_packed()) {
+      product.b = {static_cast<const T*>(block.panels().data), kernels_.panel_width};
+      product.b_panel_stride = block.panels().stride;
+      product.b_is_padded = true;
+    } else {
+      SetB(block.b(), block.depth, blocking.packs(), product);
+    }
     const bool rounds =
         tile_.rounded.data != nullptr && block.first_term + block.depth == tile_.depth;
     for (int64_t row = 0; row < tile_.rows; row += kRows) {
@@ -252,11 +269,18 @@ class TileMultiplier {
       block.a(end).Prefetch(std::min(kRows, tile_.rows - end), block.depth, ahead);
     if (next.tile == nullptr) return;
     if (end == tile_.rows) next.a(0).Prefetch(std::min(kRows, next.tile->rows), next.depth, ahead);
-    const Operand b = next.b();
-    const int64_t lines = b.along_depth ? next.cols : next.depth;
-    const int64_t first = lines * begin / tile_.rows;
-    ahead.Add(b.lines.From(first), lines * end / tile_.rows - first,
-              b.along_depth ? next.depth : next.cols);
+    const auto queue_share = [&](Source b, int64_t lines, int64_t length) {
+      const int64_t first = lines * begin / tile_.rows;
+      ahead.Add(b.From(first), lines * end / tile_.rows - first, length);
+    };
+    if (next.is_packed()) {
+      const int64_t width = kernels_.panel_width;
+      queue_share(next.panels(), CeilDiv(next.cols, width), next.depth * width);
+    } else if (next.b().along_depth) {
+      queue_share(next.b().lines, next.cols, next.depth);
+    } else {
+      queue_share(next.b().lines, next.depth, next.cols);
+    }
   }
 
   void SetA(const Operand& a, int64_t depth, BlockProduct<T>& block) {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch._inductor.config
 from compiled import compiled
 from servers import eventually
 
@@ -185,4 +186,14 @@ def test_a_model_outlasts_a_restart_of_its_server(serve, random):
         assert_current(fast, model, runs=2)
         server.kill()
         server.start()
+        assert_current(fast, model)
+
+
+def test_weights_are_resident_under_inductors_freezing_too(ml, random, uploads):
+    model = linear()
+    with torch._inductor.config.patch(freezing=True):
+        fast = compiled(model, ml)
+        assert_current(fast, model)
+        assert uploads == [(WIDTH, WIDTH)]
+        model.weight.data.add_(1)
         assert_current(fast, model)

@@ -11,8 +11,11 @@ from .recording import example_of
 
 
 def weights_of(module: Any) -> set[Any]:
-    """The placeholders of parameters and buffers whose shapes are fixed."""
-    return {
+    """The nodes of parameters and buffers whose shapes are fixed.
+
+    They are placeholders, or attributes of the graph if Inductor's `freezing` is set.
+    """
+    return set(module.graph.find_nodes(op="get_attr")) | {
         node
         for node in module.graph.find_nodes(op="placeholder")
         if _is_static(node) and all(type(size) is int for size in example_of(node).shape)

@@ -29,7 +29,7 @@ class Translation:
     def __init__(
         self, recording: list[Recorded], weights: Collection[Any], runs_beside_pytorch: bool
     ) -> None:
-        """`weights` are the placeholders of parameters and buffers."""
+        """`weights` are the nodes of parameters and buffers."""
         self.builder = Builder(runs_beside_pytorch)
         self._written: set[Hashable] = set()
         self._unknown: set[Hashable] = set()
