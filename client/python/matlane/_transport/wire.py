@@ -18,6 +18,7 @@ from .._arrays import dense as arrays
 from .._arrays.dense import Raw
 from .._arrays.sparse import SparseTensor, index_parts
 from .._arrays.tiles import CompressedWeights, TiledTensor
+from .._arrays.threaded_copy import copy_into
 from .._errors import DataLoss, InvalidArgument
 from .._schema import DTYPES, LAYOUTS, field_number, message
 
@@ -264,5 +265,6 @@ def _decode_array(dense: Any, with_data: bool, shared: Any) -> Raw:
     if offset := dense.offset:
         if shared is None:
             raise DataLoss("a result lies in a shared memory that this client does not have")
-        return Raw(dtype, np.ndarray(shape, storage, shared, offset).copy())
+        result = np.ndarray(shape, storage, shared, offset)
+        return Raw(dtype, copy_into(np.empty_like(result), result))
     return Raw(dtype, np.ndarray(shape, storage, dense.data).copy())

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..._arrays.dense import Raw, storage_dtype
+from ..._arrays.threaded_copy import copy_into
 
 # The size of the header, and what each array's offset is a multiple of.
 _ALIGNMENT = 64
@@ -47,4 +48,4 @@ class SharedMemory:
 
     def write(self, array: Raw, offset: int) -> None:
         dtype, data = array
-        np.ndarray(data.shape, storage_dtype(dtype), self.mapping, offset)[...] = data
+        copy_into(np.ndarray(data.shape, storage_dtype(dtype), self.mapping, offset), data)
