@@ -65,7 +65,7 @@ def fixed_symbols(sizes: list[Any]) -> set[Any]:
     shape_env: Any = next((n.node.shape_env for n in sizes if isinstance(n, torch.SymInt)), None)
     fixed: set[Any] = set()
     for condition in {shape_env.replace(x.expr) for x in shape_env.guards} if shape_env else ():
-        example = {symbol: shape_env.size_hint(symbol) for symbol in condition.free_symbols}
+        example = {x: shape_env.guarding_hint_or_throw(x) for x in condition.free_symbols}
         for symbol in example:
             bounds = shape_env.bound_sympy(symbol)
             trials = [n for n in (*_TRIAL_SIZES, *map(int, example.values())) if n in bounds]

@@ -17,8 +17,8 @@ import numpy as np
 from .._arrays import dense as arrays
 from .._arrays.dense import Raw
 from .._arrays.sparse import SparseTensor, index_parts
-from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._arrays.threaded_copy import copy_into
+from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._errors import DataLoss, InvalidArgument
 from .._schema import DTYPES, LAYOUTS, field_number, message
 
