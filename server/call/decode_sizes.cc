@@ -46,12 +46,19 @@ absl::StatusOr<DecodedSizes> DecodeSizes(const v1::RunProgramRequest& request, i
 
 absl::StatusOr<SizeSlot> SizeSlot::Of(const v1::SizeUse& use, const Message& request) {
   const FieldDescriptor* field = request.GetDescriptor()->FindFieldByName(use.field());
-  if (field == nullptr || field->type() != FieldDescriptor::TYPE_INT64) {
+  const bool is_list = field != nullptr && field->message_type() == v1::Size::descriptor();
+  if (!is_list && (field == nullptr || field->type() != FieldDescriptor::TYPE_INT64)) {
     return Invalid("a size is to fill \"",
                    absl::CHexEscape(use.field().substr(0, kMostNameBytesShown)),
                    "\", which is not one of its int64 fields");
   }
-  const int entries = field->is_repeated() ? request.GetReflection()->FieldSize(request, field) : 1;
+  const google::protobuf::Reflection& reflection = *request.GetReflection();
+  int entries = 1;
+  if (is_list) {
+    entries = static_cast<const v1::Size&>(reflection.GetMessage(request, field)).dims_size();
+  } else if (field->is_repeated()) {
+    entries = reflection.FieldSize(request, field);
+  }
   if (use.entry() < 0 || use.entry() >= entries) {
     return Invalid("a size is to fill entry ", use.entry(), " of ", use.field(), ", which has ",
                    entries);
@@ -60,7 +67,10 @@ absl::StatusOr<SizeSlot> SizeSlot::Of(const v1::SizeUse& use, const Message& req
 }
 
 void SizeSlot::Fill(Message& request, int64_t size) const {
-  if (field_->is_repeated()) {
+  if (field_->message_type() != nullptr) {
+    static_cast<v1::Size*>(request.GetReflection()->MutableMessage(&request, field_))
+        ->set_dims(entry_, size);
+  } else if (field_->is_repeated()) {
     request.GetReflection()->SetRepeatedInt64(&request, field_, entry_, size);
   } else {
     request.GetReflection()->SetInt64(&request, field_, size);

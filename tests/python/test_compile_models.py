@@ -32,6 +32,9 @@ def test_the_encoder_on_padded_batches(ml, encoder):
     with torch.compiler.set_stance("fail_on_recompile"):
         for batch in map(tokenize, [SENTENCES, SENTENCES[2:]]):
             actual, expected = dict(fast(**batch)), dict(encoder(**batch))
+            # Padding's rows mean nothing, and PyTorch's own are 3e-5 from float64's.
+            for y in actual, expected:
+                y["last_hidden_state"] = y["last_hidden_state"][batch["attention_mask"].bool()]
             torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5)
 
 

@@ -19,7 +19,7 @@ def maps(x, w, ids):
             f(x)
             for f in (torch.neg, torch.abs, torch.exp, torch.expm1, torch.sin, torch.erf, F.silu)
         ],
-        [f(x.abs() + 1) for f in (torch.sqrt, torch.rsqrt, torch.log, torch.log1p, torch.log2)],
+        [f(x.abs() + 1) for f in (torch.sqrt, torch.rsqrt, torch.log, torch.log1p)],
         [
             f(kinks)
             for f in (F.relu, F.leaky_relu, F.relu6, F.hardtanh, F.elu, F.selu, F.logsigmoid)
@@ -139,6 +139,7 @@ def test_casts_and_integers(ml):
         return (
             [g(x) for g in (torch.round, torch.floor, torch.ceil, torch.trunc, torch.sign)],
             [x.long(), x.bool(), x.bfloat16() * 0.1, x.half() == 0.1, x + 1e-50, x.double()],
+            x.abs().log2(),
             [n.to(dtype) for dtype in integers],
             [n.byte() + 300, n.int() * n.int(), n / 2, n + 0.5, n.relu(), n.cumsum(0), n.argmin()],
         )

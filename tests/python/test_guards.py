@@ -19,7 +19,7 @@ OTHER = "o" * 16
 
 def flags_with_values():
     text = subprocess.check_output([BIN / "matlane-server", "--help"], text=True)
-    return set(re.findall(r"^ +(--[a-z-]+) [A-Z]+", text, re.MULTILINE))
+    return set(re.findall(r"^ +(--[a-z-]+) [A-Z]{2,}", text, re.MULTILINE))
 
 
 def test_no_flag_or_variable_may_be_empty():

@@ -160,7 +160,7 @@ def test_results_outlast_later_calls_a_fork_and_the_client(address, rpcs, held):
         assert held()[1] > 0
 
         def child():
-            assert held() == (0, 0) and np.array_equal(first, -LARGE)
+            assert (sockets(), memories()) == (0, 0) and np.array_equal(first, -LARGE)
             first[:] = 0
             ml.close()
 

@@ -80,6 +80,13 @@ def test_a_size_is_that_of_the_argument_as_it_was_passed(ml):
         np.testing.assert_array_equal(p.run(x=given, outputs=y), transposed.reshape(3, 2))
 
 
+def test_a_sparse_tensors_shape_may_be_symbolic(ml):
+    p = ml.program()
+    n = p.size(p.input("x"), 0)
+    y = p.sparse_coo_tensor([[0], [1]], [5.0], [n, 2 * n])
+    assert [p.run(x=np.zeros(n), outputs=y).shape for n in (1, 4)] == [(1, 2), (4, 8)]
+
+
 def test_a_long_sum_of_sizes_is_no_problem(ml):
     p = ml.program()
     total = n = p.size(p.input("n"), 0)

@@ -167,6 +167,11 @@ class Client(Operators[Any, tuple[Any, ...]]):
         """Someone else's tensor, by its handle's `token`. Only its owner renews and releases it."""
         return self._session.borrow(token, Deadline(timeout))
 
+    @property
+    def address(self) -> str | None:
+        """The one that it connects to. Other processes may pass it to `connect`."""
+        return self._session.address
+
     def program(self) -> Program[Any]:
         """An empty program, whose `run` calls this client's server."""
         return Program(self._send, self._record, self._request_limit, self._save)
@@ -188,7 +193,7 @@ class Client(Operators[Any, tuple[Any, ...]]):
         return self
 
     def __repr__(self) -> str:
-        return f"Client({self._session.address!r})"
+        return f"Client({self.address!r})"
 
     def _request_limit(self) -> int:
         return self._session.request_limit()

@@ -133,6 +133,11 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._blocking,)
 
+    @property
+    def address(self) -> str | None:
+        """The one that it connects to. Other processes may pass it to `connect`."""
+        return self._blocking.address
+
     # These five are no coroutines, so that operands are read when they are passed.
 
     def _one(self, call: Call, requires_grad: bool = False) -> _Pending:

@@ -92,6 +92,7 @@ def _spelt(x: Size | int, depth: int) -> str:
 def sizes_in(parameters: Mapping[str, Any]) -> Iterator[tuple[str, int, Size]]:
     """Each with its parameter's name, and its place if that is a list."""
     for name, value in parameters.items():
-        for entry, x in enumerate(value if type(value) is list else [value]):
+        entries = value["dims"] if type(value) is dict and "dims" in value else value
+        for entry, x in enumerate(entries if type(entries) is list else [entries]):
             if type(x) is Size:
                 yield name, entry, x

@@ -15,8 +15,7 @@ class SizeEncoder:
         """Leaves zeros in their places, without changing any list."""
         for name, entry, size in list(sizes_in(parameters)):
             self._uses.append((step, name, entry, size))
-            value = parameters[name]
-            parameters[name] = 0 if value is size else [*value[:entry], 0, *value[entry + 1 :]]
+            parameters[name] = _with_zero(parameters[name], entry)
 
     def encode(self, locate: Callable[[str, int], tuple[int, int]]) -> bytes:
         """Fields of RunProgramRequest. `locate` says where an input's axis is in the request."""
@@ -53,3 +52,9 @@ class SizeEncoder:
             ],
         }
         return wire.serialize("RunProgramRequest", fields)
+
+
+def _with_zero(value: Any, entry: int) -> Any:
+    if type(value) is dict:
+        return {"dims": _with_zero(value["dims"], entry)}
+    return [*value[:entry], 0, *value[entry + 1 :]] if type(value) is list else 0
