@@ -5,6 +5,7 @@ import random as python_random
 import pytest
 import torch
 from compiled import assert_same, compiled, last_placement, outcome
+from torch.utils.checkpoint import checkpoint
 
 import matlane
 from matlane._torch_compile.splitting import Split
@@ -133,7 +134,7 @@ def with_own_gradient(x, w):
 
 
 def with_checkpoint(x, w):
-    return torch.utils.checkpoint.checkpoint(torch.mm, x @ w, w, use_reentrant=False) @ w
+    return checkpoint(torch.mm, x @ w, w, use_reentrant=False) @ w
 
 
 def with_vmap(x, w):
@@ -291,3 +292,19 @@ def test_the_server_may_be_an_address_or_come_from_the_environment(address, monk
     monkeypatch.setenv("MATLANE_SERVER", address)
     assert compiled(lambda x: x + 2, None)(torch.ones(2)).tolist() == [3, 3]
     assert matlane._default_server.client_for(None)._session.address == address
+
+
+def test_checkpoints_are_part_of_the_call_and_keep_their_dropout(ml, random):
+    def inner(x, w):
+        return torch.nn.functional.dropout(x @ w)
+
+    def outer(x, w):
+        return checkpoint(inner, Reversed.apply(x), w, use_reentrant=True), x
+
+    def f(x, w):
+        return checkpoint(outer, x, w, use_reentrant=False)[0]
+
+    x, w = torch.ones(40, 4, requires_grad=True), torch.eye(4)
+    y = compiled(f, ml, strict=False, fullgraph=True)(x, w)
+    assert torch.autograd.grad(y.sum(), x)[0].equal(-3 * y)
+    assert last_placement().on_server["gemm"] == 1

@@ -106,6 +106,9 @@ def layers(x, w, ids):
             F.group_norm(x.mT, 2, w[0], w[1]),
             F.batch_norm(x.mT, statistics[0], statistics[1], w[2], w[3]),
         ],
+        torch.lstm_cell(x[:, 0], (x[:, 1, :1], x[:, 2, :1]), w[:4], w[2:, :1], w[0, :4], w[1, :4]),
+        torch.gru_cell(x[:, 0], x[:, 1, :2], w, w[:, :2]),
+        F.interpolate(image.detach(), (4, 9), mode="bilinear"),
     )
 
 

@@ -10,6 +10,7 @@ import torch
 import torch._inductor.config
 from compiled import compiled
 from servers import eventually
+from torch.utils.checkpoint import checkpoint
 
 import matlane
 from matlane._torch_resident import watch
@@ -197,3 +198,18 @@ def test_weights_are_resident_under_inductors_freezing_too(ml, random, uploads):
         assert uploads == [(WIDTH, WIDTH)]
         model.weight.data.add_(1)
         assert_current(fast, model)
+
+
+def test_a_checkpoint_around_the_model_while_its_weights_settle(ml, random, uploads):
+    """PyTorch matches the tensors that two runs save by their order."""
+    model = torch.nn.Sequential(linear(), linear(), linear().requires_grad_(False))
+    fast, x = compiled(model, ml), torch.randn(3, WIDTH)
+    trained = [model[0].weight, model[1].weight]
+    for changed in *model, None:
+        for _ in range(3):
+            ys = [checkpoint(fast, x, use_reentrant=False) for _ in range(2)]
+            actual = torch.autograd.grad(sum(ys).sum(), trained)
+            torch.testing.assert_close(actual, torch.autograd.grad(2 * model(x).sum(), trained))
+        if changed:
+            changed.weight.data.mul_(0.5)
+    assert len(uploads) == 2

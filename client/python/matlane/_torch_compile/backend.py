@@ -37,6 +37,7 @@ def matlane(
         return functools.partial(_raise, type(error), str(error))
     dynamo.restart_with_symbolic_sizes(module)
     dynamo.fix_settings(module)
+    dynamo.inline_checkpoints(module)
     try:
         recording = record(module)
     except CannotRecord as reason:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo.source import LocalSource
 
-from .recording import example_of
+from .recording import example_of, name_of
 
 
 def weights_of(module: Any) -> set[Any]:
@@ -80,6 +80,33 @@ def restart_with_symbolic_sizes(module: Any) -> None:
             # The new trace may take another path.
             frame.speculation_log.clear()
             raise TensorifyScalarRestartAnalysis
+
+
+def inline_checkpoints(module: Any) -> None:
+    """Puts the nodes of each `torch.utils.checkpoint` region in its place.
+
+    Dynamo's operator for one is only meant to be traced. If run, it draws other random numbers
+    for the backward pass than for the forward one.
+    """
+    for child in module.children():
+        if isinstance(child, torch.fx.GraphModule):
+            inline_checkpoints(child)
+    graph = module.graph
+    regions = [node for node in graph.nodes if name_of(node) == "tag_activation_checkpoint"]
+    for node in regions:
+        body, *arguments = node.args
+        inner = module.get_submodule(body.target).graph
+        copies = dict(zip(inner.find_nodes(op="placeholder"), arguments, strict=True))
+        with graph.inserting_before(node):
+            results = graph.graph_copy(inner, copies)
+        for attribute in inner.find_nodes(op="get_attr"):
+            copies[attribute].target = f"{body.target}.{attribute.target}"
+        for item in list(node.users):
+            item.replace_all_uses_with(results[item.args[1]])
+            graph.erase_node(item)
+        graph.erase_node(node)
+    if regions:
+        module.recompile()
 
 
 def source_of(module: Any) -> str:

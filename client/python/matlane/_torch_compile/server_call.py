@@ -41,9 +41,10 @@ class _Binding:
 
     client: Client
     weights: list[Weight]
-    # Places among those: of the ones that travel with each run, those that must be compared with
-    # their copies, and resident ones that get gradients.
+    # Places among those: of the ones that travel with each run, those that do only while they
+    # change, those that must be compared with their copies, and resident ones that get gradients.
     travelling: list[int]
+    settling: list[int]
     compared: list[int]
     trained: list[int]
     # By the kinds of the arguments that host functions give.
@@ -52,7 +53,7 @@ class _Binding:
 
     def is_current(self, tensors: Sequence[Any]) -> bool:
         """Given that the tensors have the addresses that it was made for."""
-        settled = [self.weights[i].has_settled(tensors[i]) for i in self.travelling]
+        settled = [self.weights[i].has_settled(tensors[i]) for i in self.settling]
         return not any(settled) and all(
             (watch := self.weights[i].watch) and watch.holds(tensors[i]) for i in self.compared
         )
@@ -64,7 +65,7 @@ class ServerCall:
         self._client = client
         self._differentiates = body.differentiates
         self._from_host = [i for i, x in enumerate(body.inputs) if x.is_from_host]
-        # By the addresses of the weights. A resident one moves when it is written.
+        # By steadiness, and the addresses of the weights. A resident one moves when it is written.
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._latest: list[Weight | None] = [None] * len(body.weights)
 
@@ -75,31 +76,36 @@ class ServerCall:
                 return self(arguments, numbers, weights)
         if numbers:
             arguments = arguments + [torch.empty(max(n, 0), max(-n, 0), 0) for n in numbers]
-        addresses = tuple(map(address_of, weights))
-        binding = self._bindings.get(addresses)
+        steady = self._differentiates and _may_be_repeated()
+        binding = self._bindings.get((steady, *map(address_of, weights)))
         if (
             binding is None
             or binding.client is not self._client()
             or not binding.is_current(weights)
         ):
-            binding = self._bind(weights)
+            binding = self._bind(weights, steady)
         try:
             return self._run(binding, arguments, weights)
         except LostHandle:
             # The server has restarted.
             for weight in binding.weights:
                 weight.drop()
-            return self._run(self._bind(weights), arguments, weights)
+            return self._run(self._bind(weights, steady), arguments, weights)
 
     def forget(self, weight: Weight) -> None:
         for addresses, binding in list(self._bindings.items()):
             if weight in binding.weights:
                 self._bindings.pop(addresses, None)
 
-    def _bind(self, tensors: list[Any]) -> _Binding:
+    def _bind(self, tensors: list[Any], steady: bool) -> _Binding:
+        """If it is `steady`, earlier calls have no say: trained weights travel, and no others."""
         client = self._client()
         weights = [weight_for(client, x, old) for x, old in zip(tensors, self._latest, strict=True)]
-        handles = [weight.refresh(x) for weight, x in zip(weights, tensors, strict=True)]
+        handles = [
+            None if steady and x.requires_grad else weight.refresh(x, at_once=steady)
+            for weight, x in zip(weights, tensors, strict=True)
+        ]
+        settling = [] if steady else [i for i, handle in enumerate(handles) if handle is None]
         self._latest = list(weights)
         # Two parameters that share their memory each need a gradient of their own.
         trained: dict[Any, int] = {}
@@ -110,7 +116,12 @@ class ServerCall:
             client,
             weights,
             travelling=[i for i, handle in enumerate(handles) if handle is None],
-            compared=[i for i, x in enumerate(weights) if x.watch and not x.watch.is_free],
+            settling=settling,
+            compared=[
+                i
+                for i, x in enumerate(weights)
+                if handles[i] is not None and not (x.watch and x.watch.is_free)
+            ],
             trained=list(trained.values()),
             programs={},
             handles=handles,
@@ -123,7 +134,7 @@ class ServerCall:
         if len(self._bindings) >= _MOST_BINDINGS:
             self._bindings.pop(next(iter(self._bindings)), None)
         # Becoming resident may have moved them.
-        self._bindings[tuple(map(address_of, tensors))] = binding
+        self._bindings[(steady, *map(address_of, tensors))] = binding
         return binding
 
     def _run(self, binding: _Binding, arguments: list[Any], weights: list[Any]) -> list[Any]:
@@ -156,6 +167,11 @@ class ServerCall:
             dict(zip(names, arguments, strict=True)),
             [binding.handles[i] for i in binding.trained],
         )
+
+
+def _may_be_repeated() -> bool:
+    """Whether a checkpoint may repeat the call, which must then save the same tensors in order."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 def _kind_of(x: Any) -> Hashable:

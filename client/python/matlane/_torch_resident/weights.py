@@ -37,13 +37,13 @@ class Weight:
         self._unchanged_for = 0
         self._last_seen: Hashable = None
 
-    def refresh(self, tensor: Any) -> Handle | None:
-        """The handle that holds the tensor's contents now, if it is to have one."""
+    def refresh(self, tensor: Any, at_once: bool) -> Handle | None:
+        """The handle that holds the tensor's contents now, if it has settled or `at_once` is set."""
         with _lock:
             if self.watch is not None and not self.watch.holds(tensor):
                 self.drop()
                 self.distrust()
-            if self.handle is None and self._unchanged_for >= self._patience:
+            if self.handle is None and (at_once or self._unchanged_for >= self._patience):
                 self.drop()
                 watch = Watch(tensor)
                 self.handle, self.watch = self._client.put(watch.snapshot, share=True), watch

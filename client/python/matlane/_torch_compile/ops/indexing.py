@@ -77,6 +77,10 @@ def _gather(p: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = Fa
     return p.take(reshape(p, x, [math.prod(x.shape)]), _flat_index(p, indices, x.shape))
 
 
+# Interpolation comes to this.
+decomposes(aten._unsafe_index.Tensor)(aten.index.Tensor)
+
+
 @decomposes(aten.index.Tensor)
 def _index_by_neighbours(x: Any, indices: list[Any]) -> Any:
     """Indices with a slice between them put their dimensions first."""

@@ -47,6 +47,23 @@ def _addmm(p: Builder, c: Value, a: Value, b: Value, beta: Any = 1, alpha: Any =
     return p.gemm(a, b, alpha=float(alpha), **addend)
 
 
+@decomposes(aten.lstm_cell.default)
+def _lstm_cell(x: Any, state: Any, w_x: Any, w_h: Any, b_x: Any = None, b_h: Any = None) -> Any:
+    gates = aten.linear(x, w_x, b_x) + aten.linear(state[0], w_h, b_h)
+    take, keep, new, give = gates.chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + take.sigmoid() * new.tanh()
+    return give.sigmoid() * cell.tanh(), cell
+
+
+@decomposes(aten.gru_cell.default)
+def _gru_cell(x: Any, state: Any, w_x: Any, w_h: Any, b_x: Any = None, b_h: Any = None) -> Any:
+    of_x = aten.linear(x, w_x, b_x).chunk(3, -1)
+    of_state = aten.linear(state, w_h, b_h).chunk(3, -1)
+    reset, keep = ((of_x[i] + of_state[i]).sigmoid() for i in range(2))
+    new = (of_x[2] + reset * of_state[2]).tanh()
+    return (state - new) * keep + new
+
+
 @decomposes(aten.convolution.default)
 def _convolution_of_patches(
     x: Any,
