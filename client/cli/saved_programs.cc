@@ -11,6 +11,7 @@
 #include "proto/signature.h"
 #include "tensor/io/formats.h"
 #include "tensor/sizes.h"
+#include "tensor/sparse_check.h"
 
 namespace matlane::cli {
 namespace {
@@ -51,7 +52,11 @@ absl::Status ShowSavedProgram(io::Archive& file, const Reserve& reserve, std::os
     // Each is dropped before the next is read.
     ASSIGN_OR_RETURN(const Tensor weight, reader.ReadWeight(i, MachineMemory()));
     bytes += weight.bytes();
-    sparse += weight.sparse() != nullptr;
+    if (weight.sparse() == nullptr) continue;
+    ++sparse;
+    const std::string name = absl::StrCat("weight ", i);
+    ASSIGN_OR_RETURN(const SparseForm form, DescribeSparse(name, *weight.sparse()));
+    RETURN_IF_ERROR(CheckIndices(name, *weight.sparse(), form).status());
   }
   out << "saved program, format version " << reader.format_version() << "\n";
   for (const v1::TensorSpec& input : saved.signature().inputs()) {

@@ -277,7 +277,10 @@ void Pipeline::Finish(Call& call, absl::Status status) {
   for (auto& [i, kept] : call.kept_) {
     if (!status.ok()) break;
     results[i].handle = resources_.store.Add(std::move(kept), call.caller.client_id);
-    if (call.delivery.expendable) resources_.store.MarkExpendable(results[i].handle);
+    // The others were only too large to send.
+    if (call.delivery.expendable && call.delivery.Keeps(i)) {
+      resources_.store.MarkExpendable(results[i].handle);
+    }
   }
   call.kept_.clear();
   if (!status.ok()) results.clear();

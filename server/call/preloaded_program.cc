@@ -106,7 +106,7 @@ absl::StatusOr<PlannedCall> Plan(const PreloadedProgram& program, v1::RunProgram
 absl::StatusOr<std::shared_ptr<const PreloadedProgram>> NewPreloadedProgram(
     std::string name, std::string version, v1::SavedProgram& saved,
     std::span<const PreloadedTensor> weights, const Store& store, MemoryBudget& budget) {
-  const auto program = std::make_shared<PreloadedProgram>(PreloadedProgram{
+  auto program = std::make_shared<PreloadedProgram>(PreloadedProgram{
       .name = std::move(name),
       .version = std::move(version),
       .signature = saved.signature(),

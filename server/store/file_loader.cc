@@ -1,5 +1,7 @@
 #include "server/store/file_loader.h"
 
+#include <algorithm>
+
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "matlane/v1/tensor.pb.h"
@@ -40,13 +42,13 @@ const PreloadedTensor* SameIn(const LoadedFile* file, const std::string& name,
   return same ? &*found->second : nullptr;
 }
 
-// The size of the dense weights that `before` surely lacks. A sparse one may shrink when summed.
+// The size of the weights that `before` surely lacks.
 int64_t LeastNewBytes(const v1::SavedProgram& saved, const LoadedFile* before) {
   const PreloadedProgram* old = before != nullptr ? before->program.get() : nullptr;
   int64_t bytes = 0;
   for (v1::SavedProgram::Weight weight : saved.weights()) {
-    if (!weight.outline().has_dense() || weight.arrays().empty()) continue;
-    if (old != nullptr && old->checksums.contains(weight.arrays(0).crc32())) continue;
+    const auto is_old = [old](const auto& array) { return old->checksums.contains(array.crc32()); };
+    if (old != nullptr && std::ranges::all_of(weight.arrays(), is_old)) continue;
     const absl::StatusOr<Tensor> outline = DecodeOutline("", *weight.mutable_outline());
     if (outline.ok()) bytes = SatAdd(bytes, outline->bytes());
   }
@@ -112,7 +114,7 @@ class FileLoader::Loading {
     if (!FitsInAMessage(file.name())) return Invalid("the program's name is not UTF-8");
     ASSIGN_OR_RETURN(SavedProgramReader reader, SavedProgramReader::Open(file.archive(), reserve_));
     open_bytes_ = scratch_.bytes();
-    // Finding out weight by weight would take the old version's callers' memory meanwhile.
+    // Otherwise each attempt would read most of the file before it found out.
     if (!loader_.to_gpu_) {
       RETURN_IF_ERROR(loader_.memory_->CheckRoomInShare(LeastNewBytes(reader.message(), before_)));
     }
@@ -138,7 +140,12 @@ class FileLoader::Loading {
   MemoryBudget::Reservation scratch_;
   const Reserve reserve_ = [this](int64_t more) {
     if (stop_.stop_requested()) return absl::CancelledError("the server is stopping");
-    return scratch_.Resize(SatAdd(scratch_.bytes(), more));
+    const int64_t bytes = SatAdd(scratch_.bytes(), more);
+    // The memory beyond the residents' share is for the calls that the old version still serves.
+    if (more > 0 && before_ != nullptr && before_->program != nullptr) {
+      RETURN_IF_ERROR(loader_.memory_->CheckRoomInShare(bytes));
+    }
+    return scratch_.Resize(bytes);
   };
   // What the file takes for as long as it is open.
   int64_t open_bytes_ = 0;

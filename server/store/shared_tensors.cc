@@ -4,10 +4,10 @@
 
 namespace matlane::server {
 
-bool SharedTensors::HasOutline(const std::string& outline) const {
+bool SharedTensors::HasOutline(const std::string& outline) {
   const MutexLock lock(mutex_);
   for (auto next = tensors_.lower_bound({outline});
-       next != tensors_.end() && next->first.outline == outline; ++next) {
+       next != tensors_.end() && next->first.outline == outline; next = tensors_.erase(next)) {
     if (!next->second.expired()) return true;
   }
   return false;

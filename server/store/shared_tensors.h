@@ -28,7 +28,7 @@ class SharedTensors {
   explicit SharedTensors(ResidentMemory& memory) : memory_(memory) {}
 
   // Whether a tensor with this outline may turn out to be here already.
-  bool HasOutline(const std::string& outline) const;
+  bool HasOutline(const std::string& outline);
 
   // One more entry for the tensor with these contents, which `keep` makes if there is none. Callers
   // that come together may each make it, and all get the one that was ready first.
@@ -41,7 +41,7 @@ class SharedTensors {
                                      const std::shared_ptr<const Tensor>& candidate = nullptr);
 
   ResidentMemory& memory_;
-  mutable Mutex mutex_;
+  Mutex mutex_;
   std::map<Contents, std::weak_ptr<const Tensor>> tensors_ ABSL_GUARDED_BY(mutex_);
   size_t next_sweep_size_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -1,5 +1,6 @@
 """Saved programs by the Open Inference Protocol, as Triton's client calls them."""
 
+import contextlib
 import json
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -251,6 +252,26 @@ def test_streams_end_and_give_their_memory_back(serve, folder):
         server.stop()
         assert "stopping" in receive()[1].message()
         assert server.process.returncode == 0
+
+
+def test_idle_streams_leave_room_for_calls(serve, folder):
+    server = serve("--preload", folder, "--memory-limit", "64MiB", "--max-message-size", "8MiB")
+    clients = [triton.InferenceServerClient(server.address) for _ in range(3)]
+
+    def error_of_new_stream(client):
+        client.stop_stream()
+        receive = stream(client)
+        with contextlib.suppress(triton.InferenceServerException):
+            client.async_stream_infer("linear", inputs(x=X))
+        return receive()[1]
+
+    assert [error_of_new_stream(client) for client in clients[:2]] == [None, None]
+    assert "open streams already hold 16" in error_of_new_stream(clients[2]).message()
+    clients[2].infer("linear", inputs(x=X))
+    clients[0].stop_stream()
+    eventually(lambda: error_of_new_stream(clients[2]) is None)
+    for client in clients:
+        client.close()
 
 
 def test_tokens_and_quotas(serve, folder, tmp_path):

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import matlane
 from matlane._schema import message
+from matlane._transport.replica import Replica
 from matlane._transport.session import Session
 
 WIDTH = 256
@@ -139,6 +140,25 @@ def test_saved_results_give_way_to_anything_else(own, requests):
     for x, y in zip(leaves, results, strict=True):
         network.check(x, y)
     assert (0, 0) in requests[10:]
+
+
+def test_an_output_that_is_too_large_to_send_does_not_give_way(own, requests, monkeypatch):
+    _, ml = own("--memory-limit", "64MiB", "--max-message-size", "512KiB", "--max-lanes", "0")
+    network, download = Network(ml), Replica.download
+    network.step()
+
+    def crowded(*arguments):
+        # It takes all that can be spared.
+        with contextlib.suppress(matlane.ResourceExhausted):
+            ml.put(torch.zeros(47 << 18)).release()
+        return download(*arguments)
+
+    x = leaf()
+    with monkeypatch.context() as patches:
+        patches.setattr(Replica, "download", crowded)
+        y = network(x)
+    assert requests[-1] == (2, 0)
+    network.check(x, y)
 
 
 def test_a_run_with_no_room_to_save_goes_on_without(own, requests):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 from saved_files import arrays_of, bytes_of
 from servers import BIN, ROOT, eventually
 
@@ -192,3 +193,28 @@ def test_replicas_replace_it_with_no_failed_call(serve, tmp_path):
 
         path.unlink()
         eventually(lambda: not ml.info().preloaded_programs and ml.info().resident_bytes == 0)
+
+
+def test_a_replacement_leaves_the_calls_their_memory(serve, tmp_path):
+    """The weight is unchanged, and its second copy would fit only in the quarter for calls."""
+    path, table = tmp_path / "p.safetensors", np.ones(14 << 18, "float32")
+
+    def save_with(factor):
+        p = offline.program()
+        p.save(path, outputs={"y": p.multiply(p.take(table, p.input("ids")), factor)})
+
+    save_with(1.0)
+    server = serve("--preload", tmp_path, "--memory-limit", "32MiB")
+    save_with(2.0)
+    eventually(lambda: "three quarters of --memory-limit" in server.log())
+    with matlane.connect(server.address) as ml:
+        assert ml.preloaded_program("p").run(ids=[5])["y"] == 1
+
+
+def test_show_checks_a_graphs_indices(tmp_path):
+    graph = scipy.sparse.eye_array(40_000, dtype="float32", format="csr")
+    graph.indices[-1] = 40_000
+    p = offline.program()
+    p.save(tmp_path / "p.safetensors", outputs={"y": p.sparse_matmul(graph, p.input("x"))})
+    shown = show(tmp_path / "p.safetensors")
+    assert shown.returncode == 1 and "weight 0" in shown.stderr

@@ -328,6 +328,7 @@ def test_a_refused_save_leaves_the_old_file(ml, tmp_path):
     path = tmp_path / "p.safetensors"
     path.write_text("old")
     p, outputs = encoder(ml)
+    floats = matlane.TensorSpec("float32", (2, 3))
     for arguments, complaint in [
         ({"outputs": outputs["tokens"]}, "outputs must be a dict"),
         ({"outputs": {}}, "outputs must be a dict"),
@@ -335,12 +336,39 @@ def test_a_refused_save_leaves_the_old_file(ml, tmp_path):
         ({"outputs": {"y": p.input("ids")}}, "must be a step's result"),
         ({"outputs": outputs, "inputs": {"id": IDS}}, "no input named 'id'"),
         ({"outputs": outputs, "inputs": {"ids": IDS + 50}}, "does not run on its examples"),
+        ({"outputs": outputs, "inputs": {"ids": floats}}, "does not run on zeros"),
+        ({"outputs": {f"y{i}": outputs["tokens"] for i in range(1025)}}, "1025 outputs"),
     ]:
         with pytest.raises(InvalidArgument, match=complaint):
             p.save(path, **arguments)
     with pytest.raises(InvalidArgument, match=r"must end in \.safetensors"):
         p.save(tmp_path / "p.npz", outputs=outputs)
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
+
+
+def test_what_no_server_would_load_is_not_saved(ml, tmp_path):
+    with pytest.raises(InvalidArgument, match="printable"):
+        matlane.Dimension("a\tb")
+    p = ml.program()
+    y = p.input("x")
+    for _ in range(16_385):
+        y = p.negative(y)
+    with pytest.raises(InvalidArgument, match="16385 steps"):
+        p.save(tmp_path / "p.safetensors", outputs={"y": y})
+
+
+def test_trials_are_not_fooled_by_chance(ml, serve, tmp_path):
+    p, table = ml.program(), np.ones((100, 8), "float32")
+    ids, offsets = p.input("ids"), p.input("offsets")
+    examples = {"ids": np.arange(8), "offsets": np.arange(9)}
+    y = p.take(table, p.add(ids, p.slice(offsets, 0, 1)))
+    p.save(tmp_path / "ragged.safetensors", outputs={"y": y}, inputs=examples)
+    y = p.slice(ids, 0, step=8)
+    p.save(tmp_path / "strided.safetensors", outputs={"y": y}, inputs={"ids": [1, 2]})
+    with matlane.connect(serve("--preload", tmp_path).address) as served:
+        ragged = served.preloaded_program("ragged")
+        assert ragged.run(ids=[1, 2], offsets=[0, 1, 2])["y"].shape == (2, 8)
+        assert served.preloaded_program("strided").outputs["y"].shape == (FREE,)
 
 
 def test_a_failed_write_leaves_the_old_file(ml, tmp_path, monkeypatch):

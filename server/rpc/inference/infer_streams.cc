@@ -5,9 +5,11 @@
 #include <optional>
 #include <utility>
 
+#include "base/status.h"
 #include "inference/open_inference.pb.h"
 #include "proto/grpc_bytes.h"
 #include "server/rpc/inference/infer_call.h"
+#include "tensor/sizes.h"
 
 namespace matlane::server {
 namespace {
@@ -17,14 +19,20 @@ constexpr size_t kMostRequests = 64;
 
 absl::Status Stopping() { return absl::UnavailableError("the server is stopping"); }
 
+// What a stream holds while it waits for its next request.
+int64_t RoomForRequest(const RpcStart& start) {
+  return start.declared_bytes.value_or(start.resources.UnsizedBytes(*start.caller.team));
+}
+
 }  // namespace
 
 // Runs its requests side by side, and answers them in order. It deletes itself.
 class InferStreams::Stream final : public Rpc {
  public:
-  Stream(const RpcStart& start, InferStreams& streams)
+  Stream(const RpcStart& start, InferStreams& streams, int64_t room)
       : Rpc(start),
         streams_(streams),
+        room_(room),
         message_memory_(start.caller.team->memory),
         idle_(start.resources.timers,
               [this] { Close(absl::UnavailableError("the stream was idle for too long")); }) {
@@ -92,9 +100,7 @@ class InferStreams::Stream final : public Rpc {
   }
 
   void ReadNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const int64_t most =
-        start_.declared_bytes.value_or(start_.resources.UnsizedBytes(*start_.caller.team));
-    const absl::Status status = message_memory_.Resize(kCallOverheadBytes + most);
+    const absl::Status status = message_memory_.Resize(kCallOverheadBytes + room_);
     reading_ = status.ok();
     if (reading_) return start_.stream.StartRead(message_);
     // Otherwise it is tried again as its own requests give memory back.
@@ -144,11 +150,13 @@ class InferStreams::Stream final : public Rpc {
       // The thread that finished it may not have let go yet.
       const MutexLock own(mutex_);
       streams_.open_.erase(this);
+      streams_.room_of_team_[start_.caller.team->id] -= room_;
     }
     delete this;
   }
 
   InferStreams& streams_;
+  const int64_t room_;
   Mutex mutex_;
   grpc::ByteBuffer message_;
   MemoryBudget::Reservation message_memory_ ABSL_GUARDED_BY(mutex_);
@@ -167,7 +175,15 @@ class InferStreams::Stream final : public Rpc {
 Rpc* InferStreams::Open(const RpcStart& start) {
   const MutexLock lock(mutex_);
   if (draining_) return NewRefusal(start, Stopping());
-  return *open_.insert(new Stream(start, *this)).first;
+  const int64_t room = RoomForRequest(start);
+  const int64_t most = start.resources.MemoryOf(*start.caller.team) / kUnsizedShare;
+  int64_t& held = room_of_team_[start.caller.team->id];
+  if (held > 0 && room > most - held) {
+    return NewRefusal(start, Temporary(Exhausted("the team's open streams already hold ",
+                                                 FormatBytes(held), " for their next requests")));
+  }
+  held += room;
+  return *open_.insert(new Stream(start, *this, room)).first;
 }
 
 void InferStreams::Drain() {

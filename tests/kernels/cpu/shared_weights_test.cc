@@ -152,6 +152,16 @@ TEST_P(BackendTest, PackedGemmAcrossBlocksOfRowsAndOfDepth) {
   }
 }
 
+// Such a tile goes by blocks, which it reads from the packed copy.
+TEST_P(BackendTest, PackedGemmOfManyRows) {
+  const auto one_thread = NewCpuBackend(1);
+  RandomSamples random(3);
+  for (Types types : {kFloats, kDoubles}) {
+    CheckPacked(*one_thread,
+                random.WithAnyEpilogue(random.WithAnyB(SampleOf(types, 270, 277, 263))));
+  }
+}
+
 TEST_P(BackendTest, PackedGemmWhoseDepthIsSharedAmongThreads) {
   for (Types types : {kFloats, kHalves}) CheckPacked(backend(), SampleOf(types, 3, 117, 3501));
 }

@@ -42,9 +42,6 @@ class SizeEncoder:
             else:
                 places[pending.pop()] = add(size._kind, place(size._a), place(size._b))
         fields = {
-            # A server from before sizes would ignore them and use the zeros. It refuses this step,
-            # which leads to no output.
-            "steps": [{"arange": {"start": 0, "stop": 0}}],
             "sizes": [{"kind": f"KIND_{kind.upper()}", "a": a, "b": b} for kind, a, b in sent],
             "size_uses": [
                 {"step": step, "field": name, "entry": entry, "size": places[size]}

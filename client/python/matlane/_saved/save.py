@@ -19,8 +19,9 @@ from .file import ProgramFile, check_path
 from .inputs import known_inputs
 from .specs import TensorSpec
 
-# As the server's limit.
-_LONGEST_NAME_BYTES = 256
+# As the server's limits.
+_MOST_INPUTS_OR_OUTPUTS = 1024
+_MOST_STEPS = 16_384
 
 
 class PendingSave:
@@ -33,6 +34,8 @@ class PendingSave:
         self._inputs = encoding.narrowed(saving, known_inputs(saving))
         for name in (*self._inputs, *saving.outputs):
             _check_name(name)
+        _check_count("inputs", len(self._inputs), _MOST_INPUTS_OR_OUTPUTS)
+        _check_count("outputs", len(saving.outputs), _MOST_INPUTS_OR_OUTPUTS)
         self._encoded, self._output_dtypes = encoding.encode(saving, self._inputs)
         # The program's inputs in order: weights, and the names of those that a run supplies.
         self._sources = _sources(self._encoded, saving.parameters, copy)
@@ -54,11 +57,12 @@ class PendingSave:
             }
             for x in self._sources
         ]
+        program = message("RunProgramRequest").FromString(self._encoded.prepared.steps)
+        _check_count("steps", len(program.steps), _MOST_STEPS)
         signature = {
             side: [specs.to_fields(name, spec) for name, spec in named.items()]
             for side, named in self._signature(session)._asdict().items()
         }
-        program = message("RunProgramRequest").FromString(self._encoded.prepared.steps)
         file.write(self._path, {"signature": signature, "program": program, "inputs": inputs})
 
     def _signature(self, session: Session | None) -> trials.Signature:
@@ -109,15 +113,16 @@ def _checked_output_specs(saving: Saving) -> dict[str, TensorSpec]:
     return dict(saving.output_specs)
 
 
+def _check_count(what: str, count: int, most: int) -> None:
+    if count > most:
+        raise InvalidArgument(f"the program has {count} {what}; a saved one may have {most}")
+
+
 def _check_name(name: object) -> None:
-    if not (
-        isinstance(name, str)
-        and name.isprintable()
-        and 0 < len(name.encode()) <= _LONGEST_NAME_BYTES
-    ):
+    if not (specs.is_plain_text(name) and name):
         raise InvalidArgument(
             f"{name!r} cannot name an input or an output, "
-            f"which takes 1 to {_LONGEST_NAME_BYTES} bytes of printable text"
+            f"which takes 1 to {specs.LONGEST_NAME_BYTES} bytes of printable text"
         )
 
 

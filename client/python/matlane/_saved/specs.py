@@ -13,6 +13,11 @@ from .._spelling import check_choice
 _FREE = -1
 _MAX_RANK = 8
 _MAX_SIZE = 2**63 - 1
+LONGEST_NAME_BYTES = 256
+
+
+def is_plain_text(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and len(name.encode()) <= LONGEST_NAME_BYTES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +29,11 @@ class Dimension:
     max: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str):
-            raise InvalidArgument(f"a Dimension's name is {self.name!r}, but must be a string")
+        if not is_plain_text(self.name):
+            raise InvalidArgument(
+                f"a Dimension's name is {self.name!r}, "
+                f"but must be up to {LONGEST_NAME_BYTES} bytes of printable text"
+            )
         vars(self)["min"] = _size(self.min)
         if self.max is not None:
             vars(self)["max"] = _size(self.max)

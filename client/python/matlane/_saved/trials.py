@@ -21,6 +21,8 @@ _Axis: TypeAlias = tuple[str, int]
 _Sizes: TypeAlias = dict[_Axis, int]
 
 _USUAL_SIZE = 2
+# A smaller size is tried at this many times itself, since rounding may hide a lesser change.
+_SMALL_SIZE = 16
 
 
 class Signature(NamedTuple):
@@ -31,18 +33,25 @@ class Signature(NamedTuple):
 def find_signature(
     inputs: Mapping[str, Input], run: Run, weight_sizes: Container[int]
 ) -> Signature | None:
-    """None if no inputs can be made up on which the program runs. It must run on its examples."""
+    """None if no inputs can be made up for it. It must run on its examples, or on its specs."""
     if not all(map(_can_be_tried, inputs.values())):
         return None
     trials = _Trials(inputs, run)
     try:
         trials.attempt({})
-    except (InvalidArgument, ResourceExhausted) as error:
-        if isinstance(error, InvalidArgument) and all(
-            x.example is not None for x in inputs.values()
-        ):
-            raise InvalidArgument(f"the program does not run on its examples: {error}") from None
+    except ResourceExhausted:
         return None
+    except InvalidArgument as error:
+        made_up = [x for x in inputs.values() if x.example is None]
+        if not made_up:
+            raise InvalidArgument(f"the program does not run on its examples: {error}") from None
+        # It has run on other elements.
+        if any(x.seen is not None for x in made_up):
+            return None
+        raise InvalidArgument(
+            f"the program does not run on zeros that fit its specs: {error}. If it needs other "
+            "elements or sizes, give examples, or give output_specs for every output"
+        ) from None
     for axes in trials.groups():
         trials.vary(axes)
     return trials.signature(weight_sizes)
@@ -117,7 +126,8 @@ class _Trials:
 
     def vary(self, axes: list[_Axis]) -> None:
         """Tries them larger, and then smaller, unless all are known to be able to change."""
-        for halves in 4, 1:
+        is_small = all(self._first[axis] < _SMALL_SIZE for axis in axes)
+        for halves in (2 * _SMALL_SIZE, 4, 1) if is_small else (4, 1):
             changes = {
                 axis: self._within_bounds(axis, self._first[axis] * halves // 2 or 1)
                 for axis in axes
@@ -138,16 +148,20 @@ class _Trials:
     def _varied(self, axis: _Axis) -> bool:
         return len(set(self._history(axis))) > 1
 
+    def _is_width(self, axis: _Axis) -> bool:
+        spec = self._inputs[axis[0]].spec
+        return "float" in spec.dtype and 0 < axis[1] == len(spec.shape or ()) - 1
+
     def signature(self, weight_sizes: Container[int]) -> Signature:
-        # A refusal may also come from a rule between two inputs that no trial kept. A size that a
-        # weight has too is taken to be that weight's doing.
+        # A refusal may also come from a rule between two inputs that no trial kept. Only a width
+        # of features that a weight has too is taken to be that weight's doing.
         fixed = {
             axis: size
             for axis, size in self._first.items()
             if self._inputs[axis[0]].seen is not None
             and axis in self._refused
             and not self._varied(axis)
-            and (len(self._inputs) == 1 or size in weight_sizes)
+            and (len(self._inputs) == 1 or (size in weight_sizes and self._is_width(axis)))
         }
         inputs = {
             name: TensorSpec(

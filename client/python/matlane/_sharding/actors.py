@@ -20,8 +20,8 @@ from .shard import Shard
 _LOAD_RETRIES = 3
 # An actor that is still loading, or not yet placed, is killed after this.
 _CLOSE_SECONDS = 5.0
-# What a shard reserves of a node: an index and a value for each entry.
-_ENTRY_BYTES = 12
+# What a shard reserves of a node: an index and a value for each entry, twice over while it loads.
+_ENTRY_BYTES = 24
 _LEAST_BYTES = 1 << 20
 
 

@@ -12,6 +12,8 @@ from .._arrays import sparse
 from .._arrays.sparse import SparseTensor
 from .._errors import DataLoss, InvalidArgument
 
+_ENTRIES_AT_ONCE = 1 << 16
+
 Source: TypeAlias = Any
 """A sparse matrix, or a function without arguments that gives one."""
 
@@ -128,6 +130,10 @@ def assemble(pieces: Sequence[Piece], resolve: Callable[[Source], Source]) -> Ro
         return rows
 
     x = scipy.sparse.vstack([rows_of(piece) for piece in pieces], format="csr")
-    columns, places = np.unique(x.indices, return_inverse=True)
-    parts = x.data, places.astype(x.indices.dtype), x.indptr
+    # NumPy's return_inverse would take four times the shard's memory.
+    columns, places = np.unique(x.indices), np.empty_like(x.indices)
+    for start in range(0, x.nnz, _ENTRIES_AT_ONCE):
+        part = slice(start, start + _ENTRIES_AT_ONCE)
+        places[part] = columns.searchsorted(x.indices[part])
+    parts = x.data, places, x.indptr
     return Rows(scipy.sparse.csr_array(parts, shape=(x.shape[0], len(columns))), columns)

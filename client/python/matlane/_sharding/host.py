@@ -18,7 +18,16 @@ from .._transport.handle import Handle
 from . import blocks
 from .credentials import SERVER_NAME, new_credentials
 
-_OWN_FLAGS = ("listen", "tls_cert", "tls_key", "tls_client_ca", "token_file", "private", "owned")
+_OWN_FLAGS = (
+    "listen",
+    "health_listen",
+    "tls_cert",
+    "tls_key",
+    "tls_client_ca",
+    "token_file",
+    "private",
+    "owned",
+)
 # Calls wait this long for room, and for a server that does not answer before it is replaced.
 _RETRY_SECONDS = 2.0
 _CONNECT_SECONDS = 10.0
