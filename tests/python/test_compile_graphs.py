@@ -224,12 +224,13 @@ def test_autocast(ml, random):
     def f(x, w):
         with torch.autocast("cpu", enabled=False):
             exact = x @ w
-        return torch.nn.functional.linear(x, w).relu(), exact
+        y = torch.nn.functional.linear(x, w).relu()
+        return y, exact, torch.inner(x, w), torch.einsum("ij,jk->ik", y, w)
 
     fast = compiled(f, ml)
     with torch.autocast("cpu"):
         x, w = torch.randint(-4, 4, (2, 4, 4)).float()
-        assert [y.dtype for y in fast(x, w)] == [torch.bfloat16, torch.float32]
+        assert [y.dtype for y in fast(x, w)[:2]] == [torch.bfloat16, torch.float32]
         assert_same(f, fast, x, w, grad=False)
 
 

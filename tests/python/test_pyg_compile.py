@@ -167,3 +167,11 @@ def test_other_exports_keep_pygs_code(ml):
     program = torch.export.export(model, (x, edges))
     assert "matlane" not in program.graph_module.code
     assert_same([program.module()(x, edges)], [model(x, edges)])
+
+
+def test_a_compiled_function_may_call_backward(ml):
+    layer, (x, edge_index) = pyg.GCNConv(3, 3), (torch.randn(5, 3), torch.randint(5, (2, 9)))
+    ours = accelerated(layer, ml)
+    layer(x, edge_index).sum().backward()
+    torch.compile(lambda loss: loss.backward(), backend="eager")(ours(x, edge_index).sum())
+    torch.testing.assert_close(ours.lin.weight.grad, layer.lin.weight.grad)

@@ -96,6 +96,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc,unused-ignore]
         return y
 
     @staticmethod
+    @never_compiled
     def backward(ctx: Any, grad: Any) -> Any:
         operands = ctx.saved_tensors
         parts, saved = ctx.on_server

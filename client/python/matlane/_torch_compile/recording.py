@@ -4,10 +4,11 @@ Autograd is off meanwhile, so operators such as `linear` and `layer_norm` arrive
 on, so its casts arrive as operators.
 """
 
+import contextlib
 import dataclasses
 import enum
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,7 @@ _UPDATE_STATISTICS = aten.batch_norm.default, aten.native_batch_norm.default
 # Of torch.func and forward-mode gradients, under which nothing can be sent to a server.
 _ENTER_TRANSFORM = "_increment_nesting", "_enter_dual_level"
 _LEAVE_TRANSFORM = "_decrement_nesting", "_exit_dual_level"
+_AUTOCAST = torch._C.DispatchKey.AutocastCPU
 
 
 class CannotRecord(Exception):
@@ -197,6 +199,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
         # The nodes that entered the transforms under way, and all that came before the first.
         self._transforms: list[Recorded] = []
         self._before_transforms: set[Any] = set()
+        self._autocasts = False
         self._current: Recorded
         self._core_decompositions = core_aten_decompositions()
 
@@ -271,6 +274,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
 
     def _run(self, recorded: Recorded, arguments: Any, keywords: Any) -> Any:
         node = recorded.node
+        self._autocasts = torch.is_autocast_enabled("cpu")
         try:
             symbols = self._fake_mode.shape_env.ignore_fresh_unbacked_symbols()
             with torch.inference_mode(), symbols, self:
@@ -313,13 +317,32 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc,unused-ignore]
             return self._constant(arguments[0])
         if torch.Tag.inplace_view in operator.tags:
             return self._reshape_in_place(operator, arguments, keywords)
-        if operator._schema.is_mutable:
-            return self._write(operator, arguments, keywords)
-        if (result := self._decomposed(operator, arguments, keywords)) is not NotImplemented:
-            return result
+        with self._autocast_inside(operator):
+            if operator._schema.is_mutable:
+                return self._write(operator, arguments, keywords)
+            if (result := self._decomposed(operator, arguments, keywords)) is not NotImplemented:
+                return result
         if operator in _UPDATE_STATISTICS:
             self._current.written += tensors_in(self._trace(arguments[3:5]))
         return self._note(operator, arguments, keywords, operator(*arguments, **keywords))
+
+    @contextlib.contextmanager
+    def _autocast_inside(self, operator: Any) -> Iterator[None]:
+        """Autocast reaches the parts of a composite that it has no rule for, such as `einsum`.
+
+        PyTorch turns it off for all that a dispatch mode calls.
+        """
+        outside = self._autocasts
+        self._autocasts = (
+            outside
+            and operator._can_decompose()
+            and not operator.has_kernel_for_dispatch_key(_AUTOCAST)
+        )
+        try:
+            with torch._C._SetExcludeDispatchKeyGuard(_AUTOCAST, not self._autocasts):
+                yield
+        finally:
+            self._autocasts = outside
 
     def _note(self, operator: Any, arguments: Any, keywords: Any, result: Any) -> Any:
         grad_enabled = self._grad_modes[-1]

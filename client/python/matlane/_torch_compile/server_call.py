@@ -101,10 +101,12 @@ class ServerCall:
         """If it is `steady`, earlier calls have no say: trained weights travel, and no others."""
         client = self._client()
         weights = [weight_for(client, x, old) for x, old in zip(tensors, self._latest, strict=True)]
-        handles = [
-            None if steady and x.requires_grad else weight.refresh(x, at_once=steady)
-            for weight, x in zip(weights, tensors, strict=True)
-        ]
+        handles: list[Any] = [None] * len(weights)
+        for i, tensor in enumerate(tensors):
+            if steady and tensor.requires_grad:
+                weights[i].drop_if_stale(tensor)
+            else:
+                handles[i] = weights[i].refresh(tensor, at_once=steady)
         settling = [] if steady else [i for i, handle in enumerate(handles) if handle is None]
         self._latest = list(weights)
         # Two parameters that share their memory each need a gradient of their own.

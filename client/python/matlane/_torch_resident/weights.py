@@ -38,16 +38,20 @@ class Weight:
         self._last_seen: Hashable = None
 
     def refresh(self, tensor: Any, at_once: bool) -> Handle | None:
-        """The handle that holds the tensor's contents now, if it has settled or `at_once` is set."""
+        """A handle with the tensor's contents now, if they have settled or `at_once` is set."""
         with _lock:
-            if self.watch is not None and not self.watch.holds(tensor):
-                self.drop()
-                self.distrust()
+            self.drop_if_stale(tensor)
             if self.handle is None and (at_once or self._unchanged_for >= self._patience):
                 self.drop()
                 watch = Watch(tensor)
                 self.handle, self.watch = self._client.put(watch.snapshot, share=True), watch
             return self.handle
+
+    def drop_if_stale(self, tensor: Any) -> None:
+        with _lock:
+            if self.watch is not None and not self.watch.holds(tensor):
+                self.drop()
+                self.distrust()
 
     def has_settled(self, tensor: Any) -> bool:
         """Counts a call in which it travels. A wrong guess only costs an upload."""
