@@ -213,3 +213,19 @@ def test_a_checkpoint_around_the_model_while_its_weights_settle(ml, random, uplo
         if changed:
             changed.weight.data.mul_(0.5)
     assert len(uploads) == 2
+
+
+def test_a_weight_that_another_thread_writes_during_the_uploads(ml, random, monkeypatch):
+    model, put = torch.nn.Sequential(linear(), linear()), matlane.Client.put
+
+    def put_and_write(self, x, **options):
+        handle = put(self, x, **options)
+        monkeypatch.undo()
+        model[0].weight.data.add_(1)
+        return handle
+
+    monkeypatch.setattr(matlane.Client, "put", put_and_write)
+    fast = compiled(model, ml)
+    with torch.no_grad():
+        fast(torch.randn(3, WIDTH))
+    assert_current(fast, model)

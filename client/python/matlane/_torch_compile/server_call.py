@@ -10,7 +10,7 @@ from .._calls.bound_program import BoundProgram
 from .._client import Client
 from .._errors import LostHandle
 from .._torch_resident.watch import address_of
-from .._torch_resident.weights import Weight, weight_for
+from .._torch_resident.weights import Weight, lock, weight_for
 from .lowering import Step, Value
 from .program_writer import write_program
 
@@ -83,14 +83,17 @@ class ServerCall:
             or binding.client is not self._client()
             or not binding.is_current(weights)
         ):
-            binding = self._bind(weights, steady)
+            with lock:
+                binding = self._bind(weights, steady)
         try:
             return self._run(binding, arguments, weights)
         except LostHandle:
             # The server has restarted.
-            for weight in binding.weights:
-                weight.drop()
-            return self._run(self._bind(weights, steady), arguments, weights)
+            with lock:
+                for weight in binding.weights:
+                    weight.drop()
+                binding = self._bind(weights, steady)
+            return self._run(binding, arguments, weights)
 
     def forget(self, weight: Weight) -> None:
         for addresses, binding in list(self._bindings.items()):
@@ -135,8 +138,12 @@ class ServerCall:
             weight.users.add(self)
         if len(self._bindings) >= _MOST_BINDINGS:
             self._bindings.pop(next(iter(self._bindings)), None)
-        # Becoming resident may have moved them.
-        self._bindings[(steady, *map(address_of, tensors))] = binding
+        # Becoming resident may have moved them, and so may another thread's write since then.
+        addresses = [
+            weight.watch.address if weight.watch else address_of(x)
+            for weight, x in zip(weights, tensors, strict=True)
+        ]
+        self._bindings[(steady, *addresses)] = binding
         return binding
 
     def _run(self, binding: _Binding, arguments: list[Any], weights: list[Any]) -> list[Any]:

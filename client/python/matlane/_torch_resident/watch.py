@@ -31,7 +31,7 @@ class Watch:
         """Whether the contents last exactly as long as the tensor stays at `address`."""
         if self._held is None:
             self._held = _span(tensor).clone().as_strided(tensor.shape, tensor.stride(), 0)
-        self.address: int = address_of(tensor)
+        self.address: int = address_of(self._held if self.is_free else tensor)
 
     def holds(self, tensor: Any) -> bool:
         """Whether `tensor` has the memory, the view of it and the contents that were watched."""

@@ -14,7 +14,8 @@ from .watch import Watch, address_of
 _FIRST_PATIENCE = 2
 _MOST_PATIENCE = 256
 
-_lock = threading.RLock()
+lock = threading.RLock()
+"""Held from taking a weight's handle until joining its users, so that no drop is missed."""
 # By a tensor's storage, and then by the client and the view of it.
 _weights: weakref.WeakKeyDictionary[Any, dict[Hashable, "Weight"]] = weakref.WeakKeyDictionary()
 
@@ -39,7 +40,7 @@ class Weight:
 
     def refresh(self, tensor: Any, at_once: bool) -> Handle | None:
         """A handle with the tensor's contents now, if they have settled or `at_once` is set."""
-        with _lock:
+        with lock:
             self.drop_if_stale(tensor)
             if self.handle is None and (at_once or self._unchanged_for >= self._patience):
                 self.drop()
@@ -48,7 +49,7 @@ class Weight:
             return self.handle
 
     def drop_if_stale(self, tensor: Any) -> None:
-        with _lock:
+        with lock:
             if self.watch is not None and not self.watch.holds(tensor):
                 self.drop()
                 self.distrust()
@@ -76,7 +77,7 @@ def weight_for(client: Client, tensor: Any, replaces: Weight | None) -> Weight:
     """`replaces` is the one that last played the tensor's part."""
     key = client, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
     storage = tensor.untyped_storage()
-    with _lock:
+    with lock:
         if (views := _weights.get(storage)) is None:
             views = _weights[storage] = {}
             weakref.finalize(storage, _storage_is_gone, views)
