@@ -309,3 +309,9 @@ def test_checkpoints_are_part_of_the_call_and_keep_their_dropout(ml, random):
     y = compiled(f, ml, strict=False, fullgraph=True)(x, w)
     assert torch.autograd.grad(y.sum(), x)[0].equal(-3 * y)
     assert last_placement().on_server["gemm"] == 1
+
+
+def test_a_compiled_step_may_call_backward(ml, random):
+    x, w = torch.randn(4, 4), torch.randn(4, 4, requires_grad=True)
+    compiled(lambda x: (x @ w).sum().backward(), ml)(x)
+    torch.testing.assert_close(w.grad, x.t() @ torch.ones(4, 4))

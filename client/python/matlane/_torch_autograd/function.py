@@ -20,6 +20,7 @@ from .._calls.encoded_program import EncodedProgram
 from .._calls.gradients import Run, Saved, Send
 from .._calls.results import stops_gradient
 from .._errors import InvalidArgument, Unimplemented
+from .._torch_modes.compiler import never_compiled
 from .._transport import wire
 from .._transport.handle import Handle
 from .._transport.request import Request
@@ -147,6 +148,7 @@ class _ServerCall(torch.autograd.Function):  # type: ignore[misc,unused-ignore]
         return tuple(outputs)
 
     @staticmethod
+    @never_compiled
     def backward(ctx: Any, *grads: Any) -> Any:
         if torch.is_grad_enabled():
             raise Unimplemented("create_graph is set, but the server's gradients have no gradient")
