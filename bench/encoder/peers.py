@@ -63,7 +63,7 @@ def eager() -> Callable[..., Any]:
 
 
 def eager_with_onednn() -> Callable[..., Any]:
-    """The linear layers use oneDNN, which on AMD's processors is far faster than MKL."""
+    """The linear layers use oneDNN, which is far faster than MKL on AMD's with AVX-512."""
     bert = Bert()
     for module in list(bert.modules()):
         for name, child in module.named_children():
@@ -80,13 +80,13 @@ def inductor() -> Peer:
     compiled = inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
     shapes = set()
 
-    def call(ids: Ids) -> Any:
-        if ids.shape in shapes:
-            return compiled(ids)
-        shapes.add(ids.shape)
+    def call(*arrays: Ids) -> Any:
+        if (key := (arrays[0].shape, len(arrays))) in shapes:
+            return compiled(*arrays)
+        shapes.add(key)
         # Dynamo reads this too, so it is no option of compile(), and must not reach other models.
         with config.patch(freezing=True, compile_threads=1):
-            return compiled(ids)
+            return compiled(*arrays)
 
     return call
 

@@ -28,7 +28,7 @@ struct Tile {
   int64_t depth = 0;
   Operand a;
   Operand b;
-  // b again, if it was packed beforehand. Multiply ignores it.
+  // b again, if it was packed beforehand.
   PackedPanels panels;
   Rows<T> sums;
   bool accumulate = false;

@@ -64,7 +64,8 @@ def test_minilm(server, tmp_path):
         "minilm",
         arrays,
         "last_hidden_state",
-        [model(**batch).last_hidden_state.numpy() for model in models],
+        # In float32, PyTorch's own rows of padding are 3e-5 out.
+        [copy.deepcopy(model).double()(**batch).last_hidden_state.numpy() for model in models],
         [partial(matlane.export, model, example, path) for model in models],
     )
 

@@ -203,9 +203,9 @@ def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:
         # A bfloat16's bits have its sign when they are read as an integer.
         signed = data.view(np.int16) if dtype == "bfloat16" else data
         # Values of both signs mostly show that at once.
-        if not ((signed.flat[:_SAMPLE] > 0).all() and (signed > 0).all()):
+        if signed.size and not (signed.flat[:_SAMPLE].min() > 0 and signed.min() > 0):
             return mask
-    return sparse.with_values(mask, np.ones(tuple(mask.values.shape), bool))
+    return sparse.with_values(mask, np.broadcast_to(True, tuple(mask.values.shape)))
 
 
 def split_options(options: CallOptions) -> tuple[dict[str, Any], Deadline]:

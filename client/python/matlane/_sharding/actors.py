@@ -1,6 +1,8 @@
 """Has Ray place each shard's Host, and restart it."""
 
 import functools
+import math
+import time
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -18,6 +20,10 @@ from .shard import Shard
 
 # How often loading a shard starts again because its actor has died.
 _LOAD_RETRIES = 3
+# Until Ray has noticed that a node is dead, which takes up to a minute, its actors are only
+# unavailable, and their tasks soon use up their retries.
+_NOTICE_SECONDS = 90.0
+_UNAVAILABLE_PAUSE_SECONDS = 0.5
 # An actor that is still loading, or not yet placed, is killed after this.
 _CLOSE_SECONDS = 5.0
 # What a shard reserves of a node: an index and a value for each entry, twice over while it loads.
@@ -72,9 +78,17 @@ class _Actors:
     def serve(self, i: int, flags: Mapping[str, object], timeout: float | None) -> Loaded:
         if _session() != self._session:
             raise FailedPrecondition("its servers have ended with ray.shutdown()")
-        serving = self._actors[i].serve.remote(self._plans[i], self._caller, flags)
-        loaded: Loaded = _get(serving, timeout)
-        return loaded
+        give_up = time.monotonic() + min(_NOTICE_SECONDS, math.inf if timeout is None else timeout)
+        while True:
+            serving = self._actors[i].serve.remote(self._plans[i], self._caller, flags)
+            try:
+                loaded: Loaded = _get(serving, timeout)
+                return loaded
+            except Unavailable as error:
+                is_away = isinstance(error.__context__, ray.exceptions.ActorUnavailableError)
+                if not is_away or time.monotonic() > give_up:
+                    raise
+            time.sleep(_UNAVAILABLE_PAUSE_SECONDS)
 
     def close(self) -> None:
         if _session() == self._session:

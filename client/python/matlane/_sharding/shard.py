@@ -38,7 +38,7 @@ class Shard:
 
     @property
     def address(self) -> str:
-        return str(self._connection.client._session.address)
+        return str(self._connection.client.address)
 
     @property
     def matrix(self) -> Handle:
