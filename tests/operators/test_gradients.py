@@ -124,10 +124,10 @@ def test_several_outputs_with_shared_unused_and_transposed_inputs(ml):
     outputs = [h, values, indices, ignored]
     h, values, indices, _ = p.run(x=x, again=x, w=w.T, unused=unused, outputs=outputs)
     assert not indices.requires_grad
-    actual = torch.autograd.grad(h.square().sum() + values.sum(), inputs)
+    actual = torch.autograd.grad(h.square().sum() + values.sum(), inputs, allow_unused=True)
     loss = (x @ w.T).square().sum() + (2 * x @ w.T).topk(2).values.sum()
     torch.testing.assert_close(actual[:2], torch.autograd.grad(loss, [x, w]))
-    assert not actual[2].any()
+    assert actual[2] is None, "as in PyTorch, so that an optimizer leaves it alone"
 
 
 def lora(p, x, frozen, down, up):
