@@ -106,8 +106,8 @@ def test_a_changed_weight_is_never_used_stale(ml, random, tmp_path, uploads, ori
 def test_ordinary_weights_are_watched_at_no_cost(tmp_path, origin):
     """It fails if PyTorch changes the private functions that this takes."""
     weight = origin(tmp_path / "w")
-    alias = weight.data if origin is plain else None
     seen = watch.Watch(weight)
+    alias = weight.data if origin is plain else None
     assert seen.is_free and seen.snapshot.numpy().any() and (weight @ weight).any()
     assert seen.holds(weight)
     (weight if alias is None else alias)[0, 0] = 7
@@ -127,6 +127,16 @@ def test_memory_that_numpy_can_write(ml, random, monkeypatch, without):
         view[-1] = 5
         assert model.weight[-1, 0] == 5
         assert_current(fast, model)
+
+
+@pytest.mark.parametrize("exported", [lambda w: w, torch.Tensor.detach, lambda w: w[-2:]])
+def test_memory_that_was_lent_by_dlpack(ml, random, exported):
+    model = linear().requires_grad_(False)
+    view, fast = torch.from_dlpack(exported(model.weight)), compiled(model, ml)
+    assert_current(fast, model, runs=2)
+    view[-1] = 5
+    assert model.weight[-1, 0] == 5
+    assert_current(fast, model)
 
 
 def test_training_stops_uploading_and_matches_pytorch(ml, random, uploads):

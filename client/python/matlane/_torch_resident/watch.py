@@ -64,10 +64,9 @@ def _lazy_clone(tensor: Any) -> Any:
         return None
     with contextlib.suppress(AttributeError, RuntimeError):
         storage = tensor.untyped_storage()
+        if _has_other_holders(tensor, storage):
+            return None
         if not storage.resizable():
-            # An array from numpy() holds one more reference.
-            if torch._C._storage_Use_Count(storage._cdata) > 2 + (tensor._base is not None):
-                return None
             if not (_is_pytorchs_own(tensor) or _is_in_private_file_mapping(address_of(tensor))):
                 return None
             # A checkpoint's storage has no allocator, without which copying on write crashes.
@@ -75,6 +74,17 @@ def _lazy_clone(tensor: Any) -> Any:
         if storage.resizable():
             return torch._lazy_clone(tensor.detach())
     return None
+
+
+def _has_other_holders(tensor: Any, storage: Any) -> bool:
+    """Any of them may be an array from numpy() or DLPack, which writes past PyTorch."""
+    is_view = tensor._base is not None
+    if torch._C._storage_Use_Count(storage._cdata) > 2 + is_view:
+        return True
+    # DLPack holds the tensor itself. It refuses one that requires a gradient, which autograd holds.
+    return not tensor.requires_grad and (
+        tensor._use_count() > 1 or (is_view and tensor._base._use_count() > 2)
+    )
 
 
 def _is_pytorchs_own(tensor: Any) -> bool:
