@@ -19,8 +19,6 @@ class SizeEncoder:
 
     def encode(self, locate: Callable[[str, int], tuple[int, int]]) -> bytes:
         """Fields of RunProgramRequest. `locate` says where an input's axis is in the request."""
-        if not self._uses:
-            return b""
         # Equal sizes are sent once.
         sent: dict[tuple[str, int, int], int] = {}
         places: dict[Size, int] = {}
