@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -53,6 +54,11 @@ class Server:
 
     def log(self):
         return Path(self._log.name).read_text()
+
+    def suspend(self):
+        """Waits for it, since a spinning thread may answer one more call after the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
 
     def stop(self):
         self.process.terminate()

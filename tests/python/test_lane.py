@@ -288,7 +288,7 @@ def test_a_deadline_holds_even_if_the_server_is_frozen(serve, relu, rpcs):
         is_queued(server, 0)
         with pytest.raises(matlane.InvalidArgument):
             relu(ml, [1], priority=11)
-        server.process.send_signal(signal.SIGSTOP)
+        server.suspend()
         with pytest.raises(matlane.DeadlineExceeded, match="0.1 s"):
             relu(ml, [1], timeout=0.1)
         server.process.send_signal(signal.SIGCONT)
@@ -327,7 +327,7 @@ def test_a_frozen_server_is_noticed(serve, monkeypatch, held):
     with matlane.connect(server.address, retry_for=0) as ml:
         assert ml.relu([1]) == 1
         monkeypatch.setattr(connection, "TICK_SECONDS", 0.01)
-        server.process.send_signal(signal.SIGSTOP)
+        server.suspend()
         with pytest.raises(matlane.Unavailable, match="stopped answering"):
             ml.relu([1])
         assert held() == (0, 0)
@@ -342,7 +342,7 @@ def test_a_client_that_was_suspended_does_not_blame_the_server(serve, monkeypatc
     with matlane.connect(server.address, retry_for=0) as ml:
         assert ml.relu([1]) == 1
         monkeypatch.setattr(connection, "TICK_SECONDS", 0.05)
-        server.process.send_signal(signal.SIGSTOP)
+        server.suspend()
         with on_alarm(0.02, suspension):
             assert ml.relu([2]) == 2 and rpcs == ["OpenLane"]
 

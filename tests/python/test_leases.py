@@ -73,7 +73,7 @@ def test_a_suspended_server_keeps_its_handles(serve):
     server = serve("--lease", f"{lease_seconds}s")
     with matlane.connect(server.address, timeout=60) as ml:
         handle = ml.put(np.float32([7]))
-        server.process.send_signal(signal.SIGSTOP)
+        server.suspend()
         time.sleep(lease_seconds + 0.5)
         server.process.send_signal(signal.SIGCONT)
         time.sleep(0.5)
