@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <vector>
 
 #include "kernels/cpu/edge_attention.h"
 #include "kernels/cpu/jobs.h"
@@ -56,9 +58,13 @@ class CarriedAttention {
   bool carried_ = false;
 };
 
+// The partial result of a slice of a row: these, and then its weighted values. Weights are relative
+// to the highest score.
+enum Partial { kKeys, kHighest, kTotal, kValues };
+
 // A member is one head of one batch element. Scores exist only a batch or a panel at a time.
 template <typename S>
-class AttentionKernel {
+class AttentionKernel final : public PatternVisitor {
  public:
   AttentionKernel(const Attention& op, Worker& worker)
       : op_(op),
@@ -68,31 +74,59 @@ class AttentionKernel {
         worker_(worker),
         scratch_(worker.Scratch<Scratch>()) {}
 
-  void RunBatch(Place place, RowBatch batch) {
-    const Head head = HeadAt(place);
-    if (head.keep != nullptr) batch = KeptKeysOf(batch, head.keep);
-    T* scores = scratch_.scores;
-    DotsOfBatch(batch, head.q, head.k, op_.depth, scratch_.spare, scores);
-    Elementwise<T>().scale_add(op_.scale, scores, 0, nullptr, batch.entries(), scores);
-    SoftmaxParts<T>().runs(batch.offsets, batch.rows, scores, scratch_.spare, scratch_.weights);
-    WriteAs(head.y, batch.rows, op_.value_depth, scratch_.sums, [&](Rows<T> y) {
-      WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth, stream_, y);
+  void RunBatch(Place place, RowBatch batch) override {
+    const Head head = HeadOf(place);
+    batch = Score(place, head, batch);
+    SoftmaxParts<T>().runs(batch.offsets, batch.rows, scratch_.scores, scratch_.spare,
+                           scratch_.weights);
+    WriteRowsAt(place, batch.rows, op_.value_depth, head.y, scratch_.sums, [&](Rows<T> y) {
+      WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth,
+                              stream_ && !place.listed(), y);
     });
   }
 
-  // Values deeper than a panel is wide have their scores computed again for each slice.
-  template <typename Cursor>
-  bool RunPanels(Place place, const Cursor& cursor) {
-    const Head head = HeadAt(place);
-    bool right = true;
-    ForEachSlice(op_.value_depth, kPanelWidth, cursor.rows(), worker_,
-                 [&](int64_t col, int64_t cols) {
-                   WriteAs(head.y.From(0, col), cursor.rows(), cols, scratch_.sums, [&](Rows<T> y) {
-                     AttendOnline(head, cursor, head.v.From(0, col), cols, y);
-                     right &= GapsDidNoHarm(cursor, y, cols);
-                   });
-                 });
-    return right;
+  void RunBlocks(Place place, const BlockCursor& blocks) override { RunPanels(place, blocks); }
+  bool RunGroup(Place place, const GroupCursor& group) override { return RunPanels(place, group); }
+
+  void RunPiece(Place place, RowBatch piece, double* partial) override {
+    const Head head = HeadOf(place);
+    piece = Score(place, head, piece);
+    const int64_t keys = piece.entries();
+    if (keys == 0) return;
+    // Not -inf, so that a piece of -inf scores weighs 0 and not NaN.
+    const auto before =
+        static_cast<T>(partial[kKeys] > 0 ? partial[kHighest] : std::numeric_limits<T>::lowest());
+    const T highest = SoftmaxParts<T>().max(scratch_.scores, keys, before);
+    const T total = SoftmaxParts<T>().exp(scratch_.scores, keys, highest, 1, scratch_.weights);
+    WeightedRows<S>().batch(piece, scratch_.weights, head.v, op_.value_depth, /*stream=*/false,
+                            {scratch_.sums, op_.value_depth});
+    const double factor = std::exp(double{before} - highest);
+    partial[kKeys] += static_cast<double>(keys);
+    partial[kHighest] = highest;
+    partial[kTotal] = partial[kTotal] * factor + total;
+    for (int64_t l = 0; l < op_.value_depth; ++l) {
+      partial[kValues + l] = partial[kValues + l] * factor + scratch_.sums[l];
+    }
+  }
+
+  void Merge(Place place, Rows<const double> partials, int64_t slices) override {
+    std::vector<const double*> keyed;
+    double highest = std::numeric_limits<double>::lowest();
+    for (int64_t i = 0; i < slices; ++i) {
+      if (partials[i][kKeys] == 0) continue;
+      keyed.push_back(partials[i]);
+      highest = std::max(highest, partials[i][kHighest]);
+    }
+    std::vector<double> sums(kValues + op_.value_depth);
+    for (const double* partial : keyed) {
+      const double factor = std::exp(partial[kHighest] - highest);
+      for (size_t l = kTotal; l < sums.size(); ++l) sums[l] += factor * partial[l];
+    }
+    WriteRowsAt(place, 1, op_.value_depth, HeadOf(place).y, scratch_.sums, [&](Rows<T> y) {
+      for (int64_t l = 0; l < op_.value_depth; ++l) {
+        y[0][l] = keyed.empty() ? 0 : static_cast<T>(sums[kValues + l] / sums[kTotal]);
+      }
+    });
   }
 
  private:
@@ -100,17 +134,17 @@ class AttentionKernel {
   static constexpr int64_t kCapacity = RowBatch::kCapacity + 1 + kPadding;
 
   struct Scratch {
-    T scores[kCapacity];
+    alignas(64) T scores[kCapacity];
     T spare[kCapacity];
     T weights[kCapacity];
-    T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
+    S listed_rows[kListedElements];
+    alignas(64) T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
     double totals[Panel::kMaxRows * kPanelWidth];
     PanelDotScratch<T> panel;
     int64_t kept_offsets[RowBatch::kCapacity + 1];
     int32_t kept_columns[RowBatch::kCapacity + RowBatch::kColumnPadding];
   };
 
-  // q and y start at the first query of a batch or panel.
   struct Head {
     Rows<const S> q;
     Rows<const S> k;
@@ -119,10 +153,10 @@ class AttentionKernel {
     Sink y;
   };
 
-  Head HeadAt(Place place) const {
+  Head HeadOf(Place place) const {
     const int64_t b = place.member / op_.heads;
     const int64_t head = place.member % op_.heads;
-    const int64_t query = b * queries_ + place.row;
+    const int64_t query = b * queries_;
     const auto tokens = [&](const void* data, int64_t depth, int64_t first) {
       return Rows<const S>{static_cast<const S*>(data), op_.heads * depth}.From(first,
                                                                                 head * depth);
@@ -132,6 +166,16 @@ class AttentionKernel {
         tokens(op_.v, op_.value_depth, b * keys_),
         op_.key_keep == nullptr ? nullptr : op_.key_keep + b * keys_,
         Sink{op_.y, op_.dtype, op_.heads * op_.value_depth}.From(query, head * op_.value_depth)};
+  }
+
+  // Sets the scores, and gives the batch without the keys that are left out.
+  RowBatch Score(Place place, const Head& head, RowBatch batch) {
+    if (head.keep != nullptr) batch = KeptKeysOf(batch, head.keep);
+    T* const scores = scratch_.scores;
+    DotsOfBatch(batch, RowsAt(place, batch.rows, head.q, op_.depth, scratch_.listed_rows), head.k,
+                op_.depth, scratch_.spare, scores);
+    Elementwise<T>().scale_add(op_.scale, scores, 0, nullptr, batch.entries(), scores);
+    return batch;
   }
 
   RowBatch KeptKeysOf(RowBatch batch, const uint8_t* keep) {
@@ -145,29 +189,46 @@ class AttentionKernel {
     }
     scratch_.kept_offsets[batch.rows] = kept;
     std::fill_n(scratch_.kept_columns + kept, RowBatch::kColumnPadding, 0);
-    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.prefetch};
+    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.prefetch,
+            batch.dense_rows};
+  }
+
+  // Values deeper than a panel is wide have their scores computed again for each slice.
+  template <typename Cursor>
+  bool RunPanels(Place place, const Cursor& cursor) {
+    const Head head = HeadOf(place);
+    const int64_t rows = cursor.rows();
+    bool right = true;
+    ForEachSlice(op_.value_depth, kPanelWidth, rows, worker_, [&](int64_t col, int64_t cols) {
+      WriteRowsAt(place, rows, cols, head.y.From(0, col), scratch_.sums, [&](Rows<T> y) {
+        AttendOnline(place, head, cursor, head.v.From(0, col), cols, y);
+        right &= GapsDidNoHarm(cursor, y, cols);
+      });
+    });
+    return right;
   }
 
   // Weights each panel against the highest score so far, and rescales a row when that rises.
   template <typename Cursor>
-  void AttendOnline(const Head& head, Cursor cursor, Rows<const S> v, int64_t cols, Rows<T> y) {
+  void AttendOnline(Place place, const Head& head, Cursor cursor, Rows<const S> v, int64_t cols,
+                    Rows<T> y) {
     const int64_t rows = cursor.rows();
     OnlineSoftmax<T> softmax;
     bool has_key[Panel::kMaxRows] = {};
-    for (int64_t i = 0; i < rows; ++i) std::fill_n(y[i], cols, 0);
+    SetToZero(y, rows, cols);
+    PanelDots<S> dots(place, head.q, head.k, op_.depth, scratch_.panel, worker_);
     CarriedAttention<T> carried(softmax, y, rows, cols, scratch_.totals);
 
     for (int64_t panels = 0; cursor.Next(head.keep); ++panels) {
       if (panels > 0 && panels % (kLongestChain / Panel::kMaxColumns) == 0) carried.Carry();
       const Panel panel = cursor.panel();
-      if (!DotsOfPanel(panel, head.q, head.k, op_.depth, scratch_.panel, scratch_.scores,
-                       worker_) ||
-          !worker_.Continue(rows * panel.cols * cols)) {
+      if (!dots.Compute(panel, scratch_.scores) || !worker_.Continue(rows * panel.cols * cols)) {
         return;
       }
-      for (int64_t i = 0; i < rows; ++i) has_key[i] |= panel.SpanOf(i).size() > 0;
+      for (int64_t i = 0; i < rows; ++i) has_key[i] |= panel.MaskOf(i) != 0;
       SoftmaxParts<T>().panel(panel, op_.scale, scratch_.scores, softmax, cols, y);
-      WeightedRows<S>().panel(panel, scratch_.scores, v, cols, y);
+      Panels<T>().add_weighted(panel, scratch_.scores, scratch_.panel.columns.Of(panel, v, cols),
+                               cols, y);
     }
     carried.Finish();
     for (int64_t i = 0; i < rows; ++i) {
@@ -186,11 +247,14 @@ class AttentionKernel {
 
 }  // namespace
 
-Job MakeJob(const Attention& op) {
+Job MakeJob(const Attention& op, bool reproducible) {
   if (op.graph) return MakeGraphJob(op);
-  return VisitFloat(op.dtype, [&]<typename S>(S) {
-    return WalkPattern<AttentionKernel<S>>(op, op.batch * op.heads, op.depth + op.value_depth);
-  });
+  const Walk walk = {op.batch * op.heads,
+                     {"attention", op.dtype, op.depth + op.value_depth},
+                     !reproducible,
+                     kValues + op.value_depth};
+  return VisitFloat(op.dtype,
+                    [&]<typename S>(S) { return WalkPattern<AttentionKernel<S>>(op, walk); });
 }
 
 }  // namespace matlane::kernels::cpu

@@ -1,5 +1,6 @@
 #include "kernels/cpu/band.h"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 
@@ -30,10 +31,10 @@ bool MiddleIsInARun(const int32_t* ids, int64_t count) {
 
 }  // namespace
 
-bool Band::Find(const Pattern& pattern, RowRange rows) {
+bool Band::Find(const Pattern& pattern, RowRange range) {
   const int32_t* columns = pattern.columns().data();
-  const int64_t* offsets = offsets_ = pattern.offsets().data() + rows.first;
-  const int64_t height = rows_ = rows.size();
+  const int64_t* offsets = value_starts = pattern.offsets().data() + range.first;
+  const int64_t height = rows = range.size();
   if (height < kFewestRows || !MiddleIsInARun(columns + offsets[0], offsets[1] - offsets[0])) {
     return false;
   }
@@ -64,36 +65,21 @@ bool Band::Find(const Pattern& pattern, RowRange rows) {
   return true;
 }
 
-bool BandCursor::Next(const uint8_t* keep) {
-  if (next_column_ == band_.stretches_[stretch_].end) {
-    if (stretch_ + 1 == band_.count_) return false;
-    next_column_ = band_.stretches_[++stretch_].first;
-  }
-  const Band::Stretch& stretch = band_.stretches_[stretch_];
-  const int64_t first = next_column_;
+int64_t Band::ReadPanel(Position& position, int64_t* columns, uint64_t* masks) const {
+  if (position.part == count_) return 0;
+  const Stretch& stretch = stretches_[position.part];
+  const int64_t first = stretch.first + position.column;
   const int64_t cols = std::min(Panel::kMaxColumns, stretch.end - first);
-  for (int64_t i = 0, height = rows(); i < height; ++i) {
-    spans_[i] = {std::clamp<int64_t>(stretch.run_first[i] - first, 0, cols),
-                 std::clamp<int64_t>(stretch.run_end[i] - first, 0, cols)};
-    value_ends_[i] += spans_[i].size();
+  const auto bits_before = [&](int64_t column) {
+    return Panel::FirstBits(std::clamp<int64_t>(column - first, 0, cols));
+  };
+  for (int64_t i = 0; i < rows; ++i) {
+    masks[i] = bits_before(stretch.run_end[i]) & ~bits_before(stretch.run_first[i]);
   }
-  std::iota(columns_, columns_ + Panel::kMaxColumns, first);
-  cols_ = cols;
-  next_column_ += cols;
-  if (keep != nullptr) KeepColumns(keep + first);
-  return true;
-}
-
-void BandCursor::KeepColumns(const uint8_t* keep) {
-  int64_t kept_before[Panel::kMaxColumns + 1] = {};
-  for (int64_t j = 0; j < cols_; ++j) {
-    columns_[kept_before[j]] = columns_[j];
-    kept_before[j + 1] = kept_before[j] + (keep[j] != 0 ? 1 : 0);
-  }
-  cols_ = kept_before[cols_];
-  for (int64_t i = 0; i < rows(); ++i) {
-    spans_[i] = {kept_before[spans_[i].first], kept_before[spans_[i].end]};
-  }
+  std::iota(columns, columns + Panel::kMaxColumns, first);
+  position.column += cols;
+  if (first + cols == stretch.end) position = {position.part + 1};
+  return cols;
 }
 
 }  // namespace matlane::kernels::cpu

@@ -7,6 +7,7 @@
 #include "kernels/cpu/gemm_pack.h"
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/launcher.h"
+#include "kernels/cpu/schedule_choice.h"
 #include "kernels/cpu/simd/target.h"
 #include "kernels/stages.h"
 
@@ -69,7 +70,14 @@ class CpuBackend final : public Backend, Stream {
     std::vector<cpu::Job> jobs;
     jobs.reserve(tasks.size());
     for (const Task<Primitive>& task : tasks) {
-      jobs.emplace_back(cpu::MakeJob(*task.primitive)).works = {task.work};
+      const auto add = [&](cpu::Job job) { jobs.emplace_back(std::move(job)).works = {task.work}; };
+      const Primitive& op = *task.primitive;
+      if constexpr (requires { op.pattern; }) {
+        if (auto analysis = cpu::TakeAnalysisJob(*op.pattern)) add(*std::move(analysis));
+        add(cpu::MakeJob(op, task.work->reproducible));
+      } else {
+        add(cpu::MakeJob(op));
+      }
     }
     return jobs;
   }

@@ -164,7 +164,11 @@ int64_t LeftBytes() {
 
 template <typename T>
 bool SuitsPanels(const Tile<T>& tile) {
-  if (tile.panels.rows.data == nullptr || StreamsB(tile)) return false;
+  // Dot products read b from the L1 cache again for each row.
+  constexpr int64_t kMostRowsOfDots = 2;
+  const bool few_dots =
+      std::is_integral_v<T> || tile.rows <= kMostRowsOfDots || tile.cols <= tile.rows;
+  if (tile.panels.rows.data == nullptr || (StreamsB(tile) && few_dots)) return false;
   if (std::is_integral_v<T>) {
     if (tile.rows > kSomeRows) return false;
     // Dot products are faster than interleaving b for so few rows.

@@ -86,6 +86,8 @@ class Worker {
     return true;
   }
 
+  bool cancelled() const { return job_.cancelled(); }
+
  private:
   // Enough to hide the cost of reading the clock.
   static constexpr int64_t kOperationsPerCheck = 1 << 16;

@@ -13,13 +13,14 @@
 
 namespace matlane::kernels::cpu {
 
-// These leave Job::works to the caller.
-Job MakeJob(const Sddmm& op);
-Job MakeJob(const Spmm& op);
+// These leave Job::works to the caller. Unless they are `reproducible`, the first three take a
+// pattern's schedule where that is faster.
+Job MakeJob(const Sddmm& op, bool reproducible);
+Job MakeJob(const Spmm& op, bool reproducible);
+Job MakeJob(const Attention& op, bool reproducible);
 Job MakeJob(const Spgemm& op);
 Job MakeJob(const Softmax& op);
 Job MakeJob(const SoftmaxGrad& op);
-Job MakeJob(const Attention& op);
 Job MakeJob(const AttentionGrad& op);
 Job MakeJob(const Gather& op);
 Job MakeJob(const DenseAttention& op);

@@ -9,8 +9,10 @@
 
 #include "kernels/cpu/job.h"
 #include "kernels/cpu/long_sums.h"
+#include "kernels/cpu/place.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/elementwise.h"
+#include "kernels/cpu/simd/panels.h"
 #include "kernels/cpu/simd/sampled_dots.h"
 
 namespace matlane::kernels::cpu {
@@ -19,10 +21,31 @@ inline constexpr int64_t kPanelElements = Panel::kMaxRows * Panel::kMaxColumns;
 // Panels take wider dense rows in slices.
 inline constexpr int64_t kPanelWidth = 512;
 
+// The dense rows of a panel's columns.
+template <typename T>
+struct PanelColumns {
+  // Up to kPanelWidth elements of each, where they lie or else widened.
+  template <typename S>
+  const T* const* Of(Panel panel, Rows<const S> b, int64_t width) {
+    for (int64_t j = 0; j < panel.cols; ++j) {
+      if constexpr (std::is_same_v<S, T>) {
+        rows[j] = b[panel.columns[j]];
+      } else {
+        rows[j] = ReadAs({b[panel.columns[j]], kDTypeOf<S>}, width, widened + j * width);
+      }
+    }
+    return rows;
+  }
+
+  const T* rows[Panel::kMaxColumns];
+  T widened[Panel::kMaxColumns * kPanelWidth];
+};
+
 template <typename T>
 struct PanelDotScratch {
-  // Rows of a are copied here, since at many strides they would evict each other from the cache.
-  T rows[Panel::kMaxRows * kPanelWidth];
+  // Rows of a are copied here. They then start at cache lines, and evict no others.
+  alignas(64) T rows[Panel::kMaxRows * (kPanelWidth + kPadding)];
+  PanelColumns<T> columns;
   T partial[kPanelElements];
   double totals[kPanelElements];
 };
@@ -40,42 +63,73 @@ void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width
   }
 }
 
-// Sets `dots` for a panel of any width. False if the job was cancelled.
-template <typename S, typename T>
-bool DotsOfPanel(Panel panel, Rows<const S> a, Rows<const S> b, int64_t width,
-                 PanelDotScratch<T>& scratch, T* dots, Worker& worker) {
-  const auto dots_of_slice = [&](int64_t l, int64_t length, T* y) {
-    const Source slice = {a.data + l, kDTypeOf<S>, a.stride};
-    const T* left = scratch.rows;
-    if (a.stride == length) {
-      left = ReadAs(slice, panel.rows, length, scratch.rows).data;
-    } else {
-      Converters<T>().widen(slice, panel.rows, length, 0, {scratch.rows, length});
+// The dots, of any width, of a place's rows of a with the columns of one panel after another.
+template <typename S, typename T = Arithmetic<S>>
+class PanelDots {
+ public:
+  PanelDots(Place place, Rows<const S> a, Rows<const S> b, int64_t width,
+            PanelDotScratch<T>& scratch, Worker& worker)
+      : place_(place), a_(a), b_(b), width_(width), scratch_(scratch), worker_(worker) {}
+
+  // What gaps get is unspecified. False if the job was cancelled.
+  bool Compute(Panel panel, T* dots) {
+    const int64_t size = panel.rows * panel.cols;
+    const int64_t first = std::min(width_, kPanelWidth);
+    ComputeSlice(panel, 0, first, dots);
+    if (!worker_.Continue((first + 1) * size + Panel::kMaxColumns)) return false;
+    const Rows<T> sums = {dots, Panel::kMaxColumns};
+    LongSums<T> long_sums(sums, panel.rows, panel.cols, scratch_.totals);
+    const bool done =
+        ForEachSlice(width_ - first, kPanelWidth, size, worker_, [&](int64_t l, int64_t length) {
+          ComputeSlice(panel, first + l, length, scratch_.partial);
+          long_sums.MakeRoomFor(1);
+          Elementwise<T>().map(MapFunction::kAdd, 0, sums, {scratch_.partial, Panel::kMaxColumns},
+                               panel.rows, panel.cols, sums);
+        });
+    long_sums.Finish();
+    return done;
+  }
+
+ private:
+  void ComputeSlice(Panel panel, int64_t l, int64_t length, T* dots) {
+    // An odd number of lines.
+    const Rows<T> left = {scratch_.rows, (CeilDiv(length, kPadding) | 1) * kPadding};
+    for (int64_t i = 0; copied_ != l && i < panel.rows; ++i) {
+      const S* const row = a_[place_.Row(i)] + l;
+      if constexpr (std::is_same_v<S, T>) {
+        std::copy_n(row, length, left[i]);
+      } else {
+        ReadAs({row, kDTypeOf<S>}, length, left[i]);
+      }
     }
-    SampledDots<S>().panel(panel, left, b.From(0, l), length, y);
-  };
-  const int64_t size = panel.rows * panel.cols;
-  const int64_t first = std::min(width, kPanelWidth);
-  dots_of_slice(0, first, dots);
-  if (!worker.Continue((first + 1) * size + Panel::kMaxColumns)) return false;
-  const Rows<T> sums = {dots, Panel::kMaxColumns};
-  LongSums<T> long_sums(sums, panel.rows, panel.cols, scratch.totals);
-  const bool done =
-      ForEachSlice(width - first, kPanelWidth, size, worker, [&](int64_t l, int64_t length) {
-        dots_of_slice(first + l, length, scratch.partial);
-        long_sums.MakeRoomFor(1);
-        Elementwise<T>().map(MapFunction::kAdd, 0, sums, {scratch.partial, Panel::kMaxColumns},
-                             panel.rows, panel.cols, sums);
-      });
-  long_sums.Finish();
-  return done;
+    copied_ = l;
+    Panels<T>().dots(panel, left, scratch_.columns.Of(panel, b_.From(0, l), length), length, dots);
+  }
+
+  const Place place_;
+  const Rows<const S> a_;
+  const Rows<const S> b_;
+  const int64_t width_;
+  PanelDotScratch<T>& scratch_;
+  Worker& worker_;
+  // The start of the slice of a that is in the scratch.
+  int64_t copied_ = -1;
+};
+
+template <typename T>
+void SetToZero(Rows<T> sums, int64_t rows, int64_t cols) {
+  if (sums.stride == cols) return std::fill(sums[0], sums[rows], 0);
+  for (int64_t i = 0; i < rows; ++i) std::fill_n(sums[i], cols, 0);
 }
 
 // Whether sums of weighted rows are right although gaps took part with a weight of 0. They are,
 // unless a gap met NaN or infinity, which shows in the sums.
 template <typename Cursor, typename T>
 bool GapsDidNoHarm(const Cursor& cursor, Rows<T> sums, int64_t cols) {
-  for (int64_t i = 0; Cursor::kHasGaps && i < cursor.rows(); ++i) {
+  if (!Cursor::kHasGaps) return true;
+  if (sums.stride == cols)
+    return std::isfinite(Elementwise<T>().sum(sums.data, cursor.rows() * cols));
+  for (int64_t i = 0; i < cursor.rows(); ++i) {
     if (!std::isfinite(Elementwise<T>().sum(sums[i], cols))) return false;
   }
   return true;

@@ -3,14 +3,21 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <memory>
 
+#include "kernels/cpu/band.h"
 #include "kernels/cpu/row_ranges.h"
+#include "kernels/cpu/split_rows.h"
 
 namespace matlane::kernels::cpu {
 namespace {
 
 // The most that a batch's entries times the dense width may be, which bounds its time.
 constexpr int64_t kBatchTerms = 1 << 22;
+// The most entries that go by a copy, to be padded.
+constexpr int64_t kLongestCopy = 2048;
 
 Segments StackedRows(const Pattern& pattern) {
   return {.count = pattern.members * pattern.rows,
@@ -31,86 +38,235 @@ bool WorthPrefetching(const RowBatch& batch, double elements) {
   return 2 * neighbours < kSamples;
 }
 
-// Rows of one member, in batches where they fit one.
-void WalkRows(const Pattern& pattern, int64_t member, RowRange range, int64_t width,
-              const PatternVisitor& visit, Worker& worker) {
-  if (range.size() == 0) return;
-  const int64_t* offsets = pattern.offsets().data();
-  const int32_t* columns = pattern.columns().data();
-  const int64_t top = range.first - range.first % pattern.rows;
-  const auto run_batch = [&](RowRange rows, const int32_t* padded_columns) {
-    RowBatch batch = {rows.size(), offsets + rows.first, padded_columns};
-    if (!worker.Continue((batch.entries() + batch.rows) * width)) return;
-    batch.prefetch = WorthPrefetching(batch, 1.0 * pattern.cols * width);
-    visit.batch(Place{member, rows.first - top, offsets[rows.first]}, batch);
-  };
-  const auto run_panels = [&](int64_t row) {
-    ForEachSlice(pattern.block_rows, Panel::kMaxRows, 1, worker, [&](int64_t i, int64_t rows) {
-      visit.blocks(Place{member, (row - top) * pattern.block_rows + i},
-                   BlockCursor(pattern, row, i, rows));
-    });
-  };
-  BatchLimits limits;
-  if (pattern.block_size() == 1) {
-    limits = {std::min(RowBatch::kCapacity, kBatchElements / (width + 1)),
-              std::min(RowBatch::kCapacity, kBatchTerms / (width + 1))};
-  }
-  // The pattern's last rows have no ids after them to serve as padding, and so go by a copy.
-  const int64_t tail = FirstRowWhere(range, [&](int64_t row) {
-    return offsets[row + 1] + RowBatch::kColumnPadding > pattern.entries();
-  });
-  ForEachBatch(
-      StackedRows(pattern), {range.first, tail}, limits,
-      [&](RowRange rows) { run_batch(rows, columns + offsets[rows.first]); }, run_panels);
-  constexpr int64_t kLongestCopy = 2048;
-  limits.entries = std::min(limits.entries, kLongestCopy);
-  const auto run_copy = [&](RowRange rows) {
-    int32_t copy[kLongestCopy + RowBatch::kColumnPadding];
-    int32_t* end = std::copy(columns + offsets[rows.first], columns + offsets[rows.end], copy);
-    std::fill_n(end, RowBatch::kColumnPadding, 0);
-    run_batch(rows, copy);
-  };
-  ForEachBatch(StackedRows(pattern), {tail, range.end}, limits, run_copy, run_panels);
-}
+// What the ranges of one job share.
+struct Route {
+  Route(const Pattern& pattern, const Walk& walk, WithVisitor with_visitor)
+      : original(pattern),
+        width(walk.kind.width),
+        sharers(walk.count / pattern.members),
+        choice(walk.may_schedule ? ChooseSchedule(pattern, walk.kind, sharers) : ScheduleChoice()),
+        reordered(choice.schedule != nullptr && choice.schedule->reordered),
+        visited(reordered ? *choice.schedule->reordered : pattern),
+        split(walk.partial_size ? SplitRows(visited, sharers, *walk.partial_size) : SplitRows()),
+        with_visitor(std::move(with_visitor)) {}
 
-void WalkMember(const Pattern& pattern, int64_t member, RowRange range, int64_t width,
-                const PatternVisitor& visit, Worker& worker) {
-  const int64_t top = range.first - range.first % pattern.rows;
-  // Bands start at multiples of their height, as the blocks of a mask do.
-  constexpr int64_t kHeight = Band::kMaxRows;
-  Band band;
-  int64_t done = range.first;
-  for (RowRange rows = {done, done}; pattern.block_size() == 1 && rows.end < range.end;) {
-    rows = {rows.end, std::min(range.end, rows.end + kHeight - (rows.end - top) % kHeight)};
-    if (band.Find(pattern, rows) && visit.band(Place{member, rows.first - top}, BandCursor(band))) {
-      WalkRows(pattern, member, {done, rows.first}, width, visit, worker);
-      done = rows.end;
+  const Pattern& original;
+  const int64_t width;
+  const int64_t sharers;
+  const ScheduleChoice choice;
+  const bool reordered;
+  // Whose rows are the units.
+  const Pattern& visited;
+  SplitRows split;
+  const WithVisitor with_visitor;
+  // For the choice's report.
+  std::atomic<int64_t> units_done = 0;
+  std::atomic<int64_t> nanoseconds = 0;
+};
+
+// Goes through one sharer's units. Rows are counted as the visited pattern stacks them.
+class Walker {
+ public:
+  Walker(Route& route, int64_t sharer, PatternVisitor& visit, Worker& worker)
+      : route_(route),
+        pattern_(route.visited),
+        offsets_(pattern_.offsets().data()),
+        columns_(pattern_.columns().data()),
+        sharer_(sharer),
+        visit_(visit),
+        worker_(worker) {}
+
+  // A slice, like a row, belongs to the range that holds its first unit.
+  void WalkSlices(int64_t begin, int64_t end) {
+    const std::span<const SplitRows::Slice> slices = route_.split.slices();
+    for (int64_t i = 0; i < std::ssize(slices); ++i) {
+      const int64_t unit = slices[i].row + slices[i].begin;
+      if (unit >= begin && unit < end) RunSlice(i);
     }
   }
-  WalkRows(pattern, member, {done, range.end}, width, visit, worker);
+
+  // Leaves out the rows that are split.
+  void WalkWholeRows(RowRange range) {
+    for (const SplitRows::Slice& slice : route_.split.slices()) {
+      if (slice.row < range.first || slice.row >= range.end) continue;
+      WalkMembers({range.first, slice.row});
+      range.first = slice.row + 1;
+    }
+    WalkMembers(range);
+  }
+
+ private:
+  Place PlaceOf(int64_t row) const {
+    Place place = {row / pattern_.rows * route_.sharers + sharer_, row % pattern_.rows,
+                   offsets_[row]};
+    if (route_.reordered) {
+      const Schedule& schedule = *route_.choice.schedule;
+      place.listed_rows = &schedule.row_ids.as<const int32_t>()[row];
+      place.listed_values = &schedule.value_starts.as<const int64_t>()[row];
+    }
+    return place;
+  }
+
+  Place UnlistedPlaceOf(int64_t row) const {
+    const Place place = PlaceOf(row);
+    return place.listed() ? Place{place.member, *place.listed_rows, *place.listed_values} : place;
+  }
+
+  // Calls run(batch) for rows with these offsets. The pattern's last ones have no ids after them to
+  // serve as padding, and so go by a copy.
+  template <typename Run>
+  bool WithBatch(int64_t rows, const int64_t* offsets, Run run) {
+    RowBatch batch = {rows, offsets, columns_ + offsets[0], false, pattern_.cols};
+    if (!worker_.Continue((batch.entries() + batch.rows) * route_.width)) return false;
+    int32_t copy[kLongestCopy + RowBatch::kColumnPadding];
+    if (!IsPadded(offsets[rows])) {
+      std::fill_n(std::copy_n(batch.columns, batch.entries(), copy), RowBatch::kColumnPadding, 0);
+      batch.columns = copy;
+    }
+    batch.prefetch = WorthPrefetching(batch, 1.0 * pattern_.cols * route_.width);
+    run(batch);
+    return true;
+  }
+
+  bool IsPadded(int64_t end) const { return end + RowBatch::kColumnPadding <= pattern_.entries(); }
+
+  void RunSlice(int64_t index) {
+    SplitRows& split = route_.split;
+    const SplitRows::Slice& slice = split.slices()[index];
+    const Place start = UnlistedPlaceOf(slice.row);
+    double* const partial = split.PartialsFrom(sharer_, index).data;
+    const int64_t step = std::clamp<int64_t>(kBatchTerms / (route_.width + 1), 1, kLongestChain);
+    for (int64_t entry = slice.begin; entry < slice.end; entry += step) {
+      const int64_t offsets[] = {entry, std::min(entry + step, slice.end)};
+      const Place place = {start.member, start.row, start.value + entry - offsets_[slice.row]};
+      if (!WithBatch(1, offsets, [&](RowBatch piece) { visit_.RunPiece(place, piece, partial); })) {
+        return;
+      }
+    }
+    if (split.Finish(sharer_, index)) {
+      visit_.Merge(start, split.PartialsFrom(sharer_, slice.first), slice.count);
+    }
+  }
+
+  void WalkMembers(RowRange range) {
+    while (range.size() > 0) {
+      const int64_t end = std::min(range.end, (range.first / pattern_.rows + 1) * pattern_.rows);
+      if (route_.choice.grouped) {
+        WalkGroups({range.first, end});
+      } else if (route_.choice.schedule == nullptr && pattern_.block_size() == 1) {
+        WalkBands({range.first, end});
+      } else {
+        WalkRows({range.first, end});
+      }
+      range.first = end;
+    }
+  }
+
+  // Bands start at multiples of their height, as the blocks of a mask do.
+  void WalkBands(RowRange range) {
+    constexpr int64_t kHeight = Band::kMaxRows;
+    const int64_t top = range.first - range.first % pattern_.rows;
+    Band band;
+    int64_t done = range.first;
+    for (RowRange rows = {done, done}; rows.end < range.end;) {
+      rows = {rows.end, std::min(range.end, rows.end + kHeight - (rows.end - top) % kHeight)};
+      if (band.Find(pattern_, rows) && visit_.RunGroup(PlaceOf(rows.first), GroupCursor(band))) {
+        WalkRows({done, rows.first});
+        done = rows.end;
+      }
+    }
+    WalkRows({done, range.end});
+  }
+
+  // A group belongs to the range that holds its first row.
+  void WalkGroups(RowRange range) {
+    const Schedule& schedule = *route_.choice.schedule;
+    const auto groups = schedule.groups.as<const Schedule::Group>();
+    auto group = std::partition_point(groups.begin(), groups.end(), [&](const Schedule::Group& g) {
+      return g.first_row + g.rows <= range.first;
+    });
+    if (group != groups.end() && group->first_row < range.first) {
+      range.first = group->first_row + group->rows;
+      ++group;
+    }
+    for (; group != groups.end() && group->first_row < range.end; ++group) {
+      WalkRows({range.first, group->first_row});
+      range.first = group->first_row + group->rows;
+      const Place place = PlaceOf(group->first_row);
+      const ScheduledGroup rows(schedule, *group,
+                                place.listed() ? place.listed_values : offsets_ + group->first_row);
+      if (!visit_.RunGroup(place, GroupCursor(rows))) WalkRows({group->first_row, range.first});
+    }
+    WalkRows(range);
+  }
+
+  // Rows of one member, in batches where they fit one.
+  void WalkRows(RowRange range) {
+    if (range.size() <= 0) return;
+    const auto run_batch = [&](RowRange rows) {
+      WithBatch(rows.size(), offsets_ + rows.first,
+                [&](RowBatch batch) { visit_.RunBatch(PlaceOf(rows.first), batch); });
+    };
+    const auto run_panels = [&](int64_t row) {
+      const Place place = UnlistedPlaceOf(row);
+      const int64_t own_row = route_.reordered ? place.row : row;
+      ForEachSlice(pattern_.block_rows, Panel::kMaxRows, 1, worker_, [&](int64_t i, int64_t rows) {
+        visit_.RunBlocks(Place{place.member, place.row * pattern_.block_rows + i},
+                         BlockCursor(route_.original, own_row, i, rows));
+      });
+    };
+    BatchLimits limits;
+    if (pattern_.block_size() == 1) {
+      const int64_t elements = route_.reordered ? kListedElements : kBatchElements;
+      limits = {std::min(RowBatch::kCapacity, elements / (route_.width + 1)),
+                std::min(RowBatch::kCapacity, kBatchTerms / (route_.width + 1))};
+    }
+    const int64_t tail =
+        FirstRowWhere(range, [&](int64_t row) { return !IsPadded(offsets_[row + 1]); });
+    ForEachBatch(StackedRows(pattern_), {range.first, tail}, limits, run_batch, run_panels);
+    limits.entries = std::min(limits.entries, kLongestCopy);
+    ForEachBatch(StackedRows(pattern_), {tail, range.end}, limits, run_batch, run_panels);
+  }
+
+  Route& route_;
+  const Pattern& pattern_;
+  const int64_t* const offsets_;
+  const int32_t* const columns_;
+  const int64_t sharer_;
+  PatternVisitor& visit_;
+  Worker& worker_;
+};
+
+void WalkUnits(Route& route, int64_t begin, int64_t end, Worker& worker) {
+  const Segments rows = StackedRows(route.visited);
+  route.with_visitor(worker, [&](PatternVisitor& visit) {
+    ForEachRowRange(rows, begin, end, [&](int64_t sharer, RowRange range) {
+      Walker walker(route, sharer, visit, worker);
+      walker.WalkSlices(begin - sharer * UnitsOf(rows), end - sharer * UnitsOf(rows));
+      walker.WalkWholeRows(range);
+    });
+  });
 }
 
 }  // namespace
 
-Job SizePatternJob(const Pattern& pattern, int64_t count, int64_t width) {
+Job MakeWalkJob(const Pattern& pattern, const Walk& walk, WithVisitor with_visitor) {
   constexpr double kNanosecondsPerValue = 1;
   constexpr double kNanosecondsPerTerm = 0.06;
-  const int64_t units = count / pattern.members * UnitsOf(StackedRows(pattern));
-  const double per_value = kNanosecondsPerValue + kNanosecondsPerTerm * width;
-  return {.units = units, .nanoseconds = per_value * units * pattern.block_size(), .tapered = true};
-}
-
-void WalkUnits(const Pattern& pattern, int64_t count, int64_t width, int64_t begin, int64_t end,
-               const PatternVisitor& visit, Worker& worker) {
-  const int64_t sharers = count / pattern.members;
-  ForEachRowRange(StackedRows(pattern), begin, end, [&](int64_t sharer, RowRange range) {
-    while (range.size() > 0) {
-      const int64_t owner = range.first / pattern.rows;
-      const RowRange part = {range.first, std::min(range.end, (owner + 1) * pattern.rows)};
-      WalkMember(pattern, owner * sharers + sharer, part, width, visit, worker);
-      range.first = part.end;
+  const auto route = std::make_shared<Route>(pattern, walk, std::move(with_visitor));
+  const int64_t units = route->sharers * UnitsOf(StackedRows(pattern));
+  const auto run = [route, units](int64_t begin, int64_t end, Worker& worker) {
+    if (!route->choice.report) return WalkUnits(*route, begin, end, worker);
+    const auto start = std::chrono::steady_clock::now();
+    WalkUnits(*route, begin, end, worker);
+    route->nanoseconds +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    if (begin < end && (route->units_done += end - begin) == units && !worker.cancelled()) {
+      route->choice.report(static_cast<double>(route->nanoseconds));
     }
-  });
+  };
+  const double per_value = kNanosecondsPerValue + kNanosecondsPerTerm * route->width;
+  return {units, per_value * units * pattern.block_size(), run, {}, /*tapered=*/true};
 }
 
 }  // namespace matlane::kernels::cpu

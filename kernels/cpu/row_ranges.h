@@ -1,7 +1,7 @@
 // Divides rows of unequal length among threads and into batches.
 //
 // Each row and each entry is one unit of a job, so equal ranges of units are equal work however the
-// entries are spread. A row belongs to the range that holds its first unit: it is never split.
+// entries are spread. A row belongs to the range that holds its first unit.
 
 #ifndef MATLANE_KERNELS_CPU_ROW_RANGES_H_
 #define MATLANE_KERNELS_CPU_ROW_RANGES_H_

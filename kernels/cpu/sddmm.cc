@@ -15,29 +15,32 @@ S* ResultOf(const Sddmm& op, int64_t member) {
 }
 
 template <typename S>
-class SddmmKernel {
+class SddmmKernel final : public PatternVisitor {
  public:
   SddmmKernel(const Sddmm& op, Worker& worker)
       : op_(op), worker_(worker), scratch_(worker.Scratch<Scratch>()) {}
 
-  void RunBatch(Place place, RowBatch batch) {
-    DotsOfBatch(batch, MemberOf<S>(op_.a, place.member).From(place.row),
-                MemberOf<S>(op_.b, place.member), op_.width, scratch_.spare, scratch_.dots);
-    Finish(op_.beta == 0 ? nullptr : static_cast<const S*>(op_.c) + place.value, batch.entries(),
-           ResultOf<S>(op_, place.member) + place.value);
+  void RunBatch(Place place, RowBatch batch) override {
+    const Rows<const S> a = RowsAt(place, batch.rows, MemberOf<S>(op_.a, place.member), op_.width,
+                                   scratch_.listed_rows);
+    DotsOfBatch(batch, a, MemberOf<S>(op_.b, place.member), op_.width, scratch_.spare,
+                scratch_.dots);
+    const S* const c = op_.beta == 0
+                           ? nullptr
+                           : ValuesAt(place, batch, static_cast<const S*>(op_.c), scratch_.values);
+    WriteValuesAt(place, batch, ResultOf<S>(op_, place.member), scratch_.values,
+                  [&](S* y) { Finish(c, batch.entries(), y); });
   }
 
-  template <typename Cursor>
-  bool RunPanels(Place place, Cursor cursor) {
-    const Rows<const S> a = MemberOf<S>(op_.a, place.member).From(place.row);
-    const Rows<const S> b = MemberOf<S>(op_.b, place.member);
-    while (cursor.Next() &&
-           DotsOfPanel(cursor.panel(), a, b, op_.width, scratch_.panel, scratch_.dots, worker_)) {
-      if (op_.beta != 0) cursor.Gather(static_cast<const S*>(op_.c), scratch_.values);
-      Finish(scratch_.values, cursor.rows() * Panel::kMaxColumns, scratch_.values);
-      cursor.Scatter(scratch_.values, ResultOf<S>(op_, place.member));
-    }
+  void RunBlocks(Place place, const BlockCursor& blocks) override { RunPanels(place, blocks); }
+
+  bool RunGroup(Place place, const GroupCursor& group) override {
+    RunPanels(place, group);
     return true;
+  }
+
+  void RunPiece(Place place, RowBatch piece, double* /*partial*/) override {
+    RunBatch(place, piece);
   }
 
  private:
@@ -47,9 +50,28 @@ class SddmmKernel {
   struct Scratch {
     alignas(64) T dots[kCapacity + kPadding];
     T spare[kCapacity + kPadding];
-    S values[kPanelElements];
+    S values[kCapacity];
+    S listed_rows[kListedElements];
     PanelDotScratch<T> panel;
   };
+
+  template <typename Cursor>
+  void RunPanels(Place place, Cursor cursor) {
+    PanelDots<S> dots(place, MemberOf<S>(op_.a, place.member), MemberOf<S>(op_.b, place.member),
+                      op_.width, scratch_.panel, worker_);
+    S* const y = ResultOf<S>(op_, place.member);
+    while (cursor.Next() && dots.Compute(cursor.panel(), scratch_.dots)) {
+      if constexpr (std::is_same_v<S, T>) {
+        if (op_.alpha == 1 && op_.beta == 0) {
+          cursor.Scatter(scratch_.dots, y);
+          continue;
+        }
+      }
+      if (op_.beta != 0) cursor.Gather(static_cast<const S*>(op_.c), scratch_.values);
+      Finish(scratch_.values, cursor.rows() * Panel::kMaxColumns, scratch_.values);
+      cursor.Scatter(scratch_.values, y);
+    }
+  }
 
   // y = alpha * dots + beta * c.
   void Finish(const S* c, int64_t count, S* y) {
@@ -66,32 +88,31 @@ class SddmmKernel {
 
 // With Ties.
 template <typename T>
-class TiedSddmmKernel {
+class TiedSddmmKernel final : public PatternVisitor {
  public:
   TiedSddmmKernel(const Sddmm& op, Worker& worker)
       : op_(op), worker_(worker), scratch_(worker.Scratch<Scratch>()) {}
 
-  void RunBatch(Place place, RowBatch batch) {
+  void RunBatch(Place place, RowBatch batch) override {
     Dots(place, batch, static_cast<const T*>(op_.c) + place.value,
          ResultOf<T>(op_, place.member) + place.value);
   }
 
-  bool RunPanels(Place /*place*/, const BandCursor& /*band*/) { return false; }
+  bool RunGroup(Place /*place*/, const GroupCursor& /*group*/) override { return false; }
 
-  bool RunPanels(Place place, BlockCursor cursor) {
-    while (cursor.Next()) {
+  void RunBlocks(Place place, const BlockCursor& blocks) override {
+    for (BlockCursor cursor = blocks; cursor.Next();) {
       cursor.Gather(static_cast<const T*>(op_.c), scratch_.weights);
       const PanelRow row(cursor.panel());
       for (int64_t i = 0; i < cursor.rows(); ++i) {
         const int64_t first = i * Panel::kMaxColumns;
         if (!Dots({place.member, place.row + i}, row.batch(), scratch_.weights + first,
                   scratch_.dots + first)) {
-          return true;
+          return;
         }
       }
       cursor.Scatter(scratch_.dots, ResultOf<T>(op_, place.member));
     }
-    return true;
   }
 
  private:
@@ -126,14 +147,15 @@ class TiedSddmmKernel {
 
 }  // namespace
 
-Job MakeJob(const Sddmm& op) {
+Job MakeJob(const Sddmm& op, bool reproducible) {
+  const StepKind kind = {"dots", op.a.dtype, op.width};
   if (op.ties.use != Ties::Use::kNone) {
     return op.a.dtype == DType::kFloat64
-               ? WalkPattern<TiedSddmmKernel<double>>(op, op.count, op.width)
-               : WalkPattern<TiedSddmmKernel<float>>(op, op.count, op.width);
+               ? WalkPattern<TiedSddmmKernel<double>>(op, {op.count, kind})
+               : WalkPattern<TiedSddmmKernel<float>>(op, {op.count, kind});
   }
   return VisitFloat(op.a.dtype, [&]<typename S>(S) {
-    return WalkPattern<SddmmKernel<S>>(op, op.count, op.width);
+    return WalkPattern<SddmmKernel<S>>(op, {op.count, kind, !reproducible, 0});
   });
 }
 

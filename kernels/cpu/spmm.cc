@@ -12,23 +12,24 @@ namespace matlane::kernels::cpu {
 namespace {
 
 template <typename S>
-class SpmmKernel {
+class SpmmKernel final : public PatternVisitor {
  public:
   SpmmKernel(const Spmm& op, Worker& worker)
       : op_(op),
         extreme_(op.reduce == Reduction::kMax || op.reduce == Reduction::kMin),
         linear_(!extreme_ && op.ties.use == Ties::Use::kNone),
-        stream_(op.reduce == Reduction::kSum && op.alpha == 1 && op.beta == 0 && op.chain.empty() &&
-                ShouldStream<S>(op.count * op.pattern->rows * op.width)),
+        finished_(op.reduce != Reduction::kMean && op.alpha == 1 && op.beta == 0 &&
+                  op.chain.empty()),
+        stream_(finished_ && ShouldStream<S>(op.count * op.pattern->rows * op.width)),
         worker_(worker),
         scratch_(worker.Scratch<Scratch>()) {}
 
-  void RunBatch(Place place, RowBatch batch) {
+  void RunBatch(Place place, RowBatch batch) override {
     const T* weights = WeightsOf(place, batch);
     const Rows<const S> b = MemberOf<S>(op_.b, place.member);
-    WriteAs(ResultAt(place), batch.rows, op_.width, scratch_.sums, [&](Rows<T> sums) {
+    WriteRowsAt(place, batch.rows, op_.width, ResultOf(place), scratch_.sums, [&](Rows<T> sums) {
       if (linear_) {
-        WeightedRows<S>().batch(batch, weights, b, op_.width, stream_, sums);
+        WeightedRows<S>().batch(batch, weights, b, op_.width, stream_ && !place.listed(), sums);
       } else {
         Aggregate(place, 0, {batch, weights, b, op_.width}, /*resume=*/false, sums);
       }
@@ -36,48 +37,75 @@ class SpmmKernel {
     });
   }
 
-  template <typename Cursor>
-  bool RunPanels(Place place, const Cursor& start) {
-    // Only in a plain sum does a gap act as a zero.
-    if (Cursor::kHasGaps && !linear_) return false;
-    bool right = true;
-    const int64_t rows = start.rows();
-    ForEachSlice(op_.width, kPanelWidth, rows, worker_, [&](int64_t col, int64_t cols) {
-      const Rows<const S> b = MemberOf<S>(op_.b, place.member).From(0, col);
-      WriteAs(ResultAt(place).From(0, col), rows, cols, scratch_.sums, [&](Rows<T> sums) {
-        for (int64_t i = 0; i < rows; ++i) std::fill_n(sums[i], cols, 0);
-        LongSums<T> long_sums(sums, rows, cols, scratch_.totals);
-        Cursor cursor = start;
-        for (bool resume = false;
-             cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols); resume = true) {
-          const T* weights = WeightsOf(place, cursor);
-          if (!extreme_) long_sums.MakeRoomFor(cursor.panel().cols);
-          if (linear_) {
-            WeightedRows<S>().panel(cursor.panel(), weights, b, cols, sums);
-            continue;
-          }
-          const PanelRow row(cursor.panel());
-          for (int64_t i = 0; i < rows; ++i) {
-            Aggregate({place.member, place.row + i}, col,
-                      {row.batch(), weights + i * Panel::kMaxColumns, b, cols}, resume,
-                      sums.From(i));
-          }
-        }
-        long_sums.Finish();
-        right &= GapsDidNoHarm(cursor, sums, cols);
-        Finish(place, col, rows, cols, sums);
-      });
+  void RunBlocks(Place place, const BlockCursor& blocks) override { RunPanels(place, blocks); }
+
+  // Only in a plain sum does a gap act as a zero.
+  bool RunGroup(Place place, const GroupCursor& group) override {
+    return linear_ && RunPanels(place, group);
+  }
+
+  void RunPiece(Place place, RowBatch piece, double* partial) override {
+    WeightedRows<S>().batch(piece, WeightsOf(place, piece), MemberOf<S>(op_.b, place.member),
+                            op_.width, /*stream=*/false, {scratch_.sums, op_.width});
+    for (int64_t l = 0; l < op_.width; ++l) partial[l] += scratch_.sums[l];
+  }
+
+  void Merge(Place place, Rows<const double> partials, int64_t slices) override {
+    WriteRowsAt(place, 1, op_.width, ResultOf(place), scratch_.sums, [&](Rows<T> sums) {
+      for (int64_t l = 0; l < op_.width; ++l) {
+        double sum = 0;
+        for (int64_t i = 0; i < slices; ++i) sum += partials[i][l];
+        sums[0][l] = static_cast<T>(sum);
+      }
+      Finish(place, 0, 1, op_.width, sums);
     });
-    return right;
   }
 
  private:
   using T = Arithmetic<S>;
 
+  template <typename Cursor>
+  bool RunPanels(Place place, const Cursor& start) {
+    bool right = true;
+    const int64_t rows = start.rows();
+    ForEachSlice(op_.width, kPanelWidth, rows, worker_, [&](int64_t col, int64_t cols) {
+      const Rows<const S> b = MemberOf<S>(op_.b, place.member).From(0, col);
+      WriteRowsAt(place, rows, cols, ResultOf(place).From(0, col), scratch_.sums,
+                  [&](Rows<T> sums) {
+                    SetToZero(sums, rows, cols);
+                    LongSums<T> long_sums(sums, rows, cols, scratch_.totals);
+                    Cursor cursor = start;
+                    for (bool resume = false;
+                         cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols);
+                         resume = true) {
+                      const T* weights = WeightsOf(place, cursor);
+                      if (!extreme_) long_sums.MakeRoomFor(cursor.panel().cols);
+                      if (linear_) {
+                        const Panel panel = cursor.panel();
+                        Panels<T>().add_weighted(panel, weights,
+                                                 scratch_.columns.Of(panel, b, cols), cols, sums);
+                        continue;
+                      }
+                      const PanelRow row(cursor.panel());
+                      for (int64_t i = 0; i < rows; ++i) {
+                        Aggregate({place.member, place.row + i}, col,
+                                  {row.batch(), weights + i * Panel::kMaxColumns, b, cols}, resume,
+                                  sums.From(i));
+                      }
+                    }
+                    long_sums.Finish();
+                    right &= GapsDidNoHarm(cursor, sums, cols);
+                    Finish(place, col, rows, cols, sums);
+                  });
+    });
+    return right;
+  }
+
   struct Scratch {
-    T weights[RowBatch::kCapacity + 1];
-    S values[kPanelElements];
-    T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
+    alignas(64) T weights[RowBatch::kCapacity + 1];
+    S values[RowBatch::kCapacity + 1];
+    PanelColumns<T> columns;
+    alignas(64) T sums[std::max(kBatchElements, Panel::kMaxRows* kPanelWidth)];
     T addend[kBatchElements];
     T divisors[RowBatch::kCapacity];
     double totals[Panel::kMaxRows * kPanelWidth];
@@ -89,8 +117,8 @@ class SpmmKernel {
 
   const T* WeightsOf(Place place, RowBatch batch) {
     if (op_.values != nullptr) {
-      return ReadAs({ValuesOf(place.member) + place.value, kDTypeOf<S>}, batch.entries(),
-                    scratch_.weights);
+      return ReadAs({ValuesAt(place, batch, ValuesOf(place.member), scratch_.values), kDTypeOf<S>},
+                    batch.entries(), scratch_.weights);
     }
     std::fill_n(scratch_.weights, batch.entries(), 1);
     return scratch_.weights;
@@ -107,7 +135,8 @@ class SpmmKernel {
     for (int64_t i = 0; i < panel.rows; ++i) {
       T* const row = scratch_.weights + i * Panel::kMaxColumns;
       std::fill_n(row, panel.cols, 0);
-      std::fill_n(row + panel.SpanOf(i).first, panel.SpanOf(i).size(), 1);
+      ForEachRunOfBits(panel.MaskOf(i),
+                       [&](int first, int count) { std::fill_n(row + first, count, 1); });
     }
     return scratch_.weights;
   }
@@ -124,12 +153,21 @@ class SpmmKernel {
                      extremes, resume, y);
   }
 
-  Sink ResultAt(Place place) const {
+  // All of the member's.
+  Sink ResultOf(Place place) const {
     const int64_t rows = op_.pattern->rows * op_.pattern->block_rows;
-    return Sink{op_.y, kDTypeOf<S>, op_.width}.From(place.member * rows + place.row);
+    return Sink{op_.y, kDTypeOf<S>, op_.width}.From(place.member * rows);
   }
 
   void Finish(Place place, int64_t col, int64_t rows, int64_t cols, Rows<T> sums) {
+    if (finished_) return;
+    if (!place.listed()) return FinishConsecutive(place, col, rows, cols, sums);
+    for (int64_t i = 0; i < rows; ++i) {
+      FinishConsecutive({place.member, place.Row(i)}, col, 1, cols, sums.From(i));
+    }
+  }
+
+  void FinishConsecutive(Place place, int64_t col, int64_t rows, int64_t cols, Rows<T> sums) {
     if (op_.reduce == Reduction::kMean) DivideByLengths(place, rows, cols, sums);
     if (op_.alpha != 1 || op_.beta != 0) ScaleAndAdd(place, col, rows, cols, sums);
     ApplyChain(op_.chain, {place.member, place.row, col, rows, cols}, sums);
@@ -160,6 +198,8 @@ class SpmmKernel {
   const Spmm& op_;
   const bool extreme_;
   const bool linear_;
+  // Whether the sums are the result.
+  const bool finished_;
   const bool stream_;
   Worker& worker_;
   Scratch& scratch_;
@@ -167,10 +207,15 @@ class SpmmKernel {
 
 }  // namespace
 
-Job MakeJob(const Spmm& op) {
-  return VisitFloat(op.b.dtype, [&]<typename S>(S) {
-    return WalkPattern<SpmmKernel<S>>(op, op.count, op.width);
-  });
+Job MakeJob(const Spmm& op, bool reproducible) {
+  const bool tied = op.ties.use != Ties::Use::kNone;
+  const bool linear = !tied && op.reduce != Reduction::kMax && op.reduce != Reduction::kMin;
+  const Walk walk = {op.count,
+                     {linear ? "sums" : "extremes", op.b.dtype, op.width},
+                     !reproducible && !tied,
+                     linear ? std::optional(op.width) : std::nullopt};
+  return VisitFloat(op.b.dtype,
+                    [&]<typename S>(S) { return WalkPattern<SpmmKernel<S>>(op, walk); });
 }
 
 }  // namespace matlane::kernels::cpu

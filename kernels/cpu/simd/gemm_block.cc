@@ -152,12 +152,13 @@ void Multiply(const BlockProduct<T>& p, Lookahead& ahead) {
   if (p.cols % kPanelWidth<T> != 0) MultiplyLastPanel(p, ahead);
 }
 
-template <typename T, int kRows, int kVectors>
-HWY_INLINE void MultiplySmallStrip(const SmallProducts<T>& p, const T* a, const T* b, T* y) {
+template <typename T, int kRows, int kVectors, typename EachRun>
+HWY_INLINE void MultiplySmallStrip(const SmallProducts<T>& p, const T* a, const T* b, T* y,
+                                   EachRun each_run) {
   constexpr int64_t kWidth = kVectors * kLanes<T>;
   for (const T* end = y + p.cols; y != end; y += kWidth, b += kWidth) {
     RegisterTile<T, kRows, kVectors> tile;
-    tile.Multiply({a, p.a.stride}, {b, p.b.stride}, p.depth, []() MATLANE_LAMBDA {});
+    tile.Multiply({a, p.a.stride}, {b, p.b.stride}, p.depth, each_run);
     tile.StoreTo(Rows<T>{y, p.y.stride});
   }
 }
@@ -166,18 +167,39 @@ HWY_INLINE void MultiplySmallStrip(const SmallProducts<T>& p, const T* a, const 
 // leave no strip shorter than two thirds of a tile. Strips taller than kTileRows must all be whole.
 template <typename T, int kMost, int kVectors>
 HWY_NOINLINE void MultiplySmallBy(const SmallProducts<T>& p) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  // Two members must fit the L1 cache.
+  constexpr int64_t kLargestFetched = 4096 / sizeof(T);
+  const int64_t runs =
+      (p.rows + kMost - 1) / kMost * (p.cols / (kVectors * kLanes<T>)) * (p.depth / kRun);
+  const int64_t size = std::min({p.rows * p.depth, p.depth * p.cols, p.rows * p.cols});
+  const int64_t fetched_per_run = p.count == 1 || runs == 0 || size > kLargestFetched
+                                      ? 0
+                                      : (size / kLine + runs - 1) / runs * kLine;
   for (int64_t member = 0; member < p.count; ++member) {
     const T* a = p.a.data + member * p.a_member_stride;
     const T* b = p.b.data + member * p.b_member_stride;
     T* y = p.y.data + member * p.y_member_stride;
+    const T* const next_a = a + p.a_member_stride;
+    const T* const next_b = b + p.b_member_stride;
+    const T* const next_y = y + p.y_member_stride;
+    // Each run of steps requests its share of the next member. The hardware stops at a page's end.
+    int64_t line = 0;
+    const auto fetch_next = [&]() MATLANE_LAMBDA {
+      for (const int64_t end = line + fetched_per_run; line < end; line += kLine) {
+        __builtin_prefetch(next_a + line);
+        __builtin_prefetch(next_b + line);
+        __builtin_prefetch(next_y + line);
+      }
+    };
     for (int64_t left = p.rows, rows = 0; left > 0; left -= rows) {
       rows = StripRows<kMost>(left);
       if (kMost > kTileRows || rows == kMost) {
-        MultiplySmallStrip<T, kMost, kVectors>(p, a, b, y);
+        MultiplySmallStrip<T, kMost, kVectors>(p, a, b, y, fetch_next);
       } else if (kMost < kTileRows || rows == kMost - 1) {
-        MultiplySmallStrip<T, kMost - 1, kVectors>(p, a, b, y);
+        MultiplySmallStrip<T, kMost - 1, kVectors>(p, a, b, y, fetch_next);
       } else {
-        MultiplySmallStrip<T, kMost - 2, kVectors>(p, a, b, y);
+        MultiplySmallStrip<T, kMost - 2, kVectors>(p, a, b, y, fetch_next);
       }
       a += rows * p.a.stride;
       y += rows * p.y.stride;

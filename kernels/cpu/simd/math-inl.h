@@ -51,14 +51,18 @@ HWY_INLINE Vec<T> PowerOfTwo(Vec<T> biased) {
   return hn::BitCast(Tag<T>(), hn::ShiftLeft<kFractionBits<T>>(BitsOf<T>(biased)));
 }
 
+// Below this, exp is subnormal.
+template <typename T>
+inline constexpr T kUnderflowExponent =
+    (std::numeric_limits<T>::min_exponent - 1) * std::numbers::ln2;
+
 // exp(x) for x <= 0 or NaN, to about one unit in the last place. Subnormal results become 0.
 template <typename T>
 HWY_INLINE Vec<T> ExpOfNonPositive(Vec<T> x) {
-  constexpr T kUnderflow = (std::numeric_limits<T>::min_exponent - 1) * std::numbers::ln2;
   const Vec<T> biased = hn::MulAdd(x, Splat<T>(std::numbers::log2e), Splat(kBiasedRounder<T>));
   const Vec<T> n = hn::Sub(biased, Splat(kBiasedRounder<T>));
   const Vec<T> r = hn::NegMulAdd(n, Splat<T>(kLn2Low), hn::NegMulAdd(n, Splat<T>(kLn2High), x));
-  return hn::IfThenZeroElse(hn::Lt(x, Splat(kUnderflow)),
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(kUnderflowExponent<T>)),
                             hn::Mul(ExpSeries<T, 0, kExpDegree<T>>(r), PowerOfTwo<T>(biased)));
 }
 

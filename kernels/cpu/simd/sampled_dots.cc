@@ -4,31 +4,71 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/sampled_dots.cc"
 #include "hwy/foreach_target.h"
 // Must follow foreach_target.h, which compiles this file once per target.
-#include "kernels/cpu/simd/vectors-inl.h"
+#include "kernels/cpu/simd/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <typename S, typename T>
+// The most vectors of a row of a that stay in registers.
+constexpr int kHeld = kHasAvx2 ? 8 : 2;
+
+// dots[i] = dot(left[i], right[i]) for rows of more than kHeld vectors. With kShared, all of `left`
+// are one row. With kPrefetch, the rows `ahead` are requested meanwhile.
+template <bool kShared, bool kPrefetch, typename S, typename T>
+HWY_INLINE void FourWideDots(const S* const (&left)[4], const S* const (&right)[4],
+                             const S* const (&ahead)[4], int64_t width, Vec<T> new_lanes, T* dots) {
+  const int64_t last = width - kLanes<T>;
+  Vec<T> sums[2][4];
+  MATLANE_UNROLL for (int i = 0; i < 4; ++i) sums[0][i] = sums[1][i] = Splat<T>(0);
+  const auto add = [&](int64_t l, Vec<T>(&to)[4]) MATLANE_LAMBDA {
+    MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
+      to[i] = hn::MulAdd(Load<T>(left[kShared ? 0 : i] + l), Load<T>(right[i] + l), to[i]);
+    }
+  };
+  const auto prefetch = [&](int64_t l) MATLANE_LAMBDA {
+    MATLANE_UNROLL for (int i = 0; kPrefetch && i < 4; ++i) __builtin_prefetch(ahead[i] + l);
+  };
+  int64_t l = 0;
+  for (; l + kLanes<T> < last; l += 2 * kLanes<T>) {
+    prefetch(l);
+    if (2 * kLanes<T> * sizeof(S) > 64) prefetch(l + kLanes<T>);
+    add(l, sums[0]);
+    add(l + kLanes<T>, sums[1]);
+  }
+  prefetch(l);
+  prefetch(width - 1);
+  if (l < last) add(l, sums[0]);
+  MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
+    const Vec<T> x = hn::And(new_lanes, Load<T>(left[kShared ? 0 : i] + last));
+    const Vec<T> y = hn::And(new_lanes, Load<T>(right[i] + last));
+    sums[0][i] = hn::Add(sums[0][i], hn::MulAdd(x, y, sums[1][i]));
+  }
+  StoreFourSums<T>(sums[0], dots);
+}
+
+template <bool kPrefetch, typename S, typename T>
 HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
                                  T* dots) {
-  constexpr int kCols = 8;
+  const Vec<T> new_lanes = NewLanesOfLast<T>(width);
   for (int64_t row = 0; row < batch.rows; ++row) {
+    const S* const left[4] = {a[row]};
     // A row's last dots spill into the next row's, which overwrites them.
-    for (int64_t e = batch.Begin(row), end = batch.Begin(row + 1); e < end; e += kCols) {
-      const S* right[kCols];
-      MATLANE_UNROLL for (int j = 0; j < kCols; ++j) {
-        if (batch.prefetch) PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], width);
-        right[j] = b[batch.columns[e + j]];
+    for (int64_t e = batch.Begin(row), end = batch.Begin(row + 1); e < end; e += 4) {
+      const S* right[4];
+      const S* ahead[4];
+      MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
+        right[i] = b[batch.columns[e + i]];
+        ahead[i] = b[batch.columns[e + i + RowBatch::kLookahead / 2]];
       }
-      DotTile<T, 1>(a.From(row), right, width, Rows<T>{dots + e});
+      FourWideDots<true, kPrefetch>(left, right, ahead, width, new_lanes, dots + e);
     }
   }
 }
 
 // Takes entries four at a time whichever rows they are in, so that no branch depends on a row's
 // length. On graphs, such a branch is mispredicted once per row and costs more than the row.
+// It also serves rows that are narrower than a vector.
 template <typename S, typename T>
 HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
                                   T* dots) {
@@ -38,55 +78,65 @@ HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S>
   std::fill_n(starts, entries, 0);
   for (int64_t row = 0; row < batch.rows; ++row) starts[batch.Begin(row)] = row;
 
+  const Vec<T> new_lanes = NewLanesOfLast<T>(width);
   int64_t row = 0;
   for (int64_t first = 0; first < entries; first += 4) {
     const S* left[4];
     const S* right[4];
-    Vec<T> sums[4];
+    const S* ahead[4];
     MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
       const int64_t e = std::min(first + i, entries - 1);
       row = std::max<int64_t>(row, starts[e]);
       left[i] = a[row];
       right[i] = b[batch.columns[e]];
-      sums[i] = Splat<T>(0);
-      if (batch.prefetch) PrefetchRow(b[batch.columns[e + RowBatch::kLookahead]], width);
+      ahead[i] = b[batch.columns[e + RowBatch::kLookahead / 2]];
     }
-    ForEachRun<T, 4>(width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
+    if (width < kLanes<T>) {
+      Vec<T> products[4];
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
-        MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const int64_t at = l + v * kLanes<T>;
-          sums[i] = hn::MulAdd(lanes.Get(left[i] + at), lanes.Get(right[i] + at), sums[i]);
-        }
+        if (batch.prefetch) __builtin_prefetch(ahead[i]);
+        products[i] = hn::Mul(LoadFirst<T>(left[i], width), LoadFirst<T>(right[i], width));
       }
-    });
-    StoreFourSums<T>(sums, dots + first);
+      StoreFourSums<T>(products, dots + first);
+    } else if (batch.prefetch) {
+      FourWideDots<false, true>(left, right, ahead, width, new_lanes, dots + first);
+    } else {
+      FourWideDots<false, false>(left, right, ahead, width, new_lanes, dots + first);
+    }
   }
 }
 
-// For a width of exactly kVectors vectors, with the row of a held in registers.
+// For a width of kVectors vectors, with the row of a held in registers.
 template <int kVectors, typename S, typename T>
-HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S> b, T* dots) {
+HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
+                                   T* dots) {
+  const int64_t last = width - kLanes<T>;
+  const Vec<T> new_lanes = NewLanesOfLast<T>(width);
+  const auto load = [&](const S* row, int v) MATLANE_LAMBDA {
+    return v == kVectors - 1 ? hn::And(new_lanes, Load<T>(row + last))
+                             : Load<T>(row + v * kLanes<T>);
+  };
   for (int64_t row = 0; row < batch.rows; ++row) {
     int64_t e = batch.Begin(row);
     const int64_t end = batch.Begin(row + 1);
     if (e == end) continue;
     Vec<T> left[kVectors];
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) left[v] = Load<T>(a[row] + v * kLanes<T>);
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) left[v] = load(a[row], v);
     for (; e < end; e += 4) {
       if (batch.prefetch) {
         MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-          PrefetchRow(b[batch.columns[e + j + RowBatch::kLookahead]], kVectors * kLanes<T>);
+          PrefetchStrip<T, kVectors>(b[batch.columns[e + j + RowBatch::kLookahead]], last);
         }
       }
       Vec<T> sums[4];
       const S* right[4];
       MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
         right[j] = b[batch.columns[e + j]];
-        sums[j] = hn::Mul(left[0], Load<T>(right[j]));
+        sums[j] = hn::Mul(left[0], load(right[j], 0));
       }
       MATLANE_UNROLL for (int v = 1; v < kVectors; ++v) {
         MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-          sums[j] = hn::MulAdd(left[v], Load<T>(right[j] + v * kLanes<T>), sums[j]);
+          sums[j] = hn::MulAdd(left[v], load(right[j], v), sums[j]);
         }
       }
       StoreFourSums<T>(sums, dots + e);
@@ -96,68 +146,21 @@ HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S
 
 template <typename S, typename T>
 void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* dots) {
-  if (width == 8 * kLanes<T>) return DotsOfNarrowRows<8>(batch, a, b, dots);
-  if (width == 4 * kLanes<T>) return DotsOfNarrowRows<4>(batch, a, b, dots);
-  if (width == 2 * kLanes<T>) return DotsOfNarrowRows<2>(batch, a, b, dots);
-  const auto run = batch.has_long_rows() ? DotsOfLongRows<S, T> : DotsOfShortRows<S, T>;
+  if (width == 0) return std::fill(dots, dots + batch.entries(), 0);
+  const int64_t vectors = (width + kLanes<T> - 1) / kLanes<T>;
+  if (width >= kLanes<T> && vectors <= kHeld) {
+    return WithConstant<kHeld>(vectors, [&]<int kVectors>() MATLANE_LAMBDA {
+      DotsOfNarrowRows<kVectors>(batch, a, b, width, dots);
+    });
+  }
+  const auto run = width < kLanes<T> || !batch.has_long_rows() ? DotsOfShortRows<S, T>
+                   : batch.prefetch                            ? DotsOfLongRows<true, S, T>
+                                                               : DotsOfLongRows<false, S, T>;
   run(batch, a, b, width, dots);
 }
 
-// Twelve sums, three rows of a and one of b are all the registers that AVX2 has. The width is
-// kVectors vectors, unless that is 0.
-template <int kRows, int kVectors, typename S, typename T>
-HWY_INLINE void PanelTile(Rows<const T> a, const S* const (&b)[4], int64_t width, Rows<T> y) {
-  Vec<T> sums[kRows][4];
-  const auto add = [&](int64_t l, auto lanes, bool first = false) MATLANE_LAMBDA {
-    Vec<T> left[kRows];
-    MATLANE_UNROLL for (int i = 0; i < kRows; ++i) left[i] = lanes.Get(a[i] + l);
-    MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-      const Vec<T> right = lanes.Get(b[j] + l);
-      MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-        sums[i][j] = first ? hn::Mul(left[i], right) : hn::MulAdd(left[i], right, sums[i][j]);
-      }
-    }
-  };
-  if constexpr (kVectors == 0) {
-    MATLANE_UNROLL for (int i = 0; i < kRows * 4; ++i) sums[i / 4][i % 4] = Splat<T>(0);
-    ForEachVector<T>(width, add);
-  } else {
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) add(v * kLanes<T>, Lanes<T, true>(), v == 0);
-  }
-  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) StoreFourSums<T>(sums[i], y[i]);
-}
-
-template <int kVectors, typename S, typename T>
-HWY_NOINLINE void PanelTiles(Panel panel, const T* left, Rows<const S> b, int64_t width, T* dots) {
-  const Rows<const T> a = {left, kVectors == 0 ? width : kVectors * kLanes<T>};
-  const Rows<T> y = {dots, Panel::kMaxColumns};
-  for (int64_t j = 0; j < panel.cols; j += 4) {
-    const S* right[4];
-    MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
-      right[i] = b[panel.columns[std::min(j + i, panel.cols - 1)]];
-    }
-    int64_t row = 0;
-    for (; panel.rows - row >= 3 && panel.rows - row != 4; row += 3) {
-      PanelTile<3, kVectors>(a.From(row), right, width, y.From(row, j));
-    }
-    for (; panel.rows - row >= 2; row += 2) {
-      PanelTile<2, kVectors>(a.From(row), right, width, y.From(row, j));
-    }
-    if (row < panel.rows) PanelTile<1, kVectors>(a.From(row), right, width, y.From(row, j));
-  }
-}
-
-template <typename S, typename T>
-void DotsOfPanel(Panel panel, const T* a, Rows<const S> b, int64_t width, T* dots) {
-  // The usual size of a head.
-  constexpr int kUnrolled = std::clamp<int>(64 / kLanes<T>, 4, 8);
-  const auto run =
-      width == kUnrolled * kLanes<T> ? PanelTiles<kUnrolled, S, T> : PanelTiles<0, S, T>;
-  run(panel, a, b, width, dots);
-}
-
 template <typename S>
-constexpr SampledDotKernels<S> kTable = {DotsOfBatch, DotsOfPanel};
+constexpr SampledDotKernels<S> kTable = {DotsOfBatch};
 
 const PerStorageType<SampledDotKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>, kTable<Float16>,

@@ -14,8 +14,6 @@ struct SampledDotKernels {
 
   // `dots` has an element per entry, and is padded.
   void (*batch)(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* dots);
-  // `a` is panel.rows x width and `dots` panel.rows x Panel::kMaxColumns, both contiguous.
-  void (*panel)(Panel panel, const T* a, Rows<const S> b, int64_t width, T* dots);
 };
 
 const PerStorageType<SampledDotKernels>& AllSampledDotKernels();

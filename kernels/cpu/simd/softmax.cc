@@ -177,18 +177,18 @@ void WeighPanel(Panel panel, T scale, T* dots, OnlineSoftmax<T>& state, int64_t 
   T corrections[Panel::kMaxRows];
   std::copy_n(state.highest, Panel::kMaxRows, corrections);
   for (int64_t i = 0; i < panel.rows; ++i) {
-    const Span span = panel.SpanOf(i);
-    const Vec<T> first = Splat<T>(span.first);
-    const Vec<T> end = Splat<T>(span.end);
-    Vec<T> index = hn::Iota(Tag<T>(), 0);
+    const uint64_t mask = panel.MaskOf(i);
+    if (mask == 0) continue;
     Vec<T> max = Splat(state.highest[i]);
     for (int64_t j = 0; j < panel.cols; j += kLanes<T>) {
-      const Vec<T> score =
-          hn::IfThenElse(hn::AndNot(hn::Lt(index, first), hn::Lt(index, end)),
-                         hn::Mul(Load<T>(scores[i] + j), Splat(scale)), Splat(kMinusInfinity<T>));
+      Vec<T> score = hn::Mul(Load<T>(scores[i] + j), Splat(scale));
+      if (mask != Panel::FirstBits(Panel::kMaxColumns)) {
+        const uint64_t bits = mask >> j;
+        const auto kept = hn::LoadMaskBits(Tag<T>(), reinterpret_cast<const uint8_t*>(&bits));
+        score = hn::IfThenElse(kept, score, Splat(kMinusInfinity<T>));
+      }
       Store<T>(score, scores[i] + j);
       max = hn::Max(score, max);
-      index = hn::Add(index, Splat<T>(kLanes<T>));
     }
     state.highest[i] = hn::GetLane(hn::MaxOfLanes(Tag<T>(), max));
   }
@@ -197,6 +197,10 @@ void WeighPanel(Panel panel, T scale, T* dots, OnlineSoftmax<T>& state, int64_t 
     Store<T>(ExpOfNonPositive<T>(fall), corrections + i);
   }
   for (int64_t i = 0; i < panel.rows; ++i) {
+    if (panel.MaskOf(i) == 0) {
+      std::fill_n(scores[i], Panel::kMaxColumns, 0);
+      continue;
+    }
     const Vec<T> max = Splat(state.highest[i]);
     Vec<T> total = Splat<T>(0);
     for (int64_t j = 0; j < panel.cols; j += kLanes<T>) {
@@ -204,7 +208,10 @@ void WeighPanel(Panel panel, T scale, T* dots, OnlineSoftmax<T>& state, int64_t 
       Store<T>(weight, scores[i] + j);
       total = hn::Add(total, weight);
     }
+    // With no weight so far, the row's sums are 0 or NaN, and no factor changes them.
+    const bool is_first = state.totals[i] == 0;
     state.totals[i] = state.totals[i] * corrections[i] + SumOf<T>(total);
+    if (corrections[i] == 1 || is_first) continue;
     const Vec<T> correction = Splat(corrections[i]);
     T* const row = sums[i];
     ForEachVector<T>(width, [&](int64_t l, auto lanes) MATLANE_LAMBDA {

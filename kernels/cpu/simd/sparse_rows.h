@@ -17,7 +17,7 @@ struct RowBatch {
   // From this mean length, rows count as long.
   static constexpr int64_t kLongRow = 24;
   // How many entries ahead a dense row is requested: enough to cover the latency of the L3 cache.
-  static constexpr int64_t kLookahead = 12;
+  static constexpr int64_t kLookahead = 16;
   // How many more valid ids follow the batch's, for kernels that read ahead.
   static constexpr int64_t kColumnPadding = kLookahead + 8;
 
@@ -26,18 +26,12 @@ struct RowBatch {
   const int32_t* columns = nullptr;
   // Whether the dense rows are likely to be far from the core, and so worth prefetching.
   bool prefetch = false;
+  // How many dense rows there are at least. A kernel may read from one of them into the next.
+  int64_t dense_rows = 0;
 
   int64_t Begin(int64_t row) const { return offsets[row] - offsets[0]; }
   int64_t entries() const { return Begin(rows); }
   bool has_long_rows() const { return entries() >= kLongRow * rows; }
-};
-
-// Columns [first, end) of a panel.
-struct Span {
-  int64_t first = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - first; }
 };
 
 // Rows that share a list of columns, so that each dense row loaded serves several of them. The
@@ -49,10 +43,14 @@ struct Panel {
   int64_t rows = 0;
   int64_t cols = 0;
   const int64_t* columns = nullptr;
-  // Where each row has entries, or null if all have them everywhere. The rest are gaps.
-  const Span* spans = nullptr;
+  // For each row, a bit for each column where it has an entry. The rest are gaps. Null if there are
+  // none.
+  const uint64_t* masks = nullptr;
 
-  Span SpanOf(int64_t row) const { return spans != nullptr ? spans[row] : Span{0, cols}; }
+  static uint64_t FirstBits(int64_t count) {
+    return count == kMaxColumns ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+  }
+  uint64_t MaskOf(int64_t row) const { return masks != nullptr ? masks[row] : FirstBits(cols); }
 };
 
 }  // namespace matlane::kernels::cpu

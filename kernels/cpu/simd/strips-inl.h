@@ -13,8 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 
 // Covers `width` with calls of strip.operator()<kVectors>(first element, lanes), widest first.
-template <typename T, int kVectors, typename Strip>
-HWY_INLINE void ForEachStrip(int64_t start, int64_t width, Strip strip) {
+template <typename T, int kVectors, typename Visit>
+HWY_INLINE void ForEachStrip(int64_t start, int64_t width, Visit strip) {
   for (; start + kVectors * kLanes<T> <= width; start += kVectors * kLanes<T>) {
     strip.template operator()<kVectors>(start, Lanes<T, true>());
   }
@@ -23,6 +23,62 @@ HWY_INLINE void ForEachStrip(int64_t start, int64_t width, Strip strip) {
   } else if (kLanes<T> != 1 && start < width) {
     strip.template operator()<1>(start, Lanes<T, false>{width - start});
   }
+}
+
+// Some vectors of a row, from element `first` on. They lie end to end, but for the last, which is
+// `last` elements from the first and may overlap the one before it.
+struct Strip {
+  int64_t first;
+  int64_t last;
+  int64_t vectors;
+
+  template <typename T, int kVectors>
+  HWY_INLINE int64_t Offset(int vector) const {
+    return vector == kVectors - 1 ? last : vector * kLanes<T>;
+  }
+};
+
+// Covers a row of at least one vector with strips of about equal size, none of over `most` vectors,
+// which is at least 3. No strip overlaps another, and no vector passes the row's end. Each has a
+// multiple of `step` vectors, if the row and `most` do.
+template <typename T, typename Visit>
+HWY_INLINE void ForEachEvenStrip(int64_t width, int64_t most, int64_t step, Visit visit) {
+  const int64_t vectors = (width + kLanes<T> - 1) / kLanes<T>;
+  if (vectors <= most) return visit(Strip{0, width - kLanes<T>, vectors});
+  const int64_t strips = (vectors + most - 1) / most;
+  const int64_t least = vectors / step / strips * step;
+  const int64_t longer = (vectors - least * strips) / step;
+  for (int64_t i = 0, first = 0; i < strips; ++i) {
+    const int64_t size = least + (i < longer ? step : 0);
+    visit(Strip{first, std::min(size * kLanes<T>, width - first) - kLanes<T>, size});
+    first += size * kLanes<T>;
+  }
+}
+
+// Calls visit.operator()<count>() for a count from 1 to kMost.
+template <int kMost, typename Visit>
+HWY_INLINE void WithConstant(int64_t count, Visit visit) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return WithConstant<kMost - 1>(count, visit);
+  }
+  visit.template operator()<kMost>();
+}
+
+// Starts loading every line of a strip, however it is aligned.
+template <typename T, int kVectors, typename S>
+HWY_INLINE void PrefetchStrip(const S* first, int64_t last) {
+  constexpr int64_t kLine = 64 / sizeof(S);
+  MATLANE_UNROLL for (int64_t l = 0; l < (kVectors - 1) * kLanes<T> + 1; l += kLine) {
+    __builtin_prefetch(first + l);
+  }
+  __builtin_prefetch(first + last + kLanes<T> - 1);
+}
+
+// All ones in the lanes of a row's last vector that the vector before it does not cover.
+template <typename T>
+HWY_INLINE Vec<T> NewLanesOfLast(int64_t width) {
+  const int64_t covered = (kLanes<T> - width % kLanes<T>) % kLanes<T>;
+  return hn::VecFromMask(Tag<T>(), hn::Not(hn::FirstN(Tag<T>(), covered)));
 }
 
 }  // namespace matlane::kernels::cpu::HWY_NAMESPACE

@@ -40,6 +40,19 @@ HWY_INLINE Vec<T> Polynomial(Vec<T> x, const std::array<double, kCount>& coeffic
   return sum;
 }
 
+// The same by its even and its odd terms apart, which halves the chain of operations that wait for
+// each other.
+template <typename T, size_t kCount>
+HWY_INLINE Vec<T> PolynomialInTwoChains(Vec<T> x, const std::array<double, kCount>& coefficients) {
+  static_assert(kCount % 2 == 0);
+  const Vec<T> square = hn::Mul(x, x);
+  Vec<T> sums[] = {Splat<T>(coefficients[0]), Splat<T>(coefficients[1])};
+  MATLANE_UNROLL for (size_t i = 2; i < kCount; ++i) {
+    sums[i % 2] = hn::MulAdd(sums[i % 2], square, Splat<T>(coefficients[i]));
+  }
+  return hn::MulAdd(sums[0], x, sums[1]);
+}
+
 // These keep a NaN in x.
 template <typename T>
 HWY_INLINE Vec<T> AtLeast(Vec<T> x, T least) {
@@ -180,8 +193,20 @@ HWY_INLINE Vec<float> NormalTail(Vec<float> x) {
                                           0.120812099F,   0.119625871F};
   const Vec<float> one = Splat(1.0F);
   const Vec<float> t = hn::Div(one, hn::MulAdd(hn::Abs(x), Splat(0.3F), one));
-  const Vec<float> density = ExpOfNonPositive<float>(hn::Mul(hn::Mul(x, Splat(-0.5F)), x));
-  return hn::Mul(hn::Mul(Polynomial<float>(t, kFit), t), density);
+  // The density is 2^n exp(r). This is a Chebyshev fit of (exp(r) - 1) / r, for |r| <= ln(2) / 2.
+  constexpr std::array<double, 6> kExpFit = {0.00139337307, 0.00836922029, 0.0416664642,
+                                             0.166665046,   0.500000001,   1.00000001};
+  const Vec<float> exponent = hn::Mul(hn::Mul(x, Splat(-0.5F)), x);
+  const Vec<float> rounder = Splat(kBiasedRounder<float>);
+  const Vec<float> biased = hn::MulAdd(exponent, Splat<float>(std::numbers::log2e), rounder);
+  const Vec<float> n = hn::Sub(biased, rounder);
+  const Vec<float> r =
+      hn::NegMulAdd(n, Splat<float>(kLn2Low), hn::NegMulAdd(n, Splat<float>(kLn2High), exponent));
+  const Vec<float> factor =
+      hn::Mul(PolynomialInTwoChains<float>(t, kFit), hn::Mul(t, PowerOfTwo<float>(biased)));
+  const Vec<float> tail =
+      hn::MulAdd(PolynomialInTwoChains<float>(r, kExpFit), hn::Mul(r, factor), factor);
+  return hn::IfThenZeroElse(hn::Lt(exponent, Splat(kUnderflowExponent<float>)), tail);
 }
 
 // The same with subnormal results, as exp(-x^2 / 2) t P(1 - 8 t), with t = 1 / (4 + |x|) and P a

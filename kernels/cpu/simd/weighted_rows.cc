@@ -6,167 +6,130 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/weighted_rows.cc"
 #include "hwy/foreach_target.h"
 // Must follow foreach_target.h, which compiles this file once per target.
+#include "kernels/cpu/simd/few_columns-inl.h"
 #include "kernels/cpu/simd/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Adds weight * b[column] to `sums`, which stay in registers while the columns go by.
-template <bool kPrefetch, int kVectors, typename S, typename Column, typename T, typename L>
-HWY_INLINE void AddRows(const Column* columns, int64_t count, const T* weights, Rows<const S> b,
-                        L lanes, Vec<T> (&sums)[kVectors]) {
-  for (int64_t e = 0; e < count; ++e) {
-    if (kPrefetch) PrefetchRow(b[columns[e + RowBatch::kLookahead]], kVectors * kLanes<T>);
-    const S* row = b[columns[e]];
+// As many sums as the registers hold. The other types and targets take fewer, to compile sooner.
+template <typename S>
+constexpr int kWidestStrip = !kHasAvx2                  ? 4
+                             : std::is_same_v<S, float> ? 12
+                                                        : 8;
+
+// The sums of one strip of a row, over some of its entries.
+template <int kVectors, bool kPrefetch, typename S, typename T>
+struct StripSums {
+  static constexpr int64_t kAhead = RowBatch::kLookahead / (kVectors > 4 ? 2 : 1);
+
+  HWY_INLINE void Add(int64_t e, Vec<T> (&sums)[kVectors]) const {
+    if constexpr (kPrefetch) PrefetchStrip<T, kVectors>(b[columns[e + kAhead]], strip.last);
+    const S* const row = b[columns[e]];
     const Vec<T> weight = Splat(weights[e]);
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[v] = hn::MulAdd(weight, lanes.Get(row + v * kLanes<T>), sums[v]);
+      sums[v] = hn::MulAdd(weight, Load<T>(row + At(v)), sums[v]);
     }
   }
-}
 
-// Adds to kRows rows by kVectors vectors of the result. fetch(j, v) gives a vector of column j.
-template <int kRows, int kVectors, typename T, typename L, typename Fetch>
-HWY_INLINE void AddTile(int64_t cols, const T* weights, Fetch fetch, L lanes, Rows<T> y) {
-  Vec<T> sums[kRows][kVectors];
-  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[i][v] = lanes.Get(y[i] + v * kLanes<T>);
-  }
-  _Pragma("GCC unroll 2") for (int64_t j = 0; j < cols; ++j) {
-    Vec<T> weight[kRows];
-    MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-      weight[i] = Splat(weights[i * Panel::kMaxColumns + j]);
-    }
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec<T> x = fetch(j, v);
-      MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-        sums[i][v] = hn::MulAdd(weight[i], x, sums[i][v]);
+  HWY_INLINE void Set(int64_t e, int64_t end, Vec<T> (&sums)[kVectors]) const {
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat<T>(0);
+    // So few sums would wait for each other.
+    if (kVectors <= 4 && end - e >= RowBatch::kLongRow) {
+      Vec<T> others[kVectors];
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) others[v] = Splat<T>(0);
+      for (; e + 1 < end; e += 2) {
+        Add(e, sums);
+        Add(e + 1, others);
       }
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = hn::Add(sums[v], others[v]);
     }
+    for (; e < end; ++e) Add(e, sums);
   }
-  MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
-    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) lanes.Put(sums[i][v], y[i] + v * kLanes<T>);
-  }
-}
 
-// Eight sums in flight keep two FMA units busy.
-constexpr int kSums = 8;
+  HWY_INLINE int64_t At(int vector) const { return strip.Offset<T, kVectors>(vector); }
 
-template <int kVectors, typename S, typename T, typename L>
-HWY_INLINE void SumRow(const int32_t* columns, int64_t count, const T* weights, Rows<const S> b,
-                       L lanes, bool prefetch, Vec<T> (&sums)[kVectors]) {
-  MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat<T>(0);
-  if (prefetch) {
-    AddRows<true>(columns, count, weights, b, lanes, sums);
-  } else {
-    AddRows<false>(columns, count, weights, b, lanes, sums);
-  }
-}
+  const int32_t* columns;
+  const T* weights;
+  Rows<const S> b;
+  Strip strip;
+};
 
 // A batch is short enough for the parts of a row to be added up in one more chain.
-template <int kVectors, typename S, typename T, typename L>
-HWY_NOINLINE void SumLongRow(const int32_t* columns, int64_t count, const T* weights,
-                             Rows<const S> b, L lanes, bool prefetch, T* y) {
-  for (int64_t first = 0; first < count; first += kLongestChain) {
-    const int64_t length = std::min(kLongestChain, count - first);
+template <int kVectors, typename S, typename T>
+HWY_NOINLINE void SumLongRow(StripSums<kVectors, true, S, T> terms, int64_t begin, int64_t end,
+                             T* y) {
+  for (int64_t e = begin; e < end; e += kLongestChain) {
     Vec<T> sums[kVectors];
-    SumRow(columns + first, length, weights + first, b, lanes, prefetch, sums);
+    terms.Set(e, std::min(end, e + kLongestChain), sums);
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      T* const to = y + v * kLanes<T>;
-      lanes.Put(first == 0 ? sums[v] : hn::Add(lanes.Get(to), sums[v]), to);
+      if (e > begin) sums[v] = hn::Add(Load<T>(y + terms.At(v)), sums[v]);
     }
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) Store<T>(sums[v], y + terms.At(v));
   }
 }
 
-template <int kVectors, typename S, typename T, typename L>
-HWY_NOINLINE void SumStrip(RowBatch batch, const T* weights, Rows<const S> b, L lanes, bool stream,
-                           Rows<T> y) {
-  for (int64_t row = 0; row < batch.rows; ++row) {
-    const int64_t begin = batch.Begin(row);
-    const int64_t count = batch.Begin(row + 1) - begin;
-    T* const to = y[row];
-    if (HWY_UNLIKELY(count > kLongestChain)) {
-      SumLongRow<kVectors>(batch.columns + begin, count, weights + begin, b, lanes, batch.prefetch,
-                           to);
+template <int kVectors, bool kPrefetch, typename S, typename T>
+HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end_row,
+                           const T* weights, Rows<const S> b, Strip strip, bool stream, Rows<T> y) {
+  const StripSums<kVectors, kPrefetch, S, T> terms = {batch.columns, weights, b, strip};
+  const int64_t base = batch.offsets[0];
+  const int64_t* const last = batch.offsets + end_row;
+  T* to = y[first_row];
+  for (const int64_t* offset = batch.offsets + first_row; offset < last; ++offset, to += y.stride) {
+    const int64_t begin = offset[0] - base;
+    const int64_t end = offset[1] - base;
+    if (HWY_UNLIKELY(end - begin > kLongestChain)) {
+      SumLongRow<kVectors, S, T>({terms.columns, weights, b, strip}, begin, end, to);
       continue;
     }
     Vec<T> sums[kVectors];
-    SumRow(batch.columns + begin, count, weights + begin, b, lanes, batch.prefetch, sums);
+    terms.Set(begin, end, sums);
     if (stream) {
-      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        hn::Stream(sums[v], Tag<T>(), to + v * kLanes<T>);
-      }
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v)
+          hn::Stream(sums[v], Tag<T>(), to + terms.At(v));
     } else {
-      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) lanes.Put(sums[v], to + v * kLanes<T>);
+      MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) Store<T>(sums[v], to + terms.At(v));
     }
   }
+}
+
+// How many rows go through all strips before the next do. If dense rows are read again and again,
+// one strip of them stays cached longer. If not, the lines that two strips share should.
+int64_t RowsTogether(const RowBatch& batch) {
+  constexpr int64_t kLeastReads = 3;
+  constexpr int64_t kEntriesTogether = 64;
+  if (batch.entries() >= kLeastReads * batch.dense_rows) return batch.rows;
+  return 1 + kEntriesTogether * batch.rows / (batch.entries() + batch.rows);
 }
 
 template <typename S, typename T>
 void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
               Rows<T> y) {
+  if (width < kLanes<T> || width == 1) return SumFewColumns(batch, weights, b, width, y);
   // Streaming is slow unless each strip fills whole cache lines, and faults unless it is aligned.
   constexpr int64_t kLine = 64;
+  constexpr int64_t kVectorsPerLine = kLine / sizeof(Vec<T>);
   const uintptr_t edges = reinterpret_cast<uintptr_t>(y.data) | (y.stride | width) * sizeof(T);
-  stream = stream && edges % kLine == 0 && kSums * sizeof(Vec<T>) >= kLine;
-  ForEachStrip<T, kSums>(0, width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
-    SumStrip<kVectors>(batch, weights, b.From(0, l), lanes, stream, y.From(0, l));
-  });
+  stream = stream && edges % kLine == 0 && kVectorsPerLine <= kWidestStrip<S>;
+  const int64_t together = width <= kWidestStrip<S> * kLanes<T> ? batch.rows : RowsTogether(batch);
+  for (int64_t row = 0; row < batch.rows; row += together) {
+    const auto sum_strip = [&](Strip strip) MATLANE_LAMBDA {
+      WithConstant<kWidestStrip<S>>(strip.vectors, [&]<int kVectors>() MATLANE_LAMBDA {
+        const auto sum =
+            batch.prefetch ? SumStrip<kVectors, true, S, T> : SumStrip<kVectors, false, S, T>;
+        sum(batch, row, std::min(batch.rows, row + together), weights, b.From(0, strip.first),
+            strip, stream, y.From(0, strip.first));
+      });
+    };
+    ForEachEvenStrip<T>(width, kWidestStrip<S>, stream ? kVectorsPerLine : 1, sum_strip);
+  }
   if (stream) hwy::FlushStream();
 }
 
-// The rows after a panel's first two, from the strip that those left in `packed`.
-template <int kVectors, typename T, typename L>
-HWY_NOINLINE void AddPackedStrip(Panel panel, const T* weights, const T* packed, L lanes,
-                                 Rows<T> y) {
-  const auto fetch = [packed](int64_t j, int v) MATLANE_LAMBDA {
-    return Load<T>(packed + (j * kVectors + v) * kLanes<T>);
-  };
-  const auto add = [&]<int kRows>(int64_t row) MATLANE_LAMBDA {
-    AddTile<kRows, kVectors>(panel.cols, weights + row * Panel::kMaxColumns, fetch, lanes,
-                             y.From(row));
-  };
-  int64_t row = 2;
-  if constexpr (kHasWideVectors) {
-    for (; row + 6 <= panel.rows; row += 6) add.template operator()<6>(row);
-  }
-  for (; row + 3 <= panel.rows; row += 3) add.template operator()<3>(row);
-  if (panel.rows - row == 2) add.template operator()<2>(row);
-  if (panel.rows - row == 1) add.template operator()<1>(row);
-}
-
-template <typename S, typename T>
-void SumPanel(Panel panel, const T* weights, Rows<const S> b, int64_t width, Rows<T> y) {
-  if (panel.rows == 1) {
-    return ForEachStrip<T, kSums>(
-        0, width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
-          Vec<T> sums[kVectors];
-          MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
-              lanes.Get(y[0] + l + v * kLanes<T>);
-          AddRows<false>(panel.columns, panel.cols, weights, b.From(0, l), lanes, sums);
-          MATLANE_UNROLL for (int v = 0; v < kVectors; ++v)
-              lanes.Put(sums[v], y[0] + l + v * kLanes<T>);
-        });
-  }
-  // Packed, a strip is converted once and stays in the L1 cache whatever b's stride is.
-  constexpr int kStrip = 4;
-  HWY_ALIGN T packed[Panel::kMaxColumns * kStrip * kLanes<T>];
-  ForEachStrip<T, kStrip>(0, width, [&]<int kVectors>(int64_t l, auto lanes) MATLANE_LAMBDA {
-    const S* row = nullptr;
-    const auto fetch_and_pack = [&](int64_t j, int v) MATLANE_LAMBDA {
-      if (v == 0) row = b[panel.columns[j]] + l;
-      const Vec<T> x = lanes.Get(row + v * kLanes<T>);
-      Store<T>(x, packed + (j * kVectors + v) * kLanes<T>);
-      return x;
-    };
-    AddTile<2, kVectors>(panel.cols, weights, fetch_and_pack, lanes, y.From(0, l));
-    AddPackedStrip<kVectors>(panel, weights, packed, lanes, y.From(0, l));
-  });
-}
-
 template <typename S>
-constexpr WeightedRowKernels<S> kTable = {SumBatch, SumPanel};
+constexpr WeightedRowKernels<S> kTable = {SumBatch};
 
 const PerStorageType<WeightedRowKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>, kTable<Float16>,

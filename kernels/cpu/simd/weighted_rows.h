@@ -16,8 +16,6 @@ struct WeightedRowKernels {
   // Sets y. `weights` has an element per entry. With `stream`, y may bypass the caches.
   void (*batch)(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
                 Rows<T> y);
-  // Adds to y. `weights` is panel.rows x Panel::kMaxColumns, and contiguous.
-  void (*panel)(Panel panel, const T* weights, Rows<const S> b, int64_t width, Rows<T> y);
 };
 
 const PerStorageType<WeightedRowKernels>& AllWeightedRowKernels();

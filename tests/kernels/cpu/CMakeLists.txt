@@ -1,7 +1,7 @@
 matlane_test(cpu_backend_test
   SOURCES every_target_test.cc interruption_test.cc large_shapes_test.cc long_reductions_test.cc
-          shared_weights_test.cc
-  LIBRARIES matlane_backend_suite matlane_cpu)
+          schedule_test.cc shared_weights_test.cc
+  LIBRARIES matlane_backend_suite matlane_cpu matlane_test_allocator)
 
 # Apart from the kernels, so that it is quick to build with ThreadSanitizer.
 matlane_test(thread_pool_test SOURCES thread_pool_test.cc LIBRARIES matlane_thread_pool)
