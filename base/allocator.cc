@@ -113,7 +113,7 @@ std::shared_ptr<void> AllocateBlock(size_t bytes) {
 }
 
 void AdviseHugePages(void* data, size_t bytes) {
-  if (bytes >= kLargestPooledBlock) Advise(data, bytes, kHugePage, MADV_HUGEPAGE);
+  if (bytes >= 2 * kHugePage) Advise(data, bytes, kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace matlane

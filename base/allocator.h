@@ -20,8 +20,8 @@ void ReleasePooledMemory();
 // Uninitialised and aligned to a cache line, or null if there is no memory.
 std::shared_ptr<void> AllocateBlock(size_t bytes);
 
-// Asks for huge pages behind an untouched block, if it is too large for malloc to have kept. They
-// fault in three times as fast.
+// Asks for huge pages behind what is untouched of a block that is sure to span one. They fault in
+// three times as fast, and scattered reads of them miss the TLB less often.
 void AdviseHugePages(void* data, size_t bytes);
 
 // An empty vector with room for `capacity` elements, for lists that grow with a call's data.

@@ -3,7 +3,8 @@ add_library(matlane_dense buffer.cc dense_tensor.cc dtype.cc sizes.cc)
 target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(matlane_dense PUBLIC matlane_base absl::str_format)
 
-add_library(matlane_tensor arrays.cc coordinates.cc packed.cc sparse_check.cc sparse_convert.cc
+add_library(matlane_tensor arrays.cc coordinates.cc matrix_convert.cc packed.cc sparse_check.cc
+    sparse_convert.cc
                            sparse_form.cc tensor.cc tiles.cc)
 target_link_libraries(matlane_tensor PUBLIC matlane_dense absl::inlined_vector)
 

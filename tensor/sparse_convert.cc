@@ -1,16 +1,17 @@
 #include "tensor/sparse_convert.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <numeric>
 #include <optional>
 
 #include "base/allocator.h"
 #include "base/status.h"
+#include "tensor/matrix_convert.h"
 #include "tensor/scalar.h"
 #include "tensor/sizes.h"
 #include "tensor/sparse_check.h"
+#include "tensor/sum_of_duplicates.h"
 
 namespace matlane {
 namespace {
@@ -34,28 +35,6 @@ absl::Status ToStorageKeys(const SparseForm& form, Coordinates& keys, const Rese
   return absl::OkStatus();
 }
 
-// The sum of one column of some rows of `values`, unless it is past the range of T. Floats round
-// once, and bools are ORed.
-template <typename T>
-std::optional<T> SumOf(std::span<const T> values, std::span<const int64_t> rows, int64_t width,
-                       int64_t column) {
-  if (rows.size() == 1) return values[rows[0] * width + column];
-  if constexpr (std::is_integral_v<T>) {
-    int64_t total = 0;
-    for (int64_t row : rows) {
-      if (__builtin_add_overflow(total, int64_t{values[row * width + column]}, &total)) return {};
-    }
-    const T sum = CastScalar<T>(total);
-    return std::is_same_v<T, bool> || int64_t{sum} == total ? std::optional(sum) : std::nullopt;
-  } else {
-    double total = 0;
-    for (int64_t row : rows) total += CastScalar<double>(values[row * width + column]);
-    const T sum = CastScalar<T>(total);
-    return std::isinf(CastScalar<double>(sum)) == std::isinf(total) ? std::optional(sum)
-                                                                    : std::nullopt;
-  }
-}
-
 // Fills `out`, which is zeroed. The keys are sorted, and `order` gives each one's row of `values`.
 template <typename T>
 absl::Status PlaceValues(const SparseForm& form, const Coordinates& keys,
@@ -74,7 +53,9 @@ absl::Status PlaceValues(const SparseForm& form, const Coordinates& keys,
     if (!RepeatsPrevious(keys, form.sparse_rank, begin)) ++entry;
     const int64_t slot = entry * block_size + (block_size > 1 ? keys.back()[begin] : 0);
     for (int64_t column = 0; column < width; ++column) {
-      const std::optional<T> sum = SumOf(values, order.subspan(begin, end - begin), width, column);
+      const std::optional<T> sum =
+          SumOfDuplicates<T>(static_cast<int64_t>(end - begin),
+                             [&](int64_t i) { return values[order[begin + i] * width + column]; });
       if (!sum) {
         return Invalid("stored value ", order[begin] * width + column,
                        " and its duplicates have a sum that ", DTypeName(kDTypeOf<T>),
@@ -184,6 +165,10 @@ absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordi
 
 absl::StatusOr<SparseTensor> Reform(const SparseTensor& tensor, const SparseForm& from,
                                     const SparseForm& to, const Reserve& reserve) {
+  if (IsPlainMatrix(from) && IsPlainMatrix(to)) {
+    ASSIGN_OR_RETURN(std::optional<SparseTensor> matrix, ReformMatrix(tensor, from, to, reserve));
+    if (matrix) return *std::move(matrix);
+  }
   RETURN_IF_ERROR(reserve(SortingBytes(SatMul(tensor.nnz(), from.block_size()), from.sparse_rank)));
   ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(tensor, from, reserve));
   return Assemble(to, std::move(coordinates), tensor.values, reserve);
@@ -208,6 +193,14 @@ absl::StatusOr<SparseTensor> Canonical(const std::string& name, const SparseTens
 
 absl::StatusOr<SparseTensor> DenseToSparse(const DenseTensor& dense, const SparseForm& form,
                                            const Reserve& reserve) {
+  if (IsPlainMatrix(form) && dense.size() > 0 &&
+      dense.size() < std::numeric_limits<int32_t>::max()) {
+    if (!CompressesColumns(form.layout)) return CompressRows(dense, form, reserve);
+    SparseForm by_rows = form;
+    by_rows.layout = Layout::kCsr;
+    ASSIGN_OR_RETURN(const SparseTensor rows, CompressRows(dense, by_rows, reserve));
+    return Reform(rows, by_rows, form, reserve);
+  }
   const int64_t width = form.dense_size();
   const int64_t slices = dense.size() == 0 ? 0 : dense.size() / width;
   return VisitDType(dense.dtype(), [&]<typename T>(T) -> absl::StatusOr<SparseTensor> {
