@@ -39,6 +39,9 @@ struct PlannedCall {
   int64_t operand_bytes = 0;
   // The size of the resident ones, which are paid for.
   int64_t resident_bytes = 0;
+  // The part of that which are integers, or have indices that are not known to be canonical.
+  int64_t unchecked_bytes = 0;
+  int sparse_operands = 0;
   // The sizes of those that were uploaded for this call alone, by their values' storage.
   std::map<const Storage*, int64_t> staged;
   // A single operator's; or, for a program, an empty one.
@@ -65,6 +68,15 @@ struct PlannedCall {
     for (const auto& [name, operand] : known_patterns) held.emplace_back(operand);
     operand_bytes = graph::CarriedBytes(held);
     graph::Advance(plan, graph);
+  }
+
+  // How much of its resident operands preparing may scan at a stretch, without asking for memory or
+  // to go on. Two sparse operands' indices may be compared.
+  int64_t scanned_bytes() const {
+    if (preparation == Preparation::kNone) return 0;
+    const bool simple =
+        program == nullptr && preparation != Preparation::kHeavy && sparse_operands <= 1;
+    return simple ? unchecked_bytes : resident_bytes;
   }
 
   // The host memory that it holds before a part is lowered.
@@ -159,8 +171,8 @@ class Call : public Job {
   // Those of them that are to be kept, with their places.
   std::vector<std::pair<size_t, Resident>> kept_;
   int64_t reply_bytes_ = 0;
-  // The part of its work's values that lies in its lane's memories.
-  int64_t exposed_bytes_ = 0;
+  // The part of its work's values that goes when it ends.
+  int64_t freed_bytes_ = 0;
 };
 
 }  // namespace matlane::server

@@ -17,6 +17,7 @@ constexpr int64_t kMostBytesNeverExposed = 1 << 10;
 
 void NoteIfSparse(const Tensor& tensor, PlannedCall& planned) {
   if (tensor.sparse() == nullptr) return;
+  ++planned.sparse_operands;
   planned.preparation = std::max(planned.preparation, PlannedCall::Preparation::kUnknown);
 }
 
@@ -86,6 +87,10 @@ absl::StatusOr<Tensor> Resolve(const std::string& name, const v1::ResidentTensor
   absl::StatusOr<Tensor> tensor = FindResident(id, store);
   if (!tensor.ok()) return WithContext(name, tensor.status());
   planned.resident_bytes += tensor->bytes();
+  const SparseTensor* sparse = tensor->sparse();
+  if (sparse != nullptr ? graph::AnalysisOf(*sparse) == nullptr : !IsFloat(tensor->dtype())) {
+    planned.unchecked_bytes += tensor->bytes();
+  }
   const Storage* values = tensor->stored_values().buffer().storage();
   if (values != nullptr && values->allocator() == nullptr) planned.staged[values] = tensor->bytes();
   NoteIfSparse(*tensor, planned);

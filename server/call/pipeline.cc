@@ -15,9 +15,10 @@ namespace {
 using namespace std::chrono_literals;
 using Preparation = PlannedCall::Preparation;
 
-// Preparing may scan a resident operand without allocating, so a call with more than this moves to
-// a host thread at once.
+// A call that may scan more than this of its resident operands moves to a host thread at once. Any
+// other with so much moves once it has taken this long.
 constexpr int64_t kInlineResidentBytes = 1 << 20;
+constexpr Clock::duration kLongestInlineScan = 300us;
 
 // A sparse call that needs this much more than its plan shows is sorting or transposing.
 constexpr int64_t kSlowPreparationBytes = 2 << 20;
@@ -136,8 +137,7 @@ void Pipeline::Plan(Call& call, Task task, Pause pause) {
   call.host_slot_.set_priority(call.priority);
   // Keeping a result, or fetching a resident operand's elements, may wait for a GPU.
   const int64_t resident_bytes = call.planned_->resident_bytes;
-  const bool scans =
-      call.planned_->preparation != Preparation::kNone && resident_bytes > kInlineResidentBytes;
+  const bool scans = call.planned_->scanned_bytes() > kInlineResidentBytes;
   const bool waits =
       resources_.backend.info().never_waits ? scans : resident_bytes > 0 || call.delivery.keep;
   const bool heavy = call.planned_->preparation == Preparation::kHeavy;
@@ -175,15 +175,16 @@ void Pipeline::PrepareAfter(Call& call, Task task) {
 // longer one if it comes to need much memory.
 void Pipeline::PrepareAndQueue(Call& call, Task task, Pause pause) {
   const int64_t admitted = call.memory.bytes();
-  int64_t most_bytes = kTooLarge;
+  Preparer::Limits limits = {kTooLarge, task != Task::kInline};
   const Preparation preparation = call.planned_->preparation;
   if (task == Task::kInline && preparation != Preparation::kNone) {
-    most_bytes = kCallOverheadBytes + kInlineBytes;
+    limits.most_bytes = kCallOverheadBytes + kInlineBytes;
+    if (call.planned_->resident_bytes > kInlineResidentBytes)
+      limits.end = After(kLongestInlineScan);
   } else if (task == Task::kPass && preparation > Preparation::kLight) {
-    most_bytes = admitted + kSlowPreparationBytes;
+    limits.most_bytes = admitted + kSlowPreparationBytes;
   }
-  const absl::Status status =
-      Preparer(resources_, call, {most_bytes, task != Task::kInline}, pause).Prepare();
+  const absl::Status status = Preparer(resources_, call, limits, pause).Prepare();
   if (absl::IsAborted(status)) {
     call.results_.clear();
     call.kept_.clear();
@@ -243,7 +244,7 @@ void Pipeline::Run(int stream, std::span<Job* const> batch, Pause pause) {
     }
     resources_.metrics.ObserveTimes(call.method, call.stats.queue_seconds,
                                     call.stats.compute_seconds);
-    const int64_t to_free = std::max<int64_t>(call.bytes - call.exposed_bytes_, 0);
+    const int64_t to_free = call.freed_bytes_;
     if (call.reply_bytes_ <= kInlineBytes && to_free <= kMostBytesFreedInline) {
       Finish(call, status);
       continue;

@@ -32,6 +32,18 @@ std::string PatternSource(const Tensor& result, const PlannedCall& planned) {
   return "";
 }
 
+// The host's bytes of the values that are neither resident nor exposed.
+int64_t OwnBytes(const kernels::Work& work) {
+  int64_t bytes = 0;
+  for (const auto* buffers : {&work.inputs, &work.scratch, &work.outputs}) {
+    for (const Buffer& buffer : *buffers) {
+      const bool stays = ResidentStorage(buffer) != nullptr || IsExposed(buffer);
+      if (!stays && buffer.data() != nullptr) bytes = SatAdd(bytes, buffer.size());
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Preparer::Preparer(Resources& resources, Call& call, Limits limits, Pause pause)
@@ -46,6 +58,8 @@ Preparer::Preparer(Resources& resources, Call& call, Limits limits, Pause pause)
 absl::Status Preparer::ReserveMore(int64_t bytes) {
   pause_();
   if (call_.cancelled) return CancelledError();
+  if (bytes == 0 && limits_.end != kNever && Clock::now() > limits_.end)
+    return absl::AbortedError("");
   needed_ = SatAdd(needed_, bytes);
   const int64_t total = std::max(needed_, call_.memory.bytes());
   // A lane's call may never need the room for its results that it was admitted with.
@@ -67,9 +81,6 @@ absl::Status Preparer::Prepare() {
     return limits_.may_take_long || bytes <= kInlineBytes ? reserve_(bytes)
                                                           : absl::AbortedError("");
   }));
-  call_.exposed_bytes_ = 0;
-  for (const Buffer& input : work.inputs)
-    call_.exposed_bytes_ += IsExposed(input) ? input.size() : 0;
   RETURN_IF_ERROR(graph.last ? BindToDeliver(graph) : BindToCarry(graph));
   RETURN_IF_ERROR(reserve_(resources_.backend.HostBytesToRun(work)));
   RETURN_IF_ERROR(EstimateJob(device_, work, graph.flops, call_));
@@ -84,6 +95,7 @@ absl::Status Preparer::Prepare() {
   } else {
     call_.planned_->Advance(graph);
   }
+  call_.freed_bytes_ = OwnBytes(work) - placed_bytes_;
   call_.batch_key = graph.batch_key;
   work.name = std::move(call_.work.name);
   work.cancel_flag = &call_.cancelled;
@@ -190,7 +202,7 @@ absl::StatusOr<int64_t> Preparer::ShareResults(graph::Graph& graph) {
     buffer = shared.Take(buffer.size());
     placed += buffer.size();
   }
-  call_.exposed_bytes_ += placed;
+  placed_bytes_ = placed;
   // The call was admitted with room of its own for them.
   call_.memory.ShrinkTo(std::max(needed_, call_.memory.bytes() - placed));
   return placed;

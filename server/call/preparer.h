@@ -21,6 +21,8 @@ class Preparer {
     int64_t most_bytes;
     // Packing weights, making a lane's memory, and waiting for a GPU's memory.
     bool may_take_long;
+    // For work that asks only to go on, such as a scan.
+    Clock::time_point end = kNever;
   };
 
   Preparer(Resources& resources, Call& call, Limits limits, Pause pause);
@@ -54,6 +56,8 @@ class Preparer {
   const Pause pause_;
   // What the call has asked for so far. Its reservation may be larger, by what was admitted.
   int64_t needed_;
+  // Of the outputs that are computed in the lane's memory.
+  int64_t placed_bytes_ = 0;
   const Reserve reserve_ = [this](int64_t bytes) { return ReserveMore(bytes); };
 };
 
