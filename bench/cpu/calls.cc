@@ -10,6 +10,8 @@
 #include "base/allocator.h"
 #include "base/status.h"
 #include "graph/ops/operators.h"
+#include "graph/ops/patterns.h"
+#include "graph/passes/pack_weights.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "matlane/packed.h"
 #include "tests/support/prepare.h"
@@ -92,6 +94,7 @@ absl::StatusOr<Plan> PlanByName(const std::string& name, const Arguments& x) {
   }
   if (name == "sparse_coo_tensor") return PlanSparseCooTensor(x[0], x[1], {.size = x.numbers});
   if (name == "csr_to_csc") return PlanConvert(x.Sparse(), {.layout = Layout::kCsc});
+  if (name == "coo_to_csr") return PlanConvert(x.Coo(), {.layout = Layout::kCsr});
   if (name == "dense_to_csr") return PlanConvert(x[0], {.layout = Layout::kCsr});
   if (name == "cast") return PlanConvert(x[0], {.dtype = DType::kFloat16});
   if (name == "reshape") return PlanReshape(x[0], {-1});
@@ -134,6 +137,31 @@ Results LowerByName(const std::string& name, const Arguments& x, Work& work) {
   return Prepare(plan, NoLimit, work);
 }
 
+// Lets buffers keep what is derived from them, as a server's resident ones do.
+class Residents final : public Allocator, public std::enable_shared_from_this<Residents> {
+ public:
+  absl::StatusOr<Buffer> MakeResident(Buffer buffer, Readers /*readers*/) override {
+    return Storage::New(buffer.size(), {.host = buffer, .allocator = shared_from_this()});
+  }
+  absl::StatusOr<Buffer> AllocateIfFree(int64_t bytes) override { return Buffer::Allocate(bytes); }
+  void MarkEvictable(const std::weak_ptr<Storage>& /*anchor*/, const DerivedKey& /*key*/) override {
+  }
+  bool communal() const override { return true; }
+};
+
+// Makes the inputs and patterns of a work resident.
+absl::Status KeepOperands(Work& work) {
+  const auto residents = std::make_shared<Residents>();
+  for (Buffer& input : work.inputs) RETURN_IF_ERROR(MakeResident(*residents, input));
+  absl::Status status;
+  ForEachPattern(work.steps[0], [&](std::shared_ptr<const Pattern>& pattern) {
+    OrderedPattern kept = {pattern};
+    status.Update(MakeResident(*residents, kept));
+    pattern = kept.pattern;
+  });
+  return status;
+}
+
 class Call {
  public:
   Call(std::string name, Arguments arguments)
@@ -148,18 +176,20 @@ class Call {
     return RunAlone(backend, work_);
   }
 
-  // Allocates and computes, reusing the pattern from RunWhole.
+  // Allocates and computes, on resident operands and the pattern from the first RunWhole.
   absl::Status RunSteady(Backend& backend) {
     if (work_.steps.size() != 1 || work_.outputs.size() != 1) {
       return absl::FailedPreconditionError(name_ + " is not one step");
     }
+    if (resident_.steps.empty()) RETURN_IF_ERROR(KeepOperands(resident_ = work_));
     const int64_t size = result_.size();
-    work_.outputs.clear();
-    result_ = {};
+    result_ = work_.outputs[0] = resident_.outputs[0] = {};
     ASSIGN_OR_RETURN(result_, Buffer::Allocate(size));
-    work_.outputs = {result_};
-    work_.Bind();
-    return RunAlone(backend, work_);
+    Work work = resident_;
+    work.outputs[0] = result_;
+    work.Bind();
+    RETURN_IF_ERROR(PackWeights(work, backend, nullptr, [] { return absl::OkStatus(); }));
+    return RunAlone(backend, work);
   }
 
   const Buffer& result() const { return result_; }
@@ -168,6 +198,7 @@ class Call {
   const std::string name_;
   const Arguments arguments_;
   Work work_;
+  Work resident_;
   Buffer result_;
 };
 

@@ -1,8 +1,8 @@
 """Times Matlane's CPU backend beside its peers, in one process and on the same data.
 
 A ratio is the fastest peer's median time over Matlane's, so above 1 Matlane is faster. Matlane's
-time includes allocating the result. For sparse operators it is given twice: on a pattern that is
-already checked and lowered, as the peers' are, and "+analysis", which does both in every call.
+time includes allocating the result. Where the peers prepare an operand beforehand, Matlane's is resident.
+"New operands" is then the ratio if every call checks and lowers them anew.
 A row's floor is the least time that the machine's measured limits allow, and its share is the floor
 over Matlane's time.
 """
@@ -35,10 +35,22 @@ def _parse_arguments() -> argparse.Namespace:
         "--growth", action="store_true", help="time each operator at tenfold work instead"
     )
     mode.add_argument(
+        "--families",
+        type=int,
+        nargs="+",
+        metavar="SEED",
+        help="time the sparse operators as whole calls, on patterns drawn from these seeds, instead",
+    )
+    mode.add_argument(
         "--server", metavar="ADDRESS", help="time attention from Python on this server instead"
     )
     parser.add_argument(
-        "--report", action="store_true", help="rewrite the tables and chart of docs/performance.md"
+        "--eager-peers",
+        action="store_true",
+        help="with --families, leave out the peers that take minutes to compile",
+    )
+    parser.add_argument(
+        "--report", action="store_true", help="rewrite the tables of docs/performance.md"
     )
     arguments = parser.parse_args()
     if arguments.report and arguments.filter:
@@ -53,6 +65,7 @@ def _configure_peers(threads: int) -> None:
     # Their threads spin between the calls of a burst, but not for the default 100-200 ms after it.
     os.environ["KMP_BLOCKTIME"] = "3"
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "23"
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(ROOT / "build/inductor"))
     warnings.filterwarnings("ignore", message="Sparse .*(beta state|invariant checks)")
 
 
@@ -76,6 +89,10 @@ def main() -> None:
     wanted = re.compile(arguments.filter, re.IGNORECASE)
     if arguments.growth:
         blocks = {"growth": growth.run(arguments.build, backend, wanted)}
+    elif arguments.families:
+        import family_run
+
+        blocks = family_run.run(arguments, backend, wanted)
     elif arguments.server:
         import remote
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
+import numpy as np
+import patterns
+import scipy.sparse
 import torch
 from blas import Libraries
 from limits import Cost
@@ -13,7 +16,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 HEADS, HEAD_SIZE = 12, 64
-BLAS_TARGET, NARROW_TARGET, BATCHED_TARGET, PACKED_TARGET = 0.95, 1.1, 1, 2
+GEMM_TARGET, PACKED_TARGET = 0.95, 2
 TORCH_BLAS = "MKL" if "BLAS_INFO=mkl" in torch.__config__.show() else "PyTorch"
 
 
@@ -47,6 +50,23 @@ def gemm(
     expected = a.double() @ b.double()
     cost = Cost(ours.operand_bytes + expected.numel() * result.itemsize, 2 * a.numel() * n, dtype)
     return Contest(ours, peers, expected, cost)
+
+
+def linear(backend: Backend, m: int, n: int, k: int) -> Contest:
+    """Each side packs the weight beforehand, the peers for this very number of rows."""
+    x, weight = _random(m, k), _random(n, k)
+    peers: dict[str, Contender] = {TORCH_BLAS: partial(functional.linear, x, weight)}
+    if torch.backends.mkldnn.is_available():
+        blocked = torch.ops.mkldnn._reorder_linear_weight(weight, m)
+        peers["oneDNN, packed"] = lambda: torch.ops.mkldnn._linear_pointwise(
+            x, blocked, None, "none", [], ""
+        )
+    if TORCH_BLAS == "MKL":
+        panels = torch.ops.mkl._mkl_reorder_linear_weight(weight, m)
+        peers["MKL, packed"] = lambda: torch.ops.mkl._mkl_linear(x, panels, weight, None, m)
+    ours, expected = Call(backend, "gemm", [x, weight], [True]), x.double() @ weight.double().T
+    cost = Cost(ours.operand_bytes + m * n * x.itemsize, 2 * m * n * k)
+    return Contest(ours, peers, expected, cost, resident=True)
 
 
 def packed(backend: Backend, use: str, sequences: int = 32, copies: int = 1) -> Contest:
@@ -124,16 +144,53 @@ def other(backend: Backend, name: str, rows: int = 2048) -> Contest:
     return Contest(ours, {"PyTorch": partial(function, *operands)}, expected, cost)
 
 
+CONVERSIONS = ("dense to CSR", "CSR to CSC", "shuffled COO to CSR")
+
+
+def conversion(backend: Backend, name: str) -> Contest:
+    """Of a million entries, or a tenth of 2048 x 768. Matlane and SciPy do these on one thread."""
+    dense = _random(2048, 768) * (torch.rand(2048, 768) < 0.1)
+    matrix = patterns.uniform(100_000, 1_000_000)
+    matrix.data = _random(matrix.nnz).numpy()
+    matrix = scipy.sparse.csr_array(
+        (matrix.data, matrix.indices.astype("i4"), matrix.indptr.astype("i4")), matrix.shape
+    )
+    arrays = [torch.from_numpy(x) for x in (matrix.indptr, matrix.indices, matrix.data)]
+    peers: dict[str, Contender]
+    if name == "dense to CSR":
+        ours, expected = Call(backend, "dense_to_csr", [dense]), dense[dense != 0]
+        peers = {
+            "PyTorch": dense.to_sparse_csr,
+            "SciPy": lambda: scipy.sparse.csr_array(dense.numpy()).data,
+        }
+    elif name == "CSR to CSC":
+        ours, expected = Call(backend, "csr_to_csc", arrays, matrix.shape), matrix.tocsc().data
+        csr = torch.sparse_csr_tensor(arrays[0], arrays[1], arrays[2], matrix.shape)
+        peers = {"PyTorch": csr.to_sparse_csc, "SciPy": lambda: matrix.tocsc().data}
+    else:
+        order, coo = torch.randperm(matrix.nnz), matrix.tocoo()
+        ids, values = torch.from_numpy(np.stack(coo.coords))[:, order], arrays[2][order]
+        ours, expected = Call(backend, "coo_to_csr", [ids, values], matrix.shape), matrix.data
+        shuffled = scipy.sparse.coo_array((values.numpy(), tuple(ids.numpy())), matrix.shape)
+        wide_ids = ids.long()
+        peers = {
+            "PyTorch": lambda: (
+                torch.sparse_coo_tensor(wide_ids, values, matrix.shape).coalesce().to_sparse_csr()
+            ),
+            "SciPy": lambda: shuffled.tocsr().data,
+        }
+    expected = torch.as_tensor(expected).double()
+    return Contest(ours, peers, expected, Cost(ours.operand_bytes + 8 * len(expected)))
+
+
 def rows(backend: Backend, libraries: Libraries) -> Iterator[Row]:
     def gemm_row(
         group: str, *shape: int, dtype: torch.dtype = torch.float32, trans_b: bool = False
     ) -> Row:
         name = "x".join(map(str, shape[-3:])) + (" trans_b" if trans_b else "")
-        target = BLAS_TARGET if dtype in (torch.float32, torch.float64) else NARROW_TARGET
-        if len(shape) > 3:
-            name, target = f"{shape[0]} of {name}", BATCHED_TARGET
+        name = f"{shape[0]} of {name}" if len(shape) > 3 else name
         make = partial(gemm, backend, libraries, shape, dtype, trans_b)
-        return Row("dense", f"Gemm {group}", name, make, target)
+        return Row("dense", f"Gemm {group}", name, make, GEMM_TARGET)
 
     for group, dtype in (("float32", torch.float32), ("float64", torch.float64)):
         yield gemm_row(f"large {group}", 1024, 512, 256, dtype=dtype)
@@ -151,6 +208,14 @@ def rows(backend: Backend, libraries: Libraries) -> Iterator[Row]:
     ):
         yield gemm_row(group, 1024, 512, 256, dtype=dtype)
     yield gemm_row("skinny float16", 1, 4096, 4096, dtype=torch.float16, trans_b=True)
+    for m in (1, 4, 16, 64, 512):
+        yield Row(
+            "dense",
+            "Gemm on resident weights",
+            f"{m}x3072x768",
+            partial(linear, backend, m, 3072, 768),
+            1,
+        )
     for use in ("bmm1", "bmm2"):
         yield Row(
             "dense", "StridedBatchMatmul float16", use, partial(packed, backend, use), PACKED_TARGET
@@ -167,4 +232,6 @@ def rows(backend: Backend, libraries: Libraries) -> Iterator[Row]:
         "layer_norm",
     )
     for name in others:
-        yield Row("other", "Other 2048x768", name, partial(other, backend, name))
+        yield Row("other", "Other 2048x768", name, partial(other, backend, name), 1)
+    for name in CONVERSIONS:
+        yield Row("other", "Conversion", name, partial(conversion, backend, name), 1)

@@ -1,4 +1,4 @@
-"""Runs the kernels' rows, and makes their tables and chart."""
+"""Runs the kernels' rows, and makes their tables."""
 
 import re
 from argparse import Namespace
@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import blas
-import chart
 import dense_rows
 import numpy
 import patterns
 import scipy
 import scores
 import sparse_rows
-import tables
 import torch
 from limits import Limits
 from measure import Row, measure
@@ -33,8 +31,8 @@ def _measure(rows: Sequence[Row], limits: Limits) -> Iterator[Score]:
 
 
 def _is_reported(score: Score) -> bool:
-    """The page has only the variants' means, and other means only for the standard patterns."""
-    return score.section == "sparse" or (score.name == MEAN) == (score.section == "variants")
+    """Of the sparse rows the page has only the means, and of the others none."""
+    return (score.name == MEAN) == (score.section in ("sparse", "variants"))
 
 
 def run(
@@ -59,12 +57,9 @@ def run(
     for score in _measure(rows, limits):
         TABLE.print(score.cells(limits))
         if _is_reported(score):
-            reported.setdefault(score.section, []).append(score)
+            reported.setdefault(score.section.replace("variants", "sparse"), []).append(score)
     print(f"\n{limits}")
 
-    if arguments.report:
-        panels = reported["sparse"] + reported["other"], reported["dense"]
-        tables.PAGE.with_suffix(".svg").write_text(chart.svg(panels, limits))
     blocks = {"machine": f"- {machine}.\n- Peers: {peers}.\n- {limits}"}
     for section, members in reported.items():
         blocks[section] = TABLE.markdown([score.cells(limits) for score in members])

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from limits import Cost, Limits
@@ -16,8 +16,10 @@ ROUNDS = 9
 # A virtual machine takes milliseconds to give an idle core back.
 WARM_UP_SECONDS = 0.012
 BURST_SECONDS = 0.012
+NEEDS_NO_WARM_UP_SECONDS = 0.1
 # A peer this many times slower than the best one in the first round is not timed again.
 HOPELESS = 2.5
+CHECKED_AT_ONCE = 1 << 18
 
 # The largest error allowed, relative to the largest element of the result.
 TOLERANCES = {
@@ -36,12 +38,11 @@ class Contest:
     # The result's values in order, computed in float64.
     expected: torch.Tensor
     cost: Cost
-    # Whether the call has a pattern, whose analysis is then timed apart.
-    sparse: bool = False
+    # Whether the operands stay from call to call, as the peers' prepared ones do. The time for new
+    # operands is then given apart.
+    resident: bool = False
     # For each of Matlane's values, its index among the expected ones, if their orders differ.
     order: torch.Tensor | None = None
-    # MKL called directly. It has a ratio of its own, since the target is set against the peers.
-    direct: Mapping[str, Contender] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,6 @@ class Row:
     make: Callable[[], Contest]
     # The least ratio that Matlane aims for.
     target: float | None = None
-    # The same for the geometric mean of its group, if all `group_size` rows of that are run.
-    mean_target: float | None = None
-    group_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,9 @@ class Outcome:
     """Median seconds per call."""
 
     ours: float
-    with_analysis: float | None
+    when_new: float | None
     best_peer: str
     peer: float
-    direct: float | None
     cost: Cost
 
 
@@ -81,7 +78,14 @@ def _flatten(result: object) -> torch.Tensor:
 
 
 def check(name: str, result: object, expected: torch.Tensor, tolerance: float) -> None:
-    error = (_flatten(result).double() - expected.flatten()).abs().max() / expected.abs().max()
+    # In parts that stay in the cache.
+    parts = zip(
+        _flatten(result).split(CHECKED_AT_ONCE),
+        expected.flatten().split(CHECKED_AT_ONCE),
+        strict=True,
+    )
+    errors, sizes = zip(*(((x - y).abs().max(), y.abs().max()) for x, y in parts), strict=True)
+    error = torch.stack(errors).max() / torch.stack(sizes).max()
     if not error <= tolerance:
         raise AssertionError(f"{name} is wrong: relative error {error:.3g} exceeds {tolerance:g}")
 
@@ -101,8 +105,10 @@ def _burst(contender: Contender) -> list[float]:
     """Times calls back to back, after some that wake the threads and warm the caches."""
     _wait_for_idle_threads()
     end = time.perf_counter() + WARM_UP_SECONDS
-    while time.perf_counter() < end:
+    while (start := time.perf_counter()) < end:
         contender()
+        if (taken := time.perf_counter() - start) > NEEDS_NO_WARM_UP_SECONDS:
+            return [taken]
     seconds: list[float] = []
     end = time.perf_counter() + BURST_SECONDS
     while (start := time.perf_counter()) < end:
@@ -133,13 +139,12 @@ def medians(
 
 def measure(contest: Contest, limits: Limits) -> Outcome:
     contenders: dict[str, Contender] = {"whole": contest.ours.whole}
-    if contest.sparse:
+    if contest.resident:
         contenders["steady"] = contest.ours.steady
-    others = {**contest.peers, **contest.direct}
-    contenders.update(others)
+    contenders.update(contest.peers)
     tolerance = TOLERANCES[contest.ours.whole().result().dtype]
     for name, contender in contenders.items():
-        ours = name not in others
+        ours = name not in contest.peers
         reorder = ours and contest.order is not None
         expected = contest.expected[contest.order] if reorder else contest.expected
         check("Matlane" if ours else name, contender(), expected, tolerance)
@@ -147,10 +152,9 @@ def measure(contest: Contest, limits: Limits) -> Outcome:
     seconds = medians(contenders, contest.peers, between_rounds=lambda: limits.probe(contest.cost))
     best = min(seconds.keys() & contest.peers.keys(), key=seconds.__getitem__)
     return Outcome(
-        ours=seconds["steady" if contest.sparse else "whole"],
-        with_analysis=seconds["whole"] if contest.sparse else None,
+        ours=seconds["steady" if contest.resident else "whole"],
+        when_new=seconds["whole"] if contest.resident else None,
         best_peer=best,
         peer=seconds[best],
-        direct=min((seconds[name] for name in contest.direct), default=None),
         cost=contest.cost,
     )

@@ -32,18 +32,22 @@ def _product(mkl: ctypes.CDLL, a: Tensor, b: Tensor, optimize: bool) -> Callable
             raise RuntimeError(f"{name} failed with status {status}")
 
     handle, general, width = c_void_p(), _Description(_GENERAL), b.shape[1]
+    kind = "mv" if width == 1 else "mm"
     offsets = a.crow_indices()
     arrays = map(pointer, (offsets, offsets[1:], a.col_indices(), a.values()))
     call("mkl_sparse_s_create_csr", byref(handle), _ZERO_BASED, *a.shape, *arrays)
     if optimize:
-        call("mkl_sparse_set_mm_hint", handle, _PLAIN, general, _ROW_MAJOR, width, _EXPECTED_CALLS)
+        shape = () if width == 1 else (_ROW_MAJOR, width)
+        call(f"mkl_sparse_set_{kind}_hint", handle, _PLAIN, general, *shape, _EXPECTED_CALLS)
         call("mkl_sparse_set_memory_hint", handle, _AGGRESSIVE)
         call("mkl_sparse_optimize", handle)
-    operands = _PLAIN, c_float(1), handle, general, _ROW_MAJOR, pointer(b), width, width
+    dense = (pointer(b),) if width == 1 else (_ROW_MAJOR, pointer(b), width, width)
+    operands = _PLAIN, c_float(1), handle, general, *dense
 
     def multiply() -> Tensor:
         y = torch.empty(a.shape[0], b.shape[1])
-        call("mkl_sparse_s_mm", *operands, c_float(0), pointer(y), width)
+        stride = () if width == 1 else (width,)
+        call(f"mkl_sparse_s_{kind}", *operands, c_float(0), pointer(y), *stride)
         return y
 
     weakref.finalize(multiply, mkl.mkl_sparse_destroy, handle)
@@ -59,3 +63,16 @@ def products(a: Tensor, b: Tensor) -> dict[str, Callable[[], Tensor]]:
     if not mkl:
         return {}
     return {"MKL": _product(mkl, a, b, False), "MKL optimized": _product(mkl, a, b, True)}
+
+
+def product_of_new_values(a: Tensor, b: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
+    """The same for values that change with each call, which leaves no time for the analysis."""
+    mkl = _library()
+    if not mkl:
+        return {}
+
+    def multiply(values: Tensor) -> Tensor:
+        matrix = torch.sparse_csr_tensor(a.crow_indices(), a.col_indices(), values, a.shape)
+        return _product(mkl, matrix, b, False)()
+
+    return {"MKL": multiply}

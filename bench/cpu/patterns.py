@@ -11,38 +11,37 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 FILES = ("cora", "pubmed", "bcsstk13")
-COUNT = 6
 BLOCK_SIDE = 16
 
 # A canonical scipy.sparse.csr_array, for which SciPy has no types.
 Pattern = Any
 
 
-def _from_positions(rows: NDArray[Any], cols: NDArray[Any], side: int) -> Pattern:
+def from_positions(rows: NDArray[Any], cols: NDArray[Any], side: int) -> Pattern:
     return scipy.sparse.coo_array((np.ones(len(rows)), (rows, cols)), shape=(side, side)).tocsr()
 
 
 def _from_mask(mask: NDArray[np.bool_]) -> Pattern:
     rows, cols = np.nonzero(mask)
-    return _from_positions(rows, cols, len(mask))
+    return from_positions(rows, cols, len(mask))
 
 
 def _read(path: Path) -> Pattern:
     matrix = scipy.sparse.coo_array(scipy.io.mmread(path))
-    return _from_positions(matrix.row, matrix.col, matrix.shape[0])
+    return from_positions(matrix.row, matrix.col, matrix.shape[0])
 
 
 def window(side: int = 4096) -> Pattern:
     """Sliding-window attention, 128 to each side, with 16 global tokens."""
     band = scipy.sparse.diags_array([1.0] * 257, offsets=range(-128, 129), shape=(side, side))
     tokens, others = np.divmod(np.arange(16 * side), side)
-    global_rows = _from_positions(tokens, others, side)
+    global_rows = from_positions(tokens, others, side)
     return (band.tocsr() + global_rows + global_rows.T).sorted_indices()
 
 
 def uniform(side: int, entries: int) -> Pattern:
     chosen = np.random.default_rng(1).choice(side * side, entries, replace=False)
-    return _from_positions(chosen // side, chosen % side, side)
+    return from_positions(chosen // side, chosen % side, side)
 
 
 def _rmat() -> Pattern:
@@ -53,7 +52,7 @@ def _rmat() -> Pattern:
     for _ in range(levels):
         quadrant = random.choice(4, draws, p=(0.57, 0.19, 0.19, 0.05))
         rows, cols = 2 * rows + quadrant // 2, 2 * cols + quadrant % 2
-    return _from_positions(rows, cols, 1 << levels)
+    return from_positions(rows, cols, 1 << levels)
 
 
 @cache

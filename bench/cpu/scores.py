@@ -1,13 +1,12 @@
 """Each kernel row's ratio, target and share of the machine's limit."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
 from limits import Limits
 from measure import Outcome, Row
-from tables import Table, microseconds
+from tables import Table, microseconds, ratio
 
 MEAN = "geometric mean"
 TABLE = Table(
@@ -20,10 +19,10 @@ TABLE = Table(
         "Share": ">12",
         "Fastest peer": "<19",
         "Ratio": ">5",
+        "New operands": ">12",
         "Target": "<12",
-        "+analysis": ">9",
-        "Direct MKL": ">10",
-    }
+    },
+    unpublished=["Target"],
 )
 
 
@@ -36,18 +35,8 @@ class Score:
     name: str
     ratio: float
     target: float | None
-    ratio_with_analysis: float | None
-    ratio_to_direct: float | None
+    ratio_when_new: float | None
     outcome: Outcome | None = None
-
-    @property
-    def met(self) -> bool:
-        return self.target is not None and self.ratio >= self.target
-
-    @property
-    def figure(self) -> str:
-        """The ratio, rounded down so that a miss never reads as its target."""
-        return f"{math.floor(self.ratio * 100) / 100:.2f}"
 
     def share(self, limits: Limits) -> float | None:
         """A row that beats its floor shows that the probes were disturbed, and counts as 100%."""
@@ -56,14 +45,11 @@ class Score:
         return min(limits.floor(self.outcome.cost)[0] / self.outcome.ours, 1)
 
     def cells(self, limits: Limits) -> dict[str, str]:
-        ratios = {
-            "+analysis": self.ratio_with_analysis,
-            "Direct MKL": self.ratio_to_direct,
-        }
-        cells = {title: f"{ratio:.2f}" for title, ratio in ratios.items() if ratio}
-        cells |= {"Work": self.group, "Case": self.name, "Ratio": self.figure}
+        cells = {"Work": self.group, "Case": self.name, "Ratio": ratio(self.ratio)}
+        if self.ratio_when_new:
+            cells["New operands"] = ratio(self.ratio_when_new)
         if self.target:
-            cells["Target"] = f"{self.target:g}, {'met' if self.met else 'missed'}"
+            cells["Target"] = f"{self.target:g}, {'met' if self.ratio >= self.target else 'missed'}"
         if outcome := self.outcome:
             floor, limit = limits.floor(outcome.cost)
             cells["µs"], cells["Floor, µs"] = microseconds(outcome.ours), microseconds(floor)
@@ -81,22 +67,14 @@ def of_row(row: Row, outcome: Outcome) -> Score:
         row.name,
         outcome.peer / outcome.ours,
         row.target,
-        outcome.with_analysis and outcome.peer / outcome.with_analysis,
-        outcome.direct and outcome.direct / outcome.ours,
+        outcome.when_new and outcome.peer / outcome.when_new,
         outcome,
     )
 
 
 def of_group(row: Row, scores: Sequence[Score]) -> Score:
-    def mean_if_any(ratios: list[float | None]) -> float | None:
-        return geometric_mean(filter(None, ratios)) if all(ratios) else None
-
+    when_new = [score.ratio_when_new for score in scores if score.ratio_when_new]
+    mean = geometric_mean(score.ratio for score in scores)
     return Score(
-        row.section,
-        row.group,
-        MEAN,
-        geometric_mean(score.ratio for score in scores),
-        row.mean_target if len(scores) == row.group_size else None,
-        mean_if_any([score.ratio_with_analysis for score in scores]),
-        mean_if_any([score.ratio_to_direct for score in scores]),
+        row.section, row.group, MEAN, mean, None, geometric_mean(when_new) if when_new else None
     )

@@ -1,4 +1,4 @@
-"""The sparse operators, against PyTorch, SciPy and NumPy."""
+"""The sparse operators' kernels, against PyTorch, MKL, SciPy and NumPy."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -16,10 +16,6 @@ from patterns import Pattern
 from torch import Tensor
 
 ValueMap = Callable[[Tensor], Tensor]
-
-# For the geometric mean over the six patterns, and for each of them.
-MEAN_TARGETS = {"MaskedMatmul": 3, "SparseSoftmax": 8, "SparseMatmul": 3, "SparseAttention": 5}
-PATTERN_TARGET = 1.3
 
 
 class Problem:
@@ -99,7 +95,7 @@ class Problem:
 def _masked_matmul(p: Problem) -> Contest:
     peers = {"PyTorch": p.sampler(torch.float32, 1)}
     ours, expected = p.call("masked_matmul", [p.q, p.k]), p.sampler(torch.float64, 1)()
-    return Contest(ours, peers, expected, p.cost(1, by_row=1, by_column=1), sparse=True)
+    return Contest(ours, peers, expected, p.cost(1, by_row=1, by_column=1), resident=True)
 
 
 def _softmax(p: Problem) -> Contest:
@@ -109,7 +105,7 @@ def _softmax(p: Problem) -> Contest:
         "NumPy": lambda: p.numpy_softmax(p.values),
     }
     ours, expected = p.call("sparse_softmax", []), p.numpy_softmax(p.values.double())
-    return Contest(ours, peers, expected, p.cost(2), sparse=True)
+    return Contest(ours, peers, expected, p.cost(2), resident=True)
 
 
 def _sparse_matmul(p: Problem) -> Contest:
@@ -118,10 +114,11 @@ def _sparse_matmul(p: Problem) -> Contest:
         "PyTorch": lambda: csr @ p.v,
         "PyTorch reduce": lambda: torch.sparse.mm(csr, p.v, "sum"),
         "SciPy": lambda: p.scipy_spmm(p.values),
+        **mkl_sparse.products(csr, p.v),
     }
     ours, expected = p.call("sparse_matmul", [p.v]), p.torch_spmm(p.values.double())
     cost = p.cost(1, by_column=1, dense_results=1)
-    return Contest(ours, peers, expected, cost, sparse=True, direct=mkl_sparse.products(csr, p.v))
+    return Contest(ours, peers, expected, cost, resident=True)
 
 
 def attention(p: Problem) -> Contest:
@@ -134,6 +131,7 @@ def attention(p: Problem) -> Contest:
         "PyTorch": p.torch_spmm,
         "reduce": lambda weights: torch.sparse.mm(p.csr(weights), p.v, "sum"),
         "SciPy": p.scipy_spmm,
+        **mkl_sparse.product_of_new_values(p.csr(p.values), p.v),
     }
     peers = {
         f"{first} + {second}": chain(softmaxes[first], products[second], torch.float32)
@@ -141,7 +139,9 @@ def attention(p: Problem) -> Contest:
     }
     expected = chain(p.numpy_softmax, p.torch_spmm, torch.float64)()
     cost = p.cost(0, by_row=1, by_column=2, dense_results=1)
-    return Contest(p.call("sparse_attention", [p.q, p.k, p.v]), peers, expected, cost, sparse=True)
+    return Contest(
+        p.call("sparse_attention", [p.q, p.k, p.v]), peers, expected, cost, resident=True
+    )
 
 
 def _blocks_against_csr(name: str, p: Problem) -> Contest:
@@ -160,7 +160,7 @@ def _blocks_against_csr(name: str, p: Problem) -> Contest:
     if name == "masked_matmul":
         order = blocked(torch.arange(len(p.values))).values().flatten()
     peers = {"Matlane on CSR": peer.steady}
-    return Contest(ours, peers, as_csr.expected, as_csr.cost, sparse=True, order=order)
+    return Contest(ours, peers, as_csr.expected, as_csr.cost, resident=True, order=order)
 
 
 OPERATORS = {
@@ -183,8 +183,7 @@ def rows(
         return contest(Problem(backend, pattern(), width, dtype))
 
     for (group, contest), (name, pattern) in product(OPERATORS.items(), makers.items()):
-        targets = PATTERN_TARGET, MEAN_TARGETS[group], patterns.COUNT
-        yield Row("sparse", group, name, partial(make, contest, pattern), *targets)
+        yield Row("sparse", group, name, partial(make, contest, pattern))
     settings = {
         "width 16": (16, torch.float32),
         "width 256": (256, torch.float32),

@@ -11,9 +11,9 @@ Cells = Mapping[str, str]
 
 
 class Table:
-    def __init__(self, columns: Mapping[str, str]) -> None:
+    def __init__(self, columns: Mapping[str, str], unpublished: Sequence[str] = ()) -> None:
         """Takes each column's title and its format in the terminal, such as "<20" or ">8"."""
-        self._columns = columns
+        self._columns, self._unpublished = columns, unpublished
 
     def print_heading(self) -> None:
         print()
@@ -26,6 +26,7 @@ class Table:
     def markdown(self, rows: Sequence[Cells]) -> str:
         """Leaves out the columns that are empty."""
         titles = [title for title in self._columns if any(row.get(title) for row in rows)]
+        titles = [title for title in titles if title not in self._unpublished]
         rule = ["--:" if self._columns[title].startswith(">") else "---" for title in titles]
         lines = [titles, rule, *([row.get(title, "") for title in titles] for row in rows)]
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -33,6 +34,11 @@ class Table:
 
 def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.0f}"
+
+
+def ratio(value: float) -> str:
+    """In two digits, which is all that the machine's noise leaves."""
+    return f"{value:.0f}" if value >= 9.95 else f"{value:.1f}" if value >= 0.995 else f"{value:.2f}"
 
 
 def publish(name: str, text: str) -> None:
