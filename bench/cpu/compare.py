@@ -1,8 +1,8 @@
 """Times Matlane's CPU backend beside its peers, in one process and on the same data.
 
 A ratio is the fastest peer's median time over Matlane's, so above 1 Matlane is faster. Matlane's
-time includes allocating the result. Where the peers prepare an operand beforehand, Matlane's is resident.
-"New operands" is then the ratio if every call checks and lowers them anew.
+time includes allocating the result. Where the peers prepare an operand beforehand, Matlane's is
+resident. "New operands" is then the ratio if every call checks and lowers them anew.
 A row's floor is the least time that the machine's measured limits allow, and its share is the floor
 over Matlane's time.
 """
@@ -39,7 +39,7 @@ def _parse_arguments() -> argparse.Namespace:
         type=int,
         nargs="+",
         metavar="SEED",
-        help="time the sparse operators as whole calls, on patterns drawn from these seeds, instead",
+        help="time the sparse operators as whole calls, on patterns from these seeds, instead",
     )
     mode.add_argument(
         "--server", metavar="ADDRESS", help="time attention from Python on this server instead"

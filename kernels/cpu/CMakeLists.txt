@@ -1,6 +1,6 @@
 find_package(hwy CONFIG REQUIRED)
 
-# Highway compiles each file but byte_products.cc once per instruction set.
+# Highway compiles each file but the two *_products.cc once per instruction set.
 file(GLOB sources CONFIGURE_DEPENDS simd/*.cc)
 add_library(matlane_simd OBJECT ${sources})
 target_link_libraries(matlane_simd PUBLIC matlane_dense hwy::hwy)

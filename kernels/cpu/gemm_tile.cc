@@ -216,29 +216,57 @@ class TileMultiplier {
         return MultiplyBytes(*bytes, block, next);
       }
     }
+    const bool rounds =
+        tile_.rounded.data != nullptr && block.first_term + block.depth == tile_.depth;
     BlockProduct<T> product = {.cols = block.cols,
                                .depth = StepsFor<T>(block.depth),
                                .accumulate = tile_.accumulate || block.first_term > 0};
-    if (block.is_packed()) {
-      product.b = {static_cast<const T*>(block.panels().data), kernels_.panel_width};
-      product.b_panel_stride = block.panels().stride;
-      product.b_is_padded = true;
-    } else {
-      SetB(block.b(), block.depth, blocking.packs(), product);
-    }
-    const bool rounds =
-        tile_.rounded.data != nullptr && block.first_term + block.depth == tile_.depth;
+    const BFloat16Kernels* const pairs = blocking.packs() ? PackPairs(block) : nullptr;
     for (int64_t row = 0; row < tile_.rows; row += kRows) {
       product.rows = std::min(kRows, tile_.rows - row);
       product.y = tile_.sums.From(row, block.col);
       if (rounds) product.rounded = tile_.rounded.From(row, block.col);
-      SetA(block.a(row), block.depth, product);
       Lookahead ahead;
       if (!blocking.streams()) QueueWhatFollows(block, row, row + product.rows, next, ahead);
-      kernels_.multiply(product, ahead);
+      if (pairs == nullptr || !MultiplyPairs(*pairs, block.a(row), product, ahead)) {
+        if (product.b.data == nullptr) SetB(block, blocking.packs(), product);
+        SetA(block.a(row), block.depth, product);
+        kernels_.multiply(product, ahead);
+      }
       if (!worker_.Continue(product.rows * product.cols * block.depth)) return false;
     }
     return true;
+  }
+
+  // The kernels for bfloat16 operands, if there are any and they have taken the block.
+  const BFloat16Kernels* PackPairs(const Block<T>& block) {
+    const Operand b = block.b();
+    if (tile_.a.lines.dtype != DType::kBFloat16 || b.lines.dtype != DType::kBFloat16 ||
+        tile_.cols < PairBlock::kPanelWidth / 2) {
+      return nullptr;
+    }
+    const BFloat16Kernels* const kernels = FindBFloat16Kernels();
+    if (kernels == nullptr) return nullptr;
+    const Source rows = b.along_depth
+                            ? Transposed(b.lines, block.cols, block.depth, scratch_.converted_b)
+                            : b.lines;
+    return kernels->pack(rows, block.depth, block.cols, scratch_.packed_pairs) ? kernels : nullptr;
+  }
+
+  // False if the kernels decline these rows of a.
+  bool MultiplyPairs(const BFloat16Kernels& kernels, const Operand& a, const BlockProduct<T>& p,
+                     Lookahead& ahead) {
+    static_assert(kMaxBlockDepth <= PairBlock::kMaxDepth && kRows <= PairBlock::kMaxRows &&
+                  Blocking<T>::kMostCols <= PairBlock::kMaxCols);
+    if constexpr (std::is_same_v<T, float>) {
+      const Source rows =
+          a.along_depth ? a.lines : Transposed(a.lines, p.depth, p.rows, scratch_.converted_a);
+      if (kernels.multiply(rows, p.rows, scratch_.packed_pairs, p.y, p.accumulate, ahead)) {
+        if (p.rounded.data != nullptr) Converters<T>().narrow(p.y, p.rows, p.cols, p.rounded);
+        return true;
+      }
+    }
+    return false;
   }
 
   bool MultiplyBytes(const ByteKernels& kernels, const Block<T>& block, const Block<T>& next) {
@@ -295,8 +323,16 @@ class TileMultiplier {
     }
   }
 
-  void SetB(const Operand& b, int64_t depth, bool pack, BlockProduct<T>& block) {
+  void SetB(const Block<T>& from, bool pack, BlockProduct<T>& block) {
     const int64_t width = kernels_.panel_width;
+    if (from.is_packed()) {
+      block.b = {static_cast<const T*>(from.panels().data), width};
+      block.b_panel_stride = from.panels().stride;
+      block.b_is_padded = true;
+      return;
+    }
+    const Operand b = from.b();
+    const int64_t depth = from.depth;
     if (!pack) {
       block.b = Read(b, block.cols, depth, scratch_.converted_b);
       block.b_panel_stride = width;

@@ -8,6 +8,7 @@
 #include "kernels/cpu/gemm_operand.h"
 #include "kernels/cpu/gemm_pack.h"
 #include "kernels/cpu/job.h"
+#include "kernels/cpu/simd/bfloat16_products.h"
 #include "kernels/cpu/simd/byte_products.h"
 #include "kernels/cpu/simd/gemm_block.h"
 
@@ -49,7 +50,10 @@ struct TileScratch {
   T converted_b[kBlockElements];
   T packed_a[kPackedAStride * kBlockRows];
   T converted_a[kMaxBlockDepth * kBlockRows];
-  ByteBlock packed_bytes;
+  union {
+    ByteBlock packed_bytes;
+    PairBlock packed_pairs;
+  };
 };
 
 // Whether Multiply would read b once, as it lies, with nothing to pack or convert first.

@@ -13,21 +13,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 
-// terms[e] = weights[e] * x[columns[e]]. `columns` and `terms` are padded.
+// terms[e] = weights[e] * x[columns[e]]. Each element is loaded by itself, since on most processors
+// that is faster than a gather instruction.
 template <typename T>
 HWY_INLINE void MultiplyGathered(const int32_t* columns, const T* weights, int64_t count,
                                  const T* x, T* terms) {
-  using Index = hwy::MakeSigned<T>;
-  ForEachVector<T>(count, [&](int64_t e, auto lanes) MATLANE_LAMBDA {
-    const auto narrow = hn::LoadU(hn::Rebind<int32_t, Tag<T>>(), columns + e);
-    Vec<Index> ids;
-    if constexpr (sizeof(T) == 4) {
-      ids = narrow;
-    } else {
-      ids = hn::PromoteTo(Tag<Index>(), narrow);
-    }
-    Store<T>(hn::Mul(lanes.Get(weights + e), hn::GatherIndex(Tag<T>(), x, ids)), terms + e);
-  });
+  constexpr int64_t kStep = 4;
+  int64_t e = 0;
+  _Pragma("GCC unroll 2") for (; e + kStep <= count; e += kStep) {
+    // NOLINTNEXTLINE(modernize-use-using): in an alias, GCC ignores the attribute.
+    typedef T Vector __attribute__((vector_size(kStep * sizeof(T))));
+    const int32_t* const ids = columns + e;
+    Vector products;
+    std::memcpy(&products, weights + e, sizeof(products));
+    products *= Vector{x[ids[0]], x[ids[1]], x[ids[2]], x[ids[3]]};
+    std::memcpy(terms + e, &products, sizeof(products));
+  }
+  for (; e < count; ++e) terms[e] = weights[e] * x[columns[e]];
 }
 
 // The lanes add up to the sum of `count` padded terms.

@@ -12,8 +12,9 @@ HWY_BEFORE_NAMESPACE();
 namespace matlane::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// Twelve sums, three rows of a and one of b are all the registers that AVX2 has.
-template <int kRows, typename T>
+// Twelve sums, three rows of a and one of b are all the registers that AVX2 has. The width is
+// kVectors vectors, unless that is 0.
+template <int kRows, int kVectors, typename T>
 HWY_INLINE void DotsOfTile(Rows<const T> a, const T* const (&b)[4], int64_t width, Rows<T> y) {
   Vec<T> sums[kRows][4];
   const auto add = [&](auto load, bool first) MATLANE_LAMBDA {
@@ -26,24 +27,27 @@ HWY_INLINE void DotsOfTile(Rows<const T> a, const T* const (&b)[4], int64_t widt
       }
     }
   };
-  // The last vector goes first, while there is a register for its mask.
+  const auto add_whole = [&](int64_t l, bool first) MATLANE_LAMBDA {
+    add([l](const T* row) MATLANE_LAMBDA { return Load<T>(row + l); }, first);
+  };
   const int64_t last = width - kLanes<T>;
-  if (HWY_UNLIKELY(last < 0)) {
+  if constexpr (kVectors > 0) {
+    MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) add_whole(v * kLanes<T>, v == 0);
+  } else if (HWY_UNLIKELY(last < 0)) {
     add([&](const T* row) MATLANE_LAMBDA { return LoadFirst<T>(row, width); }, true);
   } else {
+    // The last vector goes first, while there is a register for its mask.
     const Vec<T> new_lanes = NewLanesOfLast<T>(width);
     add([&](const T* row) MATLANE_LAMBDA { return hn::And(new_lanes, Load<T>(row + last)); }, true);
-  }
-  for (int64_t l = 0; l < last; l += kLanes<T>) {
-    add([l](const T* row) MATLANE_LAMBDA { return Load<T>(row + l); }, false);
+    for (int64_t l = 0; l < last; l += kLanes<T>) add_whole(l, false);
   }
   MATLANE_UNROLL for (int i = 0; i < kRows; ++i) StoreFourSums<T>(sums[i], y[i]);
 }
 
-template <typename T>
-void DotsOfPanel(Panel panel, Rows<const T> a, const T* const* b, int64_t width, T* dots) {
+template <int kVectors, typename T>
+HWY_NOINLINE void DotsOfTiles(Panel panel, Rows<const T> a, const T* const* b, int64_t width,
+                              T* dots) {
   const Rows<T> y = {dots, Panel::kMaxColumns};
-  if (width == 0) return std::fill(y[0], y[panel.rows], 0);
   for (int64_t j = 0; j < panel.cols; j += 4) {
     const T* right[4];
     MATLANE_UNROLL for (int i = 0; i < 4; ++i) right[i] = b[std::min(j + i, panel.cols - 1)];
@@ -55,11 +59,21 @@ void DotsOfPanel(Panel panel, Rows<const T> a, const T* const* b, int64_t width,
       while (row < end && (panel.masks[end - 1] & these) == 0) --end;
     }
     for (; end - row >= 3 && end - row != 4; row += 3) {
-      DotsOfTile<3>(a.From(row), right, width, y.From(row, j));
+      DotsOfTile<3, kVectors>(a.From(row), right, width, y.From(row, j));
     }
-    for (; end - row >= 2; row += 2) DotsOfTile<2>(a.From(row), right, width, y.From(row, j));
-    if (row < end) DotsOfTile<1>(a.From(row), right, width, y.From(row, j));
+    for (; end - row >= 2; row += 2)
+      DotsOfTile<2, kVectors>(a.From(row), right, width, y.From(row, j));
+    if (row < end) DotsOfTile<1, kVectors>(a.From(row), right, width, y.From(row, j));
   }
+}
+
+template <typename T>
+void DotsOfPanel(Panel panel, Rows<const T> a, const T* const* b, int64_t width, T* dots) {
+  if (width == 0) return std::fill(dots, dots + panel.rows * Panel::kMaxColumns, 0);
+  // The usual size of a head.
+  constexpr int kUnrolled = std::clamp<int>(64 / kLanes<T>, 4, 8);
+  const auto run = width == kUnrolled * kLanes<T> ? DotsOfTiles<kUnrolled, T> : DotsOfTiles<0, T>;
+  run(panel, a, b, width, dots);
 }
 
 // Rows of a panel whose sums are in registers together, and the columns that they span.

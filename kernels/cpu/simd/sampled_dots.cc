@@ -112,6 +112,7 @@ HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S
                                    T* dots) {
   const int64_t last = width - kLanes<T>;
   const Vec<T> new_lanes = NewLanesOfLast<T>(width);
+  const StripPrefetcher<T, kVectors, S> prefetch(b, last);
   const auto load = [&](const S* row, int v) MATLANE_LAMBDA {
     return v == kVectors - 1 ? hn::And(new_lanes, Load<T>(row + last))
                              : Load<T>(row + v * kLanes<T>);
@@ -125,7 +126,7 @@ HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S
     for (; e < end; e += 4) {
       if (batch.prefetch) {
         MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-          PrefetchStrip<T, kVectors>(b[batch.columns[e + j + RowBatch::kLookahead]], last);
+          prefetch(b[batch.columns[e + j + RowBatch::kLookahead]]);
         }
       }
       Vec<T> sums[4];

@@ -64,15 +64,26 @@ HWY_INLINE void WithConstant(int64_t count, Visit visit) {
   visit.template operator()<kMost>();
 }
 
-// Starts loading every line of a strip, however it is aligned.
+// Starts loading every line of a strip of a row of `rows`.
 template <typename T, int kVectors, typename S>
-HWY_INLINE void PrefetchStrip(const S* first, int64_t last) {
-  constexpr int64_t kLine = 64 / sizeof(S);
-  MATLANE_UNROLL for (int64_t l = 0; l < (kVectors - 1) * kLanes<T> + 1; l += kLine) {
-    __builtin_prefetch(first + l);
+class StripPrefetcher {
+ public:
+  HWY_INLINE StripPrefetcher(Rows<const S> rows, int64_t last)
+      : end_(last + kLanes<T> - 1),
+        straddles_((reinterpret_cast<uintptr_t>(rows.data) | rows.stride * sizeof(S)) % 64 != 0) {}
+
+  HWY_INLINE void operator()(const S* first) const {
+    constexpr int64_t kLine = 64 / sizeof(S);
+    MATLANE_UNROLL for (int64_t l = 0; l < kVectors * kLanes<T>; l += kLine) {
+      __builtin_prefetch(first + l);
+    }
+    if (straddles_) __builtin_prefetch(first + end_);
   }
-  __builtin_prefetch(first + last + kLanes<T> - 1);
-}
+
+ private:
+  int64_t end_;
+  bool straddles_;
+};
 
 // All ones in the lanes of a row's last vector that the vector before it does not cover.
 template <typename T>

@@ -25,7 +25,7 @@ struct StripSums {
   static constexpr int64_t kAhead = RowBatch::kLookahead / (kVectors > 4 ? 2 : 1);
 
   HWY_INLINE void Add(int64_t e, Vec<T> (&sums)[kVectors]) const {
-    if constexpr (kPrefetch) PrefetchStrip<T, kVectors>(b[columns[e + kAhead]], strip.last);
+    if constexpr (kPrefetch) prefetch(b[columns[e + kAhead]]);
     const S* const row = b[columns[e]];
     const Vec<T> weight = Splat(weights[e]);
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -54,6 +54,7 @@ struct StripSums {
   const T* weights;
   Rows<const S> b;
   Strip strip;
+  StripPrefetcher<T, kVectors, S> prefetch;
 };
 
 // A batch is short enough for the parts of a row to be added up in one more chain.
@@ -73,7 +74,8 @@ HWY_NOINLINE void SumLongRow(StripSums<kVectors, true, S, T> terms, int64_t begi
 template <int kVectors, bool kPrefetch, typename S, typename T>
 HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end_row,
                            const T* weights, Rows<const S> b, Strip strip, bool stream, Rows<T> y) {
-  const StripSums<kVectors, kPrefetch, S, T> terms = {batch.columns, weights, b, strip};
+  const StripSums<kVectors, kPrefetch, S, T> terms = {
+      batch.columns, weights, b, strip, {b, strip.last}};
   const int64_t base = batch.offsets[0];
   const int64_t* const last = batch.offsets + end_row;
   T* to = y[first_row];
@@ -81,7 +83,8 @@ HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end
     const int64_t begin = offset[0] - base;
     const int64_t end = offset[1] - base;
     if (HWY_UNLIKELY(end - begin > kLongestChain)) {
-      SumLongRow<kVectors, S, T>({terms.columns, weights, b, strip}, begin, end, to);
+      SumLongRow<kVectors, S, T>({terms.columns, weights, b, strip, terms.prefetch}, begin, end,
+                                 to);
       continue;
     }
     Vec<T> sums[kVectors];
@@ -95,15 +98,6 @@ HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end
   }
 }
 
-// How many rows go through all strips before the next do. If dense rows are read again and again,
-// one strip of them stays cached longer. If not, the lines that two strips share should.
-int64_t RowsTogether(const RowBatch& batch) {
-  constexpr int64_t kLeastReads = 3;
-  constexpr int64_t kEntriesTogether = 64;
-  if (batch.entries() >= kLeastReads * batch.dense_rows) return batch.rows;
-  return 1 + kEntriesTogether * batch.rows / (batch.entries() + batch.rows);
-}
-
 template <typename S, typename T>
 void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
               Rows<T> y) {
@@ -112,8 +106,17 @@ void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, 
   constexpr int64_t kLine = 64;
   constexpr int64_t kVectorsPerLine = kLine / sizeof(Vec<T>);
   const uintptr_t edges = reinterpret_cast<uintptr_t>(y.data) | (y.stride | width) * sizeof(T);
-  stream = stream && edges % kLine == 0 && kVectorsPerLine <= kWidestStrip<S>;
-  const int64_t together = width <= kWidestStrip<S> * kLanes<T> ? batch.rows : RowsTogether(batch);
+  const bool whole_lines = edges % kLine == 0 && kVectorsPerLine <= kWidestStrip<S>;
+  stream = stream && whole_lines;
+  // If dense rows are read again and again, each strip goes over all rows, and the narrower it is
+  // the more of it stays cached. If not, a few rows go through all strips, which share some lines.
+  constexpr int64_t kLeastReads = 3;
+  constexpr int64_t kEntriesTogether = 64;
+  const bool rereads = batch.entries() >= kLeastReads * batch.dense_rows;
+  const int64_t widest = rereads && whole_lines ? std::min(kWidestStrip<S>, 8) : kWidestStrip<S>;
+  const int64_t together = rereads || width <= widest * kLanes<T>
+                               ? batch.rows
+                               : 1 + kEntriesTogether * batch.rows / (batch.entries() + batch.rows);
   for (int64_t row = 0; row < batch.rows; row += together) {
     const auto sum_strip = [&](Strip strip) MATLANE_LAMBDA {
       WithConstant<kWidestStrip<S>>(strip.vectors, [&]<int kVectors>() MATLANE_LAMBDA {
@@ -123,7 +126,7 @@ void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, 
             strip, stream, y.From(0, strip.first));
       });
     };
-    ForEachEvenStrip<T>(width, kWidestStrip<S>, stream ? kVectorsPerLine : 1, sum_strip);
+    ForEachEvenStrip<T>(width, widest, whole_lines ? kVectorsPerLine : 1, sum_strip);
   }
   if (stream) hwy::FlushStream();
 }

@@ -53,6 +53,7 @@ class Handle(ArraySyntax, LinearOperator):
         # The serialised Operand, and the place for which it was made.
         self._encoded: tuple[Place | None, bytes] | None = None
         if lease is not None and lease.owned:
+            lease.nbytes = self.nbytes
             session.leases.add(lease)
             session.leases.when_collected(self, lease)
 

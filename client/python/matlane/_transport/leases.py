@@ -24,6 +24,9 @@ _HURRY = 4
 # More than a token takes in a message.
 _TOKEN_BYTES = 128
 _LARGEST_REQUEST = 64 << 10
+# A release takes longer than a small call, so a tensor below this size waits so long for others.
+_SMALL_BYTES = 1 << 20
+_GATHERING_SECONDS = 0.003
 
 
 class Place(NamedTuple):
@@ -45,6 +48,7 @@ class Lease:
     released: bool = False
     # Its user can do without it, so no call waits for its replica to come back.
     expendable: bool = False
+    nbytes: int = 0
 
 
 class Leases:
@@ -121,6 +125,8 @@ class Leases:
             with contextlib.suppress(queue.Empty):
                 wait = max(renewed + self._period - time.monotonic(), 0)
                 events.append(self._events.get(timeout=wait))
+                if isinstance(events[0], Lease) and events[0].nbytes < _SMALL_BYTES:
+                    time.sleep(_GATHERING_SECONDS)
                 while True:
                     events.append(self._events.get_nowait())
             if "stop" in events:
