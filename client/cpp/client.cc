@@ -29,8 +29,7 @@ Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
 
 absl::StatusOr<Reply> Client::Send(internal::Request request) const {
-  CallContext context(request.call);
-  return connection_->Call(request, context);
+  return connection_->BlockingCall(std::move(request));
 }
 
 absl::StatusOr<Reply> Client::Run(const Program& program, const std::vector<Tensor>& inputs,

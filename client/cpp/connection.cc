@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "client/cpp/multiplexer.h"
 #include "client/cpp/transport/grpc/grpc_transport.h"
@@ -35,6 +36,18 @@ constexpr int kSearches = 7;
 
 // A borrowed handle is given up once a replica has denied it this often.
 constexpr size_t kAsksPerReplica = 4;
+
+// With fewer under way, a message on a stream carries too few calls to repay the changes of thread.
+constexpr int kCallsToShareAStream = 4;
+
+// Whether an RPC costs more than its bytes. Its progress must be reported on the caller's thread.
+bool IsSmall(const Request& request) {
+  constexpr int64_t kMostBytes = 32 << 10;
+  int64_t bytes = 0;
+  for (const auto& [field, tensor] : request.operands) bytes += tensor.local() ? tensor.bytes() : 0;
+  return bytes <= kMostBytes && request.program == nullptr && !request.call.on_progress &&
+         request.call.traceparent.empty();
+}
 
 // Spread out, so that clients that failed together do not all return at once.
 Clock::time_point AfterUpTo(std::chrono::duration<double> most) {
@@ -384,6 +397,18 @@ absl::StatusOr<Reply> Connection::Call(const Request& request, CallContext& cont
     return (reply = Attempt(request, context, replica)).status();
   }));
   return reply;
+}
+
+absl::StatusOr<Reply> Connection::BlockingCall(Request request) {
+  const int others = blocking_calls_++;
+  const absl::Cleanup leave = [this] { --blocking_calls_; };
+  if (others >= kCallsToShareAStream && lanes_ == nullptr && IsSmall(request)) {
+    // A call that expires may leave its operands in a stream's queue.
+    request.call.lend_operands = false;
+    return multiplexer_->Start(std::move(request)).Wait();
+  }
+  CallContext context(request.call);
+  return Call(request, context);
 }
 
 absl::StatusOr<Reply> Connection::Collect(const Request& request, Reply reply,

@@ -32,6 +32,8 @@ class Connection {
 
   absl::StatusOr<v1::GetInfoReply> GetInfo(CallContext& context);
   absl::StatusOr<Reply> Call(const Request& request, CallContext& context);
+  // The same, but if many threads make small calls over gRPC, they share the multiplexer's streams.
+  absl::StatusOr<Reply> BlockingCall(Request request);
   absl::StatusOr<Handle> Put(const Tensor& tensor, const PutOptions& options, CallContext& context);
   absl::StatusOr<Tensor> Get(const Handle& handle, CallContext& context);
   absl::Status Release(const Handle& handle, CallContext& context);
@@ -102,6 +104,7 @@ class Connection {
   const Settings settings_;
   const std::unique_ptr<Transport> transport_;
   // Null unless the server is on this machine, and offers lanes.
+  std::atomic<int> blocking_calls_ = 0;
   std::unique_ptr<LanePool> lanes_;
   std::unique_ptr<LaneStreams> lane_streams_;
   // The server's limits.

@@ -125,6 +125,26 @@ TEST_F(FullServerTest, CallsWaitForRoomWithinRetryFor) {
   EXPECT_EQ(ValuesOf(streamed.Wait().value().result()).back(), 1);
 }
 
+TEST(BlockingCallsTest, ThatShareAStreamGetTheirOwnResultsErrorsAndDeadlines) {
+  Config config = LoopbackConfig();
+  config.max_lanes = 0;
+  BusyServer busy(config);
+  const Client& client = busy.server.client();
+  constexpr int kCallers = 12;
+  std::vector<std::jthread> callers;
+  callers.reserve(kCallers);
+  for (int i = 0; i < kCallers; ++i) {
+    callers.emplace_back([&client, i] {
+      EXPECT_THAT(ValuesOf(client.Gemm(Filled({1, 1}, i), kOne).value().result()), ElementsAre(i));
+    });
+  }
+  busy.server.AwaitMetric("matlane_device_queue_depth", kCallers);
+  EXPECT_THAT(client.Gemm(kOne, Filled({2, 1}, 1)), HasError(StatusCode::kInvalidArgument, ""));
+  EXPECT_THAT(client.Gemm(kOne, kOne, {}, {.timeout = 50ms}),
+              HasError(StatusCode::kDeadlineExceeded, ""));
+  busy.gate->SetOpen(true);
+}
+
 TEST(VersionTest, AHandleFindsTheReplicaThatHasItsVersion) {
   const std::array<ScratchFolder, 2> folders;
   std::array<std::optional<TestServer>, 2> replicas;
