@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import figures
 import grpc
 import numpy as np
 import turns
@@ -59,9 +60,7 @@ def compare(
     """Each contender makes `calls` calls."""
     contenders = {"Matlane": turns.back_to_back(ours), peer_name: turns.back_to_back(peer)}
     own, other = (each / calls for each in turns.medians(contenders, ROUNDS).values())
-    aim = f", target {target:g}x" if target else ""
-    times = f"{own * 1e6:7.0f} µs; {peer_name:12} {other * 1e6:7.0f} µs"
-    print(f"{label:36} {times}: {other / own:.2f}x{aim}")
+    figures.print_comparison(label, own, peer_name, other, target)
 
 
 def blocking(address: str) -> None:
@@ -118,5 +117,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--server", default="127.0.0.1:50051")
     server = parser.parse_args().server
+    figures.print_comparison_heading()
     blocking(server)
     concurrent(server)

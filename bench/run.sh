@@ -15,5 +15,5 @@ if [[ -z $python ]]; then
   python=$torch_python
 fi
 
-export PYTHONPATH=$PWD/client/python${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH=$PWD/client/python:$PWD/bench${PYTHONPATH:+:$PYTHONPATH}
 exec "$python" "$(dirname "$0")/cpu/compare.py" "$@"

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import figures
 import loopback_servers
 import numpy as np
 import peers
@@ -120,12 +121,14 @@ def main() -> None:
         ]
 
     medians = np.median(np.array(rounds), axis=0)
-    print("| Server | Sentences/s | Median, ms | p99, ms | Ratio |\n|---" + "|--:" * 4 + "|")
     for each, (rate, median, p99) in zip(contenders, medians, strict=True):
-        ratio = "" if each.server is ours else f"{medians[0, 0] / rate:.2f}"
-        print(f"| {each.name} | {rate:.0f} | {median:.0f} | {p99:.0f} | {ratio} |")
-    best = medians[1:, 0].max()
-    print(f"\nRatio to Triton's best: {medians[0, 0] / best:.2f}x, target {TARGET:g}x")
+        print(f"{each.name}: {rate:.0f} sentences/s; median {median:.0f} ms, p99 {p99:.0f} ms")
+    best = 1 + medians[1:, 0].argmax()
+    figures.print_comparison_heading()
+    work = "The time for each sentence, with 16 in flight"
+    figures.print_comparison(
+        work, 1 / medians[0, 0], contenders[best].name, 1 / medians[best, 0], TARGET
+    )
 
 
 if __name__ == "__main__":

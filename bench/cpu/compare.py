@@ -77,18 +77,19 @@ def _processor() -> str:
 def main() -> None:
     arguments = _parse_arguments()
     _configure_peers(arguments.threads)
+    import figures
     import growth
     import kernel_run
     import ours
     import patterns
-    import tables
 
     backend = ours.Backend(arguments.build, arguments.threads)
     machine = f"{_processor()}; Matlane on {backend.description}"
     print(machine)
     wanted = re.compile(arguments.filter, re.IGNORECASE)
     if arguments.growth:
-        blocks = {"growth": growth.run(arguments.build, backend, wanted)}
+        growth.run(arguments.build, backend, wanted)
+        blocks = {}
     elif arguments.families:
         import family_run
 
@@ -102,7 +103,7 @@ def main() -> None:
         blocks = kernel_run.run(arguments, backend, machine, wanted)
     if arguments.report:
         for name, text in blocks.items():
-            tables.publish(name, text)
+            figures.publish(name, text)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ import families
 import patterns
 from families import Draw
 from family_rows import TARGETS, Contests, Result, Servers
+from figures import Table, microseconds, ratio
 from limits import Limits
 from ours import Backend
-from tables import Table, microseconds, ratio
 
 import matlane
 

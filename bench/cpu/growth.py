@@ -9,10 +9,10 @@ from pathlib import Path
 import growth_cases
 import numpy as np
 import torch
+from figures import Cells, Table, microseconds
 from growth_cases import Case, Sample
 from measure import TOLERANCES, Contender, check, medians
 from ours import Backend, Call
-from tables import Cells, Table, microseconds
 
 BOUND = 12
 ROUNDS = 5
@@ -94,8 +94,8 @@ def _three_entries(backend: Backend) -> str:
     )
 
 
-def run(build: Path, backend: Backend, wanted: re.Pattern[str]) -> str:
-    """Prints the table for the cases that match, and gives it as Markdown."""
+def run(build: Path, backend: Backend, wanted: re.Pattern[str]) -> None:
+    """Prints the table for the cases that match."""
     cases = [case for case in growth_cases.CASES if wanted.search(case.name)]
     if not cases:
         raise SystemExit(f"no row matches {wanted.pattern!r}")
@@ -112,6 +112,4 @@ def run(build: Path, backend: Backend, wanted: re.Pattern[str]) -> str:
         rows.append(_measure(case, backends))
         table.print(rows[-1])
     within = sum(row[f"Within {BOUND}×"] == "yes" for row in rows)
-    summary = f"{within} of {len(rows)} rows are within the bound. {_three_entries(backend)}"
-    print(f"\n{summary}")
-    return f"{table.markdown(rows)}\n\n{summary}"
+    print(f"\n{within} of {len(rows)} rows are within the bound. {_three_entries(backend)}")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from statistics import geometric_mean
 
 import torch
+from figures import Table, microseconds, ratio
 from measure import TOLERANCES, Contender, check, medians
 from ours import Backend
 from patterns import Pattern
 from sparse_rows import Problem, attention
-from tables import Table, microseconds
 
 import matlane
 
@@ -59,10 +59,11 @@ def run(
             rows.append({"Pattern": name, "Local, µs": microseconds(local)})
             for way, seconds in remote.items():
                 ratios[way].append(local / seconds)
-                rows[-1][way] = f"{microseconds(seconds)} µs, {local / seconds:.2f}×"
+                rows[-1][way] = f"{microseconds(seconds)} µs, {ratio(local / seconds)}×"
             TABLE.print(rows[-1])
-    means = {way: f"{geometric_mean(ratios[way]):.2f}×" for way in WAYS}
+    means = {way: f"{ratio(geometric_mean(ratios[way]))}×" for way in WAYS}
     rows.append({"Pattern": "geometric mean", **means})
     TABLE.print(rows[-1])
-    print(f"On the server's machine, the last column's target is a mean of {TARGET:g}×.")
+    sent = geometric_mean(ratios[WAYS[-1]])
+    print(f"The last mean is {sent:.2f}×. On the server's machine its target is {TARGET:g}×.")
     return TABLE.markdown(rows)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from figures import Table, microseconds, ratio
 from limits import Limits
 from measure import Outcome, Row
-from tables import Table, microseconds, ratio
 
 MEAN = "geometric mean"
 TABLE = Table(

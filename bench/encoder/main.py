@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import figures
 import numpy as np
 import peers
 import torch
@@ -76,10 +77,11 @@ def report(
     for name, each in seconds.items():
         ratio = "" if name == "Matlane" else f"{each / ours:7.2f}x"
         print(f"  {name:28}{each * 1e3:8.2f} ms{sentences / each:7.0f} sentences/s{ratio}")
-    if rivals:
-        best = min(rivals, key=seconds.__getitem__)
-        aim = f", target {target:g}x" if target else ""
-        print(f"  ratio to {best}: {seconds[best] / ours:.2f}x{aim}")
+    for is_onnx in False, True:
+        if kind := [name for name in seconds if name != "Matlane" and ("ONNX" in name) == is_onnx]:
+            best = min(kind, key=seconds.__getitem__)
+            aim = target if best == min(rivals, key=seconds.__getitem__, default=None) else None
+            figures.print_comparison(title, ours, best, seconds[best], aim)
 
 
 class Benchmark:
@@ -185,6 +187,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print(f"all-MiniLM-L6-v2 in float32, on {arguments.threads} threads")
+    figures.print_comparison_heading()
     with asyncio.Runner() as runner:
         benchmark = Benchmark(arguments, runner)
         rows = benchmark.one_sentence, benchmark.equal_callers, benchmark.unequal_callers

@@ -13,6 +13,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+import figures
 import numpy as np
 import peers
 import torch
@@ -153,6 +154,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print(f"all-MiniLM-L6-v2 in float32, on {arguments.threads} threads")
+    figures.print_comparison_heading()
     for rows, run in (ROWS[:2], inference), (["processes"], processes), (["lora"], lora):
         if not set(rows).isdisjoint(arguments.rows):
             run(arguments)

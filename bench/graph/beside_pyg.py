@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import cora_epoch
+import figures
 import torch
 import turns
 from graph_layers import gat_conv, transformer_conv
@@ -135,15 +136,18 @@ class Benchmark:
             contenders[name] = turns.back_to_back(call)
         seconds = turns.medians(contenders, self._rounds)
 
-        print(f"\n{type(self._layer).__name__}, {title}")
-        best = min(self._peers, key=seconds.__getitem__, default=None)
+        work = f"{type(self._layer).__name__}, {title}"
+        print(f"\n{work}")
         for name, each in seconds.items():
-            line = f"  {name:16}{each * 1e3:8.1f} ms"
-            if name in targets:
-                if best:
-                    line += f"  {seconds[best] / each:.2f}x {best}, target {targets[name]}x;"
-                line += f" within {errors[name]:.1e}; first call {first_seconds[name] * 1e3:.0f} ms"
-            print(line)
+            print(
+                f"  {name:16}{each * 1e3:8.1f} ms; within {errors[name]:.1e}; "
+                f"first call {first_seconds[name] * 1e3:.0f} ms"
+            )
+        if best := min(self._peers, key=seconds.__getitem__, default=None):
+            for name, target in targets.items():
+                figures.print_comparison(
+                    f"{work}, {name}", seconds[name], best, seconds[best], target
+                )
 
 
 def main() -> None:
@@ -163,6 +167,7 @@ def main() -> None:
         f"{NODES:,} nodes and {EDGES:,} skewed edges, {WIDTH} wide with {HEADS} heads, in float32, "
         f"on {arguments.threads} threads"
     )
+    figures.print_comparison_heading()
     with matlane.connect(arguments.server) as ml:
         for kind in arguments.layers:
             if kind == "cora":

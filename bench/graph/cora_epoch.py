@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import figures
 import numpy as np
 import scipy.io
 import torch
@@ -62,7 +63,6 @@ def compare(ml: matlane.Client, folder: Path, rounds: int, seed: int) -> None:
     torch.testing.assert_close(*(differentiate(model.eval()) for model in models.values()))
     contenders = {name: turns.back_to_back(epochs(model)) for name, model in models.items()}
     ours, theirs = turns.medians(contenders, 3 * rounds).values()
-    print("\nAn epoch of GAT on Cora")
-    ratio = f"{theirs / ours:.2f}x eager PyG, target {TARGET}x"
-    print(f"  {'accelerated':16}{ours * 1e3:8.1f} ms  {ratio}")
-    print(f"  {'eager PyG':16}{theirs * 1e3:8.1f} ms")
+    figures.print_comparison(
+        "An epoch of GAT on Cora, accelerated", ours, "eager PyG", theirs, TARGET
+    )

@@ -9,6 +9,7 @@ import re
 import statistics
 from typing import Any
 
+import figures
 import numpy as np
 import scipy.sparse
 import torch
@@ -18,6 +19,18 @@ from rows import FAMILIES, Row
 import matlane
 
 TOLERANCE = 1e-4
+COLUMNS = {
+    "Work": "<48",
+    "Peer": "<24",
+    "Peer, ms": ">9",
+    "Matlane, ms": ">11",
+    "Kernels, ms": ">11",
+    "Ratio": ">5",
+}
+ROWS = figures.Table(COLUMNS)
+SUMMARY = figures.Table(
+    {"Operators": "<", "Rows": ">", "Geometric mean": ">", "Lowest": "<", "Highest": "<"}
+)
 
 
 def resident(ml: matlane.Client, x: Any) -> Any:
@@ -32,7 +45,8 @@ def comparable(x: Any) -> Any:
     return scipy.sparse.csr_array(x) if scipy.sparse.issparse(x) else np.asarray(x, np.float64)
 
 
-def measure(ml: matlane.Client, row: Row, rounds: int) -> str:
+def measure(ml: matlane.Client, row: Row, rounds: int) -> float:
+    """Prints the row, and gives its ratio."""
     arguments = resident(ml, list(row.arguments))
     computing: list[float] = []
 
@@ -59,7 +73,9 @@ def measure(ml: matlane.Client, row: Row, rounds: int) -> str:
     }
     ours, theirs = turns.medians(contenders, rounds).values()
     times = (f"{seconds * 1e3:.2f}" for seconds in (theirs, ours, statistics.median(computing)))
-    return f"| {row.name} | {row.peer} | {' | '.join(times)} | {theirs / ours:.2f} |"
+    cells = row.name, row.peer, *times, figures.ratio(theirs / ours)
+    ROWS.print(dict(zip(COLUMNS, cells, strict=True)))
+    return theirs / ours
 
 
 def main() -> None:
@@ -71,13 +87,27 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    print("| Work | Peer | Peer, ms | Matlane, ms | Of which kernels, ms | Ratio |")
-    print("|---|---|--:|--:|--:|--:|")
+    ROWS.print_heading()
+    summary = []
     with matlane.connect(arguments.server) as ml:
         for family in FAMILIES:
-            for row in family():
-                if re.search(arguments.rows, row.name):
-                    print(measure(ml, row, arguments.rounds))
+            rows = (row for row in family() if re.search(arguments.rows, row.name))
+            if ratios := sorted((measure(ml, row, arguments.rounds), row.name) for row in rows):
+                lowest, highest = (
+                    f"{figures.ratio(x)}, {name}" for x, name in (ratios[0], ratios[-1])
+                )
+                mean = figures.ratio(statistics.geometric_mean(x for x, _ in ratios))
+                name = family.__name__.replace("_", " ")
+                summary.append(
+                    {
+                        "Operators": name,
+                        "Rows": str(len(ratios)),
+                        "Geometric mean": mean,
+                        "Lowest": lowest,
+                        "Highest": highest,
+                    }
+                )
+    print(f"\n{SUMMARY.markdown(summary)}")
 
 
 if __name__ == "__main__":

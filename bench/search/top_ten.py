@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import corpus
+import figures
 import numpy as np
 import scipy.sparse
 import sparse_dot_topn
@@ -62,7 +63,9 @@ def peer_calls(queries: Any, by_word: Any, threads: int) -> dict[str, Callable[[
     }
 
 
-def compare(ml: matlane.Client, queries: Any, by_word: Any, resident: Any, arguments: Any) -> None:
+def compare(
+    ml: matlane.Client, title: str, queries: Any, by_word: Any, resident: Any, arguments: Any
+) -> None:
     def search() -> Any:
         return ml.sparse_matmul(queries, resident, top_k=TOP).to_scipy()
 
@@ -80,14 +83,15 @@ def compare(ml: matlane.Client, queries: Any, by_word: Any, resident: Any, argum
     ours = turns.back_to_back(search, between=note_computing)
     seconds = turns.medians({"Matlane": ours, **contenders}, arguments.rounds)
     terms = np.diff(by_word.indptr)[queries.indices].sum()
-    print(f"  {queries.nnz / QUERIES:.0f} words a query, and {terms / 1e6:.2f} million products")
-    notes = {
-        "Matlane": f"of which its server computes for {statistics.median(computing) * 1e3:.2f} ms",
-        PEER: f"target {TARGET:g}x",
-    }
-    for name, each in seconds.items():
-        ratio = each / seconds["Matlane"]
-        print(f"    {name:20}{each * 1e3:8.2f} ms{ratio:7.2f}x  {notes.get(name, '')}".rstrip())
+    print(
+        f"  {terms / 1e6:.2f} million products; "
+        f"the server computes for {statistics.median(computing) * 1e3:.2f} ms"
+    )
+    work = f"{title}, {queries.nnz / QUERIES:.0f} words a query"
+    for name in peers:
+        figures.print_comparison(
+            work, seconds["Matlane"], name, seconds[name], TARGET if name == PEER else None
+        )
 
 
 def main() -> None:
@@ -104,6 +108,7 @@ def main() -> None:
         f"The top {TOP} of {arguments.documents:,} documents for {QUERIES} queries, "
         f"in float32, on {arguments.threads} threads"
     )
+    figures.print_comparison_heading()
     with matlane.connect(arguments.server) as ml:
         for choice in arguments.stop_words:
             texts = corpus.Corpus(
@@ -122,7 +127,7 @@ def main() -> None:
                 )
                 for length in arguments.queries:
                     queries = texts.queries(QUERIES, LENGTHS[length])
-                    compare(ml, queries, by_word, resident, arguments)
+                    compare(ml, f"Stop words {choice}", queries, by_word, resident, arguments)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,6 @@ set_source_files_properties(contest.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 if(MATLANE_BUILD_TESTS)
   # Every row that needs no Python runs, and checks its results.
   add_test(NAME service_bench_test
-           COMMAND matlane-bench-service unary latency resident upload download lane --rounds 1
+           COMMAND matlane-bench-service blocking latency resident upload download lane --rounds 1
                    --seconds 0.01 --transfer-size 8MiB)
 endif()

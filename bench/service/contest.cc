@@ -6,7 +6,6 @@
 #include <ctime>
 #include <iostream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 
@@ -41,13 +40,6 @@ std::string Figure(const Sample& sample, Unit unit, const Settings& settings) {
   return absl::StrFormat("%.2f GB/s", settings.transfer_bytes / sample.seconds / 1e9);
 }
 
-void PrintLine(const std::string& name, const std::string& ours, const std::string& peer,
-               const std::string& ratio, const std::string& target, const std::string& note) {
-  const std::string line =
-      absl::StrFormat("  %-38s%15s%15s%7s%8s  %s", name, ours, peer, ratio, target, note);
-  std::cout << absl::StripTrailingAsciiWhitespace(line) << std::endl;
-}
-
 std::string Costs(const Sample& sample) {
   return absl::StrFormat(
       "CPU %.1f us in the client, %.1f in the server%s", 1e6 * sample.client_cpu_seconds,
@@ -74,7 +66,9 @@ Sample Stopwatch::Per(int64_t calls) const {
           (now.server_cpu_seconds - start_.server_cpu_seconds) / calls};
 }
 
-void PrintHeading() { PrintLine("", "ours", "peer", "ratio", "target", "fastest peer"); }
+void PrintHeading() {
+  std::cout << "| Work | Matlane | Peer | Its figure | Ratio |\n|---|--:|---|--:|--:|\n";
+}
 
 absl::Status RunRow(const Row& row, const Settings& settings) {
   ASSIGN_OR_RETURN(const std::vector<Contender> contenders, row.make(settings));
@@ -96,17 +90,17 @@ absl::Status RunRow(const Row& row, const Settings& settings) {
   }
 
   const auto figure = [&](size_t i) { return Figure(medians[i], row.unit, settings); };
-  const auto ratio = [&](size_t i) {
-    return absl::StrFormat("%.2f", medians[i].seconds / medians[0].seconds);
-  };
-  PrintLine(row.name, figure(0), figure(best), ratio(best), absl::StrCat(row.target),
-            contenders[best].name);
-  if (settings.details) PrintLine("  Matlane", figure(0), "", "", "", Costs(medians[0]));
-  for (size_t i = 1; i < contenders.size(); ++i) {
+  const auto ratio = [&](size_t i) { return medians[i].seconds / medians[0].seconds; };
+  const int decimals = ratio(best) >= 9.95 ? 0 : ratio(best) >= 0.995 ? 1 : 2;
+  std::cout << absl::StreamFormat("| %s | %s | %s | %s | %.*f | %.2f, target %g\n", row.name,
+                                  figure(0), contenders[best].name, figure(best), decimals,
+                                  ratio(best), ratio(best), row.target);
+  for (size_t i = 0; i < contenders.size(); ++i) {
     if (!settings.details && !contenders[i].for_scale) continue;
-    PrintLine("  " + contenders[i].name, "", figure(i), ratio(i), "",
-              settings.details ? Costs(medians[i]) : "");
+    std::cout << absl::StreamFormat("    %s: %s, ratio %.2f. %s\n", contenders[i].name, figure(i),
+                                    ratio(i), Costs(medians[i]));
   }
+  std::cout.flush();
   return absl::OkStatus();
 }
 
