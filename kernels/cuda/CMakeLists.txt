@@ -33,8 +33,8 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# Machine code for Ampere, Ada and Hopper. Other cards from Turing on compile the PTX at start.
-set(MATLANE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "GPUs to build kernels for")
+# Machine code for Ampere, Ada and Hopper. Turing and later cards compile PTX at start.
+set(MATLANE_CUDA_ARCHITECTURES 75-virtual 80 90-real CACHE STRING "GPUs to build kernels for")
 set(CMAKE_CUDA_ARCHITECTURES ${MATLANE_CUDA_ARCHITECTURES})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/cuda/cuda_stream.h"
+#include "kernels/cuda/device/launchers.h"
 #include "kernels/cuda/plan/estimates.h"
 #include "kernels/cuda/runtime/context.h"
 #include "kernels/cuda/runtime/errors.h"
@@ -15,7 +16,6 @@
 namespace matlane::kernels::cuda {
 namespace {
 
-constexpr int kLeastComputeCapability = 75;
 constexpr int kMostStreams = 64;
 constexpr double kDefaultMemoryShare = 0.8;
 // Guesses for sizing batches. Bytes are bound by the host's copy into pinned memory.
@@ -45,11 +45,14 @@ class CudaBackend final : public Backend {
     RETURN_IF_CUDA_ERROR(cudaSetDevice, options_.device);
     cudaDeviceProp card = {};
     RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties, &card, options_.device);
-    if (card.major * 10 + card.minor < kLeastComputeCapability) {
+    if (card.major * 10 + card.minor < kTuring) {
       return absl::FailedPreconditionError(absl::StrCat(card.name, " has compute capability ",
                                                         card.major, ".", card.minor,
                                                         ", but 7.5 or later is needed"));
     }
+    int architecture = 0;
+    RETURN_IF_CUDA_ERROR(GetKernelArchitecture, &architecture);
+    routes_.LimitTo(architecture);
     ASSIGN_OR_RETURN(const int64_t limit, MemoryLimit());
     info_ = {.backend = "cuda",
              .description = absl::StrCat(card.name, ", ", FormatBytes(card.totalGlobalMem)),

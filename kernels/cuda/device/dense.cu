@@ -7,6 +7,14 @@
 
 namespace matlane::kernels::cuda {
 
+cudaError_t GetKernelArchitecture(int* architecture) {
+  cudaFuncAttributes attributes = {};
+  const cudaError_t error = cudaFuncGetAttributes(
+      &attributes, reinterpret_cast<const void*>(Entry<GatherKernel, GatherProblem>));
+  *architecture = attributes.ptxVersion;
+  return error;
+}
+
 cudaError_t LaunchGemmTiled(DType dtype, const Grid<GemmProblem>& grid, cudaStream_t stream) {
   return LaunchForArithmetic<GemmTiledKernel, uint32_t>(dtype, grid, stream);
 }

@@ -1,7 +1,10 @@
 // The one entry point of all kernels. A kernel is a type with
 //   static __device__ void Run(const Problem&, int64_t block);
-// where `block` counts from the problem's first. If it has a member type Shared, it may use
-// SharedMemory<Shared>().
+// where `block` counts from the problem's first. These members, all optional, set up its launch:
+//   Shared           the type of its shared memory, which SharedMemory<Shared>() gives
+//   kThreads         the threads of a block
+//   kResidentBlocks  how many blocks must fit a multiprocessor, which bounds the registers
+//   kArchitecture    the oldest card that it runs on, which its row in plan/routes.cc repeats
 
 #ifndef MATLANE_KERNELS_CUDA_DEVICE_LAUNCH_CUH_
 #define MATLANE_KERNELS_CUDA_DEVICE_LAUNCH_CUH_
@@ -15,13 +18,40 @@
 
 namespace matlane::kernels::cuda {
 
-// Allows 128 registers a thread. Without a bound, ptxas spills to fit more blocks. A kernel that
-// needs more registers gives fewer blocks as its member kResidentBlocks.
+struct LaunchSettings {
+  int threads = kBlockThreads;
+  int resident_blocks = 0;
+  int shared_bytes = 0;
+  int architecture = kTuring;
+};
+
 template <typename Kernel>
-inline constexpr int kLeastResidentBlocks = 4;
+constexpr LaunchSettings SettingsOf() {
+  LaunchSettings settings;
+  if constexpr (requires { Kernel::kThreads; }) settings.threads = Kernel::kThreads;
+  // Allows 128 registers a thread. Without a bound, ptxas spills to fit more blocks.
+  settings.resident_blocks = std::max(1, 512 / settings.threads);
+  if constexpr (requires { Kernel::kResidentBlocks; }) {
+    settings.resident_blocks = Kernel::kResidentBlocks;
+  }
+  if constexpr (requires { typename Kernel::Shared; }) {
+    settings.shared_bytes = sizeof(typename Kernel::Shared);
+  }
+  if constexpr (requires { Kernel::kArchitecture; }) settings.architecture = Kernel::kArchitecture;
+  return settings;
+}
+
 template <typename Kernel>
-requires(Kernel::kResidentBlocks >
-         0) inline constexpr int kLeastResidentBlocks<Kernel> = Kernel::kResidentBlocks;
+inline constexpr LaunchSettings kSettings = SettingsOf<Kernel>();
+
+// Whether the code being compiled is for a card that cannot run the kernel.
+template <typename Kernel>
+inline constexpr bool kIsLeftOut =
+#ifdef __CUDA_ARCH__
+    __CUDA_ARCH__ < 10 * kSettings<Kernel>.architecture;
+#else
+    false;
+#endif
 
 extern __shared__ uint4 shared_memory[];
 
@@ -31,7 +61,7 @@ __device__ Shared& SharedMemory() {
 }
 
 template <typename Kernel, typename Problem>
-__global__ void __launch_bounds__(kBlockThreads, kLeastResidentBlocks<Kernel>)
+__global__ void __launch_bounds__(kSettings<Kernel>.threads, kSettings<Kernel>.resident_blocks)
     Entry(Grid<Problem> grid, int64_t first_block) {
   const int64_t block = first_block + blockIdx.x;
   int64_t low = 0;
@@ -43,19 +73,30 @@ __global__ void __launch_bounds__(kBlockThreads, kLeastResidentBlocks<Kernel>)
       high = middle;
     }
   }
-  Kernel::Run(grid.problems[low], block - Read(grid.first_blocks + low));
+  if constexpr (kIsLeftOut<Kernel>) {
+    __trap();
+  } else {
+    Kernel::Run(grid.problems[low], block - Read(grid.first_blocks + low));
+  }
 }
 
 template <typename Kernel, typename Problem>
 cudaError_t Launch(const Grid<Problem>& grid, cudaStream_t stream) {
   constexpr int64_t kMostBlocks = 0x7fffffff;
+  constexpr int kSharedBytesUnasked = 48 << 10;
+  constexpr LaunchSettings kOwn = kSettings<Kernel>;
+  static_assert(kOwn.threads % kWarpLanes == 0);
+  // The least that any card of that architecture, or a later one, grants a block.
+  static_assert(kOwn.shared_bytes <= (kOwn.architecture < kAmpere ? 64 : 99) << 10);
   cudaLaunchConfig_t config = {};
-  config.blockDim = {kBlockThreads, 1, 1};
+  config.blockDim = {kOwn.threads, 1, 1};
+  config.dynamicSmemBytes = kOwn.shared_bytes;
   config.stream = stream;
-  if constexpr (requires { typename Kernel::Shared; }) {
-    config.dynamicSmemBytes = sizeof(typename Kernel::Shared);
-  }
   cudaError_t error = cudaSuccess;
+  if constexpr (kOwn.shared_bytes > kSharedBytesUnasked) {
+    error = cudaFuncSetAttribute(reinterpret_cast<const void*>(Entry<Kernel, Problem>),
+                                 cudaFuncAttributeMaxDynamicSharedMemorySize, kOwn.shared_bytes);
+  }
   for (int64_t first = 0; first < grid.blocks && error == cudaSuccess; first += kMostBlocks) {
     config.gridDim = {static_cast<unsigned>(std::min(grid.blocks - first, kMostBlocks)), 1, 1};
     error = cudaLaunchKernelEx(&config, Entry<Kernel, Problem>, grid, first);

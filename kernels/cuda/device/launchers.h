@@ -12,6 +12,10 @@ namespace matlane::kernels::cuda {
 template <typename Problem>
 using Launcher = cudaError_t(DType, const Grid<Problem>&, cudaStream_t);
 
+// The architecture for which the code that the current card runs was compiled. It is older than the
+// card's own if the module has nothing newer for it.
+cudaError_t GetKernelArchitecture(int* architecture);
+
 // The dtype is that of the arithmetic: float64, float32 or int32.
 Launcher<GemmProblem> LaunchGemmTiled, LaunchGemmDot, LaunchGemmEpilogue;
 // The dtype is that of the arithmetic: float64, float32 or int64.

@@ -15,8 +15,13 @@
 namespace matlane::kernels::cuda {
 
 inline constexpr int kWarpLanes = 32;
-// Of every kernel. Small, since a block holds its registers until its longest row is done.
+// Unless a kernel has its own. Small, since a block holds its registers until its longest row is
+// done.
 inline constexpr int kBlockThreads = 128;
+// Compute capabilities, times ten: the oldest card served, and the first with cp.async and
+// mma.sync's m16n8k16.
+inline constexpr int kTuring = 75;
+inline constexpr int kAmpere = 80;
 // The widest load that a thread can issue.
 inline constexpr int kVectorBytes = 16;
 // The rows and columns of y that a block of the tiled Gemm computes.

@@ -96,13 +96,18 @@ class KernelQueue {
  public:
   KernelQueue(Method method, Launcher<Problem>* launcher) : method_(method), launcher_(launcher) {}
 
-  // Drops a problem that needs no threads.
+  // For a kernel with blocks of kBlockThreads.
   void Add(DType dtype, const Problem& problem, int64_t threads) {
-    if (threads == 0) return;
+    AddBlocks(dtype, problem, CeilDiv(threads, kBlockThreads));
+  }
+
+  // Drops a problem that needs no blocks.
+  void AddBlocks(DType dtype, const Problem& problem, int64_t blocks) {
+    if (blocks == 0) return;
     Queued& queued = queued_[dtype];
     queued.problems.push_back(problem);
     queued.first_blocks.push_back(queued.blocks);
-    queued.blocks += CeilDiv(threads, kBlockThreads);
+    queued.blocks += blocks;
   }
 
   void Flush(Planner& planner) {

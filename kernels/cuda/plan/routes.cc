@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/device/problems.h"
 #include "kernels/cuda/plan/sparse_choice.h"
 
 namespace matlane::kernels::cuda {
@@ -24,6 +25,7 @@ struct MethodRow {
   Method method;
   const char* name;
   std::span<const DType> dtypes;
+  int architecture = kTuring;
 };
 
 constexpr MethodRow kMethods[] = {
@@ -96,6 +98,17 @@ RouteLog::RouteLog(SparseKernels sparse_kernels) {
   for (const MethodRow& row : kMethods) {
     for (const DType dtype : row.dtypes) {
       if (IsReachable({row.method, dtype}, sparse_kernels)) stats_[{row.method, dtype}] = {};
+    }
+  }
+}
+
+void RouteLog::LimitTo(int architecture) {
+  const MutexLock lock(mutex_);
+  for (const MethodRow& row : kMethods) {
+    if (row.architecture <= architecture) continue;
+    for (const DType dtype : row.dtypes) {
+      stats_.erase({row.method, dtype});
+      routing_.switched_off.insert({row.method, dtype});
     }
   }
 }

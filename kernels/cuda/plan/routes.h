@@ -88,6 +88,9 @@ class RouteLog {
   // Lists the routes that this choice of sparse kernels can reach.
   explicit RouteLog(SparseKernels sparse_kernels);
 
+  // Switches off, and stops listing, the kernels that need a later architecture than this.
+  void LimitTo(int architecture);
+
   void CountLaunch(Route route);
 
   // Also switches a library's route off, unless it only lacked memory.

@@ -76,6 +76,19 @@ struct LeavesBeforeBarrier {
   }
 };
 
+// Twice the usual threads, and more shared memory than Turing has.
+struct Roomy {
+  static constexpr int kThreads = 2 * kBlockThreads;
+  static constexpr int kArchitecture = kAmpere;
+  using Shared = float[20 << 10];
+  static void Run(const Toy& p, int64_t /*block*/) {
+    float* last = std::end(SharedMemory<Shared>()) - kThreads;
+    last[threadIdx.x] = static_cast<float>(threadIdx.x);
+    __syncthreads();
+    if (threadIdx.x < kBlockThreads) p.y[threadIdx.x] = last[kBlockThreads + threadIdx.x];
+  }
+};
+
 class EmulationTest : public testing::Test {
  protected:
   static constexpr int64_t kBytes = kBlockThreads * sizeof(float);
@@ -147,6 +160,19 @@ TEST_F(EmulationTest, AMissingBarrierGivesAWrongResultInEveryOrder) {
     EXPECT_EQ(RunToy<Rotate>(0), expected);
     EXPECT_NE(RunToy<Rotate>(1), expected);
   }
+}
+
+TEST_F(EmulationTest, AKernelGetsItsOwnLaunchSettingsIfTheCardHasThem) {
+  EXPECT_EQ(RunToy<Roomy>(0).back(), Roomy::kThreads - 1);
+  emulation::Reset({.compute_capability = kTuring});
+  EXPECT_DEATH(RunToy<Roomy>(0), "more shared memory than every such card has");
+}
+
+TEST_F(EmulationTest, CatchesSharedMemoryThatWasNotAskedFor) {
+  const cudaLaunchConfig_t config = {{1, 1, 1}, {1, 1, 1}, sizeof(Roomy::Shared), stream()};
+  EXPECT_DEATH(cudaLaunchKernelEx(
+                   &config, +[] {}),
+               "than the kernel asked for");
 }
 
 TEST_F(EmulationTest, CatchesAccessOutOfBounds) {

@@ -11,7 +11,10 @@
 namespace matlane::emulation {
 
 inline constexpr int kMostThreads = 1024;
-inline constexpr size_t kMostSharedBytes = 48 << 10;
+// What a block may have without asking, what Turing grants, and the least that later cards grant.
+inline constexpr size_t kSharedBytesUnasked = 48 << 10;
+inline constexpr size_t kMostSharedBytesOnTuring = 64 << 10;
+inline constexpr size_t kMostSharedBytes = 99 << 10;
 
 // Runs `thread` for every thread of the grid, one block after another. A thread runs until it must
 // wait for others, and only then takes a fiber of its own, so a kernel that never synchronises is a

@@ -160,6 +160,7 @@ void Reset(const Settings& settings) {
   device.settings = settings;
   device.calls.clear();
   device.faults.clear();
+  device.granted_shared_bytes.clear();
   device.PlanFaultsFromEnvironment();
   device.planned_poison = device.poison = cudaSuccess;
   if (!std::exchange(device.hung, false)) return;

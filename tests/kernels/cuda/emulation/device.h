@@ -69,6 +69,10 @@ struct Device {
   Settings settings;
   std::map<std::string, int64_t> calls;
   std::map<std::string, Fault> faults;
+  // What each kernel has asked for.
+  std::map<const void*, size_t> granted_shared_bytes;
+  // For which the kernels were compiled, if the card is no older.
+  int newest_architecture = 90;
   cudaError_t planned_poison = cudaSuccess;
   cudaError_t poison = cudaSuccess;
   bool hung = false;

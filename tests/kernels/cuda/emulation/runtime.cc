@@ -82,6 +82,25 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
   return call.RuntimeError();
 }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+  const Call call(__func__);
+  const Device& device = call.device;
+  attributes->ptxVersion = std::min(device.settings.compute_capability, device.newest_architecture);
+  return call.RuntimeError();
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribute*/, int value) {
+  const Call call(__func__);
+  if (const cudaError_t error = call.RuntimeError()) return error;
+  const size_t bytes = value;
+  Require(bytes <= (call.device.settings.compute_capability < 80
+                        ? matlane::emulation::kMostSharedBytesOnTuring
+                        : matlane::emulation::kMostSharedBytes),
+          "asking for more shared memory than every such card has");
+  call.device.granted_shared_bytes[kernel] = bytes;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   const Call call(__func__);
   if (const cudaError_t error = call.RuntimeError()) return error;
@@ -262,7 +281,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return cudaSuccess;
 }
 
-cudaError_t matlane::emulation::LaunchKernel(const cudaLaunchConfig_t& config,
+void __trap() { matlane::emulation::Violation("a kernel trapped"); }
+
+cudaError_t matlane::emulation::LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel,
                                              std::function<void()> thread) {
   const Call call("launch");
   if (const cudaError_t error = call.RuntimeError()) return error;
@@ -271,7 +292,9 @@ cudaError_t matlane::emulation::LaunchKernel(const cudaLaunchConfig_t& config,
           "a block of an illegal size");
   Require(config.gridDim.y * config.gridDim.z == 1 && config.blockDim.y * config.blockDim.z == 1,
           "a launch that is not one-dimensional");
-  Require(config.dynamicSmemBytes <= kMostSharedBytes, "too much shared memory");
+  Require(config.dynamicSmemBytes <=
+              std::max(kSharedBytesUnasked, call.device.granted_shared_bytes[kernel]),
+          "more shared memory than the kernel asked for");
   const Device& device = call.device;
   call.device.Enqueue(config.stream, [config, thread = std::move(thread), &device] {
     RunGrid(config, device.settings.order, thread);

@@ -32,6 +32,8 @@ add_library(matlane_cuda_ptx arithmetic.cc launch.cc memory.cc
     $<TARGET_OBJECTS:matlane_cuda_emulated_host>)
 add_dependencies(matlane_cuda_ptx matlane_cuda_kernels)
 target_compile_options(matlane_cuda_ptx PRIVATE -O2)
+set_source_files_properties(launch.cc PROPERTIES
+    COMPILE_DEFINITIONS MATLANE_PTX_ARCHITECTURE=${MATLANE_PTX_ARCHITECTURE})
 target_link_libraries(matlane_cuda_ptx PUBLIC matlane_emulation)
 target_link_options(matlane_cuda_ptx PUBLIC --coverage)
 

@@ -12,6 +12,7 @@ namespace {
 
 struct Registry {
   Registry() {
+    TheDevice().newest_architecture = MATLANE_PTX_ARCHITECTURE;
     for (Kernel& kernel : ShippedKernels()) {
       executions[kernel.name] = 0;
       kernels[kernel.name] = std::move(kernel);
@@ -44,14 +45,15 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, const void* stub, void** ar
     parameters->addresses.push_back(
         parameters->values.emplace_back(argument, argument + size).data());
   }
-  return LaunchKernel(config, [&registry, &name, run = kernel.run, parameters,
-                               shared_bytes = config.dynamicSmemBytes, begun = false]() mutable {
-    if (!std::exchange(begun, true)) {
-      BeginLaunch(shared_bytes);
-      ++registry.executions[name];
-    }
-    run(parameters->addresses.data());
-  });
+  return LaunchKernel(config, stub,
+                      [&registry, &name, run = kernel.run, parameters,
+                       shared_bytes = config.dynamicSmemBytes, begun = false]() mutable {
+                        if (!std::exchange(begun, true)) {
+                          BeginLaunch(shared_bytes);
+                          ++registry.executions[name];
+                        }
+                        run(parameters->addresses.data());
+                      });
 }
 
 }  // namespace

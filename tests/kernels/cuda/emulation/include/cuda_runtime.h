@@ -35,7 +35,9 @@ struct cudaLaunchConfig_t {
 
 namespace matlane::emulation {
 
-cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread);
+// `kernel` is the address by which the host names it.
+cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel,
+                         std::function<void()> thread);
 uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask);
 void CheckAccess(const void* address, size_t bytes);
 
@@ -44,10 +46,12 @@ void CheckAccess(const void* address, size_t bytes);
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  return matlane::emulation::LaunchKernel(*config, [=] { kernel(arguments...); });
+  return matlane::emulation::LaunchKernel(*config, reinterpret_cast<const void*>(kernel),
+                                          [=] { kernel(arguments...); });
 }
 
 void __syncthreads();
+[[noreturn]] void __trap();
 
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
