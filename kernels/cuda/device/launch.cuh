@@ -89,7 +89,7 @@ cudaError_t Launch(const Grid<Problem>& grid, cudaStream_t stream) {
   // The least that any card of that architecture, or a later one, grants a block.
   static_assert(kOwn.shared_bytes <= (kOwn.architecture < kAmpere ? 64 : 99) << 10);
   cudaLaunchConfig_t config = {};
-  config.blockDim = {kOwn.threads, 1, 1};
+  config.blockDim = {static_cast<unsigned>(kOwn.threads), 1, 1};
   config.dynamicSmemBytes = kOwn.shared_bytes;
   config.stream = stream;
   cudaError_t error = cudaSuccess;
@@ -104,13 +104,19 @@ cudaError_t Launch(const Grid<Problem>& grid, cudaStream_t stream) {
   return error;
 }
 
-// Launches Kernel<T>, for the element type T of a float dtype.
+// Launches Kernel<T>, for the element type T of a dtype that is summed in float32.
 template <template <typename> class Kernel, typename Problem>
-cudaError_t LaunchForFloat(DType dtype, const Grid<Problem>& grid, cudaStream_t stream) {
-  if (dtype == DType::kFloat64) return Launch<Kernel<double>>(grid, stream);
+cudaError_t LaunchForFloat32Sums(DType dtype, const Grid<Problem>& grid, cudaStream_t stream) {
   if (dtype == DType::kFloat32) return Launch<Kernel<float>>(grid, stream);
   if (dtype == DType::kFloat16) return Launch<Kernel<__half>>(grid, stream);
   return Launch<Kernel<__nv_bfloat16>>(grid, stream);
+}
+
+// The same for any float dtype.
+template <template <typename> class Kernel, typename Problem>
+cudaError_t LaunchForFloat(DType dtype, const Grid<Problem>& grid, cudaStream_t stream) {
+  if (dtype == DType::kFloat64) return Launch<Kernel<double>>(grid, stream);
+  return LaunchForFloat32Sums<Kernel>(dtype, grid, stream);
 }
 
 // Launches Kernel<double>, Kernel<float> or, for any other dtype, Kernel<Integer>.
