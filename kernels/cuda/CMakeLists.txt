@@ -47,10 +47,10 @@ file(GLOB device_sources CONFIGURE_DEPENDS device/*.cu)
 add_library(matlane_cuda_kernels STATIC ${device_sources})
 
 # The same as text, which the tests execute.
-set(MATLANE_PTX_ARCHITECTURE 75 CACHE STRING "The GPU whose PTX the tests execute")
+set(MATLANE_TESTED_PTX 80 CACHE STRING "The GPU whose PTX the tests execute: 80 or later")
 add_library(matlane_cuda_kernels_ptx OBJECT EXCLUDE_FROM_ALL ${device_sources})
 set_target_properties(matlane_cuda_kernels_ptx PROPERTIES EXPORT_COMPILE_COMMANDS OFF
-    CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${MATLANE_PTX_ARCHITECTURE}-virtual)
+    CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${MATLANE_TESTED_PTX}-virtual)
 
 foreach(kernels matlane_cuda_kernels matlane_cuda_kernels_ptx)
   target_include_directories(${kernels} PRIVATE

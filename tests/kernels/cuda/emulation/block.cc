@@ -7,11 +7,13 @@
 #include <cstring>
 #include <deque>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <vector>
 
 #include "tests/kernels/cuda/emulation/device.h"
 #include "tests/kernels/cuda/emulation/unchecked.h"
+#include "tests/kernels/cuda/emulation/warp.h"
 
 dim3 threadIdx;
 dim3 blockIdx;
@@ -22,8 +24,6 @@ uint4 shared_memory[emulation::kMostSharedBytes / sizeof(uint4)];
 
 namespace matlane::emulation {
 namespace {
-
-constexpr int kWarp = 32;
 
 class Scheduler {
  public:
@@ -39,6 +39,7 @@ class Scheduler {
     started_ = exited_ = at_barrier_ = 0;
     barriers_passed_ = 0;
     std::fill_n(shuffling_, kMostThreads / kWarp, 0);
+    for (Meeting& meeting : meetings_) meeting.arrived = 0;
     while (!ready_.empty() || started_ < order.size()) {
       if (ready_.empty()) {
         if (idle_.empty()) idle_.push_back(&fibers_.emplace_back(StartThreads));
@@ -55,13 +56,36 @@ class Scheduler {
             "deadlock: a barrier or shuffle waits for a thread that has exited or waits elsewhere");
   }
 
-  void Barrier() {
+  // Returns whether any thread voted true. Either all threads vote, or none.
+  bool Barrier(std::optional<bool> vote) {
+    if (at_barrier_ == 0) votes_ = vote;
+    Require(votes_.has_value() == vote.has_value(), "threads at barriers of different kinds");
+    if (vote.value_or(false)) votes_ = true;
     if (++at_barrier_ == order_->size()) {
       at_barrier_ = 0;
+      last_vote_ = votes_.value_or(false);
       ++barriers_passed_;
       ready_.assign(order_->begin(), order_->end());
     }
     Suspend();
+    return last_vote_;
+  }
+
+  void Meet(const void* site, void (*execute)(void* const*), void* operands) {
+    const unsigned lane = threadIdx.x % kWarp;
+    Meeting& meeting = meetings_[threadIdx.x / kWarp];
+    if (meeting.arrived == 0) {
+      meeting.site = site;
+      meeting.execute = execute;
+    }
+    Require(meeting.site == site && meeting.execute == execute,
+            "lanes of a warp at different instructions that need them all");
+    meeting.lanes[lane] = operands;
+    meeting.threads[meeting.arrived++] = threadIdx.x;
+    if (meeting.arrived < kWarp) return Suspend();
+    meeting.arrived = 0;
+    execute(meeting.lanes);
+    ready_.insert(ready_.end(), meeting.threads, meeting.threads + kWarp - 1);
   }
 
   uint64_t Shuffle(unsigned mask, uint64_t value, int lane_mask) {
@@ -102,12 +126,23 @@ class Scheduler {
     uint64_t received;
   };
 
+  // The lanes of a warp that wait in MeetWarp.
+  struct Meeting {
+    const void* site;
+    void (*execute)(void* const*);
+    void* lanes[kWarp];
+    // In the order of their arrival.
+    unsigned threads[kWarp];
+    int arrived;
+  };
+
   // The life of every fiber.
   static void StartThreads() {
     for (Scheduler& s = Get();;) {
       while (s.ready_.empty() && s.started_ < s.order_->size()) {
         threadIdx.x = (*s.order_)[s.started_++];
         (*s.body_)();
+        RequireNoCopies();
         ++s.exited_;
       }
       s.idle_.push_back(s.running_);
@@ -134,6 +169,10 @@ class Scheduler {
   size_t exited_ = 0;
   size_t at_barrier_ = 0;
   int64_t barriers_passed_ = 0;
+  // At the barrier that is filling, and at the one before.
+  std::optional<bool> votes_;
+  bool last_vote_ = false;
+  Meeting meetings_[kMostThreads / kWarp] = {};
   // For each warp, the lanes that wait in a shuffle.
   unsigned shuffling_[kMostThreads / kWarp] = {};
 };
@@ -175,6 +214,24 @@ uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask) {
   return Scheduler::Get().Shuffle(mask, value, lane_mask);
 }
 
+void MeetWarp(const void* site, void (*execute)(void* const* lanes), void* operands) {
+  Scheduler::Get().Meet(site, execute, operands);
+}
+
+uint32_t Ballot(uint32_t mask, bool vote) {
+  Require(mask == ~0U, "a ballot in part of a warp");
+  const auto count = [](void* const* lanes) {
+    uint32_t all = 0;
+    for (int i = 0; i < kWarp; ++i) all |= *static_cast<uint32_t*>(lanes[i]) << i;
+    for (int i = 0; i < kWarp; ++i) *static_cast<uint32_t*>(lanes[i]) = all;
+  };
+  uint32_t votes = vote ? 1 : 0;
+  MeetWarp(nullptr, count, &votes);
+  return votes;
+}
+
+bool BarrierOr(bool vote) { return Scheduler::Get().Barrier(vote); }
+
 }  // namespace matlane::emulation
 
-void __syncthreads() { matlane::emulation::Scheduler::Get().Barrier(); }
+void __syncthreads() { matlane::emulation::Scheduler::Get().Barrier(std::nullopt); }

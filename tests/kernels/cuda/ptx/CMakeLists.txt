@@ -6,21 +6,26 @@ set(ptx $<TARGET_OBJECTS:matlane_cuda_kernels_ptx>)
 set(translator translate.py instructions.py)
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 
-add_custom_command(OUTPUT ${generated}/shipped_kernels.cc
-    COMMAND ${python} translate.py ShippedKernels ${generated}/shipped_kernels.cc ${ptx}
+# A file for each source, so that they compile side by side.
+get_target_property(shipped_kernels matlane_cuda_kernels_ptx SOURCES)
+list(TRANSFORM shipped_kernels REPLACE ".*/(.*)\\.cu$" "${generated}/\\1.cc")
+list(APPEND shipped_kernels ${generated}/ShippedKernels.cc)
+set(faulty_kernels ${generated}/faulty.cc ${generated}/FaultyKernels.cc)
+
+add_custom_command(OUTPUT ${shipped_kernels}
+    COMMAND ${python} translate.py ShippedKernels ${generated} ${ptx}
     DEPENDS ${translator} matlane_cuda_kernels_ptx ${ptx}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_EXPAND_LISTS VERBATIM)
-add_custom_command(OUTPUT ${generated}/faulty_kernels.cc
+add_custom_command(OUTPUT ${faulty_kernels}
     COMMAND ${python} plant_faults.py ${generated}/faulty.ptx ${ptx}
-    COMMAND ${python} translate.py FaultyKernels ${generated}/faulty_kernels.cc
-            ${generated}/faulty.ptx
+    COMMAND ${python} translate.py FaultyKernels ${generated} ${generated}/faulty.ptx
     BYPRODUCTS ${generated}/faulty.ptx
     DEPENDS plant_faults.py ${translator} matlane_cuda_kernels_ptx ${ptx}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_EXPAND_LISTS VERBATIM)
 
 # Optimising these would take longer than it saves. They check their own accesses.
 foreach(kernels shipped_kernels faulty_kernels)
-  add_library(matlane_ptx_${kernels} OBJECT ${generated}/${kernels}.cc)
+  add_library(matlane_ptx_${kernels} OBJECT ${${kernels}})
   target_link_libraries(matlane_ptx_${kernels} PRIVATE matlane_emulation)
   target_compile_options(matlane_ptx_${kernels} PRIVATE
       -O0 -g0 -w -fwrapv -ffp-contract=off -fno-sanitize=all)
@@ -33,7 +38,7 @@ add_library(matlane_cuda_ptx arithmetic.cc launch.cc memory.cc
 add_dependencies(matlane_cuda_ptx matlane_cuda_kernels)
 target_compile_options(matlane_cuda_ptx PRIVATE -O2)
 set_source_files_properties(launch.cc PROPERTIES
-    COMPILE_DEFINITIONS MATLANE_PTX_ARCHITECTURE=${MATLANE_PTX_ARCHITECTURE})
+    COMPILE_DEFINITIONS MATLANE_TESTED_PTX=${MATLANE_TESTED_PTX})
 target_link_libraries(matlane_cuda_ptx PUBLIC matlane_emulation)
 target_link_options(matlane_cuda_ptx PUBLIC --coverage)
 

@@ -34,6 +34,17 @@ void Barrier(uint32_t barrier) {
   __syncthreads();
 }
 
+uint32_t Vote(uint32_t members, bool vote) { return Ballot(members, vote); }
+
+bool BarrierWithVote(uint32_t barrier, bool vote) {
+  Require(barrier == 0, "a named barrier");
+  return BarrierOr(vote);
+}
+
+void MultiplyMatrices(DType dtype, MmaOperands& operands) {
+  Mma(__builtin_return_address(0), dtype, operands);
+}
+
 uint32_t ShuffleButterfly(uint32_t value, uint32_t lane_mask, uint32_t segments, uint32_t members) {
   Require(segments == 31, "a shuffle within part of a warp");
   return ShuffleXor(members, value, static_cast<int>(lane_mask));

@@ -142,6 +142,52 @@ def _shuffle(instruction: Instruction) -> str:
     return shuffle + (instruction.write(in_range, "pred", "1") if in_range else "")
 
 
+def _ballot(instruction: Instruction) -> str:
+    to, vote, members = instruction.operands
+    arguments = f"{instruction.read(members, 'b32')}, {instruction.read(vote, 'pred')}"
+    return instruction.write(to, "b32", f"Vote({arguments})")
+
+
+def _barrier_with_vote(instruction: Instruction) -> str:
+    to, barrier, vote = instruction.operands
+    arguments = f"{instruction.bits(barrier)}, {instruction.read(vote, 'pred')}"
+    return instruction.write(to, "pred", f"BarrierWithVote({arguments})")
+
+
+def _multiply_matrices(instruction: Instruction, t: str) -> str:
+    to, *sources = (_elements(operand) for operand in instruction.operands)
+    operands = ", ".join(
+        instruction.read(source, source_type)
+        for i, source_type in enumerate(("b32", "b32", "f32"))
+        for source in sources[i]
+    )
+    dtype = "kFloat16" if t == "f16" else "kBFloat16"
+    sums = " ".join(instruction.write(sum_, "f32", f"mma.sums[{i}]") for i, sum_ in enumerate(to))
+    return f"mma = {{{operands}}}; MultiplyMatrices(DType::{dtype}, mma); {sums}"
+
+
+def _load_matrices(instruction: Instruction, transposed: str | None) -> str:
+    arguments = f"{int(bool(transposed))}, {instruction.address(instruction.operands[1])}"
+    to = _elements(instruction.operands[0])
+    words = " ".join(instruction.write(word, "b32", f"mma.a[{i}]") for i, word in enumerate(to))
+    return f"LoadSharedMatrices({arguments}, mma.a); {words}"
+
+
+def _start_copy(instruction: Instruction) -> str:
+    to, source, size, source_size = instruction.operands
+    if size != "16":
+        raise UntranslatableError(f"a copy of {size} bytes")
+    addresses = f"{instruction.address(to)}, {instruction.address(source)}"
+    return f"StartCopyToShared({addresses}, {instruction.read(source_size, 'u32')});"
+
+
+def _round_pair(instruction: Instruction, t: str) -> str:
+    to, high, low = instruction.operands
+    narrow = "ToFloat16" if t == "f16" else "ToBFloat16"
+    high, low = (f"(uint32_t){narrow}({instruction.read(half, 'f32')})" for half in (high, low))
+    return instruction.write(to, "b32", f"{high} << 16 | {low}")
+
+
 def _select(instruction: Instruction, t: str) -> str:
     to, if_true, if_false, condition = instruction.operands
     bits = f"b{width(t)}"
@@ -195,6 +241,14 @@ _RULES: list[tuple[str, Callable[..., str]]] = [
     (r"ret", lambda _: "return;"),
     (r"bar\.sync", lambda i: f"Barrier({', '.join(i.bits(operand) for operand in i.operands)});"),
     (r"shfl\.sync\.bfly\.b32", _shuffle),
+    (r"vote\.sync\.ballot\.b32", _ballot),
+    (r"bar\.red\.or\.pred", _barrier_with_vote),
+    # Tensor cores and asynchronous copies.
+    (r"mma\.sync\.aligned\.m16n8k16\.row\.col\.f32\.(b?f16)\.\1\.f32", _multiply_matrices),
+    (r"ldmatrix\.sync\.aligned\.m8n8\.x4(\.trans)?\.shared\.b16", _load_matrices),
+    (r"cp\.async\.cg\.shared\.global", _start_copy),
+    (r"cp\.async\.commit_group", lambda _: "CommitCopies();"),
+    (r"cp\.async\.wait_group", lambda i: f"AwaitCopiesToShared({i.bits(i.operands[0])});"),
     # Integers.
     (rf"add\.{_INT}", _formula("{0} + {1}")),
     (rf"sub\.{_INT}", _formula("{0} - {1}")),
@@ -249,6 +303,7 @@ _RULES: list[tuple[str, Callable[..., str]]] = [
     (r"cvt\.(f32)\.(bf16)", _formula("FromBFloat16({0})")),
     (rf"cvt\.rn\.(f16)\.{_FLOAT}", _formula("ToFloat16({0})")),
     (rf"cvt\.rn\.(bf16)\.{_FLOAT}", _formula("ToBFloat16({0})")),
+    (r"cvt\.rn\.(b?f16)x2\.f32", _round_pair),
 ]
 _COMPILED_RULES = [(re.compile(pattern), function) for pattern, function in _RULES]
 

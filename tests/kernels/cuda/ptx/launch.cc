@@ -12,7 +12,7 @@ namespace {
 
 struct Registry {
   Registry() {
-    TheDevice().newest_architecture = MATLANE_PTX_ARCHITECTURE;
+    TheDevice().newest_architecture = MATLANE_TESTED_PTX;
     for (Kernel& kernel : ShippedKernels()) {
       executions[kernel.name] = 0;
       kernels[kernel.name] = std::move(kernel);

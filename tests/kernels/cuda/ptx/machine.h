@@ -10,6 +10,8 @@
 #include <limits>
 #include <vector>
 
+#include "tests/kernels/cuda/emulation/warp.h"
+
 namespace matlane::emulation::ptx {
 
 struct Kernel {
@@ -31,7 +33,17 @@ void* Store(uint64_t address, int bytes);
 const void* LoadShared(uint32_t offset, int bytes);
 void* StoreShared(uint32_t offset, int bytes);
 
+// Any access to a copy's place in shared memory races with it, until its thread has waited for it.
+void StartCopyToShared(uint32_t offset, uint64_t address, uint32_t bytes);
+void AwaitCopiesToShared(int pending_groups);
+
+// All lanes of a warp must call these from one place.
+void MultiplyMatrices(DType dtype, MmaOperands& operands);
+void LoadSharedMatrices(bool transposed, uint32_t offset, uint32_t (&words)[4]);
+
 void Barrier(uint32_t barrier);
+uint32_t Vote(uint32_t members, bool vote);
+bool BarrierWithVote(uint32_t barrier, bool vote);
 uint32_t ShuffleButterfly(uint32_t value, uint32_t lane_mask, uint32_t segments, uint32_t members);
 
 // Ends the process, since PTX leaves the result open.

@@ -20,7 +20,8 @@ namespace {
 // Who made an access, and when.
 struct Accessor {
   static constexpr uint32_t kNobody = 0;
-  // Stands for a load through the read-only cache, which no store of the launch may meet.
+  // Stands for a load through the read-only cache, which no store of the launch may meet, and for a
+  // copy that has not landed.
   static constexpr uint32_t kEveryBlock = ~0U;
   static constexpr uint32_t kSeveralThreads = 2047;
 
@@ -125,6 +126,12 @@ void* AccessShared(uint32_t offset, int bytes) {
   return SharedMemoryOfBlock() + offset;
 }
 
+constexpr int kCopyBytes = 16;
+
+void SetWriter(size_t offset, const Accessor& writer) {
+  for (int i = 0; i < kCopyBytes; ++i) shared_history[offset + i].writer = writer;
+}
+
 }  // namespace
 
 void BeginLaunch(size_t shared_bytes) {
@@ -151,6 +158,34 @@ const void* LoadShared(uint32_t offset, int bytes) {
 
 void* StoreShared(uint32_t offset, int bytes) {
   return AccessShared<&History::Write>(offset, bytes);
+}
+
+void StartCopyToShared(uint32_t offset, uint64_t address, uint32_t bytes) {
+  StartCopy(StoreShared(offset, kCopyBytes), reinterpret_cast<const void*>(address), bytes);
+  SetWriter(offset, {Accessor::kEveryBlock});
+  // It may read at any time until it lands.
+  if (bytes == kCopyBytes) {
+    LoadReadOnly(address, kCopyBytes);
+  } else {
+    for (uint32_t i = 0; i < bytes; ++i) LoadReadOnly(address + i, 1);
+  }
+}
+
+void AwaitCopiesToShared(int pending_groups) {
+  AwaitCopies(pending_groups, [](void* shared) {
+    SetWriter(static_cast<char*>(shared) - SharedMemoryOfBlock(), Accessor::Running());
+  });
+}
+
+void LoadSharedMatrices(bool transposed, uint32_t offset, uint32_t (&words)[4]) {
+  const void* row = LoadShared(offset, kCopyBytes);
+  // Other lanes get the row, so a store of this thread's needs a barrier too.
+  for (int i = 0; i < kCopyBytes; ++i) {
+    History& history = shared_history[offset + i];
+    history.reader.thread = Accessor::kSeveralThreads;
+    Require(!history.writer.IsUnorderedWith(history.reader), "a race in shared memory");
+  }
+  std::ranges::copy(LoadMatrices(__builtin_return_address(0), transposed, row), words);
 }
 
 }  // namespace matlane::emulation::ptx

@@ -1,8 +1,8 @@
 """Translates PTX into C++, with one function for each kernel, to run on the emulation's fibers.
 
-usage: translate.py FUNCTION OUTPUT.cc INPUT.ptx...
+usage: translate.py FUNCTION FOLDER INPUT.ptx...
 
-The output defines FUNCTION(), which lists the kernels.
+It writes INPUT.cc for each input, and FUNCTION.cc, whose FUNCTION() lists all their kernels.
 """
 
 import re
@@ -104,6 +104,7 @@ def _source(function: str, kernels: list[Kernel]) -> Iterator[str]:
     yield "namespace matlane::emulation::ptx {"
     for index, kernel in enumerate(kernels):
         yield f"static void Kernel{index}(const char* const* parameters) {{"
+        yield "MmaOperands mma;"
         yield from kernel.statements
         yield "}"
     yield f"std::vector<Kernel> {function}() {{ return {{"
@@ -114,14 +115,27 @@ def _source(function: str, kernels: list[Kernel]) -> Iterator[str]:
     yield "}"
 
 
-def main(function: str, output: str, *inputs: str) -> None:
-    kernels = []
-    for path in inputs:
+def _index(function: str, parts: list[str]) -> Iterator[str]:
+    yield '#include "tests/kernels/cuda/ptx/machine.h"'
+    yield "namespace matlane::emulation::ptx {"
+    yield from (f"std::vector<Kernel> {part}();" for part in parts)
+    yield f"std::vector<Kernel> {function}() {{ std::vector<Kernel> all;"
+    yield from (f"for (const Kernel& kernel : {part}()) all.push_back(kernel);" for part in parts)
+    yield "return all; }"
+    yield "}"
+
+
+def main(function: str, folder: str, *inputs: str) -> None:
+    parts = []
+    for path in map(Path, inputs):
         try:
-            kernels += kernels_of(Path(path).read_text())
+            kernels = kernels_of(path.read_text())
         except UntranslatableError as error:
             sys.exit(f"{path}: {error}")
-    Path(output).write_text("\n".join(_source(function, kernels)) + "\n")
+        name = path.name.partition(".")[0]
+        parts.append(f"{function}_{name}")
+        Path(folder, f"{name}.cc").write_text("\n".join(_source(parts[-1], kernels)) + "\n")
+    Path(folder, f"{function}.cc").write_text("\n".join(_index(function, parts)) + "\n")
 
 
 if __name__ == "__main__":

@@ -39,6 +39,9 @@ namespace matlane::emulation {
 cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel,
                          std::function<void()> thread);
 uint64_t ShuffleXor(unsigned mask, uint64_t value, int lane_mask);
+uint32_t Ballot(uint32_t mask, bool vote);
+// A barrier that says whether any thread of the block voted true.
+bool BarrierOr(bool vote);
 void CheckAccess(const void* address, size_t bytes);
 
 }  // namespace matlane::emulation
@@ -51,7 +54,12 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 }
 
 void __syncthreads();
+inline int __syncthreads_or(bool vote) { return matlane::emulation::BarrierOr(vote) ? 1 : 0; }
 [[noreturn]] void __trap();
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  return matlane::emulation::Ballot(mask, vote);
+}
 
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
