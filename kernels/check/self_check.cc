@@ -1,6 +1,7 @@
 #include "kernels/check/self_check.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <string>
 #include <vector>
@@ -65,15 +66,15 @@ std::vector<Case> FloatCases(DType dtype) {
                                          {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
       {{route("cusparse_sddmm")}, TrialsOf(SddmmTrial, {{blocks, 16, dtype}})},
       {{route("cusparse_spmm")}, TrialsOf(SpmmTrial, {{skewed, 2, dtype}})},
-      {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 16, dtype}}))},
+      {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 9, dtype}}))},
       {{route("spmm"), route("spmm_merge")},
-       Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
+       Reproducible(TrialsOf(SpmmTrial, {{skewed, 9, dtype}}))},
       {{route("spmm_extreme"), route("spmm_extreme_merge")},
        TrialsOf(SpmmTrial,
                 {{.pattern = skewed, .width = 8, .dtype = dtype, .reduce = Reduction::kMax}})},
       {{route("attention"), route("attention_merge")},
        TrialsOf(AttentionTrial,
-                {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
+                {{.pattern = skewed, .depth = 9, .value_depth = 9, .dtype = dtype}})},
       {{kernel("dense_attention")}, TrialsOf(DenseAttentionTrial, {causal})},
       {{kernel("dense_attention_queries"), kernel("dense_attention_keys")},
        TrialsOf(DenseAttentionGradTrial, {causal})},
@@ -88,10 +89,11 @@ std::vector<Case> FloatCases(DType dtype) {
                   .weight = true,
                   .bias = true,
                   .dropout = 0.25}})},
-      {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("softmax")},
+       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .skip = 1}})},
       {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("log_softmax")},
-       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .logarithm = true}})},
+       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .skip = 1, .logarithm = true}})},
       {{kernel("sum")},
        TrialsOf(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
       {{route("layer_norm")},
@@ -101,6 +103,52 @@ std::vector<Case> FloatCases(DType dtype) {
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")}, TrialsOf(MapTrial, maps)},
       {{route("dropout")}, TrialsOf(DropoutTrial, {{.count = 37, .dtype = dtype}})},
+  };
+}
+
+// For a dtype that is summed in float32.
+std::vector<Case> LeanCases(DType dtype) {
+  const auto route = [&](const char* method) { return RouteName(method, dtype); };
+  const PatternSample skewed = {.rows = 4, .cols = 135, .fill = PatternSample::Fill::kSkewed};
+  const AttentionSample attention = {
+      .pattern = {3, 9}, .heads = 2, .depth = 8, .value_depth = 8, .dtype = dtype};
+  const std::vector<MapFunction> chain = {MapFunction::kAdd, MapFunction::kSilu};
+  return {
+      {{route("sddmm_lean")}, Reproducible(TrialsOf(SddmmTrial, {{{6, 20}, 24, dtype}}))},
+      {{route("spmm_lean")}, Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
+      {{route("attention_lean")},
+       TrialsOf(EdgeTrial, {{attention, EdgeSample::Results::kForward},
+                            {.attention = attention,
+                             .results = EdgeSample::Results::kForward,
+                             .graph = true,
+                             .additive = true,
+                             .weight = true,
+                             .bias = true,
+                             .dropout = 0.25}})},
+      {{route("softmax_lean")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{RouteName("map_lean", kFloat32)},
+       TrialsOf(MapTrial, {{.chain = chain, .shape = {3, 16}, .dtype = dtype}})},
+  };
+}
+
+// For a half type.
+std::vector<Case> TensorCoreCases(DType dtype) {
+  const auto route = [&](const char* method) { return RouteName(method, dtype); };
+  const PatternSample full = {.rows = 16, .cols = 24, .global_cols = 24};
+  const DenseAttentionSample causal = {
+      .queries = 9, .keys = 20, .depth = 16, .value_depth = 8, .dtype = dtype, .causal = true};
+  return {
+      {{route("gemm_wide_mma")},
+       Reproducible(TrialsOf(GemmTrial, {{.m = 65, .n = 40, .k = 64, .a = dtype}}))},
+      {{route("gemm_thin_mma")},
+       TrialsOf(GemmTrial, {{.m = 2, .n = 16, .k = 64, .a = dtype, .b = kInt8, .trans_b = true}})},
+      {{route("sddmm_mma")}, Reproducible(TrialsOf(SddmmTrial, {{full, 16, dtype}}))},
+      {{route("attention_mma")},
+       TrialsOf(
+           AttentionTrial,
+           {{.pattern = full, .depth = 16, .value_depth = 8, .dtype = dtype, .key_keep = true}})},
+      {{route("dense_attention_mma")}, TrialsOf(DenseAttentionTrial, {causal})},
+      {{route("dense_attention_grad_mma")}, TrialsOf(DenseAttentionGradTrial, {causal})},
   };
 }
 
@@ -150,9 +198,12 @@ std::vector<Case> AllCases() {
   std::vector<Case> floats;
   for (const DType dtype : kAllDTypes) {
     if (!IsFloat(dtype)) continue;
-    for (Case& each : FloatCases(dtype)) floats.push_back(std::move(each));
-    if (IsHalf(dtype)) continue;
-    for (Case& each : TiesCases(dtype)) floats.push_back(std::move(each));
+    const auto add = [&](std::vector<Case> more) {
+      std::ranges::move(more, std::back_inserter(floats));
+    };
+    add(FloatCases(dtype));
+    if (dtype != kFloat64) add(LeanCases(dtype));
+    add(IsHalf(dtype) ? TensorCoreCases(dtype) : TiesCases(dtype));
   }
   cases.insert(cases.begin(), floats.begin(), floats.end());
   return cases;

@@ -44,13 +44,15 @@ def test_the_main_job_agrees_with_scipy(graph, tmp_path):
     runs = re.findall(r"PTX kernel (\w+) ran (\d+) times", log.read_text())
 
     def beyond_the_self_check(kernel):
-        """The self-check runs a kernel as often in float32 as in float64."""
+        """The self-check runs these kernels as often in float32 as in float16."""
         mangled = f"{len(kernel)}{kernel}I"
-        single, double = (sum(int(n) for name, n in runs if mangled + t in name) for t in "fd")
-        return single - double
+        single, half = (
+            sum(int(n) for name, n in runs if mangled + t in name) for t in ("f", "6__half")
+        )
+        return single - half
 
-    for kernel in ["SddmmKernel", "SoftmaxKernel", "AttentionKernel", "AttentionMergeKernel"]:
-        assert beyond_the_self_check(kernel) > 0, kernel
+    for kernel in ["SddmmLean", "SoftmaxLean", "AttentionLean", "AttentionMerge"]:
+        assert beyond_the_self_check(f"{kernel}Kernel") > 0, kernel
 
 
 def holds_emulation(program):
@@ -82,7 +84,7 @@ def test_the_translator_refuses_what_it_does_not_know(outside, inside, complaint
     )
     translator = ROOT / "tests/kernels/cuda/ptx/translate.py"
     result = subprocess.run(
-        [sys.executable, "-B", translator, "Toys", tmp_path / "toy.cc", tmp_path / "toy.ptx"],
+        [sys.executable, "-B", translator, "Toys", tmp_path, tmp_path / "toy.ptx"],
         capture_output=True,
         text=True,
         check=False,

@@ -4,7 +4,7 @@
 #ifndef MATLANE_KERNELS_CUDA_DEVICE_ATTENTION_TILE_CUH_
 #define MATLANE_KERNELS_CUDA_DEVICE_ATTENTION_TILE_CUH_
 
-#include "kernels/cuda/device/dense_attention_problem.h"
+#include "kernels/cuda/device/attention_reach.cuh"
 #include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/device/long_sums.cuh"
 #include "kernels/cuda/device/team.cuh"
@@ -44,9 +44,9 @@ class AttentionTile {
     head = block % p.own.heads;
     member = block / p.own.heads;
     rows_ = Clipped(p.own.tokens - first_);
-    reach = {ReachOf(first_).first, ReachOf(first_ + rows_ - 1).end};
+    reach = {ReachOf(p, first_).first, ReachOf(p, first_ + rows_ - 1).end};
 #pragma unroll
-    for (int i = 0; i < kTeamRows; ++i) seen_[i] = HasRow(i) ? ReachOf(Token(i)) : TokenRange();
+    for (int i = 0; i < kTeamRows; ++i) seen_[i] = HasRow(i) ? ReachOf(p, Token(i)) : TokenRange();
   }
 
   // Of the team's rows, and of a lane's pairs in the tile of others that starts at `start`.
@@ -163,23 +163,6 @@ class AttentionTile {
   __device__ __forceinline__ int Lane(int j) const { return team.lane + j * kTeamLanes; }
   __device__ __forceinline__ int64_t At(const Matrix& x, int64_t token, int64_t col) const {
     return member * x.batch_stride + token * x.row_stride + col;
-  }
-
-  __device__ __forceinline__ TokenRange ReachOf(int64_t token) const {
-    TokenRange sequence = {0, p_.other.tokens};
-#pragma unroll 1
-    for (int64_t low = 0, high = p_.sequences; high - low > 1;) {
-      const int64_t middle = (low + high) >> 1;
-      const int64_t offset = Read(p_.offsets + middle);
-      if (offset <= token) {
-        low = middle;
-        sequence.first = offset;
-      } else {
-        high = middle;
-        sequence.end = offset;
-      }
-    }
-    return p_.band.Reach({token, token + 1}, sequence);
   }
 
   __device__ __forceinline__ Real Bias(int64_t index) const {

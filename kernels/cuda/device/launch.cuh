@@ -104,12 +104,18 @@ cudaError_t Launch(const Grid<Problem>& grid, cudaStream_t stream) {
   return error;
 }
 
-// Launches Kernel<T>, for the element type T of a dtype that is summed in float32.
+// Launches Kernel<T>, for the element type T of a half dtype.
+template <template <typename> class Kernel, typename Problem>
+cudaError_t LaunchForHalf(DType dtype, const Grid<Problem>& grid, cudaStream_t stream) {
+  if (dtype == DType::kFloat16) return Launch<Kernel<__half>>(grid, stream);
+  return Launch<Kernel<__nv_bfloat16>>(grid, stream);
+}
+
+// The same for any dtype that is summed in float32.
 template <template <typename> class Kernel, typename Problem>
 cudaError_t LaunchForFloat32Sums(DType dtype, const Grid<Problem>& grid, cudaStream_t stream) {
   if (dtype == DType::kFloat32) return Launch<Kernel<float>>(grid, stream);
-  if (dtype == DType::kFloat16) return Launch<Kernel<__half>>(grid, stream);
-  return Launch<Kernel<__nv_bfloat16>>(grid, stream);
+  return LaunchForHalf<Kernel>(dtype, grid, stream);
 }
 
 // The same for any float dtype.

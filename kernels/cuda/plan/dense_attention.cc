@@ -3,11 +3,17 @@
 #include <utility>
 
 #include "kernels/cuda/device/dense_attention_problem.h"
+#include "kernels/cuda/device/tiles/problems.h"
+#include "kernels/cuda/plan/candidates.h"
 #include "kernels/cuda/plan/estimates.h"
 #include "kernels/cuda/plan/planner.h"
+#include "kernels/cuda/plan/vector_rows.h"
 
 namespace matlane::kernels::cuda {
 namespace {
+
+// The tile kernels count tokens in 32 bits.
+constexpr int64_t kMostTokens = 1 << 30;
 
 // With the queries as its own side, and no results yet.
 DenseAttentionProblem DenseAttentionProblemOf(const Planner& planner, const Work& work,
@@ -35,6 +41,46 @@ void AddDenseAttention(KernelQueue<DenseAttentionProblem>& queue, const DenseAtt
   p.factor_slices = p.factors_out != nullptr ? CeilDiv(p.depth, kAttentionSlice) : 0;
   queue.Add(AccumulatorOf(op.q.dtype), p,
             op.batch * p.own.heads * p.tiles() * p.slices() * kBlockThreads);
+}
+
+// Whether a block of own tokens, which meets `others` tokens in each of `heads`, suits the tiles.
+bool IsShortWalk(const DenseAttentionProblem& p, int64_t others, int64_t heads) {
+  const int64_t reach = std::min(others, p.band.high - p.band.low + kOwnTokens);
+  return SatMul(reach, heads) <= kMostWalkedTokens;
+}
+
+// For a problem whose own side is the queries.
+bool FitsTiles(const DenseAttention& op, const DenseAttentionProblem& p) {
+  const DType dtype = op.q.dtype;
+  const bool bias_fits =
+      p.bias == nullptr ||
+      ((p.bias_dtype == DType::kBool || p.bias_dtype == DType::kFloat32 || p.bias_dtype == dtype) &&
+       std::max(p.own.bias_stride, p.other.bias_stride) <= kMostBiasStride);
+  return IsHalf(dtype) && op.queries < kMostTokens && op.keys < kMostTokens &&
+         IsVectorWidth(p.depth, dtype, kMostTileDepth) &&
+         IsVectorWidth(p.value_depth, dtype, kMostTileDepth) && bias_fits &&
+         HaveAlignedRows({p.own.factors, p.own.values, p.other.factors, p.other.values},
+                         op.batch) &&
+         IsShortWalk(p, op.keys, 1);
+}
+
+// The tile kernels store two elements at once.
+bool HasAlignedResults(const DenseAttentionProblem& p) {
+  return IsAligned(p.values_out, sizeof(uint32_t)) && IsAligned(p.factors_out, sizeof(uint32_t));
+}
+
+int64_t TileBlocks(const DenseAttention& op, const DenseAttentionProblem& p) {
+  return op.batch * p.own.heads * CeilDiv(p.own.tokens, kOwnTokens);
+}
+
+Candidates DenseAttentionCandidates(const Planner& planner, const DenseAttention& op,
+                                    const DenseAttentionProblem& p) {
+  Candidates candidates(Method::kDenseAttention);
+  if (FitsTiles(op, p) && HasAlignedResults(p) &&
+      planner.routing.Allows({Method::kDenseAttentionMma, op.q.dtype})) {
+    candidates.Add(Method::kDenseAttentionMma);
+  }
+  return candidates;
 }
 
 // `slices` blocks each walk over a tile's pairs, with `terms` multiply-adds for a pair.
@@ -66,37 +112,53 @@ Cost CostOf(const DenseAttentionGrad& op) {
 
 void PlanStage(Planner& planner, std::span<const Task<DenseAttention>> tasks) {
   KernelQueue<DenseAttentionProblem> queue(Method::kDenseAttention, LaunchDenseAttention);
+  KernelQueue<DenseAttentionProblem> tiles(Method::kDenseAttentionMma, LaunchDenseAttentionMma);
   for (const auto& [op, work] : tasks) {
     DenseAttentionProblem p = DenseAttentionProblemOf(planner, *work, *op);
     p.values_out = planner.memory.Bind(*work, op->y);
-    AddDenseAttention(queue, *op, p);
+    if (DenseAttentionCandidates(planner, *op, p).preferred == Method::kDenseAttentionMma) {
+      tiles.AddBlocks(op->q.dtype, p, TileBlocks(*op, p));
+    } else {
+      AddDenseAttention(queue, *op, p);
+    }
   }
   queue.Flush(planner);
+  tiles.Flush(planner);
 }
 
 void PlanStage(Planner& planner, std::span<const Task<DenseAttentionGrad>> tasks) {
   KernelQueue<DenseAttentionProblem> queries(Method::kDenseAttentionQueries,
                                              LaunchDenseAttentionQueries);
   KernelQueue<DenseAttentionProblem> keys(Method::kDenseAttentionKeys, LaunchDenseAttentionKeys);
+  KernelQueue<DenseAttentionGradMmaProblem> tiles(Method::kDenseAttentionGradMma,
+                                                  LaunchDenseAttentionGradMma);
   for (const auto& [op, work] : tasks) {
     const DenseAttention& f = op->forward;
     const int64_t width = f.heads * f.value_depth;
     DenseAttentionProblem p = DenseAttentionProblemOf(planner, *work, f);
     p.own.values = planner.Bind(*work, MatrixView{op->g, f.q.dtype, width, 1, f.queries * width});
+    // The same for both passes, so that the keys' pass finds the scores behind its statistics.
+    const bool tiled = FitsTiles(f, p) && IsShortWalk(p, f.queries, p.group) &&
+                       planner.routing.Allows({Method::kDenseAttentionGradMma, f.q.dtype});
     if (op->pass == BackwardPass::kQueries) {
       p.statistics = planner.memory.Bind(*work, op->statistics_out);
       p.factors_out = planner.memory.Bind(*work, op->dq);
       p.dscores = planner.memory.Bind(*work, op->dscores);
-      AddDenseAttention(queries, f, p);
     } else {
       std::swap(p.own, p.other);
       p.band = p.band.Transposed();
       p.statistics = planner.memory.Bind(*work, op->statistics);
       p.factors_out = planner.memory.Bind(*work, op->dk);
       p.values_out = planner.memory.Bind(*work, op->dv);
-      AddDenseAttention(keys, f, p);
+    }
+    if (tiled && HasAlignedResults(p)) {
+      const int results = p.factors_out != nullptr && p.values_out != nullptr ? 2 : 1;
+      tiles.AddBlocks(f.q.dtype, {p, op->pass}, results * TileBlocks(f, p));
+    } else {
+      AddDenseAttention(op->pass == BackwardPass::kQueries ? queries : keys, f, p);
     }
   }
+  tiles.Flush(planner);
   queries.Flush(planner);
   keys.Flush(planner);
 }

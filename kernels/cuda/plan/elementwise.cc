@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/cuda/plan/lean.h"
+
 namespace matlane::kernels::cuda {
 namespace {
 
@@ -61,24 +63,116 @@ MapProblem BetweenMatrices(const Matrix& from, const Matrix& to, int64_t count, 
 // What holds every element of `dtype`.
 DType ExactIn(DType dtype) { return IsFloat(dtype) ? AccumulatorOf(dtype) : DType::kInt64; }
 
+// The lean kernel's axes.
+constexpr int kLeanRank = 3;
+
+ChainLink::Operand OperandAlong(const MapProblem& problem, const void* data, DType dtype,
+                                int64_t MapProblem::Axis::*stride) {
+  ChainLink::Operand operand = {data, dtype};
+  for (int axis = 0; axis < problem.rank; ++axis)
+    operand.strides[axis] = problem.axes[axis].*stride;
+  return operand;
+}
+
+ChainLink::Operand InputOf(const MapProblem& problem) {
+  return OperandAlong(problem, problem.a, problem.input_dtype, &MapProblem::Axis::a_stride);
+}
+
+ChainLink::Operand OutputOf(const MapProblem& problem) {
+  return OperandAlong(problem, problem.y, problem.y_dtype, &MapProblem::Axis::y_stride);
+}
+
+bool IsLeanOperand(const ChainLink::Operand& x, int rank) {
+  if (x.data == nullptr || x.strides[0] == 0) return true;
+  return (IsLeanDType(x.dtype) || x.dtype == DType::kInt32) && x.strides[0] == 1 &&
+         IsAligned(x.data) && std::all_of(x.strides + 1, x.strides + rank, [&](int64_t stride) {
+           return FillsVectors(stride, x.dtype);
+         });
+}
+
+// For a simplified problem.
+bool FitsLeanMap(DType arithmetic, const MapProblem& p, std::span<const ChainLink> chain) {
+  return arithmetic == DType::kFloat32 && p.rank > 0 && p.rank <= kLeanRank && p.size > 0 &&
+         p.size < kLeanLimit && IsLeanDType(p.y_dtype) && IsLeanOperand(OutputOf(p), p.rank) &&
+         IsLeanOperand(InputOf(p), p.rank) &&
+         std::ranges::all_of(chain, [&](const ChainLink& link) {
+           return std::ranges::count(kLeanFunctions, link.function) > 0 &&
+                  IsLeanOperand(link.operands[0], p.rank);
+         });
+}
+
+// The lean kernel's sums have a factor.
+void SetFactorsOfSums(std::span<ChainLink> chain) {
+  for (ChainLink& link : chain) {
+    if (link.function == MapFunction::kAdd) link.parameter = 1;
+  }
+}
+
+// All that a Gemm does to its sums before its chain, for the lean kernel.
+std::vector<ChainLink> EpilogueLinks(const GemmProblem& p) {
+  std::vector<ChainLink> links;
+  const auto add = [&](MapFunction function, double parameter, const Matrix& x) {
+    if (x.data == nullptr) return;
+    links.push_back({function,
+                     0,
+                     parameter,
+                     {{x.data, x.dtype, {x.col_stride, x.row_stride, x.batch_stride}}}});
+  };
+  if (p.alpha != 1) links.push_back({MapFunction::kScale, 0, p.alpha});
+  add(MapFunction::kMultiply, 0, p.scale);
+  add(MapFunction::kAdd, 1, p.bias);
+  add(MapFunction::kAdd, p.beta, p.c);
+  if (p.activation != Activation::kNone) links.push_back({FunctionOf(p.activation)});
+  return links;
+}
+
 }  // namespace
 
-void MapQueue::Queue(DType arithmetic, const MapProblem& problem) {
-  queue_.Add(arithmetic, problem, CeilDiv(problem.size, kMapElements));
+void MapQueue::Queue(DType arithmetic, const MapProblem& problem, bool lean) {
+  if (!lean) return general_.Add(arithmetic, problem, CeilDiv(problem.size, kMapElements));
+  const ChainLink::Operand y = OutputOf(problem);
+  const int64_t cols = problem.axes[0].size;
+  const int64_t row_threads = cols / kLeanElements + cols % kLeanElements;
+  const int64_t threads = problem.size / cols * row_threads;
+  lean_.Add(arithmetic,
+            {.threads = static_cast<uint32_t>(threads),
+             .groups = static_cast<uint32_t>(cols / kLeanElements),
+             .row_threads = Divisor(row_threads),
+             .rows = Divisor(problem.rank > 1 ? problem.axes[1].size : 1),
+             .a = InputOf(problem),
+             .chain = problem.chain,
+             .y = {problem.y, y.dtype, y.strides[1], 1, y.strides[2]}},
+            threads);
 }
 
 void MapQueue::Add(Planner& planner, DType arithmetic, MapProblem problem,
                    std::vector<ChainLink> chain) {
   Simplify(problem, chain);
+  SetFactorsOfSums(chain);
   problem.chain = planner.Upload(chain);
-  Queue(arithmetic, problem);
+  Queue(arithmetic, problem, FitsLeanMap(arithmetic, problem, chain));
 }
 
 void MapQueue::AddCopy(const Matrix& from, const Matrix& to, int64_t count, int64_t rows,
                        int64_t cols) {
   MapProblem problem = BetweenMatrices(from, to, count, rows, cols);
   Simplify(problem, {});
-  Queue(ExactIn(to.dtype), problem);
+  Queue(ExactIn(to.dtype), problem, FitsLeanMap(ExactIn(to.dtype), problem, {}));
+}
+
+bool MapQueue::TryAddEpilogue(Planner& planner, const GemmProblem& p, const Matrix& sums,
+                              const std::vector<ChainLink>& chain) {
+  MapProblem problem = BetweenMatrices(sums, p.y, p.count, p.m, p.n);
+  problem.input_dtype = sums.dtype;
+  std::vector<ChainLink> links = EpilogueLinks(p);
+  links.insert(links.end(), chain.begin(), chain.end());
+  SetFactorsOfSums(std::span(links).last(chain.size()));
+  Simplify(problem, links);
+  const DType arithmetic = AccumulatorOf(p.y.dtype);
+  if (!FitsLeanMap(arithmetic, problem, links)) return false;
+  problem.chain = planner.Upload(links);
+  Queue(arithmetic, problem, true);
+  return true;
 }
 
 void MapQueue::AddChain(Planner& planner, const Matrix& from, std::vector<ChainLink> chain,

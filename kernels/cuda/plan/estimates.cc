@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "kernels/cuda/plan/blas_calls.h"
+#include "kernels/cuda/plan/pattern_tiles.h"
 #include "tensor/sizes.h"
 
 namespace matlane::kernels::cuda {
@@ -47,6 +48,14 @@ int64_t ChainBytes(const Primitive& step) {
   if constexpr (requires { step.chain; }) return std::ssize(step.chain) * kBytesPerLink;
   return 0;
 }
+
+int64_t TileBytes(const Sddmm& op) {
+  return IsHalf(op.a.dtype) ? HostBytesForTiles(*op.pattern) : 0;
+}
+int64_t TileBytes(const Attention& op) {
+  return IsHalf(op.dtype) && !op.graph ? HostBytesForTiles(*op.pattern) : 0;
+}
+int64_t TileBytes(const auto& /*step*/) { return 0; }
 
 // Beside kBytesPerProblem.
 template <typename Primitive>
@@ -169,13 +178,13 @@ int64_t HostBytesToPlan(const Work& work, bool may_use_cusparse) {
   int64_t bytes = kBytesPerBuffer *
                   (std::ssize(work.inputs) + std::ssize(work.scratch) + std::ssize(work.outputs));
   for (const Step& step : work.steps) {
-    bytes =
-        SatAdd(bytes, kBytesPerProblem,
-               std::visit(
-                   [&](const auto& primitive) {
-                     return SatAdd(TableBytes(primitive, may_use_cusparse), ChainBytes(primitive));
-                   },
-                   step));
+    bytes = SatAdd(bytes, kBytesPerProblem,
+                   std::visit(
+                       [&](const auto& primitive) {
+                         return SatAdd(TableBytes(primitive, may_use_cusparse),
+                                       ChainBytes(primitive), TileBytes(primitive));
+                       },
+                       step));
   }
   return bytes;
 }

@@ -3,13 +3,15 @@
 //   cuBLAS, then the epilogue    a large product with an epilogue, which is still rounded once
 //   an own kernel                everything else, and all reproducible work; the epilogue kernel
 //                                follows it only for a chain
-// A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these.
+// A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these. The
+// lean Map kernel stands in for the epilogue kernel wherever it can.
 
 #include <algorithm>
 #include <optional>
 
 #include "kernels/cuda/plan/blas.h"
 #include "kernels/cuda/plan/elementwise.h"
+#include "kernels/cuda/plan/own_gemm.h"
 #include "kernels/cuda/plan/planner.h"
 
 namespace matlane::kernels::cuda {
@@ -17,10 +19,6 @@ namespace {
 
 // Below this many multiplications, a launch costs more than a slower kernel does.
 constexpr double kSmallProducts = 0x1p21;
-// With fewer rows or columns than this, most of a tile would be padding.
-constexpr int64_t kLeastTiledSide = 9;
-// The terms of a sum that each lane of the dot kernel should have.
-constexpr int64_t kTermsPerLane = 16;
 
 GemmProblem Bind(const Planner& planner, const Work& work, const GemmGroup& g) {
   const auto per_column = [&](const VectorView& vector) {
@@ -59,15 +57,12 @@ class GemmStage {
       chain.insert(chain.begin(), {FunctionOf(std::exchange(p.activation, Activation::kNone))});
     }
     const bool mapped = !std::ranges::all_of(chain, EpilogueApplies);
-    if (mapped) {
-      p.y = AddMap(p, std::move(chain));
-    } else {
-      p.chain = planner_.Upload(chain);
-    }
+    if (mapped) p.y = AddMap(p, std::exchange(chain, {}));
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
     if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
-        !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
-      return AddOwn(p);
+        !((chain.empty() && TryPlain(p, group.allow_tf32)) ||
+          TryEpilogue(p, chain, group.allow_tf32))) {
+      return AddOwn(p, chain);
     }
     const auto home = [&](const InputRef& ref) {
       return reinterpret_cast<uintptr_t>(DeviceAddress(work.value(ref.value)));
@@ -81,9 +76,9 @@ class GemmStage {
 
   void Flush() {
     PlanBlas(planner_, std::move(runs_));
-    tiled_.Flush(planner_);
-    dots_.Flush(planner_);
+    own_.Flush();
     epilogues_.Flush(planner_);
+    lean_epilogues_.Flush(planner_);
     maps_.Flush(planner_);
   }
 
@@ -96,7 +91,7 @@ class GemmStage {
   // Each of these two appends to runs_ if it succeeds.
   bool TryPlain(const GemmProblem& p, bool allow_tf32) {
     if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
-        p.activation != Activation::kNone || p.chain.count > 0) {
+        p.activation != Activation::kNone) {
       return false;
     }
     const std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
@@ -107,12 +102,12 @@ class GemmStage {
     return true;
   }
 
-  bool TryEpilogue(const GemmProblem& p, bool allow_tf32) {
+  bool TryEpilogue(const GemmProblem& p, const std::vector<ChainLink>& chain, bool allow_tf32) {
     if (IsSmall(p)) return false;
     const GemmProblem product = BareProduct(p, AccumulatorOf(p.a.dtype));
     std::optional<BlasRun> run = DescribeForBlas(product, allow_tf32);
     if (!run) return false;
-    run->y.data = static_cast<std::byte*>(AddEpilogue(p, product.y));
+    run->y.data = static_cast<std::byte*>(AddEpilogue(p, chain, product.y));
     run->temporary = true;
     runs_.push_back(*run);
     return true;
@@ -133,11 +128,14 @@ class GemmStage {
   }
 
   // Gives the place where the epilogue will read the sums.
-  void* AddEpilogue(GemmProblem p, const Matrix& sums) {
+  void* AddEpilogue(GemmProblem p, const std::vector<ChainLink>& chain, const Matrix& sums) {
     const int64_t size = p.count * p.m * p.n;
     p.a = sums;
     p.a.data = planner_.memory.Temporary(size * SizeOf(sums.dtype));
-    epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
+    if (!lean_epilogues_.TryAddEpilogue(planner_, p, p.a, chain)) {
+      p.chain = planner_.Upload(chain);
+      epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
+    }
     return p.a.data;
   }
 
@@ -149,28 +147,20 @@ class GemmStage {
     return result;
   }
 
-  void AddOwn(GemmProblem p) {
-    const DType arithmetic = AccumulatorOf(p.y.dtype);
-    if (p.chain.count > 0) {
-      GemmProblem product = BareProduct(p, arithmetic);
-      product.y.data = AddEpilogue(p, product.y);
+  void AddOwn(GemmProblem p, const std::vector<ChainLink>& chain) {
+    if (!chain.empty()) {
+      GemmProblem product = BareProduct(p, AccumulatorOf(p.y.dtype));
+      product.y.data = AddEpilogue(p, chain, product.y);
       p = product;
     }
-    if (std::min(p.m, p.n) >= kLeastTiledSide) {
-      const int64_t tiles = p.count * CeilDiv(p.m, kGemmTile) * CeilDiv(p.n, kGemmTile);
-      return tiled_.Add(arithmetic, p, tiles * kBlockThreads);
-    }
-    // If b runs along n, few lanes per sum leave a warp on neighbouring columns.
-    const int64_t most_lanes = p.b.row_stride == 1 || p.n == 1 ? kWarpLanes : 4;
-    p.lanes = LanesFor(std::min(p.k / kTermsPerLane, most_lanes));
-    dots_.Add(arithmetic, p, p.count * p.m * p.n * p.lanes);
+    own_.Add(own_.CandidatesFor(p).preferred, p);
   }
 
   Planner& planner_;
   std::vector<BlasRun> runs_;
   KernelQueue<GemmProblem> epilogues_{Method::kGemmEpilogue, LaunchGemmEpilogue};
-  KernelQueue<GemmProblem> tiled_{Method::kGemmTiled, LaunchGemmTiled};
-  KernelQueue<GemmProblem> dots_{Method::kGemmDot, LaunchGemmDot};
+  OwnGemm own_{planner_};
+  MapQueue lean_epilogues_;
   MapQueue maps_;
 };
 

@@ -16,6 +16,9 @@ constexpr DType kFloatsAndInt8[] = {DType::kFloat64, DType::kFloat32, DType::kFl
                                     DType::kBFloat16, DType::kInt8};
 constexpr DType kIeeeFloats[] = {DType::kFloat64, DType::kFloat32, DType::kFloat16};
 constexpr DType kWideFloats[] = {DType::kFloat64, DType::kFloat32};
+constexpr DType kLeanFloats[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
+constexpr DType kHalves[] = {DType::kFloat16, DType::kBFloat16};
+constexpr DType kFloat32Alone[] = {DType::kFloat32};
 constexpr DType kFloat64Alone[] = {DType::kFloat64};
 constexpr DType kGemmArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt32};
 constexpr DType kMapArithmetic[] = {DType::kFloat64, DType::kFloat32, DType::kInt64};
@@ -36,25 +39,35 @@ constexpr MethodRow kMethods[] = {
     {Method::kCusparseSpmm, "cusparse_spmm", kWideFloats},
     {Method::kGemmTiled, "gemm_tiled", kGemmArithmetic},
     {Method::kGemmDot, "gemm_dot", kGemmArithmetic},
+    {Method::kGemmWideMma, "gemm_wide_mma", kHalves, kAmpere},
+    {Method::kGemmThinMma, "gemm_thin_mma", kHalves, kAmpere},
     {Method::kGemmEpilogue, "gemm_epilogue", kGemmArithmetic},
     {Method::kSpgemmRows, "spgemm_rows", kFloat64Alone},
     {Method::kSpgemmSample, "spgemm_sample", kFloat64Alone},
     {Method::kSddmm, "sddmm", kFloats},
+    {Method::kSddmmLean, "sddmm_lean", kLeanFloats},
+    {Method::kSddmmMma, "sddmm_mma", kHalves, kAmpere},
     {Method::kSddmmTies, "sddmm_ties", kWideFloats},
     {Method::kSpmm, "spmm", kFloats},
+    {Method::kSpmmLean, "spmm_lean", kLeanFloats},
     {Method::kSpmmExtreme, "spmm_extreme", kFloats},
     {Method::kSpmmExtremeMerge, "spmm_extreme_merge", kFloats},
     {Method::kSpmmTies, "spmm_ties", kWideFloats},
     {Method::kSpmmMerge, "spmm_merge", kFloats},
     {Method::kAttention, "attention", kFloats},
+    {Method::kAttentionLean, "attention_lean", kLeanFloats},
+    {Method::kAttentionMma, "attention_mma", kHalves, kAmpere},
     {Method::kAttentionMerge, "attention_merge", kFloats},
     {Method::kDenseAttention, "dense_attention", kWideFloats},
     {Method::kDenseAttentionQueries, "dense_attention_queries", kWideFloats},
     {Method::kDenseAttentionKeys, "dense_attention_keys", kWideFloats},
+    {Method::kDenseAttentionMma, "dense_attention_mma", kHalves, kAmpere},
+    {Method::kDenseAttentionGradMma, "dense_attention_grad_mma", kHalves, kAmpere},
     {Method::kEdgeSoftmax, "edge_softmax", kFloats},
     {Method::kAttentionGrad, "attention_grad", kFloats},
     {Method::kAttentionGradMerge, "attention_grad_merge", kFloats},
     {Method::kSoftmax, "softmax", kFloats},
+    {Method::kSoftmaxLean, "softmax_lean", kLeanFloats},
     {Method::kLogSoftmax, "log_softmax", kFloats},
     {Method::kSoftmaxGrad, "softmax_grad", kFloats},
     {Method::kSum, "sum", kMapArithmetic},
@@ -64,6 +77,7 @@ constexpr MethodRow kMethods[] = {
     {Method::kIndexCheck, "index_check", kBytes},
     {Method::kGather, "gather", kBytes},
     {Method::kMap, "map", kMapArithmetic},
+    {Method::kMapLean, "map_lean", kFloat32Alone},
     {Method::kDropout, "dropout", kFloats},
     {Method::kLayerNorm, "layer_norm", kFloats},
 };

@@ -13,7 +13,8 @@ add_test(NAME cuda_forget_line_counts COMMAND find ${CMAKE_CURRENT_BINARY_DIR} -
 set_tests_properties(cuda_forget_line_counts PROPERTIES FIXTURES_SETUP fresh_line_counts)
 set(emulated_test LABELS cuda-emulated FIXTURES_REQUIRED fresh_line_counts)
 
-add_library(matlane_cuda_paths_suite OBJECT paths_suite.cc resident_suite.cc)
+add_library(matlane_cuda_paths_suite OBJECT
+    lean_suite.cc paths_suite.cc resident_suite.cc tiles_suite.cc)
 target_link_libraries(matlane_cuda_paths_suite PUBLIC matlane_test_allocator GTest::gmock)
 
 add_library(matlane_fake_driver MODULE fake_driver.cc)
@@ -39,6 +40,7 @@ set_target_properties(matlane_cuda_counted_loader PROPERTIES EXPORT_COMPILE_COMM
 matlane_test(cuda_pipeline_test
     SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
             routes_test.cc turns_test.cc
+            candidates_test.cc
     LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_test_allocator)
 set_source_files_properties(emulation_test.cc PROPERTIES COMPILE_OPTIONS
     "$<TARGET_PROPERTY:matlane_emulation_checks,INTERFACE_COMPILE_OPTIONS>")

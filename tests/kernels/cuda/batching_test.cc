@@ -185,7 +185,8 @@ TEST(ProfilingTest, PhasesLaunchesAndNamedWorkShow) {
   Trial trial = SoftmaxTrial({}, 0);
   trial.work().name = "layer 3";
   EXPECT_OK(RunAlone(*backend, trial.work()));
-  for (const char* event : {"mark layer 3", "range upload", "range softmax", "range download"}) {
+  for (const char* event :
+       {"mark layer 3", "range upload", "range softmax_lean", "range download"}) {
     EXPECT_EQ(Calls(event), 1) << event;
   }
 }

@@ -124,7 +124,7 @@ TEST_F(FaultTest, CusparseGetsALargeBufferFromThePool) {
   EXPECT_EQ(Calls("cudaMallocFromPoolAsync"), 2);
   FailCall("cudaMallocFromPoolAsync", cudaErrorMemoryAllocation, /*skip=*/1);
   EXPECT_OK(RunOne(*backend, SpmmTrial(sample, 0)));
-  EXPECT_EQ(Calls("range spmm"), 1);
+  EXPECT_EQ(Calls("range spmm_lean"), 1);
   EXPECT_EQ(backend->memory_in_use(), 0);
 }
 

@@ -61,7 +61,7 @@ std::vector<Trial> UnequalGemms(DType dtype = kFloat32) {
 TEST(RefusalTest, EachRefusedCublasRouteGivesWayToTheNext) {
   const auto backend = NewRefusableBackend();
   EXPECT_EQ(RoutesTaken(*backend, UnequalGemms()),
-            (Names{"cublas_grouped/float32", "map/float32"}));
+            (Names{"cublas_grouped/float32", "map_lean/float32"}));
   struct Step {
     const char* call;
     const char* refused;
@@ -100,17 +100,18 @@ TEST(RefusalTest, CusparseGivesWayToTheOwnKernelsForGoodUnlessItLackedMemory) {
   for (const bool sampled : {true, false}) {
     const auto backend = NewRefusableBackend(EmulatedOptionsWith(SparseKernels::kCusparse));
     const char* call = sampled ? "cusparseSDDMM" : "cusparseSpMM";
-    const std::string own = sampled ? "sddmm/float32" : "spmm/float32";
+    const std::string library = sampled ? "cusparse_sddmm/float32" : "cusparse_spmm/float32";
+    const std::string own = sampled ? "sddmm_lean/float32" : "spmm_lean/float32";
     const auto run = [&] {
       return RoutesTaken(*backend, {(sampled ? SddmmTrial : SpmmTrial)({{9, 9}, 4}, 0)});
     };
     FailCall(call, CUSPARSE_STATUS_ALLOC_FAILED);
     EXPECT_THAT(run(), testing::Contains(own));
-    EXPECT_THAT(run(), testing::Contains("cusparse_" + own));
+    EXPECT_THAT(run(), testing::Contains(library));
     FailCall(call, CUSPARSE_STATUS_INVALID_VALUE);
     EXPECT_THAT(run(), testing::Contains(own));
     EXPECT_EQ(run(), Names{own});
-    EXPECT_EQ(StatsOf(*backend, "cusparse_" + own).refusals, 2);
+    EXPECT_EQ(StatsOf(*backend, library).refusals, 2);
   }
 }
 

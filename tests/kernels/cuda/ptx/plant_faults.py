@@ -12,6 +12,7 @@ from translate import ENTRY, indent_inline_assembly
 # The first instruction of a kernel, which follows its declarations.
 _START = r"(?=^\t[a-z])"
 _STORE = r"(\tst\.\S+\s+\[%rd\d+)\]"
+_THIN_GEMM = "GemmThinMmaKernelI6__half"
 
 
 def _write_back(field_offset: int, guard: str = "") -> str:
@@ -50,6 +51,15 @@ _FAULTS = {
         r"\1+32768]",
         0,
     ),
+    "untransposed_matrices": (_THIN_GEMM, r"\.x4\.trans\.", ".x4.", 0),
+    "swapped_fragments": (
+        _THIN_GEMM,
+        r"(mma\.sync.*?\}, \{%r\d+), (%r\d+), (%r\d+)",
+        r"\1, \3, \2",
+        0,
+    ),
+    "copies_not_awaited": (_THIN_GEMM, r"cp\.async\.wait_group 1;", "cp.async.wait_group 2;", 0),
+    "copies_without_a_barrier": (_THIN_GEMM, r"(wait_group 1;[^@$]*?)bar\.sync\s+0;", r"\1", 0),
 }
 
 

@@ -74,6 +74,7 @@ class PlantedFaultTest : public testing::Test {
   }
 
   const Trial tiled_ = GemmTrial({.m = 20, .n = 20, .k = 40}, 0);
+  const Trial tensor_cores_ = GemmTrial({.m = 16, .n = 16, .k = 64, .a = DType::kFloat16}, 0);
   const Trial one_block_ = GatherTrial({.count = 9, .width = 4}, 0);
   const Trial two_blocks_ = GatherTrial({.count = 200, .width = 4}, 0);
 };
@@ -90,6 +91,21 @@ TEST_F(PlantedFaultTest, ABrokenShuffle) {
   const Trial dot = GemmTrial({.m = 2, .n = 2, .k = 500, .trans_b = true}, 0);
   Plant("broken_shuffle", dot);
   EXPECT_THAT(Run(dot), HasError(absl::StatusCode::kInternal, "but the reference gives"));
+}
+
+TEST_F(PlantedFaultTest, FragmentsInTheWrongLayout) {
+  for (const char* fault : {"untransposed_matrices", "swapped_fragments"}) {
+    Plant(fault, tensor_cores_);
+    EXPECT_THAT(Run(tensor_cores_),
+                HasError(absl::StatusCode::kInternal, "but the reference gives"))
+        << fault;
+    TearDown();
+  }
+}
+
+TEST_F(PlantedFaultTest, AsynchronousCopiesThatAreReadTooEarly) {
+  ExpectCaught("copies_not_awaited", tensor_cores_, "shared memory");
+  ExpectCaught("copies_without_a_barrier", tensor_cores_, "a race in shared memory");
 }
 
 TEST_F(PlantedFaultTest, RacesInGlobalMemoryThatChangeNoResult) {

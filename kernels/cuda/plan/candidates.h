@@ -1,0 +1,28 @@
+#ifndef MATLANE_KERNELS_CUDA_PLAN_CANDIDATES_H_
+#define MATLANE_KERNELS_CUDA_PLAN_CANDIDATES_H_
+
+#include <vector>
+
+#include "kernels/cuda/plan/routes.h"
+
+namespace matlane::kernels::cuda {
+
+// The own kernels that can compute a step.
+struct Candidates {
+  explicit Candidates(Method general) : all{general}, preferred(general) {}
+
+  // The last one that `suits` the step is preferred.
+  void Add(Method method, bool suits = true) {
+    all.insert(all.begin(), method);
+    if (suits) preferred = method;
+  }
+
+  // The most specialised first.
+  std::vector<Method> all;
+  // Reasoned from the step alone, so that the order of its sums never depends on its batch.
+  Method preferred;
+};
+
+}  // namespace matlane::kernels::cuda
+
+#endif  // MATLANE_KERNELS_CUDA_PLAN_CANDIDATES_H_
