@@ -106,6 +106,13 @@ need_perf_analyzer() {
       --no-deps --target build/perf-analyzer tritonclient==2.51.0 nvidia-cuda-runtime-cu12 >&2
 }
 
+# NVIDIA's disassembler, in build/cuda-tools, if the CUDA module was built and the toolkit lacks it.
+need_cuobjdump() {
+  [[ -e build/lib/libmatlane_cuda.so && ! -x build/cuda-tools/nvidia/cu13/bin/cuobjdump ]] || return 0
+  ! { command -v cuobjdump && command -v nvdisasm; } >/dev/null || return 0
+  need_python_packages --no-deps --target build/cuda-tools nvidia-cuda-{cuobjdump,nvdisasm}==13.2.86
+}
+
 # Debian has no grpcurl. Without micromamba, the tests that need it skip.
 need_grpcurl() {
   PATH=$PATH:$PWD/build/grpcurl/bin
