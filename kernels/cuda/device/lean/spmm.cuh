@@ -9,8 +9,8 @@ namespace matlane::kernels::cuda {
 template <typename T>
 struct SpmmLeanKernel {
   static constexpr int N = kVectorSize<T>;
-  // 48 registers in float32, and 64 otherwise.
-  static constexpr int kResidentBlocks = N == 4 ? 10 : 8;
+  // The half types get 64 registers.
+  static constexpr int kResidentBlocks = std::is_same_v<T, float> ? kLeanestBlocks : 8;
 
   static __device__ __forceinline__ void Run(const LeanSpmmProblem& p, int64_t block) {
     const Divisor::Result at = p.vectors.Divide(LeanThreadIndex(block));

@@ -6,6 +6,14 @@
 
 namespace matlane::kernels::cuda {
 
+// The resident blocks that leave a thread 48 registers, on the cards that they were counted for.
+// Turing cannot hold so many blocks, and later cards would spill, so those get 64 registers.
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ < 800 || __CUDA_ARCH__ > 900)
+inline constexpr int kLeanestBlocks = 8;
+#else
+inline constexpr int kLeanestBlocks = 10;
+#endif
+
 // This thread's number within its problem.
 __device__ __forceinline__ uint32_t LeanThreadIndex(int64_t block) {
   return static_cast<uint32_t>(block) * kBlockThreads + threadIdx.x;
