@@ -113,7 +113,7 @@ def test_spmm_in_float32_is_lean(kernels):
 
 
 def test_sddmm_in_float32_is_lean(kernels):
-    """At width 64, a warp's round takes four entries in each of four teams, in two vectors a lane."""
+    """At width 64, a warp's round takes four entries in each of four teams of eight lanes."""
     kernel = instance(kernels, "SddmmLean", FLOAT32)
     loop = kernel.loop_with(1, "ST")
     print(f"SDDMM: {len(loop)} instructions, {kernel.registers} registers")

@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "kernels/check/samples.h"
 #include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/device/team.cuh"
+#include "kernels/cuda/device/tiles/instructions.cuh"
 #include "kernels/cuda/runtime/context.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/support/status_matchers.h"
@@ -73,6 +75,27 @@ struct LeavesBeforeShuffle {
 struct LeavesBeforeBarrier {
   static void Run(const Toy& p, int64_t /*block*/) {
     if (static_cast<int>(threadIdx.x) >= p.fault) __syncthreads();
+  }
+};
+
+// y = x, through an asynchronous copy. Fault 1 reads too early, and fault 2 never waits.
+struct CopiesAsynchronously {
+  using Shared = float[kBlockThreads];
+  static void Run(const Toy& p, int64_t /*block*/) {
+    auto& shared = SharedMemory<Shared>();
+    if (threadIdx.x % 4 == 0) StartCopy(&shared[threadIdx.x], p.x + threadIdx.x, kVectorBytes);
+    CommitCopies();
+    if (p.fault == 0) AwaitCopies<0>();
+    __syncthreads();
+    p.y[threadIdx.x] = shared[threadIdx.x];
+    if (p.fault == 1) AwaitCopies<0>();
+  }
+};
+
+struct LeavesBeforeProduct {
+  static void Run(const Toy& p, int64_t /*block*/) {
+    Sums sums = {};
+    if (static_cast<int>(threadIdx.x) >= p.fault) MultiplyAdd<__half>({}, 0, 0, sums);
   }
 };
 
@@ -166,6 +189,18 @@ TEST_F(EmulationTest, AKernelGetsItsOwnLaunchSettingsIfTheCardHasThem) {
   EXPECT_EQ(RunToy<Roomy>(0).back(), Roomy::kThreads - 1);
   emulation::Reset({.compute_capability = kTuring});
   EXPECT_DEATH(RunToy<Roomy>(0), "more shared memory than every such card has");
+}
+
+TEST_F(EmulationTest, AnAsynchronousCopyLandsOnlyWhenItIsAwaited) {
+  EXPECT_EQ(RunToy<CopiesAsynchronously>(0).back(), kBlockThreads - 1);
+  EXPECT_TRUE(std::isnan(RunToy<CopiesAsynchronously>(1).front()));
+  EXPECT_DEATH(RunToy<CopiesAsynchronously>(2), "before it has awaited its copies");
+}
+
+TEST_F(EmulationTest, TensorCoresNeedAWholeWarpAndAmpere) {
+  ExpectCaught<LeavesBeforeProduct>("deadlock");
+  emulation::Reset({.compute_capability = kTuring});
+  EXPECT_DEATH(RunToy<LeavesBeforeProduct>(0), "an instruction that the card lacks");
 }
 
 TEST_F(EmulationTest, CatchesSharedMemoryThatWasNotAskedFor) {

@@ -2,6 +2,8 @@
 // still give the right results.
 
 #include <cmath>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/check/dense_attention_samples.h"
@@ -169,6 +171,30 @@ TEST_P(BackendTest, AttentionOnTensorCoresDoesNotRoundItsWeights) {
     fill(op.v, 1, -1);
   }
   ExpectTiles(backend(), "dense_attention_mma", std::move(trials));
+}
+
+// With g and v so large, the scores' gradients are far beyond float16, though dq is not.
+TEST_P(BackendTest, DenseAttentionOnTensorCoresTakesHugeGradientsOfScores) {
+  constexpr double kFactor = 0x1p12;
+  const Dense sample = {
+      .queries = 4, .keys = 40, .depth = 8, .value_depth = 8, .dtype = kFloat16, .scale = 0x1p-8};
+  const auto dq_for = [&](double factor) {
+    Trial trial = DenseAttentionGradTrial(sample, 0);
+    // The inputs are q, k, v and g.
+    for (const Buffer& input : std::span(trial.work().inputs).last(2)) {
+      for (int64_t i = 0; i < input.size() / SizeOf(kFloat16); ++i) {
+        StoreScalar(input.data(), kFloat16, i, factor * LoadScalar(input.data(), kFloat16, i));
+      }
+    }
+    EXPECT_OK(RunAlone(backend(), trial.work()));
+    std::vector<double> dq(sample.queries * sample.depth);
+    for (int64_t i = 0; i < std::ssize(dq); ++i) {
+      dq[i] = LoadScalar(trial.work().outputs[0].data(), kFloat16, i) / (factor * factor);
+    }
+    return dq;
+  };
+  // Powers of two change no bit, unless the smaller result is subnormal.
+  EXPECT_THAT(dq_for(kFactor), testing::Pointwise(testing::DoubleNear(0x1p-24), dq_for(1)));
 }
 
 }  // namespace
