@@ -44,7 +44,8 @@ CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip wheel --verbose --no-deps --wheel-dir "$
   --config-settings "cmake.define.pkgcfg_lib_libarchive_archive=$(g++ -print-file-name=libarchive.a)" \
   deploy/wheel/ >&2
 auditwheel repair --wheel-dir "$scratch/repaired" --exclude 'libcudart.so.*' \
-  --exclude 'libcublas.so.*' --exclude 'libcusparse.so.*' "$scratch"/built/*.whl
+  --exclude 'libcublas.so.*' --exclude 'libcublasLt.so.*' --exclude 'libcusparse.so.*' \
+  "$scratch"/built/*.whl
 wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl >&2
 add_licences "$scratch"/unpacked/*
 wheel pack --dest-dir "$scratch/done" "$scratch"/unpacked/* >&2

@@ -11,14 +11,12 @@ KernelsAlone::KernelsAlone()
       context_(Must(Context::Create(*pool_, /*staging_bytes=*/int64_t{1} << 20))) {}
 
 absl::StatusOr<Enqueue> KernelsAlone::Prepare(std::span<Work* const> batch) {
-  const auto plan = std::make_shared<BatchPlan>(batch, SparseKernels::kOwn);
-  ASSIGN_OR_RETURN(MemoryPool::Block block, pool_->Allocate(plan->device_bytes(), stream()));
-  RETURN_IF_ERROR(plan->Upload(*context_, block.get()));
-  RETURN_IF_ERROR(plan->Launch(*context_));
-  RETURN_IF_ERROR(plan->Download(*context_));
-  return [this, plan, block = std::make_shared<MemoryPool::Block>(std::move(block))] {
-    return plan->Launch(*context_);
-  };
+  const BatchLayout layout(batch);
+  ASSIGN_OR_RETURN(BatchPlan started, BatchPlan::Start(layout, {SparseKernels::kOwn}, *context_));
+  const auto plan = std::make_shared<BatchPlan>(std::move(started));
+  RETURN_IF_ERROR(EnqueueStages(plan->stages, *context_));
+  RETURN_IF_ERROR(plan->Download(layout, *context_));
+  return [this, plan] { return EnqueueStages(plan->stages, *context_); };
 }
 
 }  // namespace matlane::kernels::cuda

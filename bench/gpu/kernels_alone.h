@@ -11,7 +11,7 @@
 namespace matlane::kernels::cuda {
 
 // Launches a batch's kernels without the planning and waiting of a whole call. Sparse products run
-// on the own kernels, so that the times say where cuSPARSE should be chosen instead.
+// on the own kernels, even where a whole call would be given to cuSPARSE.
 class KernelsAlone {
  public:
   KernelsAlone();

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <iterator>
 #include <set>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -23,6 +25,8 @@ using enum DType;
 struct Case {
   std::vector<std::string> routes;
   std::vector<Trial> trials;
+  // The trials are a batch each, instead.
+  bool in_turn = false;
 };
 
 std::string RouteName(const char* method, DType dtype) {
@@ -54,6 +58,8 @@ std::vector<Case> FloatCases(DType dtype) {
   return {
       {{route("cublas_strided")},
        TrialsOf(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
+      {{route("cublaslt_bias")},
+       TrialsOf(GemmTrial, {{.m = 5, .n = 16, .k = 8, .a = dtype, .trans_b = true, .bias = true}})},
       {{route("cublas_pointer_array")}, TrialsOf(GemmTrial, {pair, pair})},
       {{route("cublas_grouped")},
        TrialsOf(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
@@ -171,6 +177,22 @@ std::vector<MapSample> IntegerMaps() {
   return maps;
 }
 
+// Runs of one program, a product and a map, on different inputs. A GPU replays the last.
+std::vector<Trial> RunsOfAProgram() {
+  constexpr int64_t kSide = 8;
+  std::vector<Trial> runs = TrialsOf<GemmSample>(GemmTrial, {3, {kSide, kSide, kSide}});
+  for (Trial& run : runs) {
+    const OutputRef product = run.Scratch(kFloat32, kSide * kSide);
+    std::vector<Step>& steps = run.work().steps;
+    const OutputRef y = std::exchange(std::get<Gemm>(steps[0]).groups[0].y.data, product);
+    steps.emplace_back(Map{.shape = {kSide * kSide},
+                           .a = {product, kFloat32, {1}},
+                           .chain = {{MapFunction::kNegative}},
+                           .y = {y, kFloat32, {1}}});
+  }
+  return runs;
+}
+
 std::vector<Case> AllCases() {
   std::vector<Case> cases = {
       {{RouteName("sum", kInt64)}, TrialsOf(SumTrial, {{.length = 150, .dtype = kInt8}})},
@@ -194,6 +216,7 @@ std::vector<Case> AllCases() {
        TrialsOf(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
                             {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
       {{RouteName("map", kInt64)}, TrialsOf(MapTrial, IntegerMaps())},
+      {{RouteName("cuda_graph", kUInt8)}, RunsOfAProgram(), /*in_turn=*/true},
   };
   std::vector<Case> floats;
   for (const DType dtype : kAllDTypes) {
@@ -218,7 +241,11 @@ const RouteStats* Find(const std::vector<RouteStats>& routes, const std::string&
 absl::Status RunCase(Backend& backend, int stream_index, Case& checked) {
   const std::vector<RouteStats> before = backend.routes();
   AsIfLarge stream(backend.stream(stream_index));
-  RETURN_IF_ERROR(RunTrials(stream, checked.trials));
+  const std::span<Trial> trials = checked.trials;
+  const size_t batch = checked.in_turn ? 1 : trials.size();
+  for (size_t first = 0; first < trials.size(); first += batch) {
+    RETURN_IF_ERROR(RunTrials(stream, trials.subspan(first, batch)));
+  }
   const std::vector<RouteStats> after = backend.routes();
   for (size_t i = 0; i < before.size(); ++i) {
     if (after[i].refusals > before[i].refusals) return absl::OkStatus();

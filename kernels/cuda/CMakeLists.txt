@@ -2,6 +2,7 @@
 set(shared_headers
     kernels/backend.h kernels/map_functions.h kernels/pattern.h kernels/primitives.h kernels/ref.h
     kernels/attention.h kernels/views.h kernels/work.h tensor/storage.h tensor/include/matlane/choices.h
+    kernels/gpu_backend.h
     kernels/cuda/module.h kernels/cuda/options.h tensor/include/matlane/activation.h
     tensor/include/matlane/buffer.h tensor/include/matlane/dtype.h tensor/sizes.h)
 set(version "${absl_VERSION}")
@@ -68,8 +69,8 @@ target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)
 add_library(matlane_cuda_backend STATIC ${host_sources})
 set_target_properties(matlane_cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(matlane_cuda_backend PUBLIC
-    matlane_cuda_kernels matlane_dense CUDA::cublas CUDA::cusparse Threads::Threads
-    ${CMAKE_DL_LIBS})
+    matlane_cuda_kernels matlane_dense absl::cleanup CUDA::cublas
+    CUDA::cublasLt CUDA::cusparse Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(matlane_cuda MODULE module.cc)
 target_link_libraries(matlane_cuda PRIVATE matlane_cuda_backend)

@@ -24,7 +24,7 @@ constexpr double kBytesPerSecond = 1e10;
 // How long a batch runs before others may have a turn.
 constexpr double kSecondsPerTurn = 5e-3;
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
  public:
   explicit CudaBackend(const CudaOptions& options)
       : options_(options),
@@ -62,12 +62,17 @@ class CudaBackend final : public Backend {
              .bytes_per_second = kBytesPerSecond};
     Device& device = *device_;
     ASSIGN_OR_RETURN(device.pool, MemoryPool::Create(options_.device, limit, device.health));
+    device.pinned =
+        std::make_unique<PinnedMemory>(options_.device, options_.pinned_limit, device.health);
+    const CudaStream::Shared shared = {routes_, chooser_, *device.pinned};
     for (int i = 0; i < options_.streams; ++i) {
-      ASSIGN_OR_RETURN(auto context, Context::Create(*device.pool, options_.staging_bytes));
+      ASSIGN_OR_RETURN(auto context,
+                       Context::Create(*device.pool, options_.staging_bytes, device.pinned.get()));
       device.streams.push_back(std::make_unique<CudaStream>(
-          options_, std::move(context), routes_, info_.flops_per_second / 2 * kSecondsPerTurn));
+          options_, std::move(context), shared, info_.flops_per_second / 2 * kSecondsPerTurn));
     }
-    ASSIGN_OR_RETURN(device.residents, ResidentMemory::Create(options_, *device.pool));
+    ASSIGN_OR_RETURN(device.residents,
+                     ResidentMemory::Create(options_, *device.pool, *device.pinned));
     return absl::OkStatus();
   }
 
@@ -83,11 +88,26 @@ class CudaBackend final : public Backend {
   std::vector<RouteStats> routes() const override { return routes_.Stats(); }
   absl::Status health() const override { return device_->health.Get(); }
 
+  std::shared_ptr<void> Pin(std::span<std::byte> pages) override {
+    return device_->pinned->Pin(pages);
+  }
+
+  GpuStats stats() const override {
+    GpuStats stats;
+    for (const auto& stream : device_->streams) {
+      stats.plans_made += stream->plans_made();
+      stats.plans_reused += stream->plans_reused();
+    }
+    chooser_.AddTo(stats);
+    return stats;
+  }
+
  private:
   // All that holds something of the card's. It is freed on the current device.
   struct Device {
     Health health;
     std::unique_ptr<MemoryPool> pool;
+    std::unique_ptr<PinnedMemory> pinned;
     std::vector<std::unique_ptr<CudaStream>> streams;
     std::unique_ptr<ResidentMemory> residents;
   };
@@ -110,6 +130,7 @@ class CudaBackend final : public Backend {
   const CudaOptions options_;
   DeviceInfo info_;
   RouteLog routes_;
+  RouteChooser chooser_{routes_};
   std::unique_ptr<Device> device_;
 };
 
@@ -118,7 +139,7 @@ class CudaBackend final : public Backend {
 
 namespace matlane::kernels {
 
-absl::StatusOr<std::unique_ptr<Backend>> NewCudaBackend(const CudaOptions& options) {
+absl::StatusOr<std::unique_ptr<GpuBackend>> NewCudaBackend(const CudaOptions& options) {
   if (options.streams < 1 || options.streams > cuda::kMostStreams) {
     return Invalid("streams is ", options.streams, ", but must be 1 to ", cuda::kMostStreams);
   }

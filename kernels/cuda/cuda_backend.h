@@ -4,13 +4,13 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "kernels/backend.h"
 #include "kernels/cuda/options.h"
+#include "kernels/gpu_backend.h"
 
 namespace matlane::kernels {
 
 // For programs that link the backend itself. The server reaches it through kernels/cuda/loader.h.
-absl::StatusOr<std::unique_ptr<Backend>> NewCudaBackend(const CudaOptions& options);
+absl::StatusOr<std::unique_ptr<GpuBackend>> NewCudaBackend(const CudaOptions& options);
 
 }  // namespace matlane::kernels
 

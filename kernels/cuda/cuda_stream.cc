@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_stream.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "kernels/cuda/runtime/errors.h"
@@ -10,8 +11,25 @@ namespace {
 
 // A few milliseconds of launches.
 constexpr size_t kCommandsPerTurn = 512;
-// For copies to or from host pages that are touched for the first time, on a busy machine.
-constexpr double kLeastBytesPerSecond = 1e8;
+
+constexpr Route kGraphRoute = {Method::kCudaGraph, DType::kUInt8};
+
+// Whether a graph of the turn is safe, and saves a call. cuSPARSE may need memory from the pool,
+// and nothing says when a grouped call reads its arrays on the host.
+bool IsWorthRecording(std::span<const Stage> turn) {
+  size_t commands = 0;
+  for (const Stage& stage : turn) {
+    for (const Command& command : stage.commands) {
+      const Method method = command.route.method;
+      if (method == Method::kCusparseSddmm || method == Method::kCusparseSpmm ||
+          method == Method::kCublasGrouped) {
+        return false;
+      }
+      ++commands;
+    }
+  }
+  return commands > 1;
+}
 
 }  // namespace
 
@@ -56,37 +74,67 @@ void CudaStream::RunOrIsolate(Routing& routing, std::span<Work* const> batch, Pa
 
 absl::Status CudaStream::Execute(Routing& routing, std::span<Work* const> batch, Pause pause) {
   RETURN_IF_CUDA_ERROR(cudaSetDevice, options_.device);
-  BatchPlan plan(batch, options_.sparse_kernels, routing);
-  const int64_t bytes = plan.device_bytes();
-  ASSIGN_OR_RETURN(
-      const MemoryPool::Block block,
-      context_->pool().Allocate(bytes, context_->stream(),
-                                {.resident = plan.resident_bytes(), .paused = paused_bytes_}));
-  const double copy_seconds = static_cast<double>(bytes) / kLeastBytesPerSecond;
-  {
-    const Health::Deadline deadline(health_, copy_seconds);
-    RETURN_IF_ERROR(plan.Upload(*context_, block.get()));
+  const BatchLayout layout(batch);
+  std::optional<BatchKey> key = PlanCache::KeyOf(layout, routing);
+  std::optional<ReusablePlan> reusable = key ? plans_.Take(*key) : std::nullopt;
+  if (reusable) {
+    ++plans_reused_;
+    RETURN_IF_ERROR(reusable->plan.Restart(layout, *context_));
+  } else {
+    ++plans_made_;
+    ASSIGN_OR_RETURN(reusable, Plan(routing, layout, pause));
   }
-  for (std::span<const Stage> rest = plan.stages();;) {
+  RETURN_IF_ERROR(RunTurns(routing, layout, *reusable, pause));
+  if (key) plans_.Offer(*std::move(key), *std::move(reusable));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ReusablePlan> CudaStream::Plan(Routing& routing, const BatchLayout& layout,
+                                              Pause pause) {
+  PlanSettings settings = {options_.sparse_kernels, routing};
+  ASSIGN_OR_RETURN(RouteChooser::Choices choices,
+                   chooser_.Choose(layout.batch(), settings, *context_, pause));
+  // A trial may have found a route at fault, and other batches may have paused during it.
+  routing.switched_off.merge(routes_.routing().switched_off);
+  settings = {options_.sparse_kernels, routing, paused_bytes_, std::move(choices.methods)};
+  absl::StatusOr<BatchPlan> plan = BatchPlan::Start(layout, settings, *context_);
+  if (absl::IsResourceExhausted(plan.status()) && !settings.chosen.empty()) {
+    // A faster route may need more memory.
+    settings.chosen.clear();
+    choices.final = false;
+    plan = BatchPlan::Start(layout, settings, *context_);
+  }
+  RETURN_IF_ERROR(plan.status());
+  return ReusablePlan{.plan = *std::move(plan), .final = choices.final};
+}
+
+absl::Status CudaStream::RunTurns(Routing& routing, const BatchLayout& layout,
+                                  ReusablePlan& reusable, Pause pause) {
+  const BatchPlan& plan = reusable.plan;
+  std::span<const Stage> rest = plan.stages;
+  for (size_t index = 0;; ++index) {
     const std::span<const Stage> turn = NextTurn(rest);
     rest = rest.subspan(turn.size());
     Cost cost;
     for (const Stage& stage : turn) cost += stage.cost;
+    if (reusable.graphs.size() == index) reusable.graphs.emplace_back();
     {
-      const Health::Deadline deadline(health_, cost.MostSeconds() + copy_seconds);
-      RETURN_IF_ERROR(Launch(routing, turn));
+      const Health::Deadline deadline(health_, cost.MostSeconds() + plan.MostCopySeconds());
+      // A plan that has run before has loaded its kernels, which a capture may not do.
+      RETURN_IF_ERROR(reusable.reused ? Replay(routing, turn, reusable.graphs[index])
+                                      : Launch(routing, turn));
       const absl::Status status =
-          rest.empty() ? plan.Download(*context_) : context_->staging().Drain();
+          rest.empty() ? plan.Download(layout, *context_) : context_->staging().Drain();
       // The kernels may still be running, so this needs their deadline.
       if (!status.ok()) return context_->staging().Examine(status);
     }
     if (rest.empty()) return absl::OkStatus();
-    if (std::all_of(batch.begin(), batch.end(), [](Work* work) { return work->cancelled(); })) {
+    if (std::ranges::all_of(layout.batch(), &Work::cancelled)) {
       return absl::CancelledError("cancelled");
     }
-    paused_bytes_ += bytes;
+    paused_bytes_ += plan.device_bytes();
     pause();
-    paused_bytes_ -= bytes;
+    paused_bytes_ -= plan.device_bytes();
     RETURN_IF_ERROR(health_.Get());
   }
 }
@@ -103,22 +151,50 @@ std::span<const Stage> CudaStream::NextTurn(std::span<const Stage> stages) const
   return stages.first(count);
 }
 
-absl::Status CudaStream::Launch(Routing& routing, std::span<const Stage> stages) {
-  for (const Stage& stage : stages) {
+absl::Status CudaStream::Launch(Routing& routing, std::span<const Stage> turn) {
+  for (const Stage& stage : turn) {
     for (const Command& command : stage.commands) {
-      absl::Status status = command.Enqueue(*context_);
-      if (status.ok()) {
-        routes_.CountLaunch(command.route);
-        continue;
-      }
-      status = context_->staging().Examine(status);
-      if (absl::IsUnavailable(status)) return status;
-      routes_.CountRefusal(command.route, status);
-      if (command.route.is_library()) routing.switched_off.insert(command.route);
-      return status;
+      const absl::Status status = command.Enqueue(*context_);
+      if (!status.ok()) return Refuse(routing, command.route, status);
+      routes_.CountLaunch(command.route);
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status CudaStream::Replay(Routing& routing, std::span<const Stage> turn,
+                                std::unique_ptr<LaunchGraph>& graph) {
+  if (graph == nullptr && routing.Allows(kGraphRoute) && IsWorthRecording(turn)) {
+    if (const auto still = pinned_.TryToHoldStill()) {
+      absl::StatusOr<LaunchGraph> recorded =
+          CaptureGraph(context_->stream(), [&] { return EnqueueStages(turn, *context_); });
+      if (recorded.ok()) {
+        graph = std::make_unique<LaunchGraph>(*std::move(recorded));
+      } else {
+        absl::Status refusal = Refuse(routing, kGraphRoute, recorded.status());
+        if (absl::IsUnavailable(refusal)) return refusal;
+      }
+    }
+  }
+  if (graph == nullptr) return Launch(routing, turn);
+  const ProfilerRange range(NameOf(kGraphRoute.method));
+  const absl::Status status =
+      Check(cudaGraphLaunch(graph->get(), context_->stream()), "cudaGraphLaunch");
+  // Some of it may have run, and steps overwrite scratch, so the batch must start again.
+  if (!status.ok()) return Refuse(routing, kGraphRoute, status);
+  routes_.CountLaunch(kGraphRoute);
+  for (const Stage& stage : turn) {
+    for (const Command& command : stage.commands) routes_.CountLaunch(command.route);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CudaStream::Refuse(Routing& routing, Route route, const absl::Status& error) {
+  absl::Status status = context_->staging().Examine(error);
+  if (absl::IsUnavailable(status)) return status;
+  routes_.CountRefusal(route, status);
+  if (route.is_library()) routing.switched_off.insert(route);
+  return status;
 }
 
 }  // namespace matlane::kernels::cuda

@@ -6,7 +6,8 @@
 
 namespace matlane::kernels {
 
-// Who computes Sddmm and Spmm. kCusparse holds wherever cuSPARSE can do the work correctly.
+// Who computes Sddmm and Spmm. kAuto takes cuSPARSE where it has been timed as faster, and
+// kCusparse wherever it can do the work correctly.
 enum class SparseKernels { kAuto, kOwn, kCusparse };
 
 struct CudaOptions {
@@ -19,6 +20,8 @@ struct CudaOptions {
   SparseKernels sparse_kernels = SparseKernels::kAuto;
   // The size of each pinned staging buffer. A larger transfer is cut into pieces of this size.
   int64_t staging_bytes = int64_t{16} << 20;
+  // The most host memory that GpuBackend::Pin may lock.
+  int64_t pinned_limit = int64_t{2} << 30;
   // The card has hung once it is this much later than its work could possibly need.
   std::chrono::nanoseconds hang_timeout = std::chrono::seconds(30);
 };

@@ -2,14 +2,19 @@
 
 #include <algorithm>
 #include <memory>
-
-#include "tensor/sizes.h"
+#include <utility>
 
 namespace matlane::kernels::cuda {
 namespace {
 
-int64_t Padded(int64_t bytes) {
-  return CeilDiv(bytes, BatchMemory::kAlignment) * BatchMemory::kAlignment;
+// Small temporaries then share a block, in which cuBLAS can stride from one to the next.
+constexpr int64_t kLeastTemporaryBlock = 1 << 20;
+
+std::byte* TakeFrom(BatchMemory::Region& region, int64_t bytes) {
+  std::byte* address = region.base + region.used;
+  region.used += bytes;
+  region.peak = std::max(region.peak, region.used);
+  return address;
 }
 
 // A derivation as its anchor keeps it.
@@ -20,13 +25,14 @@ struct KeptDerivation {
 };
 
 BatchMemory::Derivation RecallOrMake(const DerivedKey& key, const Buffer& anchor,
-                                     const Buffer& partner,
+                                     const Buffer& partner, bool keep,
                                      absl::FunctionRef<BatchMemory::Derivation()> make) {
   Storage* storage = ResidentStorage(anchor);
   if (storage == nullptr || (partner.size() > 0 && partner.storage() == nullptr)) return make();
   auto kept = storage->Recall<KeptDerivation>(key);
   if (kept == nullptr) {
     BatchMemory::Derivation made = make();
+    if (!keep) return made;
     absl::StatusOr<Buffer> array =
         storage->allocator()->MakeResident(made.array, Readers::kKernels);
     if (!array.ok()) return made;
@@ -38,116 +44,113 @@ BatchMemory::Derivation RecallOrMake(const DerivedKey& key, const Buffer& anchor
 
 }  // namespace
 
-BatchMemory::BatchMemory(std::span<Work* const> batch) {
-  using enum ValueId::Role;
-  // `place` gives the offset of a buffer that is not on the device.
-  const auto locate = [&](ValueId::Role role, std::vector<Buffer> Work::*buffers, auto place) {
-    for (const Work* work : batch) {
-      std::vector<Location>& locations = locations_[work][static_cast<size_t>(role)];
-      for (const Buffer& buffer : work->*buffers) {
-        std::byte* resident = DeviceAddress(buffer);
-        if (resident != nullptr) residents_[resident] = buffer.size();
-        const bool in_block = resident == nullptr && buffer.size() > 0;
-        locations.push_back({resident, in_block ? place(buffer) : 0, buffer.size()});
-      }
-    }
-  };
-  locate(kOutput, &Work::outputs, [&](const Buffer& output) {
-    return downloads_.emplace_back(Extent{output.data(), Append(output.size()), output.size()})
-        .offset;
-  });
-  locate(kScratch, &Work::scratch, [&](const Buffer& scratch) { return Append(scratch.size()); });
-
-  std::map<BufferId, int> readers;
-  for (const Work* work : batch) {
-    for (const Buffer& input : work->inputs) {
-      if (++readers[IdentityOf(input)] == 2) AddressOfConstant(input);
-    }
-  }
-  locate(kInput, &Work::inputs,
-         [&](const Buffer& input) { return AddUpload(input.as<const std::byte>()); });
-}
-
-int64_t BatchMemory::resident_bytes() const {
-  int64_t bytes = 0;
-  for (const auto& entry : residents_) bytes += entry.second;
-  return bytes;
-}
-
-void BatchMemory::Place(std::byte* block) {
-  base_ = reinterpret_cast<uintptr_t>(block);
-  temporaries_ = TemporariesOffset();
+void BatchMemory::Start(Source source, Room room, int64_t later_room) {
+  source_ = std::move(source);
+  later_room_ = later_room;
+  placed_ = true;
+  made_up_end_ = kBufferAlignment;
   tables_.clear();
-#ifdef MATLANE_EMULATED_CUDA
-  // One block would hide a stray access from the sanitizer, unless it knows of the padding.
-  const auto fence = [&](int64_t offset, int64_t size) {
-    emulation::ForbidAccess(block + offset + size, Padded(size) - size);
-  };
-  for (const Extent& upload : uploads_) fence(upload.offset, upload.size);
-  for (const auto& entry : locations_) {
-    for (const std::vector<Location>& locations : entry.second) {
-      for (const Location& location : locations) {
-        if (location.resident == nullptr) fence(location.offset, location.size);
-      }
-    }
-  }
-#endif
+  mirrors_.clear();
+  residents_.clear();
+  uploaded_bytes_ = temporary_bytes_ = temporary_peak_ = 0;
+
+  Region first = NewRegion(layout_.size() + room.uploaded + room.temporaries);
+  first.size -= room.temporaries;
+  TakeFrom(first, layout_.size());
+  temporaries_ = {{first.base + first.size, room.temporaries}};
+  uploaded_ = {std::move(first)};
 }
 
-void* BatchMemory::Bind(const Work& work, const InputRef& ref) const {
-  if (!ref.present()) return nullptr;
-  const Location& at = locations_.at(&work)[static_cast<size_t>(ref.value.role)][ref.value.index];
-  return at.resident != nullptr ? at.resident + ref.offset : Address(at.offset + ref.offset);
+BatchMemory::Region BatchMemory::NewRegion(int64_t bytes) {
+  if (placed_ && bytes > 0) {
+    if (std::byte* block = source_(bytes)) return {block, bytes};
+    placed_ = false;
+  }
+  return {reinterpret_cast<std::byte*>(std::exchange(made_up_end_, made_up_end_ + bytes)), bytes};
 }
 
 const BatchMemory::Derivation& BatchMemory::Derived(const DerivedKey& key, const Buffer& anchor,
                                                     const Buffer& partner,
                                                     absl::FunctionRef<Derivation()> make) {
   const auto [place, is_new] = derived_.try_emplace({key, IdentityOf(anchor), IdentityOf(partner)});
-  if (is_new) place->second = RecallOrMake(key, anchor, partner, make);
+  if (is_new) place->second = RecallOrMake(key, anchor, partner, keeps_derived_, make);
   return place->second;
 }
 
 void* BatchMemory::Temporary(int64_t bytes) {
-  void* address = Address(temporaries_ + temporary_bytes_);
-  temporary_bytes_ += Padded(bytes);
+  bytes = PaddedSize(bytes);
+  temporary_bytes_ += bytes;
   temporary_peak_ = std::max(temporary_peak_, temporary_bytes_);
-  return address;
-}
-
-std::vector<Extent> BatchMemory::Uploads() {
-  std::vector<Extent> uploads = uploads_;
-  if (!tables_.empty()) uploads.push_back({tables_.data(), end_, std::ssize(tables_)});
-  return uploads;
-}
-
-int64_t BatchMemory::Append(int64_t bytes) { return std::exchange(end_, end_ + Padded(bytes)); }
-
-int64_t BatchMemory::AddUpload(std::span<const std::byte> host) {
-  const auto [place, is_new] = uploaded_.try_emplace({host.data(), std::ssize(host)}, end_);
-  if (is_new) {
-    uploads_.push_back(
-        {const_cast<std::byte*>(host.data()), Append(std::ssize(host)), std::ssize(host)});
+  int64_t held = 0;
+  for (Region& region : temporaries_) {
+    if (region.used + bytes <= region.size) return TakeFrom(region, bytes);
+    held += region.size;
   }
-  return place->second;
+  // Growing by halves keeps the blocks few, and the waste small.
+  temporaries_.push_back(NewRegion(std::max({bytes, PaddedSize(held / 2), kLeastTemporaryBlock})));
+  return TakeFrom(temporaries_.back(), bytes);
+}
+
+void BatchMemory::RecycleTemporaries() {
+  temporary_bytes_ = 0;
+  for (Region& region : temporaries_) region.used = 0;
+}
+
+uintptr_t BatchMemory::HomeOfTemporary(const void* temporary) const {
+  const auto holds = [address = reinterpret_cast<uintptr_t>(temporary)](const Region& region) {
+    return address - reinterpret_cast<uintptr_t>(region.base) < static_cast<uint64_t>(region.size);
+  };
+  return 1 + (std::ranges::find_if(temporaries_, holds) - temporaries_.begin());
+}
+
+const void* BatchMemory::AddUpload(std::span<const std::byte> host) {
+  const int64_t bytes = PaddedSize(std::ssize(host));
+  if (uploaded_.back().used + bytes > uploaded_.back().size) {
+    uploaded_.push_back(NewRegion(bytes + later_room_));
+  }
+  uploaded_bytes_ += bytes;
+  Region& region = uploaded_.back();
+  if (bytes > 0) {
+    region.uploads.push_back({const_cast<std::byte*>(host.data()), region.used, std::ssize(host)});
+  }
+  return TakeFrom(region, bytes);
 }
 
 const void* BatchMemory::AddressOfConstant(const Buffer& buffer) {
   if (buffer.size() == 0) return nullptr;
   if (const std::byte* resident = DeviceAddress(buffer)) {
-    residents_[resident] = buffer.size();
+    residents_.try_emplace(resident, buffer);
     return resident;
   }
-  return Address(AddUpload(buffer.as<const std::byte>()));
+  if (mirrors_.empty()) {
+    for (const Extent& input : layout_.uploads()) {
+      mirrors_[{input.host, input.size}] = uploaded_[0].base + input.offset;
+    }
+  }
+  const auto [place, is_new] = mirrors_.try_emplace({buffer.data(), buffer.size()});
+  if (is_new) place->second = AddUpload(buffer.as<const std::byte>());
+  return place->second;
 }
 
 const void* BatchMemory::AddTable(std::span<const std::byte> table) {
-  const int64_t offset = Padded(std::ssize(tables_));
-  tables_.resize(offset);
-  tables_.insert(tables_.end(), table.begin(), table.end());
-  return Address(end_ + offset);
+  return AddUpload(tables_.emplace_back(table.begin(), table.end()));
 }
 
-int64_t BatchMemory::TemporariesOffset() const { return end_ + Padded(std::ssize(tables_)); }
+void BatchMemory::FencePadding() const {
+#ifdef MATLANE_EMULATED_CUDA
+  const auto fence = [](const Region& region, int64_t offset, int64_t size) {
+    emulation::ForbidAccess(region.base + offset + size, PaddedSize(size) - size);
+  };
+  for (const BatchLayout::Location& value : layout_.locations()) {
+    if (value.resident == nullptr) fence(uploaded_[0], value.offset, value.size);
+  }
+  for (const std::vector<Region>* regions : {&uploaded_, &temporaries_}) {
+    for (const Region& region : *regions) {
+      for (const Extent& upload : region.uploads) fence(region, upload.offset, upload.size);
+      emulation::ForbidAccess(region.base + region.peak, region.size - region.peak);
+    }
+  }
+#endif
+}
 
 }  // namespace matlane::kernels::cuda

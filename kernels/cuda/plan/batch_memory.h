@@ -1,56 +1,73 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_BATCH_MEMORY_H_
 #define MATLANE_KERNELS_CUDA_PLAN_BATCH_MEMORY_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <tuple>
-#include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "kernels/cuda/runtime/staging_ring.h"
-#include "kernels/work.h"
+#include "kernels/cuda/plan/batch_layout.h"
 #include "tensor/storage.h"
 
 namespace matlane::kernels::cuda {
 
-// Lays out all that a batch needs in one block of device memory:
+// Gives a planner the device addresses of all that its batch needs. The first block holds
 //
-//   | outputs | scratch | inputs | constants | tables | temporaries |
-//    download            <------- upload ------------>
+//   | the layout's values | constants and tables | temporaries |
 //
-// Tables hold device addresses, yet the block's size depends on the tables. So a batch is planned
-// twice: first against made-up addresses, which gives size(), and again after Place. Both passes
-// must ask for the same things.
-//
-// A buffer whose Storage is on the device lies outside the block, and never travels.
-//
-// Each buffer starts at a multiple of kAlignment wherever it lies on the host, so the
-// choice of kernel, and with it a result's bits, does not depend on the host's allocator.
+// with as much room for the last two as was foreseen. What outgrows that goes into further blocks,
+// so nothing moves once it has an address. If a block cannot be had, planning goes on against
+// made-up addresses, and only tells how much room it needs.
 class BatchMemory {
  public:
-  static constexpr int64_t kAlignment = 256;
-
   // An array that is computed from index arrays, and a number that sums it up.
   struct Derivation {
     Buffer array;
     int64_t summary = 0;
   };
 
-  // Inputs that works share are stored once, and first, so that the rest lie at regular strides.
-  explicit BatchMemory(std::span<Work* const> batch);
+  // In bytes, as multiples of kBufferAlignment.
+  struct Room {
+    int64_t uploaded = 0;
+    int64_t temporaries = 0;
+  };
 
-  int64_t size() const { return TemporariesOffset() + temporary_peak_; }
-  // Of the resident buffers that the batch uses.
-  int64_t resident_bytes() const;
-  void Place(std::byte* block);
+  // A block, or a part of one, and what is uploaded into it.
+  struct Region {
+    std::byte* base = nullptr;
+    int64_t size = 0;
+    int64_t used = 0;
+    // The most that `used` has been.
+    int64_t peak = 0;
+    std::vector<Extent> uploads;
+  };
+
+  // Gives a block of at least one byte, or null.
+  using Source = std::function<std::byte*(int64_t bytes)>;
+
+  // The layout must outlive it. Without `keeps_derived`, Derived makes nothing resident.
+  BatchMemory(const BatchLayout& layout, bool keeps_derived)
+      : layout_(layout), keeps_derived_(keeps_derived) {}
+
+  // Starts a pass of planning. Only what was derived is kept from an earlier one. `later_room` is
+  // the least that a further block of tables has.
+  void Start(Source source, Room room, int64_t later_room);
+
+  // Whether every address of this pass is real.
+  bool placed() const { return placed_; }
+  // With this, another pass needs no further block.
+  Room room_used() const { return {uploaded_bytes_, temporary_peak_}; }
 
   // The device's address for a Ref of one of the batch's works. Null for an absent one.
-  void* Bind(const Work& work, const InputRef& ref) const;
+  void* Bind(const Work& work, const InputRef& ref) const {
+    if (!ref.present()) return nullptr;
+    const BatchLayout::Location& at = layout_.Find(work, ref.value);
+    return (at.resident != nullptr ? at.resident : uploaded_[0].base + at.offset) + ref.offset;
+  }
 
   // The address of a buffer that outlives this object. One that is not on the device is uploaded,
   // once however often it is named.
@@ -73,44 +90,42 @@ class BatchMemory {
 
   // Uninitialised, and handed out again after RecycleTemporaries.
   void* Temporary(int64_t bytes);
-  void RecycleTemporaries() { temporary_bytes_ = 0; }
+  void RecycleTemporaries();
 
-  std::vector<Extent> Uploads();
-  const std::vector<Extent>& Downloads() const { return downloads_; }
+  // The same for two temporaries only if they lie in one block, and never 0.
+  uintptr_t HomeOfTemporary(const void* temporary) const;
+
+  // The first starts with the layout's values, but its `uploads` leave them out.
+  const std::vector<Region>& uploaded_regions() const { return uploaded_; }
+  // The constants that are resident, by their device address.
+  const std::map<const std::byte*, Buffer>& resident_constants() const { return residents_; }
+
+  // Tells the emulation which bytes are padding. One block would hide a stray access from it.
+  void FencePadding() const;
 
  private:
-  struct Location {
-    // Outside the block; or null, if the buffer lies at `offset` in it.
-    std::byte* resident;
-    int64_t offset;
-    int64_t size;
-  };
-  // Of a work's values, by role and index.
-  using Locations = std::array<std::vector<Location>, 4>;
-
-  // Reserves room at the end of the first four sections, and returns its offset.
-  int64_t Append(int64_t bytes);
-  // Returns the offset.
-  int64_t AddUpload(std::span<const std::byte> host);
+  Region NewRegion(int64_t bytes);
+  const void* AddUpload(std::span<const std::byte> host);
   const void* AddressOfConstant(const Buffer& buffer);
   const void* AddTable(std::span<const std::byte> table);
-  int64_t TemporariesOffset() const;
-  void* Address(int64_t offset) const { return reinterpret_cast<void*>(base_ + offset); }
 
-  uintptr_t base_ = kAlignment;
-  std::unordered_map<const Work*, Locations> locations_;
-  std::vector<Extent> downloads_;
-  std::vector<Extent> uploads_;
-  // The offsets of the inputs and constants, by host address and size.
-  std::map<std::pair<const std::byte*, int64_t>, int64_t> uploaded_;
-  // The sizes of the resident buffers, by device address.
-  std::unordered_map<const std::byte*, int64_t> residents_;
+  const BatchLayout& layout_;
+  const bool keeps_derived_;
   // By key, anchor and partner.
   std::map<std::tuple<DerivedKey, BufferId, BufferId>, Derivation> derived_;
-  int64_t end_ = 0;
-  std::vector<std::byte> tables_;
-  // Where the temporaries start, once the first pass has shown.
-  int64_t temporaries_ = 0;
+
+  Source source_;
+  int64_t later_room_ = 0;
+  bool placed_ = false;
+  uintptr_t made_up_end_ = 0;
+  std::vector<Region> uploaded_;
+  std::vector<Region> temporaries_;
+  std::vector<std::vector<std::byte>> tables_;
+  // The device addresses of the inputs and constants that are uploaded, by host address and size.
+  // It is empty until a constant is asked for.
+  std::map<BufferId, const void*> mirrors_;
+  std::map<const std::byte*, Buffer> residents_;
+  int64_t uploaded_bytes_ = 0;
   int64_t temporary_bytes_ = 0;
   int64_t temporary_peak_ = 0;
 };

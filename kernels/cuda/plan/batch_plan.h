@@ -1,10 +1,12 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_BATCH_PLAN_H_
 #define MATLANE_KERNELS_CUDA_PLAN_BATCH_PLAN_H_
 
+#include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/cuda/plan/estimates.h"
 #include "kernels/cuda/plan/planner.h"
 
@@ -16,37 +18,54 @@ struct Stage {
   Cost cost;
 };
 
-// A batch as one upload, a list of stages and one download. The batch must outlive it.
-class BatchPlan {
- public:
-  // Touches no device, except to keep what it derives from resident buffers, which may wait for
-  // memory. So the caller must hold none. Every work's status must be OK.
-  BatchPlan(std::span<Work* const> batch, SparseKernels sparse_kernels, Routing routing = {});
+// It may be repeated for all of a plan's stages, which is how kernels are timed alone.
+absl::Status EnqueueStages(std::span<const Stage> stages, Context& context);
 
-  int64_t device_bytes() const { return memory_.size(); }
-  int64_t resident_bytes() const { return memory_.resident_bytes(); }
+// The routes that some steps are to take if they can, by the address of the step's primitive.
+using ChosenMethods = std::map<const void*, Method>;
 
-  // Binds the plan to device_bytes() at `block`, and enqueues the copy of its inputs. Call it once.
-  absl::Status Upload(Context& context, std::byte* block);
+// How to plan a batch.
+struct PlanSettings {
+  SparseKernels sparse_kernels = SparseKernels::kAuto;
+  Routing routing;
+  // The device memory of the batches that cannot go on until this one is done.
+  int64_t paused_bytes = 0;
+  ChosenMethods chosen;
+  // For work that nobody has asked for. It takes only memory that is free, and nothing that it
+  // derives becomes resident.
+  bool optional = false;
+};
 
-  // They may be enqueued after Upload, in order.
-  std::span<const Stage> stages() const { return stages_; }
+// One pass of planning, in `memory`.
+std::vector<Stage> PlanStages(const BatchLayout& layout, const PlanSettings& settings,
+                              BatchMemory& memory);
 
-  // Enqueues all stages. It may be repeated, which is how benchmarks time the kernels alone.
-  absl::Status Launch(Context& context) const;
+// A batch as device memory, and the stages that compute its outputs there. It holds nothing of the
+// batch, and serves any other with the same key (plan/batch_key.h).
+struct BatchPlan {
+  // Plans the batch in memory from the context's pool, and enqueues the copy of its inputs and
+  // tables. If that memory is not free, it waits for it and plans again. Every work's status must
+  // be OK.
+  static absl::StatusOr<BatchPlan> Start(const BatchLayout& layout, const PlanSettings& settings,
+                                         Context& context);
+
+  // Enqueues the copy of another batch's inputs. The tables are still there.
+  absl::Status Restart(const BatchLayout& layout, Context& context) const;
 
   // Returns when the outputs are in host memory.
-  absl::Status Download(Context& context) const;
+  absl::Status Download(const BatchLayout& layout, Context& context) const;
 
- private:
-  void Plan();
+  int64_t device_bytes() const;
 
-  std::span<Work* const> batch_;
-  SparseKernels sparse_kernels_;
-  Routing routing_;
-  BatchMemory memory_;
-  std::vector<Stage> stages_;
-  std::byte* block_ = nullptr;
+  // Far more than all its copies need.
+  double MostCopySeconds() const;
+
+  std::vector<Stage> stages;
+  std::vector<MemoryPool::Block> blocks;
+  // Where the layout starts.
+  std::byte* values = nullptr;
+  // The resident buffers that it reads beside the works' own: patterns, and what they give.
+  std::vector<Buffer> constants;
 };
 
 }  // namespace matlane::kernels::cuda

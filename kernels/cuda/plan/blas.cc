@@ -6,7 +6,9 @@
 #include <map>
 #include <tuple>
 
+#include "kernels/cuda/plan/blas_bias.h"
 #include "kernels/cuda/plan/elementwise.h"
+#include "kernels/cuda/plan/first_occurrences.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -45,24 +47,49 @@ auto TypesOf(const BlasRun& run) { return std::tuple(run.input, run.output, run.
 auto ShapeOf(const BlasRun& run) {
   return std::tuple(TypesOf(run), run.temporary, run.m, run.n, run.k,
                     std::bit_cast<uint64_t>(run.alpha), run.a.transposed, run.b.transposed,
-                    run.a.leading, run.b.leading, run.y.leading);
+                    run.a.leading, run.b.leading, run.y.leading,
+                    reinterpret_cast<uintptr_t>(run.bias));
+}
+
+bool HaveOneShape(const BlasRun& a, const BlasRun& b) { return ShapeOf(a) == ShapeOf(b); }
+
+// By their types first. Most batches are in that order already.
+void SortByShape(std::span<BlasRun> runs) {
+  const auto before = [](const BlasRun& a, const BlasRun& b) { return ShapeOf(a) < ShapeOf(b); };
+  if (!std::ranges::is_sorted(runs, before)) std::ranges::stable_sort(runs, before);
+}
+
+// Calls visit(span) for each stretch of runs that are `alike`.
+template <typename Alike, typename Visit>
+void ForEachStretch(std::span<BlasRun> runs, Alike alike, Visit visit) {
+  while (!runs.empty()) {
+    size_t length = 1;
+    while (length < runs.size() && alike(runs[0], runs[length])) ++length;
+    visit(runs.first(length));
+    runs = runs.subspan(length);
+  }
 }
 
 // Appends `next` to `run` if its members continue the strides.
 bool Extend(BlasRun& run, const BlasRun& next) {
-  if (run.input == DType::kInt8 || ShapeOf(run) != ShapeOf(next)) return false;
-  BlasRun joined = run;
+  if (run.a.home != next.a.home || run.b.home != next.b.home || run.y.home != next.y.home ||
+      run.input == DType::kInt8 || !HaveOneShape(run, next)) {
+    return false;
+  }
+  int64_t strides[3];
+  int64_t* found = strides;
   for (const auto operand : {&BlasRun::a, &BlasRun::b, &BlasRun::y}) {
-    if ((next.*operand).home != (run.*operand).home) return false;
     const int64_t distance = ((next.*operand).data - (run.*operand).data) /
                              SizeOf(operand == &BlasRun::y ? run.output : run.input);
     const int64_t stride = run.count == 1 ? distance : (run.*operand).stride;
     if (stride < 0 || distance != run.count * stride) return false;
     if (next.count > 1 && (next.*operand).stride != stride) return false;
-    (joined.*operand).stride = stride;
+    *found++ = stride;
   }
-  joined.count += next.count;
-  run = joined;
+  run.a.stride = strides[0];
+  run.b.stride = strides[1];
+  run.y.stride = strides[2];
+  run.count += next.count;
   return true;
 }
 
@@ -115,29 +142,42 @@ bool TryStackByCopying(Planner& planner, std::span<const BlasRun> runs) {
     row += run.count * run.m;
   }
   together.Flush(planner);
-  PlanStrided(planner, tall);
+  tall.bias != nullptr ? PlanWithBias(planner, {&tall, 1}) : PlanStrided(planner, tall);
   apart.Flush(planner);
   return true;
 }
 
-// Plans the runs that gain from reading a resident b once, and returns the others.
-std::vector<BlasRun> PlanSharersOfResidents(Planner& planner, std::span<const BlasRun> runs) {
+// Plans and removes the runs that gain from reading a resident b once.
+void PlanSharersOfResidents(Planner& planner, std::vector<BlasRun>& runs) {
+  const auto may_stack = [](const BlasRun& run) {
+    return run.b.home != 0 && (run.count == 1 || run.b.stride == 0) && IsFloat(run.input);
+  };
+  if (std::ranges::none_of(runs, may_stack)) return;
+  const std::vector<size_t> firsts =
+      FirstOccurrences(runs.size(), [&](size_t i) { return BufferId(runs[i].b.data, 0); });
+  // The members that read each b, by its first run.
+  std::vector<int64_t> readers(runs.size());
+  for (size_t i = 0; i < runs.size(); ++i) readers[firsts[i]] += runs[i].count;
+
   const auto right_side = [](const BlasRun& run) {
     return std::tuple(TypesOf(run), run.n, run.k, std::bit_cast<uint64_t>(run.alpha),
-                      reinterpret_cast<uintptr_t>(run.b.data), run.b.transposed, run.b.leading);
+                      reinterpret_cast<uintptr_t>(run.b.data), run.b.transposed, run.b.leading,
+                      reinterpret_cast<uintptr_t>(run.bias));
   };
-  std::vector<BlasRun> others;
   std::map<decltype(right_side({})), std::vector<BlasRun>> sharers;
-  for (const BlasRun& run : runs) {
-    const bool one_b = run.count == 1 || run.b.stride == 0;
-    (run.b.home != 0 && one_b && IsFloat(run.input) ? sharers[right_side(run)] : others)
-        .push_back(run);
+  size_t others = 0;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (readers[firsts[i]] > 1 && may_stack(runs[i])) {
+      sharers[right_side(runs[i])].push_back(runs[i]);
+    } else if (others++ != i) {
+      runs[others - 1] = runs[i];
+    }
   }
+  runs.resize(others);
   for (const auto& entry : sharers) {
     if (TryStackByCopying(planner, entry.second)) continue;
-    others.insert(others.end(), entry.second.begin(), entry.second.end());
+    runs.insert(runs.end(), entry.second.begin(), entry.second.end());
   }
-  return others;
 }
 
 bool ShouldShareALaunch(const BlasRun& run) {
@@ -146,22 +186,20 @@ bool ShouldShareALaunch(const BlasRun& run) {
          IsAlignedForBatching(run);
 }
 
-// For runs of the same types that should share a launch.
-void PlanTogether(Planner& planner, std::span<const BlasRun> runs) {
-  std::map<decltype(ShapeOf({})), std::vector<BlasRun>> shapes;
-  for (const BlasRun& run : runs) shapes[ShapeOf(run)].push_back(run);
+// For runs of the same types that should share a launch, sorted by shape.
+void PlanTogether(Planner& planner, std::span<BlasRun> runs) {
   const DType dtype = runs[0].input;
-  if (shapes.size() > 1 && dtype == runs[0].output &&
+  if (!HaveOneShape(runs.front(), runs.back()) && dtype == runs[0].output &&
       planner.routing.Allows({Method::kCublasGrouped, dtype})) {
     return PlanGrouped(planner, runs);
   }
-  for (const auto& entry : shapes) {
-    if (entry.second.size() > 1 && planner.routing.Allows({Method::kCublasPointerArray, dtype})) {
-      PlanListed(planner, entry.second);
+  ForEachStretch(runs, HaveOneShape, [&](std::span<const BlasRun> equal) {
+    if (equal.size() > 1 && planner.routing.Allows({Method::kCublasPointerArray, dtype})) {
+      PlanListed(planner, equal);
     } else {
-      for (const BlasRun& run : entry.second) PlanStrided(planner, run);
+      for (const BlasRun& run : equal) PlanStrided(planner, run);
     }
-  }
+  });
 }
 
 }  // namespace
@@ -203,23 +241,35 @@ bool IsAlignedForBatching(const BlasRun& run) {
 }
 
 void PlanBlas(Planner& planner, std::vector<BlasRun> runs) {
-  std::stable_sort(runs.begin(), runs.end(), [](const BlasRun& a, const BlasRun& b) {
-    return std::pair(ShapeOf(a), a.b.home) < std::pair(ShapeOf(b), b.b.home);
-  });
-  std::vector<BlasRun> joined;
-  for (const BlasRun& run : runs) {
-    if (joined.empty() || !Extend(joined.back(), run)) joined.push_back(run);
+  if (runs.empty()) return;
+  for (BlasRun& run : runs) {
+    if (run.temporary) run.y.home = planner.memory.HomeOfTemporary(run.y.data);
   }
-  for (BlasRun& run : joined) Stack(run);
-  std::map<decltype(TypesOf({})), std::vector<BlasRun>> groups;
-  for (const BlasRun& run : PlanSharersOfResidents(planner, joined)) {
-    if (ShouldShareALaunch(run)) {
-      groups[TypesOf(run)].push_back(run);
+  SortByShape(runs);
+  size_t last = 0;
+  for (size_t next = 1; next < runs.size(); ++next) {
+    if (!Extend(runs[last], runs[next]) && ++last != next) runs[last] = runs[next];
+  }
+  runs.resize(last + 1);
+  for (BlasRun& run : runs) Stack(run);
+  PlanSharersOfResidents(planner, runs);
+
+  std::vector<BlasRun> biased;
+  std::erase_if(runs, [&](const BlasRun& run) {
+    if (run.bias != nullptr) {
+      biased.push_back(run);
+    } else if (ShouldShareALaunch(run)) {
+      return false;
     } else {
       PlanStrided(planner, run);
     }
-  }
-  for (const auto& entry : groups) PlanTogether(planner, entry.second);
+    return true;
+  });
+  PlanWithBias(planner, biased);
+  SortByShape(runs);
+  ForEachStretch(
+      runs, [](const BlasRun& a, const BlasRun& b) { return TypesOf(a) == TypesOf(b); },
+      [&](std::span<BlasRun> alike) { PlanTogether(planner, alike); });
 }
 
 }  // namespace matlane::kernels::cuda

@@ -20,7 +20,7 @@ std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32);
 bool IsAlignedForBatching(const BlasRun& run);
 
 // Stacks products that share b, joins equal shapes into strided-batched calls, and what is left
-// into pointer-array or grouped ones.
+// into pointer-array or grouped ones. Runs with a bias are only stacked.
 void PlanBlas(Planner& planner, std::vector<BlasRun> runs);
 
 }  // namespace matlane::kernels::cuda

@@ -11,20 +11,6 @@ namespace {
 
 constexpr int64_t kMostMembersPerCall = 65'535;
 
-cublasOperation_t OperationOf(const BlasOperand& operand) {
-  return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
-
-cublasComputeType_t ComputeTypeOf(const BlasRun& run) {
-  if (run.input == DType::kInt8) return CUBLAS_COMPUTE_32I;
-  if (run.input == DType::kFloat64) return CUBLAS_COMPUTE_64F;
-  return run.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-}
-
-void* MemberOf(const BlasOperand& operand, DType dtype, int64_t member) {
-  return operand.data + member * operand.stride * SizeOf(dtype);
-}
-
 absl::Status EnqueueStrided(Context& context, const BlasRun& run, bool add_to_y) {
   const LibraryScalar alpha(run.input, run.alpha);
   const LibraryScalar beta(run.input, add_to_y ? 1 : 0);
@@ -59,6 +45,7 @@ struct MemberTables {
     std::vector<void*> a_members;
     std::vector<void*> b_members;
     std::vector<void*> y_members;
+    for (auto* members : {&a_members, &b_members, &y_members}) members->reserve(runs.size());
     for (const BlasRun& run : runs) {
       for (int64_t member = 0; member < run.count; ++member) {
         a_members.push_back(MemberOf(run.a, run.input, member));
@@ -152,18 +139,35 @@ void PlanInParts(Planner& planner, Method method, std::span<const BlasRun> runs)
 
 }  // namespace
 
+cublasOperation_t OperationOf(const BlasOperand& operand) {
+  return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+cublasComputeType_t ComputeTypeOf(const BlasRun& run) {
+  if (run.input == DType::kInt8) return CUBLAS_COMPUTE_32I;
+  if (run.input == DType::kFloat64) return CUBLAS_COMPUTE_64F;
+  return run.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+void* MemberOf(const BlasOperand& operand, DType dtype, int64_t member) {
+  return operand.data + member * operand.stride * SizeOf(dtype);
+}
+
+void PlanClearing(Planner& planner, std::span<const BlasRun> runs) {
+  MapQueue zeros;
+  for (const BlasRun& run : runs) {
+    zeros.AddCopy({}, run.y.AsMatrix(run.output), run.count, run.m, run.n);
+  }
+  zeros.Flush(planner);
+}
+
 void PlanStrided(Planner& planner, const BlasRun& run) {
   planner.commands.push_back({{Method::kCublasStrided, run.input},
                               [run](Context& context) { return EnqueueInSlices(context, run); }});
 }
 
 void PlanGrouped(Planner& planner, std::span<const BlasRun> runs) {
-  // Nothing promises that this call ignores NaN in y when beta is 0.
-  MapQueue zeros;
-  for (const BlasRun& run : runs) {
-    zeros.AddCopy({}, run.y.AsMatrix(run.output), run.count, run.m, run.n);
-  }
-  zeros.Flush(planner);
+  PlanClearing(planner, runs);
   PlanInParts<GroupedCall>(planner, Method::kCublasGrouped, runs);
 }
 

@@ -1,4 +1,4 @@
-// The three kinds of cuBLAS call.
+// The three kinds of plain cuBLAS call.
 
 #ifndef MATLANE_KERNELS_CUDA_PLAN_BLAS_CALLS_H_
 #define MATLANE_KERNELS_CUDA_PLAN_BLAS_CALLS_H_
@@ -24,8 +24,8 @@ struct BlasOperand {
   int64_t leading;
   // From one member to the next, in elements.
   int64_t stride;
-  // The resident buffer that it lies in, or 0 for the batch's block. No stride may lead from one to
-  // another: their distance is not known in the first planning pass.
+  // Stands for the resident buffer or the block of temporaries that it lies in, or is 0 for the
+  // batch's values. No stride may lead from one allocation to another.
   uintptr_t home;
 };
 
@@ -33,12 +33,21 @@ struct BlasOperand {
 struct BlasRun {
   DType input, output;
   bool tf32;
-  // y is a temporary. Its distance from other memory is not known in the first planning pass.
+  // y is a temporary.
   bool temporary;
   int64_t count, m, n, k;
   double alpha;
   BlasOperand a, b, y;
+  // If not null, a row to add to each of y's. See plan/blas_bias.h.
+  const void* bias;
 };
+
+cublasOperation_t OperationOf(const BlasOperand& operand);
+cublasComputeType_t ComputeTypeOf(const BlasRun& run);
+void* MemberOf(const BlasOperand& operand, DType dtype, int64_t member);
+
+// Zeroes the runs' y, for a call that does not promise to ignore NaN there when beta is 0.
+void PlanClearing(Planner& planner, std::span<const BlasRun> runs);
 
 // The most terms of a sum that one call may take. cuBLAS promises no order of summation, and one
 // running float32 sum strays past this depth.

@@ -1,6 +1,7 @@
 #ifndef MATLANE_KERNELS_CUDA_PLAN_CANDIDATES_H_
 #define MATLANE_KERNELS_CUDA_PLAN_CANDIDATES_H_
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/cuda/plan/routes.h"
@@ -15,6 +16,14 @@ struct Candidates {
   void Add(Method method, bool suits = true) {
     all.insert(all.begin(), method);
     if (suits) preferred = method;
+  }
+
+  // The one to take, for operands of `dtype`.
+  Method Pick(const Routing& routing, DType dtype) const {
+    for (const Method wanted : {routing.demanded.value_or(preferred), preferred}) {
+      if (std::ranges::count(all, wanted) > 0 && routing.Allows({wanted, dtype})) return wanted;
+    }
+    return all.back();
   }
 
   // The most specialised first.

@@ -20,7 +20,7 @@ constexpr double kOperationsPerElement = 16;
 // A team takes about this many elements of a row, unless a block or a dense row is longer.
 constexpr int64_t kPieceElements = 128;
 
-// Each of these allows for vectors that grow by doubling, and for two passes of planning.
+// Each of these allows for vectors that grow by doubling.
 constexpr int64_t kBytesPerProblem = 4 << 10;
 constexpr int64_t kBytesPerBuffer = 512;
 constexpr int64_t kBytesPerLink = 1 << 10;

@@ -1,6 +1,7 @@
-// Sends each Gemm group one of three ways:
+// Sends each Gemm group one of four ways:
 //   cuBLAS alone                 a plain product that cuBLAS can write straight into y
-//   cuBLAS, then the epilogue    a large product with an epilogue, which is still rounded once
+//   cuBLASLt                     a large product that only adds a bias
+//   cuBLAS, then the epilogue    a large product with another epilogue, which is still rounded once
 //   an own kernel                everything else, and all reproducible work; the epilogue kernel
 //                                follows it only for a chain
 // A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these. The
@@ -10,6 +11,7 @@
 #include <optional>
 
 #include "kernels/cuda/plan/blas.h"
+#include "kernels/cuda/plan/blas_bias.h"
 #include "kernels/cuda/plan/elementwise.h"
 #include "kernels/cuda/plan/own_gemm.h"
 #include "kernels/cuda/plan/planner.h"
@@ -47,7 +49,7 @@ bool EpilogueApplies(const ChainLink& link) {
 
 class GemmStage {
  public:
-  explicit GemmStage(Planner& planner) : planner_(planner) {}
+  GemmStage(Planner& planner, size_t groups) : planner_(planner) { runs_.reserve(groups); }
 
   void Add(const Work& work, const GemmGroup& group) {
     GemmProblem p = Bind(planner_, work, group);
@@ -59,8 +61,8 @@ class GemmStage {
     const bool mapped = !std::ranges::all_of(chain, EpilogueApplies);
     if (mapped) p.y = AddMap(p, std::exchange(chain, {}));
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
-    if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
-        !((chain.empty() && TryPlain(p, group.allow_tf32)) ||
+    if (work.reproducible || !MayUseCublas(p) ||
+        !((chain.empty() && TryPlain(p, group.allow_tf32)) || TryBias(p, chain, group.allow_tf32) ||
           TryEpilogue(p, chain, group.allow_tf32))) {
       return AddOwn(p, chain);
     }
@@ -83,12 +85,18 @@ class GemmStage {
   }
 
  private:
+  bool MayUseCublas(const GemmProblem& p) const {
+    const Route wanted = {planner_.routing.demanded.value_or(Method::kCublasStrided), p.a.dtype};
+    return (wanted.is_library() || !planner_.routing.Allows(wanted)) &&
+           planner_.routing.Allows({Method::kCublasStrided, p.a.dtype});
+  }
+
   bool IsSmall(const GemmProblem& p) const {
     return !planner_.routing.as_if_large &&
            static_cast<double>(p.count) * p.m * p.n * p.k < kSmallProducts;
   }
 
-  // Each of these two appends to runs_ if it succeeds.
+  // Each of these three appends to runs_ if it succeeds.
   bool TryPlain(const GemmProblem& p, bool allow_tf32) {
     if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
         p.activation != Activation::kNone) {
@@ -100,6 +108,16 @@ class GemmStage {
     if (IsSmall(p) && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) return false;
     runs_.push_back(*run);
     return true;
+  }
+
+  bool TryBias(const GemmProblem& p, const std::vector<ChainLink>& chain, bool allow_tf32) {
+    if (IsSmall(p) || planner_.routing.demanded == Method::kCublasStrided ||
+        !planner_.routing.Allows({Method::kCublasLtBias, p.a.dtype})) {
+      return false;
+    }
+    const std::optional<BlasRun> run = DescribeWithBias(p, chain, allow_tf32);
+    if (run) runs_.push_back(*run);
+    return run.has_value();
   }
 
   bool TryEpilogue(const GemmProblem& p, const std::vector<ChainLink>& chain, bool allow_tf32) {
@@ -153,7 +171,7 @@ class GemmStage {
       product.y.data = AddEpilogue(p, chain, product.y);
       p = product;
     }
-    own_.Add(own_.CandidatesFor(p).preferred, p);
+    own_.Add(own_.CandidatesFor(p).Pick(planner_.routing, p.a.dtype), p);
   }
 
   Planner& planner_;
@@ -167,7 +185,7 @@ class GemmStage {
 }  // namespace
 
 void PlanStage(Planner& planner, std::span<const Task<Gemm>> tasks) {
-  GemmStage stage(planner);
+  GemmStage stage(planner, tasks.size());
   for (const auto& [gemm, work] : tasks) {
     for (const GemmGroup& group : gemm->groups) {
       if (group.count * group.m * group.n > 0) stage.Add(*work, group);

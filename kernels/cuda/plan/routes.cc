@@ -1,12 +1,9 @@
 #include "kernels/cuda/plan/routes.h"
 
-#include <algorithm>
-#include <iterator>
 #include <span>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/device/problems.h"
-#include "kernels/cuda/plan/sparse_choice.h"
 
 namespace matlane::kernels::cuda {
 namespace {
@@ -35,8 +32,10 @@ constexpr MethodRow kMethods[] = {
     {Method::kCublasStrided, "cublas_strided", kFloatsAndInt8},
     {Method::kCublasPointerArray, "cublas_pointer_array", kFloats},
     {Method::kCublasGrouped, "cublas_grouped", kFloats},
+    {Method::kCublasLtBias, "cublaslt_bias", kFloats},
     {Method::kCusparseSddmm, "cusparse_sddmm", kIeeeFloats},
     {Method::kCusparseSpmm, "cusparse_spmm", kWideFloats},
+    {Method::kCudaGraph, "cuda_graph", kBytes},
     {Method::kGemmTiled, "gemm_tiled", kGemmArithmetic},
     {Method::kGemmDot, "gemm_dot", kGemmArithmetic},
     {Method::kGemmWideMma, "gemm_wide_mma", kHalves, kAmpere},
@@ -83,13 +82,8 @@ constexpr MethodRow kMethods[] = {
 };
 
 bool IsReachable(Route route, SparseKernels option) {
-  if (route.method != Method::kCusparseSddmm && route.method != Method::kCusparseSpmm) return true;
-  if (option != SparseKernels::kAuto) return option == SparseKernels::kCusparse;
-  const SparseProduct product =
-      route.method == Method::kCusparseSddmm ? SparseProduct::kSddmm : SparseProduct::kSpmm;
-  return std::any_of(std::begin(kCusparseCases), std::end(kCusparseCases), [&](const auto& row) {
-    return row.product == product && row.dtype == route.dtype;
-  });
+  return option != SparseKernels::kOwn ||
+         (route.method != Method::kCusparseSddmm && route.method != Method::kCusparseSpmm);
 }
 
 }  // namespace
@@ -101,9 +95,14 @@ const char* NameOf(Method method) {
   return "unlisted";
 }
 
+std::string NameOf(Route route) {
+  return absl::StrCat(NameOf(route.method), "/", DTypeName(route.dtype));
+}
+
 bool Routing::Allows(Route route) const {
-  const bool needs_strided =
-      route.method == Method::kCublasPointerArray || route.method == Method::kCublasGrouped;
+  const bool needs_strided = route.method == Method::kCublasPointerArray ||
+                             route.method == Method::kCublasGrouped ||
+                             route.method == Method::kCublasLtBias;
   return !switched_off.contains(route) &&
          !(needs_strided && switched_off.contains({Method::kCublasStrided, route.dtype}));
 }
@@ -137,7 +136,9 @@ void RouteLog::CountRefusal(Route route, const absl::Status& reason) {
   RouteStats& stats = stats_[route];
   ++stats.refusals;
   stats.last_refusal = std::string(reason.message());
-  if (route.is_library() && !absl::IsResourceExhausted(reason)) routing_.switched_off.insert(route);
+  if (route.is_library() ? !absl::IsResourceExhausted(reason) : absl::IsDataLoss(reason)) {
+    routing_.switched_off.insert(route);
+  }
 }
 
 Routing RouteLog::routing() const {
@@ -150,7 +151,7 @@ std::vector<RouteStats> RouteLog::Stats() const {
   std::vector<RouteStats> all;
   for (const auto& [route, counted] : stats_) {
     RouteStats& stats = all.emplace_back(counted);
-    stats.name = absl::StrCat(NameOf(route.method), "/", DTypeName(route.dtype));
+    stats.name = NameOf(route);
     stats.enabled = routing_.Allows(route);
   }
   return all;

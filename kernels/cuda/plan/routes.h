@@ -4,7 +4,9 @@
 #define MATLANE_KERNELS_CUDA_PLAN_ROUTES_H_
 
 #include <map>
+#include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,8 +24,11 @@ enum class Method {
   kCublasStrided,
   kCublasPointerArray,
   kCublasGrouped,
+  kCublasLtBias,
   kCusparseSddmm,
   kCusparseSpmm,
+  // The launches of a whole turn, which count under their own routes too.
+  kCudaGraph,
   kGemmTiled,
   kGemmDot,
   kGemmWideMma,
@@ -72,8 +77,8 @@ enum class Method {
 const char* NameOf(Method method);
 
 struct Route {
-  // Only a library's work has somewhere else to go.
-  bool is_library() const { return method <= Method::kCusparseSpmm; }
+  // Only a library's work has somewhere else to go if it is refused.
+  bool is_library() const { return method <= Method::kCudaGraph; }
   bool operator<(const Route& other) const {
     return std::pair(method, dtype) < std::pair(other.method, other.dtype);
   }
@@ -83,6 +88,9 @@ struct Route {
   DType dtype;
 };
 
+// As "cublas_grouped/float16".
+std::string NameOf(Route route);
+
 // Which routes a plan may take.
 struct Routing {
   // The other cuBLAS calls fall back on the strided one, and so need it too.
@@ -91,6 +99,8 @@ struct Routing {
   std::set<Route> switched_off;
   // Ignores the sizes below which a library is not worth calling.
   bool as_if_large = false;
+  // What the steps are to take, as far as they can and it is allowed.
+  std::optional<Method> demanded;
 };
 
 // What all streams know of the routes. Thread-safe.
@@ -104,7 +114,8 @@ class RouteLog {
 
   void CountLaunch(Route route);
 
-  // Also switches a library's route off, unless it only lacked memory.
+  // Also switches a library's route off, unless it only lacked memory; and any route whose result
+  // was wrong, which is DATA_LOSS.
   void CountRefusal(Route route, const absl::Status& reason);
 
   Routing routing() const;

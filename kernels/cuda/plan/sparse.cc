@@ -21,7 +21,7 @@ void PlanStage(Planner& planner, std::span<const Task<Sddmm>> tasks) {
                       .alpha = op->alpha,
                       .beta = op->beta};
     if (!tied && !work->reproducible && library.TryAdd(*op->pattern, op->count, p)) continue;
-    own.Add(own.CandidatesFor(*work, *op, p).preferred, *work, *op, p);
+    own.Add(own.CandidatesFor(*work, *op, p).Pick(planner.routing, op->a.dtype), *work, *op, p);
   }
   library.Flush();
   own.Flush();
@@ -53,7 +53,7 @@ void PlanStage(Planner& planner, std::span<const Task<Spmm>> tasks) {
     }
     const bool tied = op->ties.use != Ties::Use::kNone;
     if (!tied && !work->reproducible && library.TryAdd(pattern, op->count, p)) continue;
-    own.Add(OwnSpmm::CandidatesFor(*op, p).preferred, *work, *op, p);
+    own.Add(OwnSpmm::CandidatesFor(*op, p).Pick(planner.routing, dtype), *work, *op, p);
   }
   library.Flush();
   own.Flush();

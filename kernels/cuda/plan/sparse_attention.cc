@@ -195,7 +195,7 @@ void PlanStage(Planner& planner, std::span<const Task<Attention>> tasks) {
   SoftmaxStage stage(planner);
   for (const auto& [op, work] : tasks) {
     const EdgeProblem p = ProblemOf(planner.memory, *work, *op);
-    stage.Add(stage.CandidatesFor(*work, *op, p).preferred, *op, p);
+    stage.Add(stage.CandidatesFor(*work, *op, p).Pick(planner.routing, op->dtype), *op, p);
   }
   stage.Flush();
 }

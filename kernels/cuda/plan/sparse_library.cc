@@ -4,7 +4,6 @@
 #include <bit>
 #include <optional>
 
-#include "kernels/cuda/plan/sparse_choice.h"
 #include "kernels/cuda/runtime/sparse_descriptors.h"
 
 namespace matlane::kernels::cuda {
@@ -18,12 +17,16 @@ constexpr int64_t kLargestBlockSide = 128;
 // It promises no order of summation, and one running float32 sum of more terms may stray.
 constexpr int64_t kMostFloat32Terms = 2048;
 
-bool IsWanted(const Planner& planner, SparseCase given) {
-  const Method method =
-      given.product == SparseProduct::kSddmm ? Method::kCusparseSddmm : Method::kCusparseSpmm;
-  if (planner.routing.as_if_large) given.elements = kTooLarge;
-  return PrefersCusparse(planner.sparse_kernels, given) &&
-         planner.routing.Allows({method, given.dtype});
+enum class SparseProduct { kSddmm, kSpmm };
+
+// Until cuSPARSE is found to be faster, the own kernels have the work: they need one launch for a
+// whole batch, and no clearing of the result. The self-check asks for it all the same.
+bool IsWanted(const Planner& planner, Route route) {
+  const Routing& routing = planner.routing;
+  const bool asked_for = routing.demanded ? *routing.demanded == route.method : routing.as_if_large;
+  return routing.Allows(route) && (planner.sparse_kernels == SparseKernels::kAuto
+                                       ? asked_for
+                                       : planner.sparse_kernels == SparseKernels::kCusparse);
 }
 
 // The members of one call as a single dense matrix, if they lie that way.
@@ -151,7 +154,7 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SddmmPro
   const int64_t b_members = MembersOfB(pattern, p.b);
   const auto a = Stacked(p.a, pattern.members, pattern.rows * side, p.width);
   const auto b = Stacked(p.b, b_members, pattern.cols * side, p.width);
-  if (!IsWanted(planner_, {SparseProduct::kSddmm, dtype, side, p.width, values}) || !a || !b ||
+  if (!IsWanted(planner_, {Method::kCusparseSddmm, dtype}) || !a || !b ||
       !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || dtype == DType::kBFloat16 ||
       side != pattern.block_cols || side > kLargestBlockSide ||
       !std::has_single_bit<uint64_t>(side) ||
@@ -187,8 +190,8 @@ bool SparseLibrary::TryAdd(const Pattern& pattern, int64_t count, const SpmmProb
   const auto aligned = [&](const void* data, int64_t stride) {
     return IsAligned(data) && (repeats == 1 || FillsVectors(stride, dtype));
   };
-  if (!IsWanted(planner_, {SparseProduct::kSpmm, dtype, 1, p.width, pattern.entries()}) || !y ||
-      !b || !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || IsHalf(dtype) ||
+  if (!IsWanted(planner_, {Method::kCusparseSpmm, dtype}) || !y || !b ||
+      !IsOrdinary(pattern, dtype, p.width, p.alpha, p.beta) || IsHalf(dtype) ||
       pattern.block_size() != 1 || p.width > kMostSpmmColumns ||
       !aligned(p.values, p.values_stride) || !aligned(p.b.data, p.b.batch_stride) ||
       !aligned(p.y.data, p.y.batch_stride) ||

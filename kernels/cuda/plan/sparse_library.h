@@ -14,7 +14,7 @@ class SparseLibrary {
  public:
   explicit SparseLibrary(Planner& planner) : planner_(planner) {}
 
-  // Takes a problem with `count` dense members, if cuSPARSE is preferred for it and is known to
+  // Takes a problem with `count` dense members, if cuSPARSE is wanted for it and is known to
   // compute it correctly. The problem's `rows` is not looked at.
   bool TryAdd(const Pattern& pattern, int64_t count, const SddmmProblem& p);
   bool TryAdd(const Pattern& pattern, int64_t count, const SpmmProblem& p);

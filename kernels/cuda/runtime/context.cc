@@ -4,8 +4,9 @@
 
 namespace matlane::kernels::cuda {
 
-absl::StatusOr<std::unique_ptr<Context>> Context::Create(MemoryPool& pool, int64_t staging_bytes) {
-  std::unique_ptr<Context> context(new Context(pool));
+absl::StatusOr<std::unique_ptr<Context>> Context::Create(MemoryPool& pool, int64_t staging_bytes,
+                                                         const PinnedMemory* pinned) {
+  std::unique_ptr<Context> context(new Context(pool, pinned));
   RETURN_IF_ERROR(context->Init(staging_bytes));
   return context;
 }
@@ -19,6 +20,7 @@ absl::Status Context::Init(int64_t staging_bytes) {
   RETURN_IF_CUDA_ERROR(cublasSetWorkspace, blas(), workspace(), kWorkspaceBytes);
   // Otherwise partial sums may be kept in float16.
   RETURN_IF_CUDA_ERROR(cublasSetMathMode, blas(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+  RETURN_IF_CUDA_ERROR(cublasLtCreate, blas_lt_.out());
   RETURN_IF_CUDA_ERROR(cusparseCreate, sparse_.out());
   RETURN_IF_CUDA_ERROR(cusparseSetStream, sparse(), stream());
   return staging_.Init(stream(), staging_bytes);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <limits>
 
+#include "absl/cleanup/cleanup.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime/errors.h"
 #include "tensor/sizes.h"
@@ -17,6 +18,9 @@ constexpr int64_t kLimitPerSlack = 5;
 constexpr int64_t kLeastSlack = int64_t{256} << 20;
 // The driver grows a pool by this much.
 constexpr int64_t kGrowthStep = int64_t{32} << 20;
+// Parked blocks may take this part of the limit, and no more than so many bytes.
+constexpr int64_t kLimitPerParked = 8;
+constexpr int64_t kMostParkedBytes = int64_t{512} << 20;
 // Outlasts all but batches of many gigabytes, and holds up a caller's thread no longer.
 constexpr std::chrono::seconds kPatience(1);
 // How soon a caller that waits for memory learns that the device has failed.
@@ -38,6 +42,8 @@ absl::StatusOr<std::unique_ptr<MemoryPool>> MemoryPool::Create(int device, int64
   uint64_t keep = std::numeric_limits<uint64_t>::max();
   RETURN_IF_CUDA_ERROR(cudaMemPoolSetAttribute, pool->pool_.get(), cudaMemPoolAttrReleaseThreshold,
                        &keep);
+  RETURN_IF_CUDA_ERROR(cudaStreamCreateWithFlags, pool->parking_stream_.out(),
+                       cudaStreamNonBlocking);
   return pool;
 }
 
@@ -63,6 +69,11 @@ absl::StatusOr<MemoryPool::Block> MemoryPool::Allocate(int64_t bytes, cudaStream
 absl::Status MemoryPool::Reserve(int64_t bytes, int64_t paused_bytes) {
   const auto start = std::chrono::steady_clock::now();
   MutexLock lock(mutex_);
+  ++waiting_;
+  const absl::Cleanup done_waiting = [this] {
+    mutex_.AssumeHeld();
+    --waiting_;
+  };
   while (in_use_ + arriving_ + bytes > limit_) {
     RETURN_IF_ERROR(health_.Get());
     const auto refusal = [&](const char* holders, int64_t held) {
@@ -109,9 +120,80 @@ absl::Status MemoryPool::ReserveResident(int64_t bytes) {
   return absl::OkStatus();
 }
 
+bool MemoryPool::IsFree(int64_t bytes) const {
+  return waiting_ == 0 && bytes <= limit_ - in_use_ - arriving_;
+}
+
+absl::StatusOr<MemoryPool::Block> MemoryPool::AllocateIfFree(int64_t bytes, cudaStream_t stream) {
+  MutexLock lock(mutex_);
+  if (!IsFree(bytes)) return Temporary(Exhausted("no device memory is free"));
+  in_use_ += bytes;
+  lock.unlock();
+  return Take(bytes, stream);
+}
+
 absl::StatusOr<MemoryPool::Block> MemoryPool::AllocateExtra(int64_t bytes, cudaStream_t stream) {
   Count(bytes);
   return Take(bytes, stream);
+}
+
+std::optional<MemoryPool::Ticket> MemoryPool::Park(std::vector<Block> blocks) {
+  const int64_t bytes = BytesOf(blocks);
+  const int64_t most_bytes = std::min(limit_ / kLimitPerParked, kMostParkedBytes);
+  if (bytes > most_bytes) return std::nullopt;
+  for (Block& block : blocks) {
+    block.get_deleter().stream = parking_stream_.get();
+    block.get_deleter().parked = true;
+  }
+  MutexLock lock(mutex_);
+  const Ticket ticket = next_ticket_++;
+  parked_[ticket] = std::move(blocks);
+  parked_bytes_ += bytes;
+  in_use_ -= bytes;
+  changed_.notify_all();
+  lock.unlock();
+  TrimParked(most_bytes);
+  return ticket;
+}
+
+std::optional<std::vector<MemoryPool::Block>> MemoryPool::Unpark(Ticket ticket,
+                                                                 cudaStream_t stream) {
+  decltype(parked_)::node_type found;
+  const MutexLock lock(mutex_);
+  found = parked_.extract(ticket);
+  if (found.empty()) return std::nullopt;
+  const int64_t bytes = BytesOf(found.mapped());
+  parked_bytes_ -= bytes;
+  if (!IsFree(bytes)) return std::nullopt;
+  in_use_ += bytes;
+  for (Block& block : found.mapped()) {
+    block.get_deleter().stream = stream;
+    block.get_deleter().parked = false;
+  }
+  return std::move(found.mapped());
+}
+
+void MemoryPool::Discard(Ticket ticket) {
+  decltype(parked_)::node_type found;
+  const MutexLock lock(mutex_);
+  found = parked_.extract(ticket);
+  if (!found.empty()) parked_bytes_ -= BytesOf(found.mapped());
+}
+
+bool MemoryPool::TrimParked(int64_t most_bytes) {
+  std::vector<std::vector<Block>> freed;
+  const MutexLock lock(mutex_);
+  while (!parked_.empty() && parked_bytes_ > std::min(most_bytes, limit_ - in_use_)) {
+    parked_bytes_ -= BytesOf(freed.emplace_back(std::move(parked_.begin()->second)));
+    parked_.erase(parked_.begin());
+  }
+  return !freed.empty();
+}
+
+int64_t MemoryPool::BytesOf(std::span<const Block> blocks) {
+  int64_t bytes = 0;
+  for (const Block& block : blocks) bytes += block.get_deleter().bytes;
+  return bytes;
 }
 
 int64_t MemoryPool::in_use() const {
@@ -123,7 +205,13 @@ absl::StatusOr<MemoryPool::Block> MemoryPool::Take(int64_t bytes, cudaStream_t s
                                                    bool resident) {
   const Health::Deadline deadline(health_);
   void* data = nullptr;
-  const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  TrimParked(limit_);
+  cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  if (error == cudaErrorMemoryAllocation && TrimParked(0)) {
+    // Or the next library call would report it.
+    cudaGetLastError();
+    error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  }
   if (error == cudaSuccess) {
     return Block(static_cast<std::byte*>(data), {this, stream, bytes, resident});
   }
@@ -149,7 +237,7 @@ void MemoryPool::Release::operator()(std::byte* data) const {
     const Health::Deadline deadline(pool->health_);
     cudaFreeAsync(data, stream);
   }
-  pool->Count(-bytes, resident);
+  if (!parked) pool->Count(-bytes, resident);
 }
 
 }  // namespace matlane::kernels::cuda

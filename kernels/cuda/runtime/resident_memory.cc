@@ -53,8 +53,9 @@ class ResidentMemory::Allocation final : public DeviceMemory {
 };
 
 absl::StatusOr<std::unique_ptr<ResidentMemory>> ResidentMemory::Create(const CudaOptions& options,
-                                                                       MemoryPool& pool) {
-  std::unique_ptr<ResidentMemory> memory(new ResidentMemory(options, pool));
+                                                                       MemoryPool& pool,
+                                                                       const PinnedMemory& pinned) {
+  std::unique_ptr<ResidentMemory> memory(new ResidentMemory(options, pool, pinned));
   RETURN_IF_ERROR(memory->Init());
   return memory;
 }

@@ -23,17 +23,18 @@ namespace matlane::kernels::cuda {
 // when their call returns.
 class ResidentMemory {
  public:
-  // `pool` must outlive it, as it must its allocations.
+  // `pool` and `pinned` must outlive it, as it must its allocations.
   static absl::StatusOr<std::unique_ptr<ResidentMemory>> Create(const CudaOptions& options,
-                                                                MemoryPool& pool);
+                                                                MemoryPool& pool,
+                                                                const PinnedMemory& pinned);
 
   absl::StatusOr<std::unique_ptr<DeviceMemory>> New(int64_t bytes);
 
  private:
   class Allocation;
 
-  ResidentMemory(const CudaOptions& options, MemoryPool& pool)
-      : options_(options), pool_(pool), health_(pool.health()), staging_(health_) {}
+  ResidentMemory(const CudaOptions& options, MemoryPool& pool, const PinnedMemory& pinned)
+      : options_(options), pool_(pool), health_(pool.health()), staging_(health_, &pinned) {}
   absl::Status Init();
   absl::StatusOr<MemoryPool::Block> Allocate(int64_t bytes);
 

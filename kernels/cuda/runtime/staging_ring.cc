@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/cuda/runtime/errors.h"
+#include "kernels/gpu_backend.h"
 #include "tensor/sizes.h"
 
 namespace matlane::kernels::cuda {
@@ -60,8 +61,39 @@ absl::Status StagingRing::Init(cudaStream_t stream, int64_t buffer_bytes) {
   return absl::OkStatus();
 }
 
+bool StagingRing::TravelsInPlace(const Extent& extent) const {
+  return extent.size >= kLeastPinnedBytes && pinned_ != nullptr &&
+         pinned_->Covers(extent.host, extent.size);
+}
+
 absl::Status StagingRing::Upload(std::span<const Extent> extents, std::byte* block) {
   const ProfilerRange range("upload");
+  size_t first_staged = 0;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (!TravelsInPlace(extents[i])) continue;
+    RETURN_IF_ERROR(UploadStaged(extents.subspan(first_staged, i - first_staged), block));
+    first_staged = i + 1;
+    RETURN_IF_CUDA_ERROR(cudaMemcpyAsync, block + extents[i].offset, extents[i].host,
+                         extents[i].size, cudaMemcpyHostToDevice, stream_);
+  }
+  return UploadStaged(extents.subspan(first_staged), block);
+}
+
+absl::Status StagingRing::Download(std::span<const Extent> extents, const std::byte* block) {
+  const ProfilerRange range("download");
+  size_t first_staged = 0;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (!TravelsInPlace(extents[i])) continue;
+    RETURN_IF_ERROR(DownloadStaged(extents.subspan(first_staged, i - first_staged), block));
+    first_staged = i + 1;
+    RETURN_IF_CUDA_ERROR(cudaMemcpyAsync, extents[i].host, block + extents[i].offset,
+                         extents[i].size, cudaMemcpyDeviceToHost, stream_);
+  }
+  return first_staged == extents.size() ? Drain()
+                                        : DownloadStaged(extents.subspan(first_staged), block);
+}
+
+absl::Status StagingRing::UploadStaged(std::span<const Extent> extents, std::byte* block) {
   const Chunks chunks(extents, buffer_bytes_);
   for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
     Slot& slot = SlotFor(turn_++);
@@ -74,9 +106,7 @@ absl::Status StagingRing::Upload(std::span<const Extent> extents, std::byte* blo
   return absl::OkStatus();
 }
 
-absl::Status StagingRing::Download(std::span<const Extent> extents, const std::byte* block) {
-  const ProfilerRange range("download");
-  if (extents.empty()) return Drain();
+absl::Status StagingRing::DownloadStaged(std::span<const Extent> extents, const std::byte* block) {
   const Chunks chunks(extents, buffer_bytes_);
   const int64_t first_turn = std::exchange(turn_, turn_ + chunks.count());
   for (int64_t unpacked = 0, requested = 0; unpacked < chunks.count(); ++unpacked) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "kernels/cuda/runtime/health.h"
 #include "kernels/cuda/runtime/owned.h"
+#include "kernels/cuda/runtime/pinned_memory.h"
 
 namespace matlane::kernels::cuda {
 
@@ -23,20 +24,22 @@ struct Extent {
 
 // Moves scattered host memory to and from one stretch of the device, through pinned buffers. What
 // fits a buffer is one copy. More is cut into chunks, and one is packed while another is under way.
+// A large extent that is pinned already is a copy of its own, straight to or from where it lies.
 //
 // Extents are not empty, rise by offset and do not overlap. The gaps between them are copied too,
 // with undefined contents, but never reach the extents' host memory.
 class StagingRing {
  public:
-  // `health` bounds every wait, and must outlive the ring.
-  explicit StagingRing(Health& health) : health_(health) {}
+  // `health` bounds every wait. It and `pinned`, which may be null, must outlive the ring.
+  StagingRing(Health& health, const PinnedMemory* pinned) : health_(health), pinned_(pinned) {}
 
   // Waits for the stream, whose copies may still use the buffers.
   ~StagingRing();
 
   absl::Status Init(cudaStream_t stream, int64_t buffer_bytes);
 
-  // Returns once the host memory has been read, which may be before the device has it.
+  // Returns once the host memory has been read, which may be before the device has it. Pinned
+  // memory is the exception: it must stay as it is until the stream has been waited for.
   absl::Status Upload(std::span<const Extent> extents, std::byte* block);
 
   // Returns once the host memory has been written, and so after all earlier work on the stream.
@@ -56,10 +59,16 @@ class StagingRing {
     OwnedEvent copied;
   };
 
+  bool TravelsInPlace(const Extent& extent) const;
+  // These two take no extent that does.
+  absl::Status UploadStaged(std::span<const Extent> extents, std::byte* block);
+  absl::Status DownloadStaged(std::span<const Extent> extents, const std::byte* block);
+
   // The slots are taken in turn, across calls, so a small download never waits for its upload's.
   Slot& SlotFor(int64_t turn) { return slots_[turn % slots_.size()]; }
 
   Health& health_;
+  const PinnedMemory* const pinned_;
   cudaStream_t stream_ = nullptr;
   int64_t buffer_bytes_ = 0;
   std::array<Slot, 2> slots_;

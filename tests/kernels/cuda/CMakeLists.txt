@@ -38,8 +38,8 @@ target_compile_definitions(matlane_cuda_counted_loader PRIVATE
 set_target_properties(matlane_cuda_counted_loader PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 matlane_test(cuda_pipeline_test
-    SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
-            routes_test.cc turns_test.cc
+    SOURCES batching_test.cc choices_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
+            plans_test.cc routes_test.cc turns_test.cc
             candidates_test.cc
     LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_test_allocator)
 set_source_files_properties(emulation_test.cc PROPERTIES COMPILE_OPTIONS

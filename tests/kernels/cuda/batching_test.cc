@@ -7,7 +7,6 @@
 
 #include "kernels/check/samples.h"
 #include "kernels/check/self_check.h"
-#include "kernels/cuda/plan/sparse_choice.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_allocator.h"
@@ -39,12 +38,13 @@ Counts CallsFor(std::vector<Trial> trials, SparseKernels sparse_kernels = Sparse
   EXPECT_OK(RunTrials(backend->stream(0), trials));
   EXPECT_EQ(Calls("upload"), 1);
   EXPECT_EQ(Calls("download"), 1);
-  EXPECT_EQ(Calls("cudaMallocFromPoolAsync"), 1);
+  EXPECT_EQ(Calls("range plan"), 1);
+  EXPECT_LE(Calls("cudaMallocFromPoolAsync"), 2) << "the second is for temporaries";
   EXPECT_EQ(Calls("cudaMalloc") + Calls("cudaHostAlloc"), 0);
   EXPECT_EQ(Calls("range batch"), 1);
   Counts counts;
-  for (const char* name : {kStrided, kGrouped, "cublasGemmBatchedEx", kMembers, "launch",
-                           "cusparseSDDMM", "cusparseSpMM"}) {
+  for (const char* name : {kStrided, kGrouped, "cublasGemmBatchedEx", "cublasLtMatmul", kMembers,
+                           "launch", "cusparseSDDMM", "cusparseSpMM"}) {
     if (Calls(name) > 0) counts[name] = Calls(name);
   }
   return counts;
@@ -75,11 +75,20 @@ TEST(GemmBatchingTest, ProductsThatShareBAreOneTallerProduct) {
 }
 
 TEST(GemmBatchingTest, ALargeProductWithAnEpilogueIsCublasAndOneKernel) {
-  EXPECT_EQ(CallsForGemms(2, {.m = 128, .n = 128, .k = 128, .a = kFloat16, .bias = true}),
+  EXPECT_EQ(CallsForGemms(2, {.m = 128, .n = 128, .k = 128, .a = kFloat16, .beta = 1}),
             (Counts{{kStrided, 1}, {kMembers, 2}, {"launch", 1}}));
   EXPECT_EQ(
       CallsForGemms(1, {.m = 128, .n = 128, .k = 128, .a = kInt8, .y = kFloat32, .trans_b = true}),
       (Counts{{kStrided, 1}, {kMembers, 1}, {"launch", 1}}));
+}
+
+TEST(GemmBatchingTest, ProductsThatShareBAndABiasAreOneCallOfCublasLt) {
+  auto trials = Many(2, [](int i) {
+    return GemmTrial({.m = 128, .n = 128, .k = 128, .a = kFloat16, .bias = true}, i);
+  });
+  for (Trial& trial : trials) trial.work().inputs[2] = trials[0].work().inputs[2];
+  ShareB(trials);
+  EXPECT_EQ(CallsFor(std::move(trials)), (Counts{{"cublasLtMatmul", 1}, {"launch", 1}}));
 }
 
 TEST(GemmBatchingTest, ALongFloat32SumIsAddedUpFromSlices) {
@@ -129,25 +138,6 @@ TEST(SparseBatchingTest, TheOptionForcesEitherSide) {
     EXPECT_EQ(CallsFor(five(), SparseKernels::kOwn), (Counts{{"launch", 1}}));
     EXPECT_EQ(CallsFor(five(), SparseKernels::kAuto), (Counts{{"launch", 1}}));
     EXPECT_EQ(CallsFor(five(), SparseKernels::kCusparse), (Counts{{routine, 5}, {"launch", 1}}));
-  }
-}
-
-TEST(SparseBatchingTest, TheTableSendsLargeHalfBlocksToCusparse) {
-  const PatternSample blocks = {8, 8, 8, Fill::kBanded, 1, /*block_rows=*/128, /*block_cols=*/128};
-  EXPECT_EQ(CallsFor(Many(1,
-                          [&](int) {
-                            return SddmmTrial({blocks, 2, kFloat16}, 0);
-                          })),
-            (Counts{{"cusparseSDDMM", 1}, {"launch", 1}}));
-}
-
-TEST(SparseBatchingTest, TheTableMatchesOnlyWithinARowsBounds) {
-  for (const cuda::SparseCase& row : cuda::kCusparseCases) {
-    EXPECT_TRUE(PrefersCusparse(SparseKernels::kAuto, row));
-    EXPECT_FALSE(PrefersCusparse(SparseKernels::kOwn, row));
-    cuda::SparseCase smaller = row;
-    --smaller.elements;
-    EXPECT_FALSE(PrefersCusparse(SparseKernels::kAuto, smaller));
   }
 }
 

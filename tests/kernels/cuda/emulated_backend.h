@@ -13,15 +13,15 @@ namespace matlane::kernels {
 inline constexpr CudaOptions kEmulatedOptions = {.streams = 2, .staging_bytes = 256 << 10};
 
 // The CUDA backend on a freshly reset emulated device, for a test that makes calls fail.
-inline std::unique_ptr<Backend> NewRefusableBackend(const CudaOptions& options = kEmulatedOptions,
-                                                    const emulation::Settings& settings = {}) {
+inline std::unique_ptr<GpuBackend> NewRefusableBackend(
+    const CudaOptions& options = kEmulatedOptions, const emulation::Settings& settings = {}) {
   emulation::Reset(settings);
   return NewCudaBackend(options).value();
 }
 
 // The same, but any refusal fails the test.
-inline std::unique_ptr<Backend> NewEmulatedBackend(const CudaOptions& options = kEmulatedOptions,
-                                                   const emulation::Settings& settings = {}) {
+inline std::unique_ptr<GpuBackend> NewEmulatedBackend(const CudaOptions& options = kEmulatedOptions,
+                                                      const emulation::Settings& settings = {}) {
   return std::make_unique<NoRefusals>(NewRefusableBackend(options, settings));
 }
 

@@ -107,8 +107,8 @@ TEST_F(FaultTest, AStreamWaitsForMemoryThatAnotherHolds) {
   std::optional<emulation::Stall> stall(std::in_place);
   TwoCallers callers(*backend, 60'000);
   stall->AwaitSleepers(1);
-  // One stream has planned twice, and the other once: its next step is to ask for memory.
-  while (Calls("range plan") < 3) std::this_thread::yield();
+  // The second stream has found no memory free, and its next step is to wait for some.
+  while (Calls("range plan") < 2) std::this_thread::yield();
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   EXPECT_EQ(Calls("cudaMallocFromPoolAsync"), 1);
   stall.reset();
@@ -141,7 +141,7 @@ TEST_F(FaultTest, AnErrorThatDoesNotPoisonFailsOneCall) {
     StatusCode code;
   };
   for (const Case& c : std::vector<Case>{
-           {"cudaMallocFromPoolAsync", cudaErrorMemoryAllocation, StatusCode::kResourceExhausted},
+           {"cudaMallocFromPoolAsync", cudaErrorInvalidValue, StatusCode::kInternal},
            {"upload", cudaErrorInvalidValue, StatusCode::kInternal},
            {"launch", cudaErrorLaunchOutOfResources, StatusCode::kInternal},
            {"download", cudaErrorInvalidValue, StatusCode::kInternal},
@@ -201,8 +201,9 @@ TEST_F(FaultTest, CancelledWorkIsLeftOut) {
 }
 
 TEST_F(FaultTest, AFailedStartSaysWhyAndLeavesNothingBehind) {
-  for (const char* call : {"cudaStreamCreateWithFlags", "cudaMalloc", "cublasCreate",
-                           "cusparseCreate", "cudaHostAlloc", "cudaEventCreateWithFlags"}) {
+  for (const char* call :
+       {"cudaStreamCreateWithFlags", "cudaMalloc", "cublasCreate", "cublasLtCreate",
+        "cusparseCreate", "cudaHostAlloc", "cudaEventCreateWithFlags"}) {
     emulation::Reset();
     FailCall(call, 3, /*skip=*/1);
     EXPECT_THAT(NewCudaBackend(kEmulatedOptions).status().ToString(), testing::HasSubstr(call));

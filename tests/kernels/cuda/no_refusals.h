@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "kernels/backend.h"
+#include "kernels/gpu_backend.h"
 
 namespace matlane::kernels {
 
 // Passes everything on to a backend, and fails the test that destroys it if any route was refused.
 // Right results alone would not show that, since the next route computes them.
-class NoRefusals final : public Backend {
+class NoRefusals final : public GpuBackend {
  public:
   explicit NoRefusals(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
   ~NoRefusals() override {
@@ -30,9 +30,12 @@ class NoRefusals final : public Backend {
   int64_t HostBytesToRun(const Work& work) const override { return inner_->HostBytesToRun(work); }
   std::vector<RouteStats> routes() const override { return inner_->routes(); }
   absl::Status health() const override { return inner_->health(); }
+  std::shared_ptr<void> Pin(std::span<std::byte> pages) override { return gpu_->Pin(pages); }
+  GpuStats stats() const override { return gpu_->stats(); }
 
  private:
   std::unique_ptr<Backend> inner_;
+  GpuBackend* const gpu_ = From(*inner_);
 };
 
 }  // namespace matlane::kernels

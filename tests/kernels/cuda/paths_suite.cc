@@ -41,6 +41,28 @@ TEST_P(BackendTest, LargeGemmsInEachFormThatCublasTakes) {
   EXPECT_OK(RunAll(backend(), TrialsOf(GemmTrial, samples)));
 }
 
+TEST_P(BackendTest, ABiasOnEachLayoutAndAlignmentTo16Bytes) {
+  std::vector<GemmSample> samples;
+  for (const DType dtype : {kFloat64, kFloat32, kFloat16, kBFloat16}) {
+    for (const int layout : {0, 1, 2, 3}) {
+      samples.push_back({.m = layout == 0 ? 1 : 8,
+                         .n = 24,
+                         .k = 16,
+                         .a = dtype,
+                         .trans_a = layout >= 2,
+                         .trans_b = layout % 2 == 1,
+                         .padding = 8,
+                         .skip = 16 / SizeOf(dtype),
+                         .alpha = -1.5,
+                         .bias = true,
+                         .specials = layout == 3});
+    }
+  }
+  AsIfLarge stream(backend().stream(0));
+  std::vector<Trial> trials = TrialsOf(GemmTrial, samples);
+  EXPECT_OK(RunTrials(stream, trials));
+}
+
 TEST_P(BackendTest, Tf32IsUsedOnlyOnRequest) {
   // Its last bit is the 13th of the mantissa, of which TF32 keeps 10.
   constexpr double kValue = 1 + 0x1p-13;

@@ -193,5 +193,26 @@ TEST_P(BackendTest, ProgramsThatOverwriteTheirBuffersAgainAndAgain) {
   EXPECT_OK(allocator->Run(backend().stream(0), std::span(trials).subspan(1), /*keep=*/false));
 }
 
+// By its last runs a program has its measured routes, its plan and its graphs.
+TEST_P(BackendTest, ProgramsThatRunAgainAndAgainOnOtherInputs) {
+  const auto allocator = std::make_shared<TestAllocator>(backend());
+  AsIfLarge stream(backend().stream(0));
+  for (Trial program : {GemmTrial({.m = 9, .n = 8, .k = 8, .a = kFloat16, .bias = true}, 0),
+                        GemmTrial({.m = 9, .n = 10, .k = 7, .skip = 1, .beta = 2}, 1),
+                        SddmmTrial({.pattern = {6, 20}, .width = 16, .dtype = kFloat16}, 2),
+                        SpmmTrial({.pattern = kLongRows, .width = 4, .beta = 1}, 3),
+                        AttentionTrial({{6, 20}, 1, 2, 8, 8, kBFloat16}, 4)}) {
+    Work& work = program.work();
+    work.steps.push_back(work.steps[0]);
+    const Buffer sent = work.inputs[0];
+    allocator->MakeOperandsResident(work);
+    work.inputs[0] = sent;
+    for (int run = 0; run < 4; ++run) {
+      std::ranges::rotate(sent.as<float>(), sent.as<float>().begin() + 1);
+      EXPECT_OK(RunTrials(stream, {&program, 1}));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace matlane::kernels

@@ -173,6 +173,13 @@ TEST_F(ResidentTest, LargeGemmsWithAnEpilogueStackToo) {
   Start();
   auto trials = Gemms(2, {.m = 8, .n = 512, .k = 512, .a = kFloat16, .bias = true}, 1);
   ShareB(trials);
+  for (Trial& trial : trials) trial.work().inputs[2] = trials[0].work().inputs[2];
+  for (Trial& trial : trials) trial.work().Bind();
+  EXPECT_OK(Run(trials, /*keep=*/true));
+  EXPECT_EQ(Calls("cublasLtMatmul"), 1);
+  for (Trial& trial : trials) {
+    std::get<Gemm>(trial.work().steps[0]).groups[0].activation = Activation::kRelu;
+  }
   EXPECT_OK(Run(trials, /*keep=*/true));
   EXPECT_EQ(Calls(kMembers), 1);
 }
@@ -199,7 +206,7 @@ TEST_F(ResidentTest, ABatchThatRunsAgainInHalvesKeepsTheRightResults) {
   // Five results are allocated and the tables uploaded. Then the wait for the kernels fails.
   FailCall("cudaEventRecord", cudaErrorInvalidValue, /*skip=*/6);
   EXPECT_OK(Run(trials, /*keep=*/true));
-  EXPECT_EQ(Calls("range plan"), 6);
+  EXPECT_EQ(Calls("range plan"), 3);
 }
 
 TEST_F(ResidentTest, ResidentsTakeNoMoreThanTheirShare) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/check/trial.h"
 #include "tests/support/status_matchers.h"
 
@@ -21,14 +22,33 @@ inline bool HasMethod(const Backend& backend, const std::string& method) {
   return std::ranges::count(backend.routes(), method, MethodOf) > 0;
 }
 
+inline RouteStats StatsOf(const Backend& backend, const std::string& name) {
+  for (const RouteStats& route : backend.routes()) {
+    if (route.name == name) return route;
+  }
+  ADD_FAILURE() << "there is no route " << name;
+  return {};
+}
+
+// The names of the routes that `run` launches.
+inline std::vector<std::string> RoutesDuring(const Backend& backend,
+                                             absl::FunctionRef<void()> run) {
+  const std::vector<RouteStats> before = backend.routes();
+  run();
+  const std::vector<RouteStats> after = backend.routes();
+  std::vector<std::string> taken;
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (after[i].launches > before[i].launches) taken.push_back(after[i].name);
+  }
+  return taken;
+}
+
 // The routes, without their dtypes, by which a batch comes to the right results.
 inline Methods MethodsTaken(Backend& backend, std::vector<Trial> trials) {
-  const std::vector<RouteStats> before = backend.routes();
-  EXPECT_OK(RunTrials(backend.stream(0), trials));
-  const std::vector<RouteStats> after = backend.routes();
   Methods taken;
-  for (size_t i = 0; i < before.size(); ++i) {
-    if (after[i].launches > before[i].launches) taken.insert(MethodOf(after[i]));
+  for (const std::string& route :
+       RoutesDuring(backend, [&] { EXPECT_OK(RunTrials(backend.stream(0), trials)); })) {
+    taken.insert(MethodOf({route}));
   }
   return taken;
 }

@@ -3,6 +3,8 @@
 #include <cublas_v2.h>
 #include <cusparse.h>
 
+#include <algorithm>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,6 +13,7 @@
 #include "kernels/check/samples.h"
 #include "kernels/check/self_check.h"
 #include "tests/kernels/cuda/emulated_backend.h"
+#include "tests/kernels/cuda/routes_taken.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -30,23 +33,9 @@ void RefuseAlways(const char* call) {
   BreakCall(call, std::to_string(CUBLAS_STATUS_NOT_SUPPORTED));
 }
 
-RouteStats StatsOf(const Backend& backend, const std::string& name) {
-  for (const RouteStats& route : backend.routes()) {
-    if (route.name == name) return route;
-  }
-  ADD_FAILURE() << "there is no route " << name;
-  return {};
-}
-
 // The routes that a batch takes to the right results.
 Names RoutesTaken(Backend& backend, std::vector<Trial> trials) {
-  const std::vector<RouteStats> before = backend.routes();
-  EXPECT_OK(RunTrials(backend.stream(0), trials));
-  Names taken;
-  for (const RouteStats& route : before) {
-    if (StatsOf(backend, route.name).launches > route.launches) taken.push_back(route.name);
-  }
-  return taken;
+  return RoutesDuring(backend, [&] { EXPECT_OK(RunTrials(backend.stream(0), trials)); });
 }
 
 // Two shapes, each at irregular strides.
@@ -131,6 +120,60 @@ TEST(RefusalTest, FailsASuiteThoughTheResultsAreRight) {
   EXPECT_NONFATAL_FAILURE(backend.reset(), "cublas_grouped/float32 was refused");
 }
 
+// The routes of a product that counts as large.
+Names RoutesOfLarge(Backend& backend, Trial trial) {
+  AsIfLarge stream(backend.stream(0));
+  return RoutesDuring(backend, [&] { EXPECT_OK(RunTrials(stream, {&trial, 1})); });
+}
+
+TEST(BiasTest, CublasLtGivesWayToTheEpilogueKernelIfItRefusesOrFindsNoAlgorithm) {
+  for (const auto& [call, action] :
+       {std::pair{"cublasLtMatmul", "15"}, {"cublasLtMatmulAlgoGetHeuristic", "drop"}}) {
+    const auto backend = NewRefusableBackend();
+    BreakCall(call, action);
+    EXPECT_THAT(RoutesOfLarge(*backend, GemmTrial({.m = 3, .n = 8, .k = 8, .bias = true}, 0)),
+                testing::Contains("cublas_strided/float32"));
+    EXPECT_EQ(StatsOf(*backend, "cublaslt_bias/float32").refusals, 1);
+    EXPECT_FALSE(StatsOf(*backend, "cublaslt_bias/float32").enabled);
+  }
+}
+
+TEST(BiasTest, CublasLtGetsOnlyAnAlignedRowAndNothingElse) {
+  const auto backend = NewEmulatedBackend();
+  const auto by_library = [&](const Trial& trial) {
+    return std::ranges::any_of(RoutesOfLarge(*backend, trial), [](const std::string& name) {
+      return name.starts_with("cublaslt");
+    });
+  };
+  const auto gemm = [](const std::function<void(GemmSample&)>& change) {
+    GemmSample sample = {.m = 3, .n = 8, .k = 8, .bias = true};
+    change(sample);
+    return GemmTrial(sample, 0);
+  };
+  EXPECT_TRUE(by_library(gemm([](GemmSample&) {})));
+  EXPECT_TRUE(
+      by_library(GemmTrial({.m = 3, .n = 8, .k = 8, .beta = 1, .broadcast_c_rows = true}, 0)));
+  EXPECT_FALSE(
+      by_library(GemmTrial({.m = 3, .n = 8, .k = 8, .beta = 2, .broadcast_c_rows = true}, 0)));
+  EXPECT_FALSE(by_library(GemmTrial({.m = 3, .n = 8, .k = 8, .beta = 1}, 0)));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.activation = Activation::kRelu; })));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.skip = 1; })));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.padding = 1; })));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.n = 7; })));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.k = 32'772; })));
+  EXPECT_FALSE(by_library(gemm([](GemmSample& s) { s.a = kFloat16, s.float32_addends = true; })));
+
+  Trial misaligned = gemm([](GemmSample&) {});
+  std::get<Gemm>(misaligned.work().steps[0]).groups[0].bias.data = misaligned.Input(kFloat32, 8, 1);
+  EXPECT_FALSE(by_library(misaligned));
+
+  // As a fused `add` leaves it.
+  Trial chained = gemm([](GemmSample&) {});
+  GemmGroup& group = std::get<Gemm>(chained.work().steps[0]).groups[0];
+  group.chain = {{MapFunction::kAdd, 0, {std::exchange(group.bias.data, {}), kFloat32, 0, 1}}};
+  EXPECT_TRUE(by_library(chained));
+}
+
 TEST(AlignmentTest, PointersInArraysAreAlignedTo16BytesWhateverTheDepth) {
   const auto backend = NewEmulatedBackend();
   for (const DType dtype : {kFloat64, kFloat32, kFloat16, kBFloat16}) {
@@ -166,7 +209,7 @@ TEST(LongSumTest, OnlyShortSumsInFloat32GoToCusparse) {
 
 TEST(RouteSelfCheckTest, RunsEveryRouteOnEveryStream) {
   for (const auto& [option, cusparse_routes] : {std::pair{SparseKernels::kOwn, 0},
-                                                {SparseKernels::kAuto, 3},
+                                                {SparseKernels::kAuto, 5},
                                                 {SparseKernels::kCusparse, 5}}) {
     const auto backend = NewEmulatedBackend(EmulatedOptionsWith(option));
     EXPECT_OK(SelfCheck(*backend));
@@ -180,7 +223,8 @@ TEST(RouteSelfCheckTest, RunsEveryRouteOnEveryStream) {
 }
 
 TEST(RouteSelfCheckTest, FindsARefusedRouteAndPassesOnTheNext) {
-  for (const char* call : {kStrided, kPointerArray, kGrouped, "cusparseSDDMM", "cusparseSpMM"}) {
+  for (const char* call : {kStrided, kPointerArray, kGrouped, "cublasLtMatmul", "cusparseSDDMM",
+                           "cusparseSpMM", "cudaGraphLaunch"}) {
     const auto backend = NewRefusableBackend();
     RefuseAlways(call);
     EXPECT_OK(SelfCheck(*backend)) << call;

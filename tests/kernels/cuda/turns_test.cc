@@ -80,6 +80,25 @@ TEST(TurnsTest, ACancelledProgramStopsAtItsNextPause) {
   EXPECT_EQ(backend->memory_in_use(), 0);
 }
 
+// All that planning a batch holds, without any device memory.
+class OffCardPlan {
+ public:
+  OffCardPlan(std::span<Work* const> batch, SparseKernels kernels)
+      : layout_(batch), memory_(layout_, /*keeps_derived=*/true) {
+    memory_.Start([](int64_t /*bytes*/) { return nullptr; }, {}, /*later_room=*/1 << 20);
+    stages_ = PlanStages(layout_, {kernels}, memory_);
+  }
+
+  int64_t device_bytes() const {
+    return layout_.size() + memory_.room_used().uploaded + memory_.room_used().temporaries;
+  }
+
+ private:
+  cuda::BatchLayout layout_;
+  cuda::BatchMemory memory_;
+  std::vector<cuda::Stage> stages_;
+};
+
 TEST(HostMemoryTest, APlanHoldsAtMostHalfOfWhatIsDeclaredWhichLeavesRoomToGrowIt) {
   using Fill = PatternSample::Fill;
   const PatternSample members = {300, 300, 100, Fill::kBanded, /*members=*/2};
@@ -95,7 +114,7 @@ TEST(HostMemoryTest, APlanHoldsAtMostHalfOfWhatIsDeclaredWhichLeavesRoomToGrowIt
                       SumTrial({.outer = 2000, .length = 33, .inner = 2, .dtype = kFloat64}, 0)}) {
     Work* const batch[] = {&trial.work()};
     const size_t before = __sanitizer_get_current_allocated_bytes();
-    const cuda::BatchPlan plan(batch, SparseKernels::kCusparse);
+    const OffCardPlan plan(batch, SparseKernels::kCusparse);
     const auto held = static_cast<int64_t>(__sanitizer_get_current_allocated_bytes() - before);
     EXPECT_GT(held, 0) << trial.name();
     EXPECT_LE(2 * held, backend->HostBytesToRun(trial.work())) << trial.name();
@@ -109,7 +128,7 @@ TEST(DeviceMemoryTest, AttentionGradTakesSixteenBytesForEachEdge) {
   for (const int64_t depth : {16, 32}) {
     Trial trial = EdgeTrial({{.pattern = full, .depth = depth, .value_depth = depth}}, 0);
     Work* const batch[] = {&trial.work()};
-    int64_t bytes = cuda::BatchPlan(batch, SparseKernels::kOwn).device_bytes();
+    int64_t bytes = OffCardPlan(batch, SparseKernels::kOwn).device_bytes();
     for (const Buffer& input : trial.work().inputs) bytes -= input.size();
     EXPECT_LE(bytes - trial.work().outputs[0].size(), 16 * kNodes * kNodes);
   }

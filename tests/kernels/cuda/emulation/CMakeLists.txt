@@ -10,7 +10,8 @@ set(checks -fsanitize=address,alignment,integer-divide-by-zero -fno-sanitize-rec
 target_compile_options(matlane_emulation_checks INTERFACE
     ${checks} -g1 -fno-omit-frame-pointer -fno-strict-aliasing -Wno-unknown-pragmas)
 
-add_library(matlane_emulation blas.cc block.cc device.cc runtime.cc sparse.cc tensor_cores.cc)
+add_library(matlane_emulation blas.cc blas_lt.cc block.cc device.cc graphs.cc product.cc runtime.cc
+                              sparse.cc tensor_cores.cc)
 set_source_files_properties(tensor_cores.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 target_include_directories(matlane_emulation PUBLIC include)
 target_compile_options(matlane_emulation PRIVATE -O1)

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -22,7 +23,19 @@ constexpr size_t kAlignment = 256;
 uintptr_t recent_begin = 0;
 uintptr_t recent_end = 0;
 
-thread_local int open_ranges = 0;
+// The names of the open profiler ranges.
+thread_local std::vector<const char*> open_ranges;
+
+// What a thread may call while it captures: launches that are known to be recorded faithfully, and
+// what touches no stream.
+bool IsAllowedInCapture(std::string_view name) {
+  for (const char* prefix :
+       {"launch", "cublasGemmStridedBatchedEx", "cublasGemmBatchedEx", "cublasLtMat",
+        "cudaFuncSetAttribute", "cudaGetLastError", "cudaStreamEndCapture", "range "}) {
+    if (name.starts_with(prefix)) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -70,9 +83,9 @@ void Device::Free(void* data, Memory kind) {
   const auto found = allocations.find(reinterpret_cast<uintptr_t>(data));
   Require(found != allocations.end() && found->second.kind == kind, "freeing unknown memory");
   if (kind == Memory::kDevice) device_bytes -= found->second.bytes;
+  if (!found->second.registered) std::free(data);
   allocations.erase(found);
   recent_end = 0;
-  std::free(data);
 }
 
 bool Device::Holds(Memory kind, const void* data, size_t bytes) const {
@@ -88,10 +101,22 @@ bool Device::Holds(Memory kind, const void* data, size_t bytes) const {
   return true;
 }
 
-void Device::Enqueue(cudaStream_t stream, std::function<void()> operation) {
+void Device::Enqueue(cudaStream_t stream, Operation operation) {
   Require(stream != nullptr, "work on the default stream");
   Require(CurrentDevice() == 0, "work from a thread that has not called cudaSetDevice");
   if (dropping) return;
+  if (duration > 0) {
+    operation = [this, run = std::move(operation), takes = duration] {
+      run();
+      milliseconds += takes;
+    };
+  }
+  if (stream->captured) {
+    Require(captures.contains(std::this_thread::get_id()),
+            "work on a stream that another captures");
+    stream->captured->push_back(std::move(operation));
+    return;
+  }
   stream->pending.push_back(std::move(operation));
   ++stream->enqueued;
 }
@@ -99,7 +124,7 @@ void Device::Enqueue(cudaStream_t stream, std::function<void()> operation) {
 void Device::RunUntil(cudaStream_t stream, int64_t count) {
   while (stream->enqueued - std::ssize(stream->pending) < count) {
     if (planned_poison != cudaSuccess) poison = planned_poison;
-    const std::function<void()> operation = std::move(stream->pending.front());
+    const Operation operation = std::move(stream->pending.front());
     stream->pending.pop_front();
     running = stream;
     recent_end = 0;
@@ -110,7 +135,12 @@ void Device::RunUntil(cudaStream_t stream, int64_t count) {
 
 Call::Call(const std::string& name) {
   ++device.calls[name];
-  device.dropping = false;
+  Require(!device.captures.contains(std::this_thread::get_id()) || IsAllowedInCapture(name),
+          "a call that may not be captured");
+  const std::string route = open_ranges.empty() ? "" : open_ranges.back();
+  const auto timed = device.settings.milliseconds.find(route);
+  device.duration = timed != device.settings.milliseconds.end() ? timed->second : 0;
+  device.dropping = route == device.settings.idle_route && !route.empty();
   const auto planned = device.faults.find(name);
   if (planned == device.faults.end() || planned->second.skip-- > 0) return;
   const std::string action = planned->second.action;
@@ -227,10 +257,12 @@ void nvtxMarkA(const char* name) {
 
 int nvtxRangePushA(const char* name) {
   const matlane::emulation::Call call(std::string("range ") + name);
-  return matlane::emulation::open_ranges++;
+  matlane::emulation::open_ranges.push_back(name);
+  return static_cast<int>(matlane::emulation::open_ranges.size()) - 1;
 }
 
 int nvtxRangePop() {
-  matlane::emulation::Require(matlane::emulation::open_ranges > 0, "no profiler range to end");
-  return --matlane::emulation::open_ranges;
+  matlane::emulation::Require(!matlane::emulation::open_ranges.empty(), "no profiler range to end");
+  matlane::emulation::open_ranges.pop_back();
+  return static_cast<int>(matlane::emulation::open_ranges.size());
 }

@@ -8,15 +8,25 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "matlane/dtype.h"
 #include "tests/kernels/cuda/emulation/emulation.h"
 
+namespace matlane::emulation {
+
+using Operation = std::function<void()>;
+
+}  // namespace matlane::emulation
+
 struct CUstream_st {
-  std::deque<std::function<void()>> pending;
+  std::deque<matlane::emulation::Operation> pending;
+  // Present while it is being captured.
+  std::optional<std::vector<matlane::emulation::Operation>> captured;
   int64_t enqueued = 0;
   // How many allocations were made on it, and how many of those the host has waited for.
   int64_t allocations = 0;
@@ -40,6 +50,8 @@ struct Allocation {
   // For a pool's memory: its stream, and its place among that stream's allocations, from 1.
   cudaStream_t stream;
   int64_t serial;
+  // Pinned memory that is the caller's own.
+  bool registered = false;
 };
 
 struct Device {
@@ -60,7 +72,7 @@ struct Device {
   // running stream may not use that yet.
   bool Holds(Memory kind, const void* data, size_t bytes) const;
 
-  void Enqueue(cudaStream_t stream, std::function<void()> operation);
+  void Enqueue(cudaStream_t stream, Operation operation);
 
   // Executes the stream's operations until the first `count` that it was ever given are done.
   void RunUntil(cudaStream_t stream, int64_t count);
@@ -81,6 +93,12 @@ struct Device {
   std::map<uintptr_t, Allocation> allocations;
   int64_t device_bytes = 0;
   int64_t live_handles = 0;
+  // The stream that each thread is capturing.
+  std::map<std::thread::id, cudaStream_t> captures;
+  // The clock that events read, if the settings give launches their durations.
+  double milliseconds = 0;
+  // How long what is being enqueued takes by it.
+  double duration = 0;
   // The stream whose operation is being executed.
   cudaStream_t running = nullptr;
   int stalls = 0;

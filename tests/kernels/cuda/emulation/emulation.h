@@ -10,6 +10,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 namespace matlane::emulation {
@@ -24,6 +25,11 @@ struct Settings {
   int compute_capability = 90;
   // What cuSPARSE asks for, and overwrites.
   int64_t sparse_buffer_bytes = 1024;
+  // How long each launch of a route takes, by its name without the dtype. If any is given, events
+  // measure these alone, and not the host's time.
+  std::map<std::string, double> milliseconds;
+  // A route whose launches succeed, and compute nothing.
+  std::string idle_route;
 };
 
 // Also forgets counts, planned faults, poisoning, and all that was left on a card that hung.

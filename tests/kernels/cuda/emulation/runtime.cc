@@ -1,9 +1,12 @@
 // The stand-in for the CUDA runtime.
 
 #include <cuda_runtime.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <vector>
@@ -24,7 +27,8 @@ struct CUevent_st {
   // How many of the stream's operations come before it.
   int64_t position = 0;
   int64_t allocations = 0;
-  std::shared_ptr<std::chrono::steady_clock::time_point> reached;
+  // When, in milliseconds.
+  std::shared_ptr<double> reached;
 };
 
 struct CUmemPoolHandle_st {
@@ -133,9 +137,12 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const Call call(__func__);
   if (const cudaError_t error = call.RuntimeError()) return error;
   if ((event->flags & cudaEventDisableTiming) == 0) {
-    event->reached = std::make_shared<std::chrono::steady_clock::time_point>();
-    call.device.Enqueue(stream,
-                        [time = event->reached] { *time = std::chrono::steady_clock::now(); });
+    event->reached = std::make_shared<double>(NAN);
+    call.device.Enqueue(stream, [time = event->reached, &device = call.device] {
+      const std::chrono::duration<double, std::milli> now =
+          std::chrono::steady_clock::now().time_since_epoch();
+      *time = device.settings.milliseconds.empty() ? now.count() : device.milliseconds;
+    });
   }
   event->stream = stream;
   event->position = stream->enqueued;
@@ -159,7 +166,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   const Call call(__func__);
   Require(start->reached && end->reached && *end->reached >= *start->reached,
           "timing events that are untimed or not yet reached");
-  *milliseconds = std::chrono::duration<float, std::milli>(*end->reached - *start->reached).count();
+  *milliseconds = static_cast<float>(*end->reached - *start->reached);
   return call.RuntimeError();
 }
 
@@ -193,6 +200,31 @@ cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
 cudaError_t cudaFreeHost(void* data) {
   Call call(__func__);
   call.BlockIfHung();
+  call.device.Free(data, Memory::kPinned);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned /*flags*/) {
+  const Call call(__func__);
+  if (const cudaError_t error = call.RuntimeError()) return error;
+  Device& device = call.device;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  Require(CurrentDevice() == 0, "pinning from a thread that has not called cudaSetDevice");
+  Require(device.captures.empty(), "pinning during a capture");
+  Require(bytes > 0 && (address | bytes) % getpagesize() == 0, "pinning a part of a page");
+  const auto next = device.allocations.lower_bound(address);
+  Require(!device.Holds(Memory::kPinned, data, 1) &&
+              (next == device.allocations.end() || next->first >= address + bytes),
+          "pinning memory twice");
+  device.allocations[address] = {.kind = Memory::kPinned, .bytes = bytes, .registered = true};
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void* data) {
+  Call call(__func__);
+  call.BlockIfHung();
+  Require(call.device.captures.empty(), "unpinning during a capture");
+  Require(msync(data, 1, MS_ASYNC) == 0, "unpinning memory that is gone");
   call.device.Free(data, Memory::kPinned);
   return cudaSuccess;
 }
@@ -237,6 +269,7 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   const Call call(__func__);
   Device& device = call.device;
   Require(CurrentDevice() == 0, "a free from a thread that has not called cudaSetDevice");
+  Require(!stream->captured, "a free on a stream that is being captured");
   // Freed when the operation is dropped, so a poisoned device, which runs none, still frees it.
   const std::shared_ptr<void> owner(data, [&device](void* block) {
     const auto& allocation = device.allocations.at(reinterpret_cast<uintptr_t>(block));

@@ -39,7 +39,7 @@ TEST(PtxTest, TheSelfCheckExecutesEveryKernelThatNvccEmits) {
   // So each kernel is also a route, which the server counts.
   size_t own_routes = 0;
   for (const RouteStats& route : backend->routes()) {
-    own_routes += route.name.starts_with("cublas") ? 0 : 1;
+    own_routes += route.name.starts_with("cublas") || route.name.starts_with("cuda_graph") ? 0 : 1;
   }
   EXPECT_EQ(own_routes, before.size());
 }
