@@ -8,8 +8,9 @@ add_library(matlane_queue queue/batch_queue.cc queue/dispatcher.cc queue/fair_sh
                           queue/host_work.cc queue/memory_budget.cc queue/turnstile.cc)
 target_link_libraries(matlane_queue PUBLIC matlane_base matlane_dense absl::inlined_vector)
 
-add_library(matlane_store store/preloaded_programs.cc store/preloaded_tensors.cc
-                          store/program_cache.cc store/resident_memory.cc store/store.cc)
+add_library(matlane_store store/pinned_buffers.cc store/preloaded_programs.cc
+                          store/preloaded_tensors.cc store/program_cache.cc
+                          store/resident_memory.cc store/store.cc)
 target_link_libraries(matlane_store PUBLIC matlane_queue matlane_graph)
 
 # From a request's message to its plan. No gRPC yet.

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/periodic.h"
 #include "base/status.h"
 #include "kernels/check/self_check.h"
@@ -136,8 +138,10 @@ struct Server::State {
       resources.store.ReleaseLapsed();
       pipeline.CheckDevice().IgnoreError();
       LogRouteRefusals();
+      LogMeasuredChoices();
       housekeeping_pulse.Beat();
     });
+    if (gpu != nullptr) repeat(kChoreInterval, [this] { resources.teams.DropUnusedMemory(); });
     WatchParts();
     repeat(Watchdog::kInterval, [this] {
       if (tokens) tokens_stopped = tokens->Age(Watchdog::kInterval);
@@ -175,11 +179,29 @@ struct Server::State {
     }
   }
 
+  kernels::GpuStats gpu_stats() const {
+    return gpu != nullptr ? gpu->stats() : kernels::GpuStats();
+  }
+
+  void LogMeasuredChoices() {
+    for (const kernels::MeasuredChoice& choice : gpu_stats().latest_choices) {
+      if (choice.number <= choices_logged) continue;
+      choices_logged = choice.number;
+      const auto format = [](std::string* out, const kernels::MeasuredChoice::Timing& timing) {
+        absl::StrAppendFormat(out, "%s %.1f us", timing.route, timing.seconds * 1e6);
+      };
+      Log(Level::kInfo,
+          absl::StrCat("route ", choice.timings[0].route, " is the fastest for a ", choice.step,
+                       ": ", absl::StrJoin(choice.timings, ", ", format)));
+    }
+  }
+
   ServerLevels levels() const {
     ServerLevels levels = {
         .healthy = healthy,
         .reloads = {token_status.levels(), tls_status.levels(), preload_status.levels()},
         .routes = backend->routes(),
+        .gpu = gpu_stats(),
         .programs = resources.program_usage.All()};
     // A read that hangs reports nothing.
     levels.reloads.front().failing |= tokens_stopped;
@@ -194,6 +216,7 @@ struct Server::State {
   }
 
   std::unique_ptr<kernels::Backend> backend;
+  const kernels::GpuBackend* const gpu = kernels::GpuBackend::From(*backend);
   Resources resources;
   Pipeline pipeline;
   Lanes lanes;
@@ -209,6 +232,7 @@ struct Server::State {
   ReloadStatus preload_status{"preload"};
   std::atomic<bool> tokens_stopped = false;
   std::map<std::string, int64_t> refusals_logged;
+  int64_t choices_logged = 0;
 
   Watchdog watchdog;
   std::atomic<bool> healthy = true;

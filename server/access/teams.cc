@@ -126,6 +126,15 @@ std::set<int> Teams::PeerPorts() const {
   return ports;
 }
 
+void Teams::DropUnusedMemory() {
+  std::vector<PinnedBuffers*> all;
+  MutexLock lock(mutex_);
+  for (const Team& team : teams_) all.push_back(&team.residents->in_transit());
+  // Unpinning may wait for the card.
+  lock.unlock();
+  for (PinnedBuffers* buffers : all) buffers->DropUnused();
+}
+
 std::vector<TeamLevels> Teams::levels() const {
   const MutexLock lock(mutex_);
   std::vector<TeamLevels> levels;

@@ -80,6 +80,9 @@ class Teams {
   // Of the RPCs under way.
   std::set<int> PeerPorts() const;
 
+  // To be called every second or so.
+  void DropUnusedMemory() ABSL_LOCKS_EXCLUDED(mutex_);
+
   std::vector<TeamLevels> levels() const;
 
  private:

@@ -28,6 +28,7 @@ class LaneMemory::File {
 
   ~File() {
     if (data_ == MAP_FAILED) return;
+    pin.reset();
     // The client's mapping would keep the pages, which nobody would pay for.
     if (!given_away) {
       header().alive = 0;
@@ -55,6 +56,7 @@ class LaneMemory::File {
   int64_t size() const { return charge_.bytes(); }
   SharedHeader& header() const { return *static_cast<SharedHeader*>(data_); }
 
+  std::shared_ptr<void> pin;
   Descriptor unsent;
   bool given_away = false;
 
@@ -70,7 +72,11 @@ std::shared_ptr<LaneMemory::File> LaneMemory::NewFile(int64_t bytes) {
   auto file = std::make_shared<File>(budget_);
   const int64_t size = CeilDiv(std::min(bytes + bytes / kSlackShare, most_bytes_), page) * page;
   // Claimed memories do not give way, so they must always leave room for calls.
-  return file->Open(size, /*headroom=*/2 * most_bytes_) ? file : nullptr;
+  if (!file->Open(size, /*headroom=*/2 * most_bytes_)) return nullptr;
+  if (gpu_ != nullptr && size >= kernels::kLeastPinnedBytes) {
+    file->pin = gpu_->Pin({static_cast<std::byte*>(file->data()), static_cast<size_t>(size)});
+  }
+  return file;
 }
 
 Buffer LaneMemory::Use(Slot& slot) {

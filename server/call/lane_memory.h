@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/mutex.h"
+#include "kernels/gpu_backend.h"
 #include "matlane/buffer.h"
 #include "server/queue/memory_budget.h"
 
@@ -19,9 +20,13 @@ namespace matlane::server {
 class LaneMemory final : public MemoryBudget::Cache,
                          public std::enable_shared_from_this<LaneMemory> {
  public:
-  // `patience` is how long a client's claim holds.
-  LaneMemory(MemoryBudget& budget, int64_t most_bytes, Clock::duration patience)
-      : budget_(budget), most_bytes_(most_bytes), patience_(patience) {}
+  // `patience` is how long a client's claim holds. With a GPU, large memories are pinned.
+  LaneMemory(kernels::Backend& backend, MemoryBudget& budget, int64_t most_bytes,
+             Clock::duration patience)
+      : gpu_(kernels::GpuBackend::From(backend)),
+        budget_(budget),
+        most_bytes_(most_bytes),
+        patience_(patience) {}
 
   int64_t most_bytes() const { return most_bytes_; }
 
@@ -61,6 +66,7 @@ class LaneMemory final : public MemoryBudget::Cache,
   std::shared_ptr<File> TakeIfFree(Slot& slot, Clock::duration idle)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  kernels::GpuBackend* const gpu_;
   MemoryBudget& budget_;
   const int64_t most_bytes_;
   const Clock::duration patience_;

@@ -243,8 +243,9 @@ absl::Status Preparer::BindResults(graph::Graph& graph, const Delivery& delivery
       if (delivery.Keeps(i) != kept || !also_sent(i)) continue;
       Buffer& output = graph.work.outputs[graph.result_outputs[i]];
       if (output.data() != nullptr) continue;
+      if (!kept) RETURN_IF_ERROR(reserve_(output.size()));
       ASSIGN_OR_RETURN(output, kept ? residents_.AllocateOutput(output.size(), Place::kHost)
-                                    : graph::AllocateOnHost(reserve_, output.size()));
+                                    : residents_.in_transit().Allocate(output.size()));
     }
   }
   RETURN_IF_ERROR(Bind(graph, device_, reserve_,

@@ -33,10 +33,10 @@ void Lane::Open(const LaneTerms& terms, Descriptor socket) {
 }
 
 Lane::Lane(const LaneTerms& terms, Descriptor socket)
-    : ExecuteSession(
-          terms.resources, terms.pipeline, terms.caller, std::nullopt,
-          std::make_shared<LaneMemory>(terms.caller.team->memory, terms.most_shared_bytes,
-                                       terms.resources.config.stall_timeout)),
+    : ExecuteSession(terms.resources, terms.pipeline, terms.caller, std::nullopt,
+                     std::make_shared<LaneMemory>(
+                         terms.resources.backend, terms.caller.team->memory,
+                         terms.most_shared_bytes, terms.resources.config.stall_timeout)),
       terms_(terms),
       socket_(std::move(socket)),
       expires_(EndOf(terms.resources.config.max_connection_age)) {}

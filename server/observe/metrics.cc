@@ -156,6 +156,11 @@ void Add(const ServerLevels& levels, Families& out) {
   for (const auto& route : levels.routes) out.Sample(route.refusals, {{"route", route.name}});
   out.Family("matlane_route_enabled", "0 once a route is switched off.");
   for (const auto& route : levels.routes) out.Sample(route.enabled, {{"route", route.name}});
+  out.Family("matlane_route_choices_total", "Times that a route was measured as the fastest.");
+  for (const auto& [route, times] : levels.gpu.times_chosen) out.Sample(times, {{"route", route}});
+  out.Family("matlane_route_plans_total", "The GPU's batches, by where their plan came from.");
+  out.Sample(levels.gpu.plans_made, {{"plan", "made"}});
+  out.Sample(levels.gpu.plans_reused, {{"plan", "reused"}});
 }
 
 struct OperatorMetrics {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/backend.h"
+#include "kernels/gpu_backend.h"
 #include "server/observe/program_usage.h"
 
 namespace matlane::server {
@@ -61,6 +61,7 @@ struct ServerLevels {
   std::vector<PortLevels> ports;
   std::vector<ReloadLevels> reloads;
   std::vector<kernels::RouteStats> routes;
+  kernels::GpuStats gpu;
   std::vector<ProgramLevels> programs;
 };
 

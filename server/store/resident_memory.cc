@@ -43,7 +43,11 @@ struct ResidentMemory::Reservations final : Charge {
 
 ResidentMemory::ResidentMemory(kernels::Backend& backend, MemoryBudget& budget,
                                MemoryBudget& all_residents, Owner owner)
-    : backend_(backend), budget_(budget), all_residents_(all_residents), owner_(owner) {}
+    : backend_(backend),
+      budget_(budget),
+      all_residents_(all_residents),
+      owner_(owner),
+      in_transit_(std::make_shared<PinnedBuffers>(backend, budget)) {}
 
 absl::Status ResidentMemory::ResizeInShare(MemoryBudget::Reservation& in_share, int64_t bytes) {
   const absl::Status full = in_share.Resize(bytes);
@@ -77,7 +81,8 @@ absl::StatusOr<std::shared_ptr<Charge>> ResidentMemory::NewDeviceCharge(int64_t 
 absl::StatusOr<Buffer> ResidentMemory::NewBuffer(int64_t bytes, Place place) {
   if (bytes == 0) return Buffer();
   ASSIGN_OR_RETURN(std::shared_ptr<Charge> charge, NewCharge(bytes, place));
-  ASSIGN_OR_RETURN(Buffer host, Buffer::Allocate(bytes));
+  ASSIGN_OR_RETURN(Buffer host,
+                   place == Place::kHost ? in_transit_->Allocate(bytes) : Buffer::Allocate(bytes));
   return Storage::New(bytes, {.host = std::move(host), .charge = std::move(charge)});
 }
 

@@ -12,6 +12,7 @@
 #include "kernels/backend.h"
 #include "matlane/tensor.h"
 #include "server/queue/memory_budget.h"
+#include "server/store/pinned_buffers.h"
 #include "tensor/reserve.h"
 #include "tensor/storage.h"
 
@@ -59,6 +60,9 @@ class ResidentMemory final : public Allocator,
   // Memory for a batch to fill, already paid for. With kDevice and a GPU, none of it is the host's.
   absl::StatusOr<Buffer> AllocateOutput(int64_t bytes, Place place);
 
+  // Where the memory of Place::kHost comes from, and that of results which are sent.
+  PinnedBuffers& in_transit() const { return *in_transit_; }
+
   // Whether the residents' share could take so many more bytes now. It reserves nothing.
   absl::Status CheckRoomInShare(int64_t bytes);
 
@@ -94,6 +98,7 @@ class ResidentMemory final : public Allocator,
   MemoryBudget& budget_;
   MemoryBudget& all_residents_;
   const Owner owner_;
+  const std::shared_ptr<PinnedBuffers> in_transit_;
   Mutex mutex_;
   std::vector<std::pair<std::weak_ptr<Storage>, DerivedKey>> evictable_ ABSL_GUARDED_BY(mutex_);
   std::once_flag registered_;

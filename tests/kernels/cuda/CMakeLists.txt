@@ -26,7 +26,7 @@ set(fake_driver FAKE_DRIVER="$<TARGET_FILE:matlane_fake_driver>")
 matlane_test(cuda_backend_test SOURCES backend_test.cc
     LIBRARIES matlane_cuda_emulated matlane_backend_suite matlane_cuda_paths_suite
               matlane_operator_suite)
-matlane_test(cuda_server_test SOURCES server_test.cc
+matlane_test(cuda_server_test SOURCES pinned_test.cc server_test.cc
     LIBRARIES matlane_cuda_emulated matlane_server_suite)
 
 # The loader again, with its lines counted.

@@ -106,6 +106,52 @@ TEST(CudaServerTest, WhatLivesOnlyOnTheCardCostsNoHostMemory) {
   EXPECT_THAT(client.Get(*kept.handle()), IsExhausted("--memory-limit"));
 }
 
+TEST(CudaServerTest, LargeOperandsAndResultsAreNotStaged) {
+  constexpr int64_t kElements = 1 << 18;
+  Config uploading = WithoutLanes();
+  uploading.max_message_size = kElements;
+  for (const Config& config : {LoopbackConfig(), uploading}) {
+    const TestServer server(NewEmulatedBackend({.streams = 1, .staging_bytes = 4096}), config);
+    for (const double value : {3, 5}) {
+      emulation::ClearCounts();
+      const auto reply = server.client().Relu(Filled({kElements}, value, DType::kFloat32));
+      EXPECT_EQ(ValuesOf(reply.value().result()), Numbers(kElements, value));
+      EXPECT_EQ(emulation::Calls("upload"), 2) << "the operand, and the launch's tables";
+      EXPECT_EQ(emulation::Calls("download"), 1);
+    }
+  }
+}
+
+TEST(CudaServerTest, AResultIsPinnedThoughItsOperandsCameInTheMessageAndItsBlockThenGoes) {
+  const TestServer server(NewEmulatedBackend({.streams = 1, .staging_bytes = 4096}),
+                          WithoutLanes());
+  emulation::ClearCounts();
+  EXPECT_EQ(ValuesOf(OuterProduct(server.client(), 300, 2).Wait().value().result()),
+            Numbers(300 * 300, 2));
+  EXPECT_EQ(emulation::Calls("download"), 1);
+  Await([] { return emulation::Calls("cudaHostUnregister") == 1; });
+}
+
+TEST(CudaServerTest, APreparedProgramGetsMeasuredRoutesAPlanAndAGraphThatTheMetricsShow) {
+  const emulation::Settings card = {.milliseconds = {{"gemm_dot", 2}, {"cublas_strided", 1}}};
+  const TestServer server(NewEmulatedBackend({.streams = 1, .staging_bytes = 1 << 16}, card));
+  const Client& client = server.client();
+  const Handle weights = client.Put(Filled({512, 1024}, 1, DType::kFloat32)).value();
+  Program program;
+  const Tensor y = program.Sum(program.Gemm(program.Input(), weights));
+  const std::string graphs = R"(matlane_route_launches_total{route="cuda_graph/uint8"})";
+  const std::string reuses = R"(matlane_route_plans_total{plan="reused"})";
+  const double earlier_graphs = server.Metric(graphs);
+  const double earlier_reuses = server.Metric(reuses);
+  for (const double value : {1, 2, 3, 4}) {
+    const auto reply = client.Run(program, {Filled({8, 512}, value, DType::kFloat32)}, {y});
+    EXPECT_EQ(ValuesOf(reply.value().result()), Numbers{value * 8 * 512 * 1024});
+  }
+  EXPECT_EQ(server.Metric(graphs), earlier_graphs + 2);
+  EXPECT_EQ(server.Metric(reuses), earlier_reuses + 2);
+  EXPECT_EQ(server.Metric(R"(matlane_route_choices_total{route="cublas_strided/float32"})"), 1);
+}
+
 TEST(CudaServerTest, RefusesToServeIfTheSelfCheckFails) {
   auto backend = NewEmulatedBackend();
   emulation::PoisonNextExecution(cudaErrorMisalignedAddress);
