@@ -68,6 +68,10 @@ target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)
 
 add_library(matlane_cuda_backend STATIC ${host_sources})
 set_target_properties(matlane_cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Planning copies and clears many small structs. GCC would use string instructions, which start slowly.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(matlane_cuda_backend PRIVATE $<$<CONFIG:Release>:-O3> -mstringop-strategy=libcall)
+endif()
 target_link_libraries(matlane_cuda_backend PUBLIC
     matlane_cuda_kernels matlane_dense absl::cleanup CUDA::cublas
     CUDA::cublasLt CUDA::cusparse Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 #include "kernels/cuda/plan/batch_key.h"
 
+#include <algorithm>
 #include <bit>
 #include <type_traits>
 #include <variant>
@@ -18,7 +19,8 @@ namespace {
 // Writes works as words, in such a way that different works never give the same.
 class KeyWriter {
  public:
-  explicit KeyWriter(size_t most_words) : most_words_(most_words) {}
+  KeyWriter(const BatchLayout& layout, size_t most_words)
+      : layout_(layout), most_words_(most_words) {}
 
   template <typename... Values>
   void Write(const Values&... values) {
@@ -70,7 +72,17 @@ class KeyWriter {
 
   void Add(const std::shared_ptr<const Pattern>& pattern) {
     Add(pattern.get());
-    if (pattern != nullptr) key.subjects.emplace_back(pattern);
+    if (pattern == nullptr) return;
+    key.subjects.emplace_back(pattern);
+    // An array that is an input too is read from there.
+    const std::vector<Extent>& inputs = layout_.uploads();
+    for (const Buffer* array : {&pattern->offset_buffer, &pattern->column_buffer}) {
+      if (DeviceAddress(*array) != nullptr) continue;
+      const auto is_array = [&](const Extent& input) {
+        return input.host == array->data() && input.size == array->size();
+      };
+      Add(std::ranges::find_if(inputs, is_array) - inputs.begin());
+    }
   }
 
   // For offsets, which are the only values whose contents planning reads.
@@ -177,6 +189,7 @@ class KeyWriter {
 
   void Add(const Dropout& op) { WRITE_ALL_MEMBERS(op, count, dtype, probability, seed, x, y); }
 
+  const BatchLayout& layout_;
   const size_t most_words_;
   const Work* work_ = nullptr;
 };
@@ -187,7 +200,7 @@ class KeyWriter {
 
 std::optional<BatchKey> BatchKey::Of(const BatchLayout& layout, const Routing& routing,
                                      size_t most_words) {
-  KeyWriter writer(most_words);
+  KeyWriter writer(layout, most_words);
   const auto& [switched_off, as_if_large, demanded] = routing;
   writer.Write(as_if_large, demanded.has_value(), demanded.value_or(Method()), switched_off.size(),
                layout.batch().size());

@@ -7,29 +7,37 @@
 
 namespace matlane::kernels::cuda {
 
-BatchLayout::BatchLayout(std::span<Work* const> batch) : batch_(batch) {
+BatchLayout::BatchLayout(std::span<Work* const> batch) : batch_(batch), firsts_(batch.size()) {
   size_t values = 0;
-  firsts_.reserve(batch.size());
-  for (const Work* work : batch) {
-    firsts_.push_back(values);
-    values += work->inputs.size() + work->scratch.size() + work->outputs.size();
+  size_t input_count = 0;
+  size_t output_count = 0;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Work& work = *batch[i];
+    // A large batch's works lie scattered, and out of the nearest caches.
+    for (const auto* buffers : {&work.inputs, &work.outputs}) __builtin_prefetch(buffers->data());
+    firsts_[i] = values;
+    values += work.inputs.size() + work.scratch.size() + work.outputs.size();
+    input_count += work.inputs.size();
+    output_count += work.outputs.size();
   }
-  locations_.reserve(values);
+  locations_.resize(values);
 
   // A value that is in the block, and whose offset is still to be found.
   struct Unplaced {
     std::byte* host;
     Location* location;
-    // A later input is the same host memory.
-    bool shared = false;
   };
   std::vector<Unplaced> inputs;
   std::vector<Unplaced> scratch;
   std::vector<Unplaced> outputs;
+  inputs.reserve(input_count);
+  outputs.reserve(output_count);
+  Location* next = locations_.data();
   const auto locate = [&](const std::vector<Buffer>& buffers, std::vector<Unplaced>& unplaced) {
     for (const Buffer& buffer : buffers) {
-      Location& at = locations_.emplace_back(Location{DeviceAddress(buffer), 0, buffer.size()});
-      if (at.resident == nullptr && at.size > 0) unplaced.push_back({buffer.data(), &at});
+      Location& at = *next++;
+      at = {DeviceAddress(buffer), 0, buffer.size()};
+      if (at.resident == nullptr && at.size > 0) unplaced.emplace_back() = {buffer.data(), &at};
     }
   };
   for (const Work* work : batch) {
@@ -42,23 +50,31 @@ BatchLayout::BatchLayout(std::span<Work* const> batch) : batch_(batch) {
     value.location->offset = Append(value.location->size);
     return Extent{value.host, value.location->offset, value.location->size};
   };
-  downloads_.reserve(outputs.size());
-  for (const Unplaced& output : outputs) downloads_.push_back(place(output));
+  downloads_.resize(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) downloads_[i] = place(outputs[i]);
   for (const Unplaced& value : scratch) place(value);
 
   const std::vector<size_t> originals = FirstOccurrences(
       inputs.size(), [&](size_t i) { return BufferId(inputs[i].host, inputs[i].location->size); });
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[originals[i]].shared |= originals[i] != i;
-  uploads_.reserve(inputs.size());
-  for (const Unplaced& input : inputs) {
-    if (input.shared) uploads_.push_back(place(input));
+  std::vector<bool> shared(inputs.size());
+  size_t distinct = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (originals[i] == i) {
+      ++distinct;
+    } else {
+      shared[originals[i]] = true;
+    }
+  }
+  uploads_.resize(distinct);
+  auto upload = uploads_.begin();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (shared[i]) *upload++ = place(inputs[i]);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Unplaced& original = inputs[originals[i]];
-    if (original.shared) {
-      inputs[i].location->offset = original.location->offset;
+    if (shared[originals[i]]) {
+      inputs[i].location->offset = inputs[originals[i]].location->offset;
     } else {
-      uploads_.push_back(place(original));
+      *upload++ = place(inputs[i]);
     }
   }
 }

@@ -8,8 +8,6 @@
 namespace matlane::kernels::cuda {
 namespace {
 
-// For copies to or from host pages that are touched for the first time, on a busy machine.
-constexpr double kLeastBytesPerSecond = 1e8;
 // A few problems, with their chains.
 constexpr int64_t kUsualTableBytesPerStep = 2 << 10;
 
@@ -74,7 +72,9 @@ int64_t ResidentBytes(const BatchLayout& layout, const BatchMemory& memory) {
 }
 
 absl::Status UploadAll(const BatchLayout& layout, const BatchMemory& memory, StagingRing& staging) {
-  std::vector<Extent> extents = layout.uploads();
+  std::vector<Extent> extents;
+  extents.reserve(layout.uploads().size() + memory.uploaded_regions()[0].uploads.size());
+  extents = layout.uploads();
   for (const BatchMemory::Region& region : memory.uploaded_regions()) {
     extents.insert(extents.end(), region.uploads.begin(), region.uploads.end());
     if (!extents.empty()) RETURN_IF_ERROR(staging.Upload(extents, region.base));

@@ -19,8 +19,8 @@ constexpr int64_t kInt8DepthLimit = int64_t{1} << 17;
 // A run with this many multiplications is worth a launch of its own.
 constexpr double kLoneProducts = 0x1p30;
 
-// Null if the lines overlap.
-std::optional<BlasOperand> Describe(const Matrix& matrix, int64_t rows, int64_t cols) {
+// False if the lines overlap.
+bool Describe(const Matrix& matrix, int64_t rows, int64_t cols, BlasOperand& operand) {
   for (const bool transposed : {false, true}) {
     const int64_t lines = transposed ? cols : rows;
     const int64_t length = transposed ? rows : cols;
@@ -28,11 +28,23 @@ std::optional<BlasOperand> Describe(const Matrix& matrix, int64_t rows, int64_t 
     const int64_t line_stride = transposed ? matrix.col_stride : matrix.row_stride;
     const int64_t leading = lines == 1 ? length : line_stride;
     if ((step == 1 || length == 1) && leading >= length && leading <= kLargestInt) {
-      return BlasOperand{static_cast<std::byte*>(matrix.data), transposed, leading,
-                         matrix.batch_stride};
+      operand = {static_cast<std::byte*>(matrix.data), transposed, leading, matrix.batch_stride};
+      return true;
     }
   }
-  return std::nullopt;
+  return false;
+}
+
+// By its types, sizes and scalars.
+bool SuitsBlas(const GemmProblem& p) {
+  const DType input = p.a.dtype;
+  const bool types_suit = input == p.b.dtype && (IsFloat(input) || input == DType::kInt8) &&
+                          (p.y.dtype == input || p.y.dtype == AccumulatorOf(input));
+  // Slices add up in y, which must not round them.
+  const bool depth_suits =
+      p.k > 0 && (p.k <= DepthPerCall(input) || p.y.dtype == AccumulatorOf(input));
+  return types_suit && depth_suits && p.offset_a == 0 && p.offset_b == 0 &&
+         !LibraryScalar::Vanishes(input, p.alpha) && std::max({p.m, p.n, p.k}) <= kLargestInt;
 }
 
 // The one form of int8 product that every card's cuBLAS takes.
@@ -53,10 +65,14 @@ auto ShapeOf(const BlasRun& run) {
 
 bool HaveOneShape(const BlasRun& a, const BlasRun& b) { return ShapeOf(a) == ShapeOf(b); }
 
-// By their types first. Most batches are in that order already.
-void SortByShape(std::span<BlasRun> runs) {
-  const auto before = [](const BlasRun& a, const BlasRun& b) { return ShapeOf(a) < ShapeOf(b); };
-  if (!std::ranges::is_sorted(runs, before)) std::ranges::stable_sort(runs, before);
+// By their types first. False if they were in that order already, as in most batches.
+bool SortByShape(std::span<BlasRun> runs) {
+  const auto before = [](const BlasRun& a, const BlasRun& b) {
+    return !HaveOneShape(a, b) && ShapeOf(a) < ShapeOf(b);
+  };
+  if (std::ranges::is_sorted(runs, before)) return false;
+  std::ranges::stable_sort(runs, before);
+  return true;
 }
 
 // Calls visit(span) for each stretch of runs that are `alike`.
@@ -79,10 +95,10 @@ bool Extend(BlasRun& run, const BlasRun& next) {
   int64_t strides[3];
   int64_t* found = strides;
   for (const auto operand : {&BlasRun::a, &BlasRun::b, &BlasRun::y}) {
-    const int64_t distance = ((next.*operand).data - (run.*operand).data) /
-                             SizeOf(operand == &BlasRun::y ? run.output : run.input);
-    const int64_t stride = run.count == 1 ? distance : (run.*operand).stride;
-    if (stride < 0 || distance != run.count * stride) return false;
+    const int64_t size = SizeOf(operand == &BlasRun::y ? run.output : run.input);
+    const int64_t bytes = (next.*operand).data - (run.*operand).data;
+    const int64_t stride = run.count == 1 ? bytes / size : (run.*operand).stride;
+    if (stride < 0 || bytes != run.count * stride * size) return false;
     if (next.count > 1 && (next.*operand).stride != stride) return false;
     *found++ = stride;
   }
@@ -206,30 +222,19 @@ void PlanTogether(Planner& planner, std::span<BlasRun> runs) {
 
 std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32) {
   const DType input = p.a.dtype;
-  const bool types_suit = input == p.b.dtype && (IsFloat(input) || input == DType::kInt8) &&
-                          (p.y.dtype == input || p.y.dtype == AccumulatorOf(input));
-  if (!types_suit || p.offset_a != 0 || p.offset_b != 0 || p.k == 0 ||
-      LibraryScalar::Vanishes(input, p.alpha) || std::max({p.m, p.n, p.k}) > kLargestInt) {
-    return std::nullopt;
+  std::optional<BlasRun> run = BlasRun{.input = input,
+                                       .output = p.y.dtype,
+                                       .tf32 = allow_tf32 && input == DType::kFloat32,
+                                       .count = p.count,
+                                       .m = p.m,
+                                       .n = p.n,
+                                       .k = p.k,
+                                       .alpha = p.alpha};
+  if (!SuitsBlas(p) || !Describe(p.a, p.m, p.k, run->a) || !Describe(p.b, p.k, p.n, run->b) ||
+      !Describe(p.y, p.m, p.n, run->y) || run->y.transposed ||
+      (input == DType::kInt8 && !SuitsInt8(*run))) {
+    run.reset();
   }
-  // Slices add up in y, which must not round them.
-  if (p.k > DepthPerCall(input) && p.y.dtype != AccumulatorOf(input)) return std::nullopt;
-  const auto a = Describe(p.a, p.m, p.k);
-  const auto b = Describe(p.b, p.k, p.n);
-  const auto y = Describe(p.y, p.m, p.n);
-  if (!a || !b || !y || y->transposed) return std::nullopt;
-  const BlasRun run = {.input = input,
-                       .output = p.y.dtype,
-                       .tf32 = allow_tf32 && input == DType::kFloat32,
-                       .count = p.count,
-                       .m = p.m,
-                       .n = p.n,
-                       .k = p.k,
-                       .alpha = p.alpha,
-                       .a = *a,
-                       .b = *b,
-                       .y = *y};
-  if (input == DType::kInt8 && !SuitsInt8(run)) return std::nullopt;
   return run;
 }
 
@@ -240,17 +245,16 @@ bool IsAlignedForBatching(const BlasRun& run) {
   return aligned(run.a, run.input) && aligned(run.b, run.input) && aligned(run.y, run.output);
 }
 
+void AppendRun(std::vector<BlasRun>& runs, const BlasRun& run) {
+  if (runs.empty() || !Extend(runs.back(), run)) runs.push_back(run);
+}
+
 void PlanBlas(Planner& planner, std::vector<BlasRun> runs) {
-  if (runs.empty()) return;
-  for (BlasRun& run : runs) {
-    if (run.temporary) run.y.home = planner.memory.HomeOfTemporary(run.y.data);
+  if (SortByShape(runs)) {
+    std::vector<BlasRun> joined;
+    for (const BlasRun& run : runs) AppendRun(joined, run);
+    runs = std::move(joined);
   }
-  SortByShape(runs);
-  size_t last = 0;
-  for (size_t next = 1; next < runs.size(); ++next) {
-    if (!Extend(runs[last], runs[next]) && ++last != next) runs[last] = runs[next];
-  }
-  runs.resize(last + 1);
   for (BlasRun& run : runs) Stack(run);
   PlanSharersOfResidents(planner, runs);
 

@@ -19,8 +19,11 @@ std::optional<BlasRun> DescribeForBlas(const GemmProblem& p, bool allow_tf32);
 // see its pointers when it picks a kernel, and a misaligned one poisons the process.
 bool IsAlignedForBatching(const BlasRun& run);
 
-// Stacks products that share b, joins equal shapes into strided-batched calls, and what is left
-// into pointer-array or grouped ones. Runs with a bias are only stacked.
+// Joins `run` to the last of `runs`, if it continues that one's strides.
+void AppendRun(std::vector<BlasRun>& runs, const BlasRun& run);
+
+// For runs from AppendRun. Stacks products that share b, joins equal shapes into strided-batched
+// calls, and what is left into pointer-array or grouped ones. Runs with a bias are only stacked.
 void PlanBlas(Planner& planner, std::vector<BlasRun> runs);
 
 }  // namespace matlane::kernels::cuda

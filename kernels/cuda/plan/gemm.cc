@@ -61,19 +61,18 @@ class GemmStage {
     const bool mapped = !std::ranges::all_of(chain, EpilogueApplies);
     if (mapped) p.y = AddMap(p, std::exchange(chain, {}));
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
-    if (work.reproducible || !MayUseCublas(p) ||
-        !((chain.empty() && TryPlain(p, group.allow_tf32)) || TryBias(p, chain, group.allow_tf32) ||
-          TryEpilogue(p, chain, group.allow_tf32))) {
-      return AddOwn(p, chain);
-    }
+    std::optional<BlasRun> run =
+        work.reproducible ? std::nullopt : TryCublas(p, chain, group.allow_tf32);
+    if (!run) return AddOwn(p, chain);
     const auto home = [&](const InputRef& ref) {
       return reinterpret_cast<uintptr_t>(DeviceAddress(work.value(ref.value)));
     };
-    BlasRun& run = runs_.back();
-    run.a.home = home(group.a.data);
-    run.b.home = home(group.b.data);
-    run.temporary |= mapped;
-    if (!run.temporary) run.y.home = home(group.y.data);
+    run->a.home = home(group.a.data);
+    run->b.home = home(group.b.data);
+    run->temporary |= mapped;
+    run->y.home =
+        run->temporary ? planner_.memory.HomeOfTemporary(run->y.data) : home(group.y.data);
+    AppendRun(runs_, *run);
   }
 
   void Flush() {
@@ -96,39 +95,41 @@ class GemmStage {
            static_cast<double>(p.count) * p.m * p.n * p.k < kSmallProducts;
   }
 
-  // Each of these three appends to runs_ if it succeeds.
-  bool TryPlain(const GemmProblem& p, bool allow_tf32) {
-    if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
-        p.activation != Activation::kNone) {
-      return false;
-    }
-    const std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
-    if (!run) return false;
+  std::optional<BlasRun> TryCublas(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                   bool allow_tf32) {
+    if (!MayUseCublas(p)) return std::nullopt;
+    const bool plain = chain.empty() && p.c.data == nullptr && p.scale.data == nullptr &&
+                       p.bias.data == nullptr && p.activation == Activation::kNone;
+    if (IsSmall(p)) return plain ? TrySmall(p, allow_tf32) : std::nullopt;
+    std::optional<BlasRun> run =
+        plain ? DescribeForBlas(p, allow_tf32) : TryBias(p, chain, allow_tf32);
+    return run ? run : TryEpilogue(p, chain, allow_tf32);
+  }
+
+  static std::optional<BlasRun> TrySmall(const GemmProblem& p, bool allow_tf32) {
+    std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
     // These could each need a call of their own, where the own kernels need one for all.
-    if (IsSmall(p) && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) return false;
-    runs_.push_back(*run);
-    return true;
+    if (run && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) run.reset();
+    return run;
   }
 
-  bool TryBias(const GemmProblem& p, const std::vector<ChainLink>& chain, bool allow_tf32) {
-    if (IsSmall(p) || planner_.routing.demanded == Method::kCublasStrided ||
-        !planner_.routing.Allows({Method::kCublasLtBias, p.a.dtype})) {
-      return false;
-    }
-    const std::optional<BlasRun> run = DescribeWithBias(p, chain, allow_tf32);
-    if (run) runs_.push_back(*run);
-    return run.has_value();
+  std::optional<BlasRun> TryBias(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                 bool allow_tf32) const {
+    const bool allowed = planner_.routing.demanded != Method::kCublasStrided &&
+                         planner_.routing.Allows({Method::kCublasLtBias, p.a.dtype});
+    return allowed ? DescribeWithBias(p, chain, allow_tf32) : std::nullopt;
   }
 
-  bool TryEpilogue(const GemmProblem& p, const std::vector<ChainLink>& chain, bool allow_tf32) {
-    if (IsSmall(p)) return false;
+  // Adds the epilogue if it succeeds.
+  std::optional<BlasRun> TryEpilogue(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                     bool allow_tf32) {
     const GemmProblem product = BareProduct(p, AccumulatorOf(p.a.dtype));
     std::optional<BlasRun> run = DescribeForBlas(product, allow_tf32);
-    if (!run) return false;
-    run->y.data = static_cast<std::byte*>(AddEpilogue(p, chain, product.y));
-    run->temporary = true;
-    runs_.push_back(*run);
-    return true;
+    if (run) {
+      run->y.data = static_cast<std::byte*>(AddEpilogue(p, chain, product.y));
+      run->temporary = true;
+    }
+    return run;
   }
 
   // The sums alone, for a y of `dtype` that has no place yet.

@@ -20,6 +20,11 @@ constexpr Method kSddmmMethods[] = {kSddmm, kSddmmLean, kSddmmMma, kCusparseSddm
 constexpr Method kSpmmMethods[] = {kSpmm, kSpmmLean, kCusparseSpmm};
 constexpr Method kAttentionMethods[] = {kAttention, kEdgeSoftmax, kAttentionLean, kAttentionMma};
 
+// float32 holds every integer up to this. A longer sum could round, in each route's own way.
+constexpr int64_t kMostExactSum = 1 << 24;
+// With offsets, a term of a Gemm is at most 4.
+constexpr int64_t kMostExactDepth = kMostExactSum / 4;
+
 // Points a copy of a step at the mock's operands, and notes its form meanwhile.
 class MockMaker {
  public:
@@ -111,10 +116,11 @@ std::string OnPattern(const char* primitive, const Pattern& pattern, DType dtype
 }
 
 std::optional<MockStep> MockOf(const Gemm& gemm) {
-  if (gemm.groups.size() != 1 || gemm.groups[0].k == 0 || gemm.groups[0].alpha == 0) {
+  if (gemm.groups.size() != 1) return std::nullopt;
+  GemmGroup g = gemm.groups[0];
+  if (std::min({g.count, g.m, g.n, g.k}) == 0 || g.k > kMostExactDepth || g.alpha == 0) {
     return std::nullopt;
   }
-  GemmGroup g = gemm.groups[0];
   MockMaker maker;
   // A sequence's length changes from call to call, and a route's speed only slowly with it.
   maker.Note(std::bit_width<uint64_t>(g.m - 1), std::bit_width<uint64_t>(g.count - 1), g.n, g.k,
@@ -139,7 +145,10 @@ std::optional<MockStep> MockOf(const Gemm& gemm) {
 
 std::optional<MockStep> MockOf(Sddmm op) {
   const Pattern& pattern = *op.pattern;
-  if (op.ties.use != Ties::Use::kNone || op.width == 0 || op.alpha == 0) return std::nullopt;
+  if (op.ties.use != Ties::Use::kNone || op.width == 0 || op.width > kMostExactSum ||
+      op.alpha == 0) {
+    return std::nullopt;
+  }
   const DType dtype = op.a.dtype;
   MockMaker maker;
   maker.Note(op.count, op.width);
@@ -156,7 +165,8 @@ std::optional<MockStep> MockOf(Sddmm op) {
 std::optional<MockStep> MockOf(Spmm op) {
   const Pattern& pattern = *op.pattern;
   if (op.ties.use != Ties::Use::kNone || op.reduce == Reduction::kMax ||
-      op.reduce == Reduction::kMin || op.alpha == 0 || pattern.entries() == 0) {
+      op.reduce == Reduction::kMin || op.alpha == 0 || pattern.entries() == 0 ||
+      pattern.cols * pattern.block_cols > kMostExactSum) {
     return std::nullopt;
   }
   const DType dtype = op.b.dtype;
@@ -173,7 +183,7 @@ std::optional<MockStep> MockOf(Spmm op) {
   maker.Read(op.c, op.count, rows, op.width);
   maker.Write(op.y, dtype, op.count * rows * op.width);
   // A mean is a quotient, which is not exact. With c, it is at most 4.
-  const double tolerance = op.reduce == Reduction::kSum ? 0 : IsHalf(dtype) ? 0x1p-5 : 0x1p-20;
+  const double tolerance = op.reduce == Reduction::kSum ? 0 : IsHalf(dtype) ? 0x1p-5 : 0x1p-18;
   return maker.Finish(op, kSpmmMethods, OnPattern("Spmm", pattern, dtype, op.width), tolerance);
 }
 

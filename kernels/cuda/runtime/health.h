@@ -12,6 +12,9 @@
 
 namespace matlane::kernels::cuda {
 
+// For copying or pinning host pages that are touched for the first time, on a busy machine.
+inline constexpr double kLeastBytesPerSecond = 1e8;
+
 // Whether the card still works: its first poisoning fault, or a deadline that it missed. All
 // streams share one. Thread-safe.
 class Health {

@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 
 #include <iterator>
-#include <mutex>
 
 #include "kernels/cuda/runtime/errors.h"
 
@@ -16,8 +15,8 @@ std::shared_ptr<void> PinnedMemory::Pin(std::span<std::byte> pages) {
   bytes_ += std::ssize(pages);
   lock.unlock();
   const auto pin = [&] {
-    const Health::Deadline deadline(health_);
-    const std::unique_lock changing(changing_);
+    const Health::Deadline deadline(health_, std::ssize(pages) / kLeastBytesPerSecond);
+    const std::shared_lock changing(changing_);
     RETURN_IF_CUDA_ERROR(cudaSetDevice, device_);
     RETURN_IF_CUDA_ERROR(cudaHostRegister, pages.data(), pages.size(), cudaHostRegisterDefault);
     return absl::OkStatus();
@@ -38,8 +37,8 @@ void PinnedMemory::Unpin(std::byte* data) {
   const int64_t size = pins_.extract(data).mapped();
   lock.unlock();
   if (!health_.hung()) {
-    const Health::Deadline deadline(health_);
-    const std::unique_lock changing(changing_);
+    const Health::Deadline deadline(health_, size / kLeastBytesPerSecond);
+    const std::shared_lock changing(changing_);
     // These fail only on a poisoned device, which the next batch reports.
     cudaSetDevice(device_);
     cudaHostUnregister(data);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <shared_mutex>
 #include <span>
 
@@ -28,8 +29,9 @@ class PinnedMemory {
   bool Covers(const std::byte* data, int64_t size) const;
 
   // Pinning and unpinning may wait for the whole device, which would break a capture. Neither
-  // happens while the result owns its lock, which it does not if one of them is under way.
-  std::shared_lock<std::shared_mutex> TryToHoldStill() { return {changing_, std::try_to_lock}; }
+  // happens while the result owns its lock, which it does not if one of them, or another capture,
+  // is under way.
+  std::unique_lock<std::shared_mutex> TryToHoldStill() { return {changing_, std::try_to_lock}; }
 
  private:
   void Unpin(std::byte* data);

@@ -170,6 +170,25 @@ TEST_F(PlansTest, AnotherPatternAtTheSameAddressIsNotMistakenForTheFirst) {
   EXPECT_EQ(Run({spmm({1, 0})}), 1);
 }
 
+TEST_F(PlansTest, APatternsArrayIsNotReadFromAnInputThatItOnceWas) {
+  const auto columns = [](int32_t first) {
+    return Buffer::Adopt(std::vector<int32_t>{first, 1 - first});
+  };
+  const auto pattern = std::make_shared<const Pattern>(
+      Pattern{1, 2, 2, 1, 1, Buffer::Adopt(std::vector<int64_t>{0, 1, 2}), columns(0)});
+  const auto spmm = [&](const Buffer& input) {
+    Trial trial("spmm", 0);
+    trial.Input(input);
+    trial.work().steps.emplace_back(Spmm{.pattern = pattern,
+                                         .width = 4,
+                                         .b = {trial.Input(kFloat32, 8), kFloat32, 4},
+                                         .y = trial.Output(kFloat32, 8, {})});
+    return AsProgram(trial);
+  };
+  RunTwice(spmm(pattern->column_buffer));
+  EXPECT_EQ(Run({spmm(columns(1))}), 1);
+}
+
 TEST_F(PlansTest, APlanKeepsNothingResidentAliveAndGoesWithWhatItDerived) {
   Trial trial = AsProgram(SpmmTrial({kLongRow, 4}, 0));
   allocator_->MakeOperandsResident(trial.work());
