@@ -12,8 +12,8 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR} ${protos}
   DEPENDS ${protos})
 
-add_library(matlane_proto chunks.cc codec.cc lane.cc parse_cost.cc signature.cc wire_writer.cc
-                          ${sources})
+add_library(matlane_proto chunks.cc codec.cc lane.cc lifted_arrays.cc parse_cost.cc signature.cc
+                          wire_writer.cc ${sources})
 target_include_directories(matlane_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(matlane_proto PUBLIC matlane_tensor protobuf::libprotobuf)
 

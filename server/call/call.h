@@ -136,6 +136,9 @@ class Call : public Job {
   // The saved program that it runs, from when decoding has found that.
   std::shared_ptr<const PreloadedProgram> preloaded_program;
 
+  // Until it is decoded: what was taken out of its request, as proto/lifted_arrays.h describes.
+  std::vector<Buffer> lifted_arrays;
+
   // Only for a call that may use its lane's memories, which outlive it.
   LaneMemory* lane_memory = nullptr;
   // Until it is decoded: the part of the operand memory that it says it uses.

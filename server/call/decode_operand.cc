@@ -64,6 +64,13 @@ bool CopiesSharedOperands(const google::protobuf::Message& request) {
 }
 
 SharedReader TakeSharedOperands(Call& call) {
+  if (!call.lifted_arrays.empty()) {
+    return [arrays = std::exchange(call.lifted_arrays, {})](
+               const SharedRequest& array) -> absl::StatusOr<Buffer> {
+      if (array.offset >= 1 && array.offset <= std::ssize(arrays)) return arrays[array.offset - 1];
+      return absl::InternalError("an offset names none of the request's arrays");
+    };
+  }
   if (call.lane_memory == nullptr) return nullptr;
   return [&call, memory = std::exchange(call.shared_operands, {}),
           taken = int64_t{0}](const SharedRequest& array) mutable -> absl::StatusOr<Buffer> {

@@ -25,7 +25,8 @@ absl::StatusOr<Tensor> FindResident(const v1::ResidentTensor& id, const Store& s
 bool CopiesSharedOperands(const google::protobuf::Message& request);
 
 // Reads the call's arrays from its lane's memory. Large arrays of plain floats stay there, exposed,
-// and all others are copied at the call's expense. Null for a call that has none.
+// and all others are copied at the call's expense. A call without a lane may have lifted arrays
+// instead. Null for one that has neither.
 SharedReader TakeSharedOperands(Call& call);
 
 // These give an operand's tensor, and add it to the call's account. The second takes inline ones

@@ -110,7 +110,7 @@ TEST(CudaServerTest, LargeOperandsAndResultsAreNotStaged) {
   constexpr int64_t kElements = 1 << 18;
   Config uploading = WithoutLanes();
   uploading.max_message_size = kElements;
-  for (const Config& config : {LoopbackConfig(), uploading}) {
+  for (const Config& config : {LoopbackConfig(), WithoutLanes(), uploading}) {
     const TestServer server(NewEmulatedBackend({.streams = 1, .staging_bytes = 4096}), config);
     for (const double value : {3, 5}) {
       emulation::ClearCounts();
@@ -122,7 +122,24 @@ TEST(CudaServerTest, LargeOperandsAndResultsAreNotStaged) {
   }
 }
 
-TEST(CudaServerTest, AResultIsPinnedThoughItsOperandsCameInTheMessageAndItsBlockThenGoes) {
+TEST(CudaServerTest, ALargeMessageMayHoldAProgramsInputsOrASparseOperand) {
+  constexpr int64_t kSide = 300;
+  const TestServer server(NewEmulatedBackend(), WithoutLanes());
+  const Client& client = server.client();
+  Program program;
+  const Tensor x = program.Input();
+  const Tensor y = program.Subtract(x, program.Input());
+  for (const double value : {3, 5}) {
+    const auto reply = client.Run(program, {Filled({kSide, kSide}, value), Filled({}, 1)}, {y});
+    EXPECT_EQ(ValuesOf(reply.value().result()), Numbers(kSide * kSide, value - 1));
+  }
+  const Tensor full =
+      client.Convert(Filled({kSide, kSide}, 2), {.layout = Layout::kCsr}).value().result();
+  EXPECT_EQ(ValuesOf(client.SparseMatmul(full, Filled({kSide, 1}, 1)).value().result()),
+            Numbers(kSide, 2 * kSide));
+}
+
+TEST(CudaServerTest, APinnedBlockGoesOnceItIsIdle) {
   const TestServer server(NewEmulatedBackend({.streams = 1, .staging_bytes = 4096}),
                           WithoutLanes());
   emulation::ClearCounts();
