@@ -92,6 +92,9 @@ class CaseRun:
             names = [name for name in names if name not in fates]
 
     def _outcome(self, fates: dict[str, str]) -> Outcome:
+        if self._context.machine.rehearsal:
+            # Some cases are too long for the emulation. Running none of them is still no pass.
+            fates = {name: fate for name, fate in fates.items() if fate != SKIPPED} or fates
         others = {name: fate for name, fate in fates.items() if fate != PASSED}
         verdict = Verdict.NOT_RUN if others else Verdict.PASSED
         if self._problems or set(others.values()) - {SKIPPED}:

@@ -5,6 +5,7 @@
 #include "kernels/check/samples.h"
 #include "tensor/scalar.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/kernels/is_emulated.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -25,9 +26,6 @@ void CheckAttention(Backend& backend, std::vector<Sample> samples,
     }
   }
 }
-
-// An emulated GPU is far too slow for the sizes at which the CPU's paths change.
-bool IsEmulated(Backend& backend) { return !backend.routes().empty(); }
 
 TEST_P(BackendTest, DenseAttentionInEveryDType) {
   CheckAttention(backend(),

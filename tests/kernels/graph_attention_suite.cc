@@ -8,6 +8,7 @@
 #include "kernels/check/edge_samples.h"
 #include "tensor/scalar.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/kernels/is_emulated.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -81,7 +82,7 @@ TEST_P(BackendTest, GraphAttentionTakesAnyWidth) {
 // A GPU computes a head's scores again for each 128 of its columns, which its emulation does
 // slowly.
 TEST_P(BackendTest, GraphAttentionTakesHeadsOfSeveralSlices) {
-  if (backend().info().has_own_memory()) GTEST_SKIP();
+  if (IsEmulated(backend())) GTEST_SKIP() << "too long for an emulation";
   const PatternSample long_row = {.rows = 3, .cols = 40, .row_length = 2, .fill = Fill::kSkewed};
   EdgeSample deep = WithEverything({long_row, 1, 2, 2100, 3, kFloat32, /*scale=*/0.02}, false);
   deep.hub_edges = 40;
