@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 
 import matlane
 
@@ -24,6 +22,9 @@ class Checkpoint:
     """A BERT model from the Hugging Face hub."""
 
     def __init__(self, name: str = MODEL) -> None:
+        from huggingface_hub import hf_hub_download
+        from safetensors.numpy import load_file
+
         self.config = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
         self.weights = load_file(hf_hub_download(name, "model.safetensors"))
 
@@ -101,6 +102,7 @@ class Encoder:
 
 
 def main() -> None:
+    from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
     parser = argparse.ArgumentParser(description=__doc__)

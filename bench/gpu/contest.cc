@@ -151,6 +151,11 @@ int64_t Refusals(const Backend& backend) {
   return refusals;
 }
 
+int64_t ChoicesMade(const GpuBackend& backend) {
+  const GpuStats stats = backend.stats();
+  return stats.latest_choices.empty() ? 0 : stats.latest_choices.back().number;
+}
+
 // The fastest that the library takes and whose result is right. It logs what became of each.
 std::optional<Peer> BestPeer(const Contest& contest, const PeerOperands& operands,
                              const Expected& expected, int rounds) {
@@ -201,6 +206,17 @@ absl::Status Bench::Run(const Contest& contest) {
   const Enqueue call = [&] { return whole.Run(backend_->stream(0)); };
   RETURN_IF_ERROR(call());
   RETURN_IF_ERROR(WithContext("the whole call", whole.FetchAndCompare(expected)));
+  // A second call on the same operands measures the routes, and takes the one that will be timed.
+  const int64_t earlier_choices = ChoicesMade(*backend_);
+  KeptBatch again(works, *allocator);
+  RETURN_IF_ERROR(again.Run(backend_->stream(0)));
+  if (ChoicesMade(*backend_) > earlier_choices) {
+    const GpuStats stats = backend_->stats();
+    for (const MeasuredChoice::Timing& timing : stats.latest_choices.back().timings) {
+      absl::PrintF("route %s takes %.1f us\n", timing.route, timing.seconds * 1e6);
+    }
+  }
+  RETURN_IF_ERROR(WithContext("the second call", again.FetchAndCompare(expected)));
   if (Refusals(*backend_) > earlier_refusals) return absl::InternalError("a route was refused");
 
   const absl::Cleanup release = [&] { card_.ReleaseAll(); };

@@ -10,7 +10,7 @@
 
 #include "bench/gpu/kernels_alone.h"
 #include "bench/gpu/peer.h"
-#include "kernels/backend.h"
+#include "kernels/gpu_backend.h"
 
 namespace matlane::kernels::cuda {
 
@@ -54,7 +54,7 @@ class Bench {
   const Scale scale_;
   Card card_;
   KernelsAlone kernels_alone_;
-  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<GpuBackend> backend_;
   std::unique_ptr<Backend> cpu_;
 };
 

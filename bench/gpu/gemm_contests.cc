@@ -19,8 +19,8 @@ struct GemmForm {
   DType b = a;
   DType y = a;
   bool trans_b = false;
-  // A bias and GELU.
-  bool epilogue = false;
+  bool bias = false;
+  Activation activation = Activation::kNone;
   bool reproducible = false;
   bool allow_tf32 = false;
 };
@@ -35,11 +35,9 @@ Work GemmWork(const GemmForm& form, const GemmShape& s) {
                  .b = {AddInput(work, form.b, s.count * s.k * s.n), form.b, form.trans_b ? 1 : s.n,
                        form.trans_b ? s.k : 1, s.k * s.n},
                  .y = {AddOutput(work, form.y, s.count * s.m * s.n), form.y, s.n, 1, s.m * s.n},
+                 .activation = form.activation,
                  .allow_tf32 = form.allow_tf32};
-  if (form.epilogue) {
-    g.bias = {AddInput(work, form.y, s.n), form.y};
-    g.activation = Activation::kGelu;
-  }
+  if (form.bias) g.bias = {AddInput(work, form.y, s.n), form.y};
   if (IsFloat(form.y) && !IsFloat(form.b)) {
     g.scale = {AddInput(work, DType::kFloat32, s.n), DType::kFloat32};
   }
@@ -160,7 +158,9 @@ std::vector<Contest> GemmContests(Scale scale) {
     list.Add("Gemm", {dtype},
              {kSquare, kLayer, kOneRow, kFewRows, {1024, 16, 16, 16}, {96, 128, 128, 64}},
              /*own_kernel=*/false, 0.95);
-    list.Add("Gemm with bias and GELU", {.a = dtype, .epilogue = true}, {kLayer}, true);
+    list.Add("Gemm with bias", {.a = dtype, .bias = true}, {kLayer, kFewRows}, false);
+    list.Add("Gemm with bias and GELU", {.a = dtype, .bias = true, .activation = Activation::kGelu},
+             {kLayer}, true);
     list.Add("Reproducible Gemm", {.a = dtype, .reproducible = true}, {kSquare, kFewRows}, true);
   }
   list.Add("Gemm in TF32", {.a = DType::kFloat32, .allow_tf32 = true}, {kSquare}, false, 0.95);

@@ -131,7 +131,6 @@ std::vector<Contest> SparseContests(Scale scale, const std::string& data) {
     for (const int64_t width : {usual_width / 4, usual_width * 4}) {
       add(pattern, DType::kFloat32, width, {kSddmm, kSpmm, kAttention});
     }
-    // This and the blocks are what kernels/cuda/plan/sparse_choice.h gives to cuSPARSE.
     add(pattern, DType::kFloat32, 1, {kSpmm});
   }
   const NamedPattern blocks = BlockPattern(tiny);

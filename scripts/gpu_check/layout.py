@@ -25,6 +25,8 @@ C_LIBRARY = "libc"
 # Below SOURCE.
 MAIN_JOB = "tests/gpu/main_job.py"
 PYTORCH_BENCH = "bench/gpu/beside_pytorch"
+CLIENTS_BENCH = "bench/gpu/many_clients/compare_crowds.py"
+ENCODER = "examples/sentence_encoder.py"
 PYTHON_CLIENT = "client/python"
 
 MATRICES = ("cora.mtx", "pubmed.mtx", "bcsstk13.mtx")

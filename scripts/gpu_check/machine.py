@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import layout
 
-CUDA_LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcusparse.so.12")
+CUDA_LIBRARIES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcusparse.so.12")
 # Where container runtimes put the driver's libraries.
 DRIVER_FOLDER = "/usr/local/nvidia/lib64"
 
@@ -49,7 +49,11 @@ class Machine:
             for name, value in os.environ.items()
             if not name.startswith(("MATLANE_", "GTEST_")) or name == "MATLANE_EMULATED_FAULTS"
         }
-        python_path = [layout.SOURCE / layout.PYTHON_CLIENT, os.environ.get("PYTHONPATH")]
+        python_path = [
+            layout.SOURCE / layout.PYTHON_CLIENT,
+            (layout.SOURCE / layout.ENCODER).parent,
+            os.environ.get("PYTHONPATH"),
+        ]
         self.environment.update(
             PYTHONPATH=":".join(map(str, filter(None, python_path))),
             PYTHONDONTWRITEBYTECODE="1",

@@ -18,6 +18,8 @@ SOURCES = (
     "scripts/gpu_check",
     layout.MAIN_JOB,
     layout.PYTORCH_BENCH,
+    str(Path(layout.CLIENTS_BENCH).parent),
+    layout.ENCODER,
     layout.PYTHON_CLIENT,
 )
 
@@ -58,7 +60,9 @@ def pack(build: Path, data: Path, folder: Path) -> int:
         for name in layout.MATRICES:
             if (data / name).is_file():
                 shutil.copyfile(data / name, stage / "data" / name)
-        tar = ["tar", "--use-compress-program=xz --threads=0 -4", "--sort=name", "-cf"]
+        # The programs share much code, which only a long window finds.
+        xz = "xz --threads=0 --lzma2=preset=4,dict=64MiB"
+        tar = ["tar", f"--use-compress-program={xz}", "--sort=name", "-cf"]
         subprocess.run([*tar, archive, "-C", scratch, NAME], check=True)
     mebibytes = archive.stat().st_size / (1 << 20)
     if archive.stat().st_size >= MOST_BYTES:

@@ -74,7 +74,7 @@ class Report:
         if self._rehearsal:
             lines.append("A rehearsal on the emulation: no GPU was used, and times mean nothing.")
         elif groups:
-            lines.append("The best peer's time over Matlane's, as geometric means:")
+            lines.append("The best peer's time or memory over Matlane's, as geometric means:")
             lines += [f"{name:<52} {sum_up(rows)}" for name, rows in groups.items()]
         lines.append("")
         for step, outcome in self.outcomes.items():

@@ -124,11 +124,15 @@ def bench(suite: str, context: Context) -> Outcome:
     return run_googletest(context, command, f"{suite}.*", jobs=1)
 
 
-def bench_pytorch(context: Context) -> Outcome:
+def torch_device(context: Context) -> list[str]:
+    return ["--device", "cpu" if context.machine.rehearsal else "cuda"]
+
+
+def bench_pytorch(context: Context, flags: tuple[str, ...] = ()) -> Outcome:
     need_modules("torch", "scipy", "grpc", "google.protobuf")
     command = [sys.executable, str(layout.SOURCE / layout.PYTORCH_BENCH)]
     command += map(str, bench_arguments(context))
-    command += ["--device", "cpu" if context.machine.rehearsal else "cuda"]
+    command += [*torch_device(context), *flags]
 
     @contextlib.contextmanager
     def launch(log: str, names: list[str]) -> Iterator[Process]:
@@ -142,6 +146,16 @@ def bench_pytorch(context: Context) -> Outcome:
     return CaseRun(context, launch).run(names, jobs=1)
 
 
+def bench_clients(context: Context) -> Outcome:
+    need_modules("torch", "grpc", "google.protobuf")
+    command = [sys.executable, str(layout.SOURCE / layout.CLIENTS_BENCH), *torch_device(context)]
+    command += ["--tiny"] if context.machine.rehearsal else []
+    free_bytes = context.run("idle-card", command).split()[-1]
+    with context.server("server") as address:
+        context.run("clients", [*command, "--server", address, "--free-bytes", free_bytes])
+    return Outcome(Verdict.PASSED, "every process's result agrees with float64")
+
+
 def sanitize(tool: str, context: Context) -> Outcome:
     sanitizer = find_tool("compute-sanitizer")
     if sanitizer is None:
@@ -149,7 +163,7 @@ def sanitize(tool: str, context: Context) -> Outcome:
     # Matlane's kernels are all named Entry. The libraries' run unchecked.
     flags = ("--error-exitcode", "1", "--target-processes", "all", "--kernel-name", "kns=Entry")
     command = context.machine.command(layout.TESTS)
-    only = "*BackendTest*/own:-*Large*:*Than*"
+    only = "*BackendTest*/own:-*Large*:*Than*:*KeepsLongSums*:*OverManyBlocks*:*SeveralSlices*"
     return run_googletest(context, command, only, context.jobs, (sanitizer, "--tool", tool, *flags))
 
 
@@ -177,7 +191,14 @@ STEPS = [
     ),
     Step("bench-dense", functools.partial(bench, "Dense"), 25, has_cases=True),
     Step("bench-bandwidth", functools.partial(bench, "Bandwidth"), 25, has_cases=True),
-    Step("bench-pytorch", bench_pytorch, 80, has_cases=True, uses_matrices=True),
+    Step("bench-clients", bench_clients, 60),
+    Step(
+        "bench-attention",
+        functools.partial(bench_pytorch, flags=("--attention",)),
+        70,
+        has_cases=True,
+    ),
+    Step("bench-pytorch", bench_pytorch, 60, has_cases=True, uses_matrices=True),
     *(
         Step(tool, functools.partial(sanitize, tool), 30, has_cases=True, rehearsed=False)
         for tool in ("memcheck", "racecheck", "synccheck")

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <memory>
 
+#include "kernels/check/self_check.h"
 #include "kernels/cuda/loader.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/kernels/cuda/no_refusals.h"
@@ -31,6 +32,16 @@ auto EveryWay() {
       OnGpu("own", {.streams = 1, .sparse_kernels = SparseKernels::kOwn}),
       OnGpu("cusparse", {.streams = 1, .sparse_kernels = SparseKernels::kCusparse}),
       OnGpu("small_staging", {.streams = 2, .staging_bytes = 4000}));
+}
+
+// The log then says which routes this card has.
+TEST(RoutesTest, EveryRouteRunsAndIsRight) {
+  const auto backend = OnGpu("defaults", {}).make();
+  EXPECT_EQ(SelfCheck(*backend), absl::OkStatus());
+  for (const RouteStats& route : backend->routes()) {
+    std::cout << "route " << route.name << ": " << route.launches << " launches\n";
+    EXPECT_GT(route.launches, 0) << route.name;
+  }
 }
 
 using server::ServerTest;

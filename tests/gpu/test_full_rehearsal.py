@@ -53,6 +53,10 @@ def test_the_archive_passes_its_rehearsal_from_another_folder(unpacked, tmp_path
     for matrix in ("cora", "pubmed", "bcsstk13"):
         ways = {row["way"] for row in result.timings if matrix in row["case"]}
         assert ways == {"whole calls", "kernels", "resident", "sent and fetched"}
+    aimed = {row["group"].partition(" beside")[0] for row in result.timings if row["target"] != "0"}
+    for row in ("dense", "causal", "window", "block", "graph"):
+        assert f"{row} attention" in aimed
+    assert {"16 clients of one encoder", "Gemm", "Queued Gemms", "Weight-only int8 Gemm"} <= aimed
 
 
 @needs_matrices
@@ -83,6 +87,14 @@ def test_a_fault_of_the_card_costs_only_the_test_that_meets_it(tmp_path, fault):
     result = rehearse(tmp_path / "out", *picks, faults=f"cusparseSDDMM={fault}", seconds=60)
     assert result.verdicts == {"suites": "FAILED", "bench-bandwidth": "passed"}
     assert list(result.steps["suites"]["cases"]) == [faulty]
+
+
+def test_a_wrong_result_of_one_of_many_clients_is_not_timed(tmp_path):
+    # The self-check launches one graph on each of four streams.
+    result = rehearse(tmp_path / "out", "bench-clients", faults="cudaGraphLaunch=drop@4")
+    assert result.verdicts == {"bench-clients": "FAILED"}
+    assert "strays from float64's" in result.files["bench-clients/clients.log"]
+    assert not result.timings
 
 
 @needs_matrices

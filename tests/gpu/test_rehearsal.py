@@ -26,6 +26,22 @@ def test_each_kind_of_step_passes(tmp_path):
     assert all(row["peer"] for row in result.timings)
 
 
+def test_the_rows_beside_fused_attention_pyg_and_many_processes_have_their_targets(tmp_path):
+    picks = [f"bench-attention:*.{name}" for name in ("window*_float16", "graph*_gat")]
+    result = rehearse(tmp_path / "out", "bench-clients", *picks)
+    assert set(result.verdicts.values()) == {"passed"}
+    assert {(row["group"], row["way"], row["target"]) for row in result.timings if row["peer"]} == {
+        ("16 clients of one encoder", "a sentence", "3"),
+        ("16 clients of one encoder", "the card's MiB", "4"),
+        ("window attention beside PyTorch", "resident", "0.7"),
+        ("graph attention beside PyTorch", "resident", "3"),
+        ("graph attention beside PyTorch", "sent and fetched", "0"),
+    }
+    log = result.files["bench-attention/shard1-process1.log"]
+    for peer in ("scaled_dot_product_attention", "FlexAttention", "PyG", "compiled PyG"):
+        assert f"peer {peer} takes" in log
+
+
 def test_the_libraries_are_found_in_pytorchs_wheels(tmp_path):
     log = rehearse(tmp_path / "first", "device").files["device/libraries.log"]
     wheels = tmp_path / "site/nvidia/cu13/lib"
@@ -35,7 +51,7 @@ def test_the_libraries_are_found_in_pytorchs_wheels(tmp_path):
     places = {"CUDA_HOME": tmp_path, "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": ""}
     result = rehearse(tmp_path / "second", "device", PYTHONPATH=tmp_path / "site", **places)
     assert result.exit_code == 0
-    for name in ("libcudart.so.13", "libcublas.so.13", "libcusparse.so.12"):
+    for name in ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcusparse.so.12"):
         assert f"=> {wheels / name} " in result.files["device/libraries.log"]
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from attention_cases import attention_cases
 from pytorch_cases import Case, Problem, all_cases
 
 import matlane
@@ -74,13 +75,14 @@ class Bench:
             times = medians([ours, theirs] if peer_name else [ours], self._rounds)
             ours_us, peer_us = (f"{seconds * 1e6:.2f}" for seconds in [*times, 0][:2])
             fields = (f"{case.group} beside PyTorch", way, case.name, ours_us, peer_us, peer_name)
-            print("timing", *fields, 0, sep="\t")
+            print("timing", *fields, case.target if way == "resident" else 0, sep="\t")
 
         handles = [self._client.put(x) for x in on_host]
-        # Dropping a handle releases it.
-        kept = problem.ours(self._client, *handles, keep=True)
         tolerance = TOLERANCES.get(problem.result_dtype, 0)
-        compare(self._client.get(kept), expected, tolerance)
+        # The second call measures the routes, and may take another.
+        for _ in range(2):
+            kept = problem.ours(self._client, *handles, keep=True)
+            compare(self._client.get(kept), expected, tolerance)
         on_device = [x.to(self._device) for x in on_host]
         report(
             "resident",
@@ -114,7 +116,7 @@ class Bench:
             try:
                 call = prepare(*operands)
                 compare(call(), expected, PEER_TOLERANCE)
-            except (RuntimeError, ValueError) as error:
+            except (ImportError, RuntimeError, ValueError) as error:
                 print(f"peer {name} is left out: {error}")
                 continue
             times[name] = medians([self._awaited(call)], rounds=1)[0]
@@ -129,10 +131,13 @@ def main() -> int:
     parser.add_argument("--server")
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--tiny", action="store_true", help="only show that the program works")
+    parser.add_argument("--attention", action="store_true", help="the cases that compile a peer")
     parser.add_argument("--list", action="store_true")
     parser.add_argument("--cases", nargs="+")
     arguments = parser.parse_args()
-    cases = {case.identifier: case for case in all_cases(arguments.data, arguments.tiny)}
+    tiny = arguments.tiny
+    listed = attention_cases(tiny) if arguments.attention else all_cases(arguments.data, tiny)
+    cases = {case.identifier: case for case in listed}
     if arguments.list:
         print("PyTorch.", *(name.removeprefix("PyTorch.") for name in cases), sep="\n  ")
         return 0
@@ -142,7 +147,7 @@ def main() -> int:
     torch.set_num_threads(1)
     failures = 0
     with matlane.connect(arguments.server, retry_for=0) as client:
-        bench = Bench(client, arguments.device, rounds=1 if arguments.tiny else 5)
+        bench = Bench(client, arguments.device, rounds=1 if tiny else 5)
         print(f"PyTorch {torch.__version__} on {torch.zeros(1, device=arguments.device).device}")
         for name in arguments.cases or cases:
             print(f"[ RUN      ] {name}")

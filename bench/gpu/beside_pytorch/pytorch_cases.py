@@ -41,6 +41,8 @@ class Case:
     group: str
     name: str
     make: Callable[[], Problem]
+    # The ratio that it aims for with resident operands, if any.
+    target: float = 0
 
     @property
     def identifier(self) -> str:
