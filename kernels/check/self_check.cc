@@ -1,8 +1,11 @@
 #include "kernels/check/self_check.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -22,6 +25,8 @@ using enum DType;
 struct Case {
   std::vector<std::string> routes;
   std::vector<Trial> trials;
+  // The trials are a batch each, instead.
+  bool in_turn = false;
 };
 
 std::string RouteName(const char* method, DType dtype) {
@@ -53,6 +58,8 @@ std::vector<Case> FloatCases(DType dtype) {
   return {
       {{route("cublas_strided")},
        TrialsOf(GemmTrial, {{.m = 40, .n = 48, .k = 32, .count = 2, .a = dtype, .trans_b = true}})},
+      {{route("cublaslt_bias")},
+       TrialsOf(GemmTrial, {{.m = 5, .n = 16, .k = 8, .a = dtype, .trans_b = true, .bias = true}})},
       {{route("cublas_pointer_array")}, TrialsOf(GemmTrial, {pair, pair})},
       {{route("cublas_grouped")},
        TrialsOf(GemmTrial, {pair, {.m = 8, .n = 16, .k = 8, .a = dtype}})},
@@ -65,15 +72,15 @@ std::vector<Case> FloatCases(DType dtype) {
                                          {.m = 2, .n = 3, .k = 70, .a = dtype, .trans_b = true}}))},
       {{route("cusparse_sddmm")}, TrialsOf(SddmmTrial, {{blocks, 16, dtype}})},
       {{route("cusparse_spmm")}, TrialsOf(SpmmTrial, {{skewed, 2, dtype}})},
-      {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 16, dtype}}))},
+      {{route("sddmm")}, Reproducible(TrialsOf(SddmmTrial, {{skewed, 9, dtype}}))},
       {{route("spmm"), route("spmm_merge")},
-       Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
+       Reproducible(TrialsOf(SpmmTrial, {{skewed, 9, dtype}}))},
       {{route("spmm_extreme"), route("spmm_extreme_merge")},
        TrialsOf(SpmmTrial,
                 {{.pattern = skewed, .width = 8, .dtype = dtype, .reduce = Reduction::kMax}})},
       {{route("attention"), route("attention_merge")},
        TrialsOf(AttentionTrial,
-                {{.pattern = skewed, .depth = 16, .value_depth = 16, .dtype = dtype}})},
+                {{.pattern = skewed, .depth = 9, .value_depth = 9, .dtype = dtype}})},
       {{kernel("dense_attention")}, TrialsOf(DenseAttentionTrial, {causal})},
       {{kernel("dense_attention_queries"), kernel("dense_attention_keys")},
        TrialsOf(DenseAttentionGradTrial, {causal})},
@@ -88,10 +95,11 @@ std::vector<Case> FloatCases(DType dtype) {
                   .weight = true,
                   .bias = true,
                   .dropout = 0.25}})},
-      {{route("softmax")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{route("softmax")},
+       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .skip = 1}})},
       {{route("softmax_grad")}, TrialsOf(SoftmaxGradTrial, {{.pattern = skewed, .dtype = dtype}})},
       {{route("log_softmax")},
-       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .logarithm = true}})},
+       TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype, .skip = 1, .logarithm = true}})},
       {{kernel("sum")},
        TrialsOf(SumTrial, {{.outer = 2, .length = 150, .inner = 5, .dtype = dtype}})},
       {{route("layer_norm")},
@@ -101,6 +109,52 @@ std::vector<Case> FloatCases(DType dtype) {
        TrialsOf(GatherTrial, {{.count = 9, .width = 3, .dtype = dtype}})},
       {{kernel("map")}, TrialsOf(MapTrial, maps)},
       {{route("dropout")}, TrialsOf(DropoutTrial, {{.count = 37, .dtype = dtype}})},
+  };
+}
+
+// For a dtype that is summed in float32.
+std::vector<Case> LeanCases(DType dtype) {
+  const auto route = [&](const char* method) { return RouteName(method, dtype); };
+  const PatternSample skewed = {.rows = 4, .cols = 135, .fill = PatternSample::Fill::kSkewed};
+  const AttentionSample attention = {
+      .pattern = {3, 9}, .heads = 2, .depth = 8, .value_depth = 8, .dtype = dtype};
+  const std::vector<MapFunction> chain = {MapFunction::kAdd, MapFunction::kSilu};
+  return {
+      {{route("sddmm_lean")}, Reproducible(TrialsOf(SddmmTrial, {{{6, 20}, 24, dtype}}))},
+      {{route("spmm_lean")}, Reproducible(TrialsOf(SpmmTrial, {{skewed, 16, dtype}}))},
+      {{route("attention_lean")},
+       TrialsOf(EdgeTrial, {{attention, EdgeSample::Results::kForward},
+                            {.attention = attention,
+                             .results = EdgeSample::Results::kForward,
+                             .graph = true,
+                             .additive = true,
+                             .weight = true,
+                             .bias = true,
+                             .dropout = 0.25}})},
+      {{route("softmax_lean")}, TrialsOf(SoftmaxTrial, {{.pattern = skewed, .dtype = dtype}})},
+      {{RouteName("map_lean", kFloat32)},
+       TrialsOf(MapTrial, {{.chain = chain, .shape = {3, 16}, .dtype = dtype}})},
+  };
+}
+
+// For a half type.
+std::vector<Case> TensorCoreCases(DType dtype) {
+  const auto route = [&](const char* method) { return RouteName(method, dtype); };
+  const PatternSample full = {.rows = 16, .cols = 24, .global_cols = 24};
+  const DenseAttentionSample causal = {
+      .queries = 9, .keys = 20, .depth = 16, .value_depth = 8, .dtype = dtype, .causal = true};
+  return {
+      {{route("gemm_wide_mma")},
+       Reproducible(TrialsOf(GemmTrial, {{.m = 65, .n = 40, .k = 64, .a = dtype}}))},
+      {{route("gemm_thin_mma")},
+       TrialsOf(GemmTrial, {{.m = 2, .n = 16, .k = 64, .a = dtype, .b = kInt8, .trans_b = true}})},
+      {{route("sddmm_mma")}, Reproducible(TrialsOf(SddmmTrial, {{full, 16, dtype}}))},
+      {{route("attention_mma")},
+       TrialsOf(
+           AttentionTrial,
+           {{.pattern = full, .depth = 16, .value_depth = 8, .dtype = dtype, .key_keep = true}})},
+      {{route("dense_attention_mma")}, TrialsOf(DenseAttentionTrial, {causal})},
+      {{route("dense_attention_grad_mma")}, TrialsOf(DenseAttentionGradTrial, {causal})},
   };
 }
 
@@ -121,6 +175,22 @@ std::vector<MapSample> IntegerMaps() {
       maps.push_back({.chain = {info.function}, .shape = {37}, .dtype = kInt64});
   }
   return maps;
+}
+
+// Runs of one program, a product and a map, on different inputs. A GPU replays the last.
+std::vector<Trial> RunsOfAProgram() {
+  constexpr int64_t kSide = 8;
+  std::vector<Trial> runs = TrialsOf<GemmSample>(GemmTrial, {3, {kSide, kSide, kSide}});
+  for (Trial& run : runs) {
+    const OutputRef product = run.Scratch(kFloat32, kSide * kSide);
+    std::vector<Step>& steps = run.work().steps;
+    const OutputRef y = std::exchange(std::get<Gemm>(steps[0]).groups[0].y.data, product);
+    steps.emplace_back(Map{.shape = {kSide * kSide},
+                           .a = {product, kFloat32, {1}},
+                           .chain = {{MapFunction::kNegative}},
+                           .y = {y, kFloat32, {1}}});
+  }
+  return runs;
 }
 
 std::vector<Case> AllCases() {
@@ -146,13 +216,17 @@ std::vector<Case> AllCases() {
        TrialsOf(GemmTrial, {{.m = 10, .n = 12, .k = 20, .a = kUInt8, .b = kInt8, .y = kInt32},
                             {.m = 8, .n = 8, .k = 64, .a = kUInt8, .b = kInt8, .y = kInt32}})},
       {{RouteName("map", kInt64)}, TrialsOf(MapTrial, IntegerMaps())},
+      {{RouteName("cuda_graph", kUInt8)}, RunsOfAProgram(), /*in_turn=*/true},
   };
   std::vector<Case> floats;
   for (const DType dtype : kAllDTypes) {
     if (!IsFloat(dtype)) continue;
-    for (Case& each : FloatCases(dtype)) floats.push_back(std::move(each));
-    if (IsHalf(dtype)) continue;
-    for (Case& each : TiesCases(dtype)) floats.push_back(std::move(each));
+    const auto add = [&](std::vector<Case> more) {
+      std::ranges::move(more, std::back_inserter(floats));
+    };
+    add(FloatCases(dtype));
+    if (dtype != kFloat64) add(LeanCases(dtype));
+    add(IsHalf(dtype) ? TensorCoreCases(dtype) : TiesCases(dtype));
   }
   cases.insert(cases.begin(), floats.begin(), floats.end());
   return cases;
@@ -167,7 +241,11 @@ const RouteStats* Find(const std::vector<RouteStats>& routes, const std::string&
 absl::Status RunCase(Backend& backend, int stream_index, Case& checked) {
   const std::vector<RouteStats> before = backend.routes();
   AsIfLarge stream(backend.stream(stream_index));
-  RETURN_IF_ERROR(RunTrials(stream, checked.trials));
+  const std::span<Trial> trials = checked.trials;
+  const size_t batch = checked.in_turn ? 1 : trials.size();
+  for (size_t first = 0; first < trials.size(); first += batch) {
+    RETURN_IF_ERROR(RunTrials(stream, trials.subspan(first, batch)));
+  }
   const std::vector<RouteStats> after = backend.routes();
   for (size_t i = 0; i < before.size(); ++i) {
     if (after[i].refusals > before[i].refusals) return absl::OkStatus();

@@ -2,6 +2,7 @@
 set(shared_headers
     kernels/backend.h kernels/map_functions.h kernels/pattern.h kernels/primitives.h kernels/ref.h
     kernels/attention.h kernels/views.h kernels/work.h tensor/storage.h tensor/include/matlane/choices.h
+    kernels/gpu_backend.h
     kernels/cuda/module.h kernels/cuda/options.h tensor/include/matlane/activation.h
     tensor/include/matlane/buffer.h tensor/include/matlane/dtype.h tensor/sizes.h)
 set(version "${absl_VERSION}")
@@ -33,8 +34,8 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# Machine code for Ampere, Ada and Hopper. Other cards from Turing on compile the PTX at start.
-set(MATLANE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "GPUs to build kernels for")
+# Machine code for Ampere, Ada and Hopper. Turing and later cards compile PTX at start.
+set(MATLANE_CUDA_ARCHITECTURES 75-virtual 80 90-real CACHE STRING "GPUs to build kernels for")
 set(CMAKE_CUDA_ARCHITECTURES ${MATLANE_CUDA_ARCHITECTURES})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
@@ -47,10 +48,10 @@ file(GLOB device_sources CONFIGURE_DEPENDS device/*.cu)
 add_library(matlane_cuda_kernels STATIC ${device_sources})
 
 # The same as text, which the tests execute.
-set(MATLANE_PTX_ARCHITECTURE 75 CACHE STRING "The GPU whose PTX the tests execute")
+set(MATLANE_TESTED_PTX 80 CACHE STRING "The GPU whose PTX the tests execute: 80 or later")
 add_library(matlane_cuda_kernels_ptx OBJECT EXCLUDE_FROM_ALL ${device_sources})
 set_target_properties(matlane_cuda_kernels_ptx PROPERTIES EXPORT_COMPILE_COMMANDS OFF
-    CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${MATLANE_PTX_ARCHITECTURE}-virtual)
+    CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES ${MATLANE_TESTED_PTX}-virtual)
 
 foreach(kernels matlane_cuda_kernels matlane_cuda_kernels_ptx)
   target_include_directories(${kernels} PRIVATE
@@ -67,9 +68,13 @@ target_link_libraries(matlane_cuda_kernels PUBLIC CUDA::cudart)
 
 add_library(matlane_cuda_backend STATIC ${host_sources})
 set_target_properties(matlane_cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Planning copies and clears many small structs. GCC would use string instructions, which start slowly.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(matlane_cuda_backend PRIVATE $<$<CONFIG:Release>:-O3> -mstringop-strategy=libcall)
+endif()
 target_link_libraries(matlane_cuda_backend PUBLIC
-    matlane_cuda_kernels matlane_dense CUDA::cublas CUDA::cusparse Threads::Threads
-    ${CMAKE_DL_LIBS})
+    matlane_cuda_kernels matlane_dense absl::cleanup CUDA::cublas
+    CUDA::cublasLt CUDA::cusparse Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(matlane_cuda MODULE module.cc)
 target_link_libraries(matlane_cuda PRIVATE matlane_cuda_backend)

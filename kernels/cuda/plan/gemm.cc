@@ -1,15 +1,19 @@
-// Sends each Gemm group one of three ways:
+// Sends each Gemm group one of four ways:
 //   cuBLAS alone                 a plain product that cuBLAS can write straight into y
-//   cuBLAS, then the epilogue    a large product with an epilogue, which is still rounded once
+//   cuBLASLt                     a large product that only adds a bias
+//   cuBLAS, then the epilogue    a large product with another epilogue, which is still rounded once
 //   an own kernel                everything else, and all reproducible work; the epilogue kernel
 //                                follows it only for a chain
-// A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these.
+// A chain that the epilogue kernel cannot apply is left to the Map kernel, after any of these. The
+// lean Map kernel stands in for the epilogue kernel wherever it can.
 
 #include <algorithm>
 #include <optional>
 
 #include "kernels/cuda/plan/blas.h"
+#include "kernels/cuda/plan/blas_bias.h"
 #include "kernels/cuda/plan/elementwise.h"
+#include "kernels/cuda/plan/own_gemm.h"
 #include "kernels/cuda/plan/planner.h"
 
 namespace matlane::kernels::cuda {
@@ -17,10 +21,6 @@ namespace {
 
 // Below this many multiplications, a launch costs more than a slower kernel does.
 constexpr double kSmallProducts = 0x1p21;
-// With fewer rows or columns than this, most of a tile would be padding.
-constexpr int64_t kLeastTiledSide = 9;
-// The terms of a sum that each lane of the dot kernel should have.
-constexpr int64_t kTermsPerLane = 16;
 
 GemmProblem Bind(const Planner& planner, const Work& work, const GemmGroup& g) {
   const auto per_column = [&](const VectorView& vector) {
@@ -49,7 +49,7 @@ bool EpilogueApplies(const ChainLink& link) {
 
 class GemmStage {
  public:
-  explicit GemmStage(Planner& planner) : planner_(planner) {}
+  GemmStage(Planner& planner, size_t groups) : planner_(planner) { runs_.reserve(groups); }
 
   void Add(const Work& work, const GemmGroup& group) {
     GemmProblem p = Bind(planner_, work, group);
@@ -59,63 +59,77 @@ class GemmStage {
       chain.insert(chain.begin(), {FunctionOf(std::exchange(p.activation, Activation::kNone))});
     }
     const bool mapped = !std::ranges::all_of(chain, EpilogueApplies);
-    if (mapped) {
-      p.y = AddMap(p, std::move(chain));
-    } else {
-      p.chain = planner_.Upload(chain);
-    }
+    if (mapped) p.y = AddMap(p, std::exchange(chain, {}));
     // cuBLAS picks its kernel, and so its order of summation, by what else is in the call.
-    if (work.reproducible || !planner_.routing.Allows({Method::kCublasStrided, p.a.dtype}) ||
-        !(TryPlain(p, group.allow_tf32) || TryEpilogue(p, group.allow_tf32))) {
-      return AddOwn(p);
-    }
+    std::optional<BlasRun> run =
+        work.reproducible ? std::nullopt : TryCublas(p, chain, group.allow_tf32);
+    if (!run) return AddOwn(p, chain);
     const auto home = [&](const InputRef& ref) {
       return reinterpret_cast<uintptr_t>(DeviceAddress(work.value(ref.value)));
     };
-    BlasRun& run = runs_.back();
-    run.a.home = home(group.a.data);
-    run.b.home = home(group.b.data);
-    run.temporary |= mapped;
-    if (!run.temporary) run.y.home = home(group.y.data);
+    run->a.home = home(group.a.data);
+    run->b.home = home(group.b.data);
+    run->temporary |= mapped;
+    run->y.home =
+        run->temporary ? planner_.memory.HomeOfTemporary(run->y.data) : home(group.y.data);
+    AppendRun(runs_, *run);
   }
 
   void Flush() {
     PlanBlas(planner_, std::move(runs_));
-    tiled_.Flush(planner_);
-    dots_.Flush(planner_);
+    own_.Flush();
     epilogues_.Flush(planner_);
+    lean_epilogues_.Flush(planner_);
     maps_.Flush(planner_);
   }
 
  private:
+  bool MayUseCublas(const GemmProblem& p) const {
+    const Route wanted = {planner_.routing.demanded.value_or(Method::kCublasStrided), p.a.dtype};
+    return (wanted.is_library() || !planner_.routing.Allows(wanted)) &&
+           planner_.routing.Allows({Method::kCublasStrided, p.a.dtype});
+  }
+
   bool IsSmall(const GemmProblem& p) const {
     return !planner_.routing.as_if_large &&
            static_cast<double>(p.count) * p.m * p.n * p.k < kSmallProducts;
   }
 
-  // Each of these two appends to runs_ if it succeeds.
-  bool TryPlain(const GemmProblem& p, bool allow_tf32) {
-    if (p.c.data != nullptr || p.scale.data != nullptr || p.bias.data != nullptr ||
-        p.activation != Activation::kNone || p.chain.count > 0) {
-      return false;
-    }
-    const std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
-    if (!run) return false;
-    // These could each need a call of their own, where the own kernels need one for all.
-    if (IsSmall(p) && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) return false;
-    runs_.push_back(*run);
-    return true;
+  std::optional<BlasRun> TryCublas(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                   bool allow_tf32) {
+    if (!MayUseCublas(p)) return std::nullopt;
+    const bool plain = chain.empty() && p.c.data == nullptr && p.scale.data == nullptr &&
+                       p.bias.data == nullptr && p.activation == Activation::kNone;
+    if (IsSmall(p)) return plain ? TrySmall(p, allow_tf32) : std::nullopt;
+    std::optional<BlasRun> run =
+        plain ? DescribeForBlas(p, allow_tf32) : TryBias(p, chain, allow_tf32);
+    return run ? run : TryEpilogue(p, chain, allow_tf32);
   }
 
-  bool TryEpilogue(const GemmProblem& p, bool allow_tf32) {
-    if (IsSmall(p)) return false;
+  static std::optional<BlasRun> TrySmall(const GemmProblem& p, bool allow_tf32) {
+    std::optional<BlasRun> run = DescribeForBlas(p, allow_tf32);
+    // These could each need a call of their own, where the own kernels need one for all.
+    if (run && (run->input == DType::kInt8 || !IsAlignedForBatching(*run))) run.reset();
+    return run;
+  }
+
+  std::optional<BlasRun> TryBias(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                 bool allow_tf32) const {
+    const bool allowed = planner_.routing.demanded != Method::kCublasStrided &&
+                         planner_.routing.Allows({Method::kCublasLtBias, p.a.dtype});
+    return allowed ? DescribeWithBias(p, chain, allow_tf32) : std::nullopt;
+  }
+
+  // Adds the epilogue if it succeeds.
+  std::optional<BlasRun> TryEpilogue(const GemmProblem& p, const std::vector<ChainLink>& chain,
+                                     bool allow_tf32) {
     const GemmProblem product = BareProduct(p, AccumulatorOf(p.a.dtype));
     std::optional<BlasRun> run = DescribeForBlas(product, allow_tf32);
-    if (!run) return false;
-    run->y.data = static_cast<std::byte*>(AddEpilogue(p, product.y));
-    run->temporary = true;
-    runs_.push_back(*run);
-    return true;
+    if (run) {
+      run->y.data = static_cast<std::byte*>(AddEpilogue(p, chain, product.y));
+      run->temporary = true;
+    }
+    return run;
   }
 
   // The sums alone, for a y of `dtype` that has no place yet.
@@ -133,11 +147,14 @@ class GemmStage {
   }
 
   // Gives the place where the epilogue will read the sums.
-  void* AddEpilogue(GemmProblem p, const Matrix& sums) {
+  void* AddEpilogue(GemmProblem p, const std::vector<ChainLink>& chain, const Matrix& sums) {
     const int64_t size = p.count * p.m * p.n;
     p.a = sums;
     p.a.data = planner_.memory.Temporary(size * SizeOf(sums.dtype));
-    epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
+    if (!lean_epilogues_.TryAddEpilogue(planner_, p, p.a, chain)) {
+      p.chain = planner_.Upload(chain);
+      epilogues_.Add(AccumulatorOf(p.y.dtype), p, size);
+    }
     return p.a.data;
   }
 
@@ -149,35 +166,27 @@ class GemmStage {
     return result;
   }
 
-  void AddOwn(GemmProblem p) {
-    const DType arithmetic = AccumulatorOf(p.y.dtype);
-    if (p.chain.count > 0) {
-      GemmProblem product = BareProduct(p, arithmetic);
-      product.y.data = AddEpilogue(p, product.y);
+  void AddOwn(GemmProblem p, const std::vector<ChainLink>& chain) {
+    if (!chain.empty()) {
+      GemmProblem product = BareProduct(p, AccumulatorOf(p.y.dtype));
+      product.y.data = AddEpilogue(p, chain, product.y);
       p = product;
     }
-    if (std::min(p.m, p.n) >= kLeastTiledSide) {
-      const int64_t tiles = p.count * CeilDiv(p.m, kGemmTile) * CeilDiv(p.n, kGemmTile);
-      return tiled_.Add(arithmetic, p, tiles * kBlockThreads);
-    }
-    // If b runs along n, few lanes per sum leave a warp on neighbouring columns.
-    const int64_t most_lanes = p.b.row_stride == 1 || p.n == 1 ? kWarpLanes : 4;
-    p.lanes = LanesFor(std::min(p.k / kTermsPerLane, most_lanes));
-    dots_.Add(arithmetic, p, p.count * p.m * p.n * p.lanes);
+    own_.Add(own_.CandidatesFor(p).Pick(planner_.routing, p.a.dtype), p);
   }
 
   Planner& planner_;
   std::vector<BlasRun> runs_;
   KernelQueue<GemmProblem> epilogues_{Method::kGemmEpilogue, LaunchGemmEpilogue};
-  KernelQueue<GemmProblem> tiled_{Method::kGemmTiled, LaunchGemmTiled};
-  KernelQueue<GemmProblem> dots_{Method::kGemmDot, LaunchGemmDot};
+  OwnGemm own_{planner_};
+  MapQueue lean_epilogues_;
   MapQueue maps_;
 };
 
 }  // namespace
 
 void PlanStage(Planner& planner, std::span<const Task<Gemm>> tasks) {
-  GemmStage stage(planner);
+  GemmStage stage(planner, tasks.size());
   for (const auto& [gemm, work] : tasks) {
     for (const GemmGroup& group : gemm->groups) {
       if (group.count * group.m * group.n > 0) stage.Add(*work, group);

@@ -13,7 +13,8 @@ add_test(NAME cuda_forget_line_counts COMMAND find ${CMAKE_CURRENT_BINARY_DIR} -
 set_tests_properties(cuda_forget_line_counts PROPERTIES FIXTURES_SETUP fresh_line_counts)
 set(emulated_test LABELS cuda-emulated FIXTURES_REQUIRED fresh_line_counts)
 
-add_library(matlane_cuda_paths_suite OBJECT paths_suite.cc resident_suite.cc)
+add_library(matlane_cuda_paths_suite OBJECT
+    lean_suite.cc paths_suite.cc resident_suite.cc tiles_suite.cc)
 target_link_libraries(matlane_cuda_paths_suite PUBLIC matlane_test_allocator GTest::gmock)
 
 add_library(matlane_fake_driver MODULE fake_driver.cc)
@@ -25,7 +26,7 @@ set(fake_driver FAKE_DRIVER="$<TARGET_FILE:matlane_fake_driver>")
 matlane_test(cuda_backend_test SOURCES backend_test.cc
     LIBRARIES matlane_cuda_emulated matlane_backend_suite matlane_cuda_paths_suite
               matlane_operator_suite)
-matlane_test(cuda_server_test SOURCES server_test.cc
+matlane_test(cuda_server_test SOURCES pinned_test.cc server_test.cc
     LIBRARIES matlane_cuda_emulated matlane_server_suite)
 
 # The loader again, with its lines counted.
@@ -37,8 +38,9 @@ target_compile_definitions(matlane_cuda_counted_loader PRIVATE
 set_target_properties(matlane_cuda_counted_loader PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 matlane_test(cuda_pipeline_test
-    SOURCES batching_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
-            routes_test.cc turns_test.cc
+    SOURCES batching_test.cc choices_test.cc emulation_test.cc fault_test.cc loader_test.cc resident_test.cc
+            plans_test.cc routes_test.cc turns_test.cc
+            candidates_test.cc
     LIBRARIES matlane_cuda_emulated matlane_cuda_counted_loader matlane_test_allocator)
 set_source_files_properties(emulation_test.cc PROPERTIES COMPILE_OPTIONS
     "$<TARGET_PROPERTY:matlane_emulation_checks,INTERFACE_COMPILE_OPTIONS>")
