@@ -11,6 +11,7 @@ from servers import ROOT
 SOURCE = ROOT / "client/python"
 # Each part may import those before it.
 LAYERS = [
+    "matlane._copying",
     "matlane._errors",
     "matlane._spelling",
     "matlane._schema",

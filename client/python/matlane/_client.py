@@ -14,6 +14,7 @@ from ._calls.operators import Operators
 from ._calls.program import Program
 from ._calls.saving import Saving
 from ._calls.uploads import Upload
+from ._copying import SharedByCopies
 from ._errors import InvalidArgument
 from ._saved import preloaded
 from ._saved.preloaded import PreloadedProgram
@@ -96,7 +97,7 @@ def connect(
     return Client(session)
 
 
-class Client(Operators[Any, tuple[Any, ...]]):
+class Client(Operators[Any, tuple[Any, ...]], SharedByCopies):
     """A connection, from `connect`. Threads may share it.
 
     An operator returns a NumPy array or a SparseTensor, of PyTorch if any operand was, or a Handle
@@ -185,12 +186,6 @@ class Client(Operators[Any, tuple[Any, ...]]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def __repr__(self) -> str:
         return f"Client({self.address!r})"

@@ -19,6 +19,7 @@ from ._calls.gradients import Run
 from ._calls.operators import Operators
 from ._calls.program import Program
 from ._calls.saving import Saving
+from ._copying import SharedByCopies
 from ._errors import DeadlineExceeded, Error, NotFound, ResourceExhausted, Unavailable
 from ._saved import preloaded
 from ._saved.preloaded import PreloadedProgram
@@ -50,7 +51,7 @@ def _raising_when_awaited(start: Callable[[], _Pending]) -> _Pending:
         return fail(error)
 
 
-class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
+class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]], SharedByCopies):
     """A connection, from `connect`. See `matlane.Client`.
 
     A method copies its operands before it returns. Small calls share a stream.
@@ -123,12 +124,6 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]]):
 
     def __repr__(self) -> str:
         return f"aio.{self._blocking!r}"
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._blocking,)

@@ -17,6 +17,7 @@ from .._schema import DTYPES, LAYOUTS
 Array: TypeAlias = Any
 """A numpy.ndarray or a torch.Tensor."""
 
+MAX_RANK = 8
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float64", "float32", *HALVES)
 _WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}

@@ -11,7 +11,6 @@ from .._schema import DTYPES, LAYOUTS
 from .._spelling import check_choice
 
 _FREE = -1
-_MAX_RANK = 8
 _MAX_SIZE = 2**63 - 1
 LONGEST_NAME_BYTES = 256
 
@@ -69,8 +68,8 @@ class TensorSpec:
         if isinstance(shape, str | int):
             raise InvalidArgument(f"shape is {shape!r}, but must be a tuple")
         entries = None if shape is None else tuple(map(_entry, shape))
-        if len(entries or ()) > _MAX_RANK:
-            raise InvalidArgument(f"shape has more than {_MAX_RANK} dimensions")
+        if len(entries or ()) > arrays.MAX_RANK:
+            raise InvalidArgument(f"shape has more than {arrays.MAX_RANK} dimensions")
         vars(self).update(dtype=dtype, shape=entries, layout=layout)
 
 

@@ -10,6 +10,7 @@ from .._arrays import dtypes
 from .._arrays.dense import Array
 from .._arrays.linear_operator import LinearOperator
 from .._calls import call as calls
+from .._copying import SharedByCopies
 from .._errors import FailedPrecondition, InvalidArgument, Unimplemented
 from .._schema import enum
 from .._spelling import suggests_keywords
@@ -27,7 +28,7 @@ class ShardInfo(NamedTuple):
     address: str
 
 
-class ShardedMatrix(LinearOperator):
+class ShardedMatrix(LinearOperator, SharedByCopies):
     """A sparse matrix whose rows are on several servers. From `matlane.ray.shard`.
 
     Operands and results are NumPy arrays or PyTorch tensors, and gradients flow to the operands.
@@ -127,12 +128,6 @@ class ShardedMatrix(LinearOperator):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ShardedMatrix cannot be pickled: only its own process may use it")

@@ -19,14 +19,13 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .._arrays.dense import dtype_name
+from .._arrays.dense import MAX_RANK, dtype_name
 from .._schema import DTYPES
 from . import ops as ops
 from .lowering import DECOMPOSITIONS, LOWERINGS, SAME_VALUES, SYMBOLIC
 
 aten = torch.ops.aten
 
-_MOST_DIMENSIONS = 8
 _ONLY_READ_METADATA = "sym_", "is_", "_assert_tensor_metadata"
 _PLAIN_MODULES = re.compile(
     r"_operator|builtins|einops.*|torch(|\.(nn\.)?functional|\._tensor|\._C\._\w+|\._ops\..*)"
@@ -149,7 +148,7 @@ def _flaw(x: Any) -> str | None:
         return f"is on {x.device}"
     if dtype_name(x.dtype) not in DTYPES.numbers:
         return f"has dtype {dtype_name(x.dtype)}"
-    return f"has over {_MOST_DIMENSIONS} dimensions" if x.ndim > _MOST_DIMENSIONS else None
+    return f"has over {MAX_RANK} dimensions" if x.ndim > MAX_RANK else None
 
 
 def _can_be_run(x: Any) -> bool:

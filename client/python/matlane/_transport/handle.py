@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays.linear_operator import LinearOperator
 from .._arrays.syntax import ArraySyntax
+from .._copying import SharedByCopies
 from .._errors import InvalidArgument
 from .._schema import DTYPES, LAYOUTS
 from . import wire
@@ -21,7 +22,7 @@ class Owner(Protocol):
     def get(self, handle: "Handle", deadline: Deadline) -> wire.Inline: ...
 
 
-class Handle(ArraySyntax, LinearOperator):
+class Handle(ArraySyntax, LinearOperator, SharedByCopies):
     """An immutable tensor on the server, which any operator takes as an operand.
 
     It comes from `put`, `keep=True`, `borrow` or `preloaded`. The client renews its own handles,
@@ -82,12 +83,6 @@ class Handle(ArraySyntax, LinearOperator):
 
     def __exit__(self, *exception: object) -> None:
         self.release()
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # Its token is a secret, and its tensor goes when this process does.
