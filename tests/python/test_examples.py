@@ -37,7 +37,18 @@ def test_examples_that_check_themselves(address, name, arguments):
 
 
 @pytest.mark.parametrize(
-    ("page", "blocks"), [("python.md", 5), ("matched-apis.md", 5), ("pytorch.md", 4), ("pyg.md", 2)]
+    ("page", "blocks"),
+    [
+        ("attention.md", 1),
+        ("dense-operators.md", 1),
+        ("matched-apis.md", 5),
+        ("programs.md", 1),
+        ("pyg.md", 2),
+        ("python.md", 5),
+        ("pytorch.md", 4),
+        ("resident.md", 2),
+        ("sparse-operators.md", 1),
+    ],
 )
 def test_the_manual(address, monkeypatch, page, blocks):
     monkeypatch.setenv("MATLANE_SERVER", address)
