@@ -50,11 +50,11 @@ absl::StatusOr<Contender> MatlaneUnder(const Load& how, const Workload& workload
   const Seconds duration(settings.seconds);
   const auto take_turn = [=] {
     return TakeTurn(*matlane->process, how.callers, [&] {
-      return how.streamed
-                 ? load::RunClosedLoop(
-                       how.callers, duration,
-                       workload.Streamed(matlane->client, b, {.lend_operands = true}))
-                 : load::RunThreads(how.callers, duration, workload.Unary(matlane->client, b, {}));
+      return how.streamed ? load::RunClosedLoop(
+                                how.callers, duration,
+                                workload.Streamed(matlane->client, b, {.lend_operands = true}))
+                          : load::RunThreads(how.callers, duration,
+                                             workload.Blocking(matlane->client, b, {}));
     });
   };
   return Contender{"Matlane", take_turn};
@@ -131,7 +131,7 @@ absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string>
   return std::make_shared<Matlane>(Matlane{std::move(process), std::move(client)});
 }
 
-absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings) {
+absl::StatusOr<std::vector<Contender>> BlockingCalls(const Settings& settings) {
   return BesideEcho(kCallers, settings);
 }
 
@@ -158,7 +158,7 @@ absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings) {
   return contenders;
 }
 
-absl::StatusOr<std::vector<Contender>> UnaryCallsOnLanes(const Settings& settings) {
+absl::StatusOr<std::vector<Contender>> BlockingCallsOnLanes(const Settings& settings) {
   return BesideGrpc({}, settings);
 }
 

@@ -24,13 +24,13 @@ constexpr char kHelp[] =
 std::vector<Row> RowsWith(const std::vector<std::string>& words, const Settings& settings) {
   const std::string size = FormatBytes(settings.transfer_bytes);
   std::vector<Row> rows = {
-      {"32^3 Gemm, 32 blocking callers", Unit::kCallsPerSecond, 0.8, UnaryCalls},
+      {"32^3 Gemm, 32 blocking callers", Unit::kCallsPerSecond, 0.8, BlockingCalls},
       {"streamed 32^3 Gemm", Unit::kCallsPerSecond, 15, StreamedCalls},
       {"lone caller's latency", Unit::kMicroseconds, 0.75, LoneCaller},
       {"1x4096x4096, resident B, 32 callers", Unit::kCallsPerSecond, 4, SharedWeights},
       {"upload, " + size, Unit::kGigabytesPerSecond, 0.6, Uploads},
       {"download, " + size, Unit::kGigabytesPerSecond, 0.6, Downloads},
-      {"lane: 32^3 Gemm, 32 callers", Unit::kCallsPerSecond, 1, UnaryCallsOnLanes},
+      {"lane: 32^3 Gemm, 32 callers", Unit::kCallsPerSecond, 1, BlockingCallsOnLanes},
       {"lane: 32^3 Gemm, asynchronous", Unit::kCallsPerSecond, 1, StreamedCallsOnLanes},
       {"lane: 32^3 Gemm, lone caller", Unit::kMicroseconds, 1, LoneCallerOnALane}};
   std::erase_if(rows, [&](const Row& row) {

@@ -23,13 +23,13 @@ struct Matlane {
   Client client;
 };
 
-absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> BlockingCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings);
 
 // Beside Matlane over gRPC.
-absl::StatusOr<std::vector<Contender>> UnaryCallsOnLanes(const Settings& settings);
+absl::StatusOr<std::vector<Contender>> BlockingCallsOnLanes(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> StreamedCallsOnLanes(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> LoneCallerOnALane(const Settings& settings);
 

@@ -43,13 +43,13 @@ absl::Status Restarts(bool lanes) {
   const auto start = [&](const char* name, auto run) {
     loads.emplace_back(name, std::async(std::launch::async, run));
   };
-  start("unary, inline",
-        [&] { return load::RunThreads(4, kDuration, small.Unary(client, small.b(), call)); });
+  start("blocking, inline",
+        [&] { return load::RunThreads(4, kDuration, small.Blocking(client, small.b(), call)); });
   start("streamed, preloaded", [&] {
     return load::RunClosedLoop(64, kDuration, small.Streamed(client, preloaded, call));
   });
   start("larger than a message",
-        [&] { return load::RunThreads(2, kDuration, large.Unary(client, large.b(), call)); });
+        [&] { return load::RunThreads(2, kDuration, large.Blocking(client, large.b(), call)); });
 
   bool clean_exits = true;
   for (auto& replica : replicas) {

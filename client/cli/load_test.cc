@@ -95,7 +95,8 @@ Report Drive(const Pace& pace, const Prepared& prepared, const Client& client,
              const CallOptions& call) {
   const Workload& workload = prepared.workload;
   if (!pace.streamed) {
-    return load::RunThreads(pace.callers, pace.duration, workload.Unary(client, prepared.b, call));
+    return load::RunThreads(pace.callers, pace.duration,
+                            workload.Blocking(client, prepared.b, call));
   }
   const load::StartCall start = workload.Streamed(client, prepared.b, call);
   return pace.rate ? load::RunOpenLoop(*pace.rate, kMostUnderWay, pace.duration, start)
@@ -114,7 +115,7 @@ void PrintPlan(const Pace& pace, const Prepared& prepared, std::ostream& out) {
       << "load        "
       << (pace.rate ? absl::StrCat("open loop, ", *pace.rate, " calls/s")
                     : absl::StrCat("closed loop, ", pace.callers, " at a time"))
-      << (pace.streamed ? ", streamed" : ", unary") << std::endl;
+      << (pace.streamed ? ", streamed" : ", blocking") << std::endl;
 }
 
 void PrintReport(const Report& report, std::ostream& out) {
@@ -159,7 +160,7 @@ std::vector<Flag> LoadTestFlags() {
   return {
       {"--duration", "TIME", "How long calls are started; 5s by default"},
       {"--callers", "INTEGER", "Calls under way in a closed loop; 32 by default"},
-      {"--streamed", nullptr, "The callers share a stream, instead of making unary calls"},
+      {"--streamed", nullptr, "The callers make asynchronous calls, not blocking ones"},
       {"--rate", "NUMBER", "An open loop instead: Poisson arrivals per second, streamed"},
       {"--shape", "M,N,K", "a is M x K and b is K x N; 32,32,32 by default"},
       {"--dtype", "DTYPE", "A float type or int8; float32 by default"},
@@ -180,7 +181,7 @@ absl::Status LoadTest(Arguments& in, Session& session, std::ostream& out) {
   call.timeout = session.call.timeout.value_or(kCallTimeout);
   call.on_progress = nullptr;
   // This warms the server up, and finds a call that it can never take.
-  const load::Outcome first = prepared.workload.Unary(*client, prepared.b, call)(0);
+  const load::Outcome first = prepared.workload.Blocking(*client, prepared.b, call)(0);
   if (absl::IsInvalidArgument(first.status()) || absl::IsDataLoss(first.status()))
     return first.status();
 

@@ -198,7 +198,7 @@ Result Workload::Send(const Operators<Result>& operators, int64_t n, const Tenso
   return operators.Gemm(a(n), b, {.dst_dtype = ResultType(product_.dtype)}, call);
 }
 
-BlockingCall Workload::Unary(const Client& client, Tensor b, CallOptions call) const {
+BlockingCall Workload::Blocking(const Client& client, Tensor b, CallOptions call) const {
   return [this, &client, b = std::move(b), call = std::move(call)](int64_t n) {
     return Check(n, Send(client, n, b, call));
   };

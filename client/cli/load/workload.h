@@ -41,7 +41,7 @@ class Workload {
   Outcome Check(int64_t n, const absl::StatusOr<Reply>& reply) const;
 
   // Checked calls. `b` is b() or a handle to it. The workload and the client must outlive them.
-  BlockingCall Unary(const Client& client, Tensor b, CallOptions call) const;
+  BlockingCall Blocking(const Client& client, Tensor b, CallOptions call) const;
   StartCall Streamed(const Client& client, Tensor b, CallOptions call) const;
 
  private:
