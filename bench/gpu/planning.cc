@@ -59,6 +59,7 @@ Work SmallGemm(Backend& backend, bool resident) {
 absl::StatusOr<double> MedianMicroseconds(Backend& backend, bool resident) {
   std::vector<Work> works(kCalls);
   std::vector<Work*> batch;
+  batch.reserve(kCalls);
   for (Work& work : works) batch.push_back(&(work = SmallGemm(backend, resident)));
   std::vector<double> times;
   for (int run = 0; run < kRuns; ++run) {

@@ -129,6 +129,7 @@ std::set<int> Teams::PeerPorts() const {
 void Teams::DropUnusedMemory() {
   std::vector<PinnedBuffers*> all;
   MutexLock lock(mutex_);
+  all.reserve(teams_.size());
   for (const Team& team : teams_) all.push_back(&team.residents->in_transit());
   // Unpinning may wait for the card.
   lock.unlock();
