@@ -199,6 +199,8 @@ std::unique_ptr<kernels::Backend> NewImpatientBackend() {
 [[noreturn]] void ServeAndExit(const char* call, const char* action) {
   alarm(60);
   Config config = LoopbackConfig();
+  // An RPC that arrives as the server stops holds it up this long, and a failed device has 5 s.
+  config.drain_timeout = std::chrono::seconds(1);
   const std::string socket = testing::TempDir() + "matlane-cuda-" + std::to_string(getpid());
   config.listen = "unix:" + socket;
   std::thread caller([&] {
