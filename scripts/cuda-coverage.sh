@@ -15,7 +15,6 @@ if [[ ${1:-} == --reuse ]]; then
   shift
 fi
 build=${1:-build}
-objects=$build/tests/kernels/cuda
 
 if ! $reuse; then
   ctest --test-dir "$build" --label-regex cuda-emulated --no-tests=error --parallel "$(nproc)" \
@@ -23,10 +22,13 @@ if ! $reuse; then
 fi
 
 # Going by the compiler's notes, a file that never ran counts as missed rather than absent.
-find "$objects" -name '*.gcno' -exec "${GCOV:-gcov}" --stdout {} + |
+# A compiler cache makes the sources' paths relative to the build folder.
+(cd "$build" && find tests/kernels/cuda -name '*.gcno' -exec "${GCOV:-gcov}" --stdout {} +) |
   awk -F: -v root="$(pwd -P)/" -v least="$least_percent" '
     $3 == "Source" {
-      file = index($4, root "kernels/cuda/") == 1 ? substr($4, length(root) + 1) : ""
+      file = index($4, root) == 1 ? substr($4, length(root) + 1) : $4
+      sub(/^(\.\.\/)+/, "", file)
+      if (file !~ /^kernels\/cuda\//) file = ""
     }
     file != "" && $1 ~ /^ *([0-9]+\*?|#####|=====)$/ {
       ran[file, $2 + 0] += ($1 + 0 > 0)
