@@ -29,9 +29,9 @@ def back_to_back(
     return contender
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """This process's threads spin for a while after their work. The server's do so for far less."""
-    nap, patience = 0.01, 500
+    nap, patience = 0.005, 1000
     for _ in range(patience):
         before = time.process_time()
         time.sleep(nap)
@@ -44,7 +44,7 @@ def medians(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             contender(_WARM_UP_SECONDS)
             samples[name] += contender(_TURN_SECONDS)
     return {name: statistics.median(seconds) for name, seconds in samples.items()}

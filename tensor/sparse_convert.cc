@@ -165,11 +165,18 @@ absl::StatusOr<SparseTensor> Assemble(const SparseForm& form, Coordinates coordi
 
 absl::StatusOr<SparseTensor> Reform(const SparseTensor& tensor, const SparseForm& from,
                                     const SparseForm& to, const Reserve& reserve) {
+  // What a declined attempt has reserved is free again.
+  int64_t reserved = 0;
   if (IsPlainMatrix(from) && IsPlainMatrix(to)) {
-    ASSIGN_OR_RETURN(std::optional<SparseTensor> matrix, ReformMatrix(tensor, from, to, reserve));
+    const Reserve counting = [&](int64_t bytes) {
+      reserved += bytes;
+      return reserve(bytes);
+    };
+    ASSIGN_OR_RETURN(std::optional<SparseTensor> matrix, ReformMatrix(tensor, from, to, counting));
     if (matrix) return *std::move(matrix);
   }
-  RETURN_IF_ERROR(reserve(SortingBytes(SatMul(tensor.nnz(), from.block_size()), from.sparse_rank)));
+  const int64_t sorting = SortingBytes(SatMul(tensor.nnz(), from.block_size()), from.sparse_rank);
+  RETURN_IF_ERROR(reserve(std::max<int64_t>(sorting - reserved, 0)));
   ASSIGN_OR_RETURN(Coordinates coordinates, CoordinatesOf(tensor, from, reserve));
   return Assemble(to, std::move(coordinates), tensor.values, reserve);
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from limits import Cost, Limits
 from ours import Call
+from turns import wait_for_idle_threads
 
 # Gives a Call, an array, a tensor or a list of tensors.
 Contender = Callable[[], object]
@@ -90,20 +91,9 @@ def check(name: str, result: object, expected: torch.Tensor, tolerance: float) -
         raise AssertionError(f"{name} is wrong: relative error {error:.3g} exceeds {tolerance:g}")
 
 
-def _wait_for_idle_threads() -> None:
-    """Lets the last contender's threads stop spinning, so that they take no time from the next."""
-    nap, patience = 0.005, 200
-    for _ in range(patience):
-        before = time.process_time()
-        time.sleep(nap)
-        if time.process_time() - before < nap / 10:
-            return
-    raise RuntimeError("threads keep spinning while idle; unset OMP_WAIT_POLICY")
-
-
 def _burst(contender: Contender) -> list[float]:
     """Times calls back to back, after some that wake the threads and warm the caches."""
-    _wait_for_idle_threads()
+    wait_for_idle_threads()
     end = time.perf_counter() + WARM_UP_SECONDS
     while (start := time.perf_counter()) < end:
         contender()
@@ -130,7 +120,7 @@ def medians(
         if min(samples[name]) > limit:
             del samples[name]
     for _ in range(rounds - 1):
-        _wait_for_idle_threads()
+        wait_for_idle_threads()
         between_rounds()
         for name, seconds in samples.items():
             seconds += _burst(contenders[name])

@@ -40,13 +40,18 @@ constexpr size_t kAsksPerReplica = 4;
 // With fewer under way, a message on a stream carries too few calls to repay the changes of thread.
 constexpr int kCallsToShareAStream = 4;
 
-// Whether an RPC costs more than its bytes. Its progress must be reported on the caller's thread.
-bool IsSmall(const Request& request) {
+// Whether an RPC costs a call more than its work is likely to, and it needs nothing of its own: a
+// place ahead of the others, its caller's thread for progress, or metadata.
+bool IsSmallAndOrdinary(const Request& request) {
   constexpr int64_t kMostBytes = 32 << 10;
   int64_t bytes = 0;
-  for (const auto& [field, tensor] : request.operands) bytes += tensor.local() ? tensor.bytes() : 0;
-  return bytes <= kMostBytes && request.program == nullptr && !request.call.on_progress &&
-         request.call.traceparent.empty();
+  for (const auto& [field, tensor] : request.operands) {
+    if (const Handle* handle = tensor.handle()) bytes += handle->bytes;
+    if (tensor.local()) bytes += tensor.bytes();
+  }
+  const CallOptions& call = request.call;
+  return bytes <= kMostBytes && request.program == nullptr && call.priority == 0 &&
+         !call.on_progress && call.traceparent.empty();
 }
 
 // Spread out, so that clients that failed together do not all return at once.
@@ -402,7 +407,7 @@ absl::StatusOr<Reply> Connection::Call(const Request& request, CallContext& cont
 absl::StatusOr<Reply> Connection::BlockingCall(Request request) {
   const int others = blocking_calls_++;
   const absl::Cleanup leave = [this] { --blocking_calls_; };
-  if (others >= kCallsToShareAStream && lanes_ == nullptr && IsSmall(request)) {
+  if (others >= kCallsToShareAStream && lanes_ == nullptr && IsSmallAndOrdinary(request)) {
     // A call that expires may leave its operands in a stream's queue.
     request.call.lend_operands = false;
     return multiplexer_->Start(std::move(request)).Wait();

@@ -103,8 +103,8 @@ class Connection {
 
   const Settings settings_;
   const std::unique_ptr<Transport> transport_;
-  // Null unless the server is on this machine, and offers lanes.
   std::atomic<int> blocking_calls_ = 0;
+  // Null unless the server is on this machine, and offers lanes.
   std::unique_ptr<LanePool> lanes_;
   std::unique_ptr<LaneStreams> lane_streams_;
   // The server's limits.

@@ -73,7 +73,8 @@ class CpuBackend final : public Backend, Stream {
       const auto add = [&](cpu::Job job) { jobs.emplace_back(std::move(job)).works = {task.work}; };
       const Primitive& op = *task.primitive;
       if constexpr (requires { op.pattern; }) {
-        if (auto analysis = cpu::TakeAnalysisJob(*op.pattern)) add(*std::move(analysis));
+        auto analysis = task.work->reproducible ? std::nullopt : cpu::TakeAnalysisJob(*op.pattern);
+        if (analysis) add(*std::move(analysis));
         add(cpu::MakeJob(op, task.work->reproducible));
       } else {
         add(cpu::MakeJob(op));

@@ -296,6 +296,13 @@ bool CanSchedule(const Pattern& pattern) {
 }
 
 absl::StatusOr<Schedule> Analyse(const Pattern& pattern, Allocator& allocator, Worker& worker) {
+  // What it holds meanwhile cannot give way to a call, so most of the free memory must stay free.
+  // The pages of this are never touched.
+  constexpr int64_t kFreeBytesPerUnit = 64;
+  RETURN_IF_ERROR(
+      allocator
+          .AllocateIfFree(kFreeBytesPerUnit * (pattern.entries() + pattern.rows + pattern.cols))
+          .status());
   Analysis analysis(allocator, worker);
   const auto share = [&](int64_t entries) { return 1.0 * entries / pattern.entries(); };
   ASSIGN_OR_RETURN(const Groups groups, analysis.FindGroups(pattern));

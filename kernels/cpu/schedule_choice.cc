@@ -19,6 +19,8 @@ constexpr int64_t kFewestSteps = 3;
 
 enum Way { kAsItIs, kRows, kGroups, kWays };
 
+enum class Outcome { kScheduled, kNothingFound, kNoRoom, kStopped };
+
 // Of one kind of step.
 struct Timings {
   // Noise only ever adds time, so each way gets two trials, and one more on two later occasions.
@@ -73,17 +75,20 @@ class History : public std::enable_shared_from_this<History> {
   bool BeginAnalysisIfDue(int64_t entries) {
     const MutexLock lock(mutex_);
     if (state_ != State::kWaiting || plain_steps_ < kFewestSteps ||
-        plain_nanoseconds_ < kAnalysisNanosecondsPerEntry * entries) {
+        plain_nanoseconds_ < kAnalysisNanosecondsPerEntry * entries * patience_) {
       return false;
     }
     state_ = State::kAnalysing;
     return true;
   }
 
-  // Should the schedule be missing later, it has to be earned again.
-  void EndAnalysis(bool found_nothing) {
+  // Should the schedule be missing later, it has to be earned again. An analysis that did not end
+  // may have made its call miss a deadline, and so the next waits far longer.
+  void EndAnalysis(Outcome outcome) {
+    constexpr double kBackoff = 32;
     const MutexLock lock(mutex_);
-    state_ = found_nothing ? State::kNothingToGain : State::kWaiting;
+    state_ = outcome == Outcome::kNothingFound ? State::kNothingToGain : State::kWaiting;
+    if (outcome == Outcome::kStopped) patience_ *= kBackoff;
     plain_steps_ = 0;
     plain_nanoseconds_ = 0;
   }
@@ -110,6 +115,7 @@ class History : public std::enable_shared_from_this<History> {
   State state_ ABSL_GUARDED_BY(mutex_) = State::kWaiting;
   int64_t plain_steps_ ABSL_GUARDED_BY(mutex_) = 0;
   double plain_nanoseconds_ ABSL_GUARDED_BY(mutex_) = 0;
+  double patience_ ABSL_GUARDED_BY(mutex_) = 1;
   std::map<Key, Timings> timings_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -132,10 +138,10 @@ std::shared_ptr<History> HistoryOf(const Pattern& pattern) {
 
 // Ends the analysis even if its job never runs.
 struct AnalysisInProgress {
-  ~AnalysisInProgress() { history->EndAnalysis(found_nothing); }
+  ~AnalysisInProgress() { history->EndAnalysis(outcome); }
 
   std::shared_ptr<History> history;
-  bool found_nothing = false;
+  Outcome outcome = Outcome::kStopped;
 };
 
 }  // namespace
@@ -155,8 +161,10 @@ std::optional<Job> TakeAnalysisJob(const Pattern& pattern) {
   const auto run = [&pattern, analysis](int64_t /*begin*/, int64_t /*end*/, Worker& worker) {
     Storage& storage = *pattern.offset_buffer.storage();
     absl::StatusOr<Schedule> schedule = Analyse(pattern, *storage.allocator(), worker);
-    analysis->found_nothing = schedule.ok() && schedule->empty();
-    if (!schedule.ok() || schedule->empty()) return;
+    if (absl::IsResourceExhausted(schedule.status())) analysis->outcome = Outcome::kNoRoom;
+    if (!schedule.ok()) return;
+    analysis->outcome = schedule->empty() ? Outcome::kNothingFound : Outcome::kScheduled;
+    if (schedule->empty()) return;
     storage.Remember(KeyOf("schedule", pattern), *std::move(schedule));
     storage.allocator()->MarkEvictable(storage.weak_from_this(), KeyOf("schedule", pattern));
   };

@@ -141,10 +141,13 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
     const std::string& pattern_from =
         call_.results_.emplace_back(Result{.pattern_from = PatternSource(tensor, *call_.planned_)})
             .pattern_from;
-    // Keeping a view of an exposed operand copies it.
-    const Buffer& values = tensor.stored_values().buffer();
-    if (!limits_.may_take_long && IsExposed(values) && values.size() > kInlineBytes) {
-      return absl::AbortedError("");
+    // Keeping a view of an exposed operand, or of another team's, copies it.
+    for (const DenseTensor* array : ArraysOf(tensor)) {
+      const Buffer& buffer = array->buffer();
+      if (limits_.may_take_long || buffer.size() <= kInlineBytes || IsPending(buffer)) continue;
+      if (delivery.Keeps(i) ? residents_.NeedsCopy(buffer, Place::kDevice) : IsExposed(buffer)) {
+        return absl::AbortedError("");
+      }
     }
     if (delivery.Keeps(i)) continue;
     bytes = SatAdd(bytes, tensor.bytes());

@@ -63,7 +63,7 @@ void Add(const Levels& levels, Families& out) {
   out.Family("matlane_resident_bytes", "Host memory that resident tensors are charged.");
   out.Sample(levels.resident_bytes);
   out.Family("matlane_packed_weight_bytes",
-             "Host memory for packed weights, which give way to anything else.");
+             "Host memory for packed weights and schedules, which give way to anything else.");
   out.Sample(levels.packed_weight_bytes);
   out.Family("matlane_resident_limit_bytes", "The host memory that resident tensors may take.");
   out.Sample(levels.resident_limit);

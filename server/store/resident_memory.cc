@@ -129,14 +129,17 @@ absl::StatusOr<Buffer> ResidentMemory::Hold(const Buffer& buffer, Place place) {
   return Storage::New(buffer.size(), std::move(parts));
 }
 
-absl::StatusOr<Buffer> ResidentMemory::OwnedOrCopied(const Buffer& buffer, Place place) {
+bool ResidentMemory::NeedsCopy(const Buffer& buffer, Place place) const {
   const Storage* storage = buffer.storage();
-  if (storage == nullptr) return buffer;
-  if (!storage->exposed()) {
-    const Charge& charge = *storage->charge();
-    const bool in_its_share = charge.lasting || place == Place::kHost;
-    if (charge.payer == nullptr || (charge.payer == this && in_its_share)) return buffer;
-  }
+  if (storage == nullptr) return false;
+  if (storage->exposed()) return true;
+  const Charge& charge = *storage->charge();
+  const bool in_its_share = charge.lasting || place == Place::kHost;
+  return charge.payer != nullptr && (charge.payer != this || !in_its_share);
+}
+
+absl::StatusOr<Buffer> ResidentMemory::OwnedOrCopied(const Buffer& buffer, Place place) {
+  if (!NeedsCopy(buffer, place)) return buffer;
   ASSIGN_OR_RETURN(Buffer copy, NewBuffer(buffer.size(), place));
   RETURN_IF_ERROR(CopyBytes(buffer, copy));
   return copy;

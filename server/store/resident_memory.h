@@ -76,6 +76,9 @@ class ResidentMemory final : public Allocator,
 
   bool EvictOne() override;
 
+  // Whether keeping a buffer copies it: if it is exposed, or would be at the wrong expense.
+  bool NeedsCopy(const Buffer& buffer, Place place) const;
+
  private:
   struct Reservations;
 
@@ -88,7 +91,7 @@ class ResidentMemory final : public Allocator,
   absl::StatusOr<Storage::Parts> Paid(const Buffer& buffer, Place place);
   // The buffer, paid for.
   absl::StatusOr<Buffer> Hold(const Buffer& buffer, Place place);
-  // The buffer, or a copy if it is exposed, or keeping it there would be at the wrong expense.
+  // The buffer, or a copy if it needs one.
   absl::StatusOr<Buffer> OwnedOrCopied(const Buffer& buffer, Place place);
   absl::StatusOr<Buffer> KeepValues(const Buffer& values);
   // Whether a resident buffer of this size that only kernels read is on the device alone.

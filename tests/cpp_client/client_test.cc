@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "tensor/io/tensor_file.h"
 #include "tests/cpp_client/environment.h"
+#include "tests/cpp_client/fake_service.h"
 #include "tests/cpp_client/relay.h"
 #include "tests/server/cpu_server.h"
 #include "tests/support/scratch_folder.h"
@@ -123,6 +125,28 @@ TEST_F(FullServerTest, CallsWaitForRoomWithinRetryFor) {
   EXPECT_FALSE(streamed.ready());
   busy_.gate->SetOpen(true);
   EXPECT_EQ(ValuesOf(streamed.Wait().value().result()).back(), 1);
+}
+
+TEST(BlockingCallsTest, ShareAStreamOnceSeveralAreUnderWay) {
+  std::atomic<bool> streamed = false;
+  const FakeService service(
+      [&](const std::string& method, const std::string&) -> absl::StatusOr<std::string> {
+        if (method == "GetInfo") {
+          v1::GetInfoReply info;
+          info.set_max_message_bytes(1 << 20);
+          return info.SerializeAsString();
+        }
+        if (method == "Execute") streamed = true;
+        // A call is tried again, and so stays under way, until then.
+        return streamed ? absl::InvalidArgumentError("refused") : absl::UnavailableError("not yet");
+      });
+  const Client client = Client::Connect(service.address()).value();
+  std::array<std::jthread, 5> callers;
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] { EXPECT_FALSE(client.Gemm(kOne, kOne).ok()); });
+  }
+  callers = {};
+  EXPECT_TRUE(streamed);
 }
 
 TEST(BlockingCallsTest, ThatShareAStreamGetTheirOwnResultsErrorsAndDeadlines) {

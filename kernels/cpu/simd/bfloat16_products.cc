@@ -30,7 +30,9 @@ const BFloat16Kernels* kernels_for_test = nullptr;
 const BFloat16Kernels* FindBFloat16Kernels() {
   if (kernels_for_test != nullptr) return kernels_for_test;
 #ifdef __x86_64__
-  if (ChosenSimdTarget().float_lanes == pairs::kLanes && __builtin_cpu_supports("avx512bf16")) {
+  // AMD's processors start it as often as a multiply-add. Intel's leave that speed to AMX.
+  if (ChosenSimdTarget().float_lanes == pairs::kLanes && __builtin_cpu_supports("avx512bf16") &&
+      __builtin_cpu_is("amd")) {
     return &pairs::kKernels;
   }
 #endif

@@ -195,6 +195,32 @@ TEST_P(BackendTest, ThreadsShareAVeryLongRow) {
   }
 }
 
+TEST_P(BackendTest, ThreadsShareAVeryLongRowOfAReorderedPattern) {
+  // The sample gives the number of entries. They become a chain, and a last row with all the rest.
+  constexpr int32_t kLength = 9;
+  const PatternSample sample = {
+      .rows = 5000, .cols = 45000, .row_length = 8, .fill = Fill::kSkewed};
+  for (const auto make : {SpmmTrial, SddmmTrial}) {
+    Trial trial = make({sample, 9}, 1);
+    const int64_t entries = PatternOf(trial)->entries();
+    std::vector<int64_t> offsets = {0};
+    std::vector<int32_t> columns;
+    for (int32_t row = 0; row < sample.rows; ++row) {
+      const bool last = row + 1 == sample.rows;
+      columns.resize(last ? entries : columns.size() + kLength);
+      std::iota(columns.begin() + offsets.back(), columns.end(), last ? 0 : row);
+      offsets.push_back(std::ssize(columns));
+    }
+    ASSERT_LT(columns.back(), sample.cols);
+    PatternOf(trial) =
+        Shuffled({1, sample.rows, sample.cols, 1, 1, Buffer::Adopt(std::move(offsets)),
+                  Buffer::Adopt(std::move(columns))});
+    ASSERT_FALSE(
+        cpu::SplitRows(ScheduleOf(*PatternOf(trial)).reordered.value(), 1, 9).slices().empty());
+    CheckEveryWay(backend(), std::move(trial), /*shuffled=*/false);
+  }
+}
+
 TEST(ScheduleTest, FindsTheOrderOfAShuffledChain) {
   const SharedPattern pattern = Shuffled(*Sampled(kChain));
   const cpu::Schedule schedule = ScheduleOf(*pattern);
@@ -271,6 +297,18 @@ TEST_F(ScheduleChoiceTest, AnAnalysisWithoutRoomOrTimeLeavesThePatternAsItIsAndI
     Choose().report(1);
     EXPECT_EQ(Choose().schedule, nullptr);
   }
+}
+
+TEST_F(ScheduleChoiceTest, AfterAnAnalysisThatWasStoppedTheNextWaitsFarLonger) {
+  const auto report_twice_its_cost = [&] {
+    for (int step = 0; step < 4; ++step) Choose().report(20.0 * pattern().entries());
+  };
+  report_twice_its_cost();
+  ASSERT_TRUE(cpu::TakeAnalysisJob(pattern()));
+  report_twice_its_cost();
+  EXPECT_FALSE(cpu::TakeAnalysisJob(pattern()));
+  EarnAnalysis(pattern());
+  EXPECT_TRUE(cpu::TakeAnalysisJob(pattern()));
 }
 
 TEST_F(ScheduleChoiceTest, TheBackendAnalysesByItselfButReproducibleWorkKeepsItsBits) {
