@@ -18,6 +18,8 @@ using Allocate = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t)>;
 // No budget counts the rest.
 constexpr int64_t kMostRestBytes = 64 << 10;
 constexpr int kLongestVarint = 10;
+// Protobuf refuses a longer tag or length, which writing it again would hide.
+constexpr int kLongestTagOrLength = 5;
 
 enum WireType { kVarint, kFixed64, kDelimited, kFixed32 = 5 };
 
@@ -43,7 +45,9 @@ class Lifter {
   bool Message(const Descriptor& type, const FieldDescriptor* parent, std::string& out) {
     std::set<const FieldDescriptor*> seen;
     while (in_.BytesUntilLimit() > 0) {
+      const int start = in_.CurrentPosition();
       const uint32_t tag = in_.ReadTag();
+      if (in_.CurrentPosition() - start > kLongestTagOrLength) return false;
       const FieldDescriptor* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
       // Protobuf would merge the two, or drop the first.
       const bool repeats = field != nullptr && !field->is_repeated() && !seen.insert(field).second;
@@ -72,6 +76,7 @@ class Lifter {
       AppendVarint(tag, out);
       return Copy(wire_type == kFixed64 ? 8 : 4, out);
     }
+    const int start = in_.CurrentPosition();
     uint64_t value = 0;
     if (wire_type > kDelimited || !in_.ReadVarint64(&value)) return false;
     if (wire_type == kVarint) {
@@ -79,7 +84,10 @@ class Lifter {
       AppendVarint(value, out);
       return true;
     }
-    if (value > static_cast<uint64_t>(in_.BytesUntilLimit())) return false;
+    if (in_.CurrentPosition() - start > kLongestTagOrLength ||
+        value > static_cast<uint64_t>(in_.BytesUntilLimit())) {
+      return false;
+    }
     const int length = static_cast<int>(value);
     if (in_array && field->number() == v1::DenseTensor::kDataFieldNumber && length > 0) {
       return Array(length, *parent, out);

@@ -43,6 +43,8 @@ find_package(ZLIB REQUIRED)
 matlane_fuzzer(saved_program_fuzzer SOURCES saved_program_fuzzer.cc
                LIBRARIES matlane_fuzz_files matlane_saved_program_reader ZLIB::ZLIB REPLAYS 20000)
 
+matlane_fuzzer(lifted_arrays_fuzzer SOURCES lifted_arrays_fuzzer.cc LIBRARIES matlane_proto
+               REPLAYS 20000)
 matlane_fuzzer(request_fuzzer SOURCES request_fuzzer.cc LIBRARIES matlane_decoding matlane_reference
                REPLAYS 20000)
 matlane_fuzzer(lane_fuzzer SOURCES lane_fuzzer.cc ../support/raw_lane.cc

@@ -8,12 +8,11 @@
 
 #include "gmock/gmock.h"
 #include "matlane/v1/operators.pb.h"
+#include "tests/proto/put_back.h"
 
 namespace matlane {
 namespace {
 
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 using Request = v1::RunProgramRequest;
 
 Request Sample() {
@@ -41,27 +40,11 @@ std::optional<LiftedRequest> Lift(const std::string& bytes, std::vector<int64_t>
   });
 }
 
-void PutBack(Message& message, const std::vector<Buffer>& arrays) {
-  if (message.GetDescriptor() == v1::DenseTensor::descriptor()) {
-    auto& array = static_cast<v1::DenseTensor&>(message);
-    if (array.offset() == 0) return;
-    const auto bytes = arrays.at(array.offset() - 1).as<const char>();
-    array.set_data(std::string(bytes.begin(), bytes.end()));
-    return array.clear_offset();
-  }
-  std::vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->message_type() == nullptr || field->is_repeated()) continue;
-    PutBack(*message.GetReflection()->MutableMessage(&message, field), arrays);
-  }
-}
-
 // As protobuf would write it. Empty if the rest does not parse.
 std::optional<std::string> Restored(const LiftedRequest& lifted) {
   Request request;
   if (!request.ParseFromString(lifted.rest)) return std::nullopt;
-  for (v1::Operand& input : *request.mutable_inputs()) PutBack(input, lifted.arrays);
+  PutBackOperands(request, lifted.arrays);
   return request.SerializeAsString();
 }
 
@@ -93,6 +76,16 @@ TEST(LiftedArraysTest, LeavesWhatIsUnusualToProtobuf) {
   std::vector<int64_t> sizes;
   EXPECT_FALSE(Lift(bytes.substr(0, 100), &sizes));
   EXPECT_THAT(sizes, testing::IsEmpty()) << "a length alone earns no memory";
+}
+
+TEST(LiftedArraysTest, DoesNotMendATagOrLengthThatIsTooLong) {
+  using std::string_literals::operator""s;
+  for (const std::string& bytes :
+       {"\x92\x80\x80\x80\x80\x00\x00"s, "\x12\x80\x80\x80\x80\x80\x00"s}) {
+    EXPECT_FALSE(Request().ParseFromString(bytes));
+    EXPECT_FALSE(Lift(bytes));
+  }
+  EXPECT_TRUE(Lift("\x92\x80\x80\x80\x00\x80\x80\x80\x80\x00"s));
 }
 
 TEST(LiftedArraysTest, AgreesWithProtobufOnDamagedMessages) {
