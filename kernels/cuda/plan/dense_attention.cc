@@ -12,8 +12,9 @@
 namespace matlane::kernels::cuda {
 namespace {
 
-// The tile kernels count tokens in 32 bits.
-constexpr int64_t kMostTokens = 1 << 30;
+// The tile kernels count tokens, and their statistics, in 32 bits.
+constexpr int64_t kMostTokens = 1 << 29;
+static_assert(kMostTokens * kQueryStatistics <= INT32_MAX);
 
 // With the queries as its own side, and no results yet.
 DenseAttentionProblem DenseAttentionProblemOf(const Planner& planner, const Work& work,
