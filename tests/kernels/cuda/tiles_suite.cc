@@ -173,6 +173,27 @@ TEST_P(BackendTest, AttentionOnTensorCoresDoesNotRoundItsWeights) {
   ExpectTiles(backend(), "dense_attention_mma", std::move(trials));
 }
 
+// The weight e^-85 is about the least that is a normal float32. The infinity comes first, so that
+// the running sum shrinks by it, or last.
+TEST_P(BackendTest, AttentionOnTensorCoresKeepsAnInfinityOfTinyWeight) {
+  constexpr int64_t kKeys = 40;
+  for (const int64_t faint : {int64_t{0}, kKeys - 1}) {
+    std::vector<Trial> trials = InEach(
+        kHalves, DenseAttentionTrial, {{.keys = kKeys, .depth = 8, .value_depth = 8, .scale = 85}});
+    for (Trial& trial : trials) {
+      const DenseAttention& op = std::get<DenseAttention>(trial.work().steps[0]);
+      const auto set = [&](const MatrixView& x, int64_t index, double value) {
+        StoreScalar(const_cast<void*>(static_cast<const void*>(x.data)), x.dtype, index, value);
+      };
+      for (int64_t i = 0; i < 8; ++i) set(op.q, i, i == 0 ? 1 : 0);
+      for (int64_t key = 0; key < kKeys; ++key)
+        set(op.k, 8 * key, key == kKeys - 1 - faint ? 1 : 0);
+      set(op.v, 8 * faint, INFINITY);
+    }
+    ExpectTiles(backend(), "dense_attention_mma", std::move(trials));
+  }
+}
+
 // With g and v so large, the scores' gradients are far beyond float16, though dq is not.
 TEST_P(BackendTest, DenseAttentionOnTensorCoresTakesHugeGradientsOfScores) {
   constexpr double kFactor = 0x1p12;
