@@ -91,7 +91,7 @@ TEST_P(BackendTest, GraphAttentionTakesHeadsOfSeveralSlices) {
 }
 
 TEST_P(BackendTest, GraphAttentionCutsHubsInBothDirections) {
-  const int64_t edges = backend().info().has_own_memory() ? 300 : 2500;
+  const int64_t edges = IsEmulated(backend()) ? 300 : 2500;
   const PatternSample hub = {.rows = 5, .cols = edges, .row_length = 2, .fill = Fill::kSkewed};
   std::vector<EdgeSample> samples = {{.attention = {hub, 1, 2, 4, 4}, .graph = true},
                                      WithEverything({hub, 1, 2, 2, 3}, true)};
@@ -105,7 +105,7 @@ TEST_P(BackendTest, AttentionGradTakesBlocksBatchesAndKeptKeys) {
   const auto members = [](int64_t count, int64_t block_rows = 1, int64_t block_cols = 1) {
     return PatternSample{4, 5, 2, Fill::kRagged, count, block_rows, block_cols};
   };
-  const int64_t blocks = backend().info().has_own_memory() ? 50 : 400;
+  const int64_t blocks = IsEmulated(backend()) ? 50 : 400;
   CheckEdges(
       backend(), {kFloat64, kBFloat16},
       {{{members(1), 2, 3, 4, 2}},
@@ -135,7 +135,7 @@ TEST_P(BackendTest, GraphAttentionKeepsSpecialValues) {
 
 // Whole tiles and pieces of the row then weigh nothing.
 TEST_P(BackendTest, GraphAttentionSkipsEdgesWhoseBiasIsMinusInfinity) {
-  const int64_t edges = backend().info().has_own_memory() ? 300 : 2500;
+  const int64_t edges = IsEmulated(backend()) ? 300 : 2500;
   for (const auto results : {kForward, kGradients}) {
     Trial trial = EdgeTrial({.attention = {.pattern = {.cols = edges, .fill = Fill::kSkewed}},
                              .results = results,

@@ -3,6 +3,7 @@
 
 #include "kernels/check/spgemm_samples.h"
 #include "tests/kernels/backend_suite.h"
+#include "tests/kernels/is_emulated.h"
 #include "tests/support/status_matchers.h"
 
 namespace matlane::kernels {
@@ -92,7 +93,7 @@ TEST_P(BackendTest, SpgemmSamplesLongAndShortRows) {
 // Past what the CPU's kernels hold at once. An emulated GPU would take minutes, and has no path
 // that the smaller trials leave out.
 TEST_P(BackendTest, SpgemmTakesRowsThatOutgrowAWorkersScratch) {
-  if (backend().info().has_own_memory()) return;
+  if (IsEmulated(backend())) GTEST_SKIP() << "too long for an emulation";
   const SpgemmSample spread = {
       .rows = 1, .inner = 1, .cols = kMostColumns, .b_length = 100'000, .cluster = 300'000};
   const SpgemmSample many_runs = {
