@@ -81,6 +81,7 @@ absl::StatusOr<RouteChooser::Choices> RouteChooser::Choose(std::span<Work* const
       entry = Record(key, mock->description, timings);
       if (absl::IsUnavailable(timings.status())) return timings.status();
       pause();
+      if (std::ranges::all_of(batch, &Work::cancelled)) return absl::CancelledError("cancelled");
     }
     choices.final &= entry.final;
     if (!entry.method) continue;
@@ -93,23 +94,32 @@ absl::StatusOr<RouteChooser::Choices> RouteChooser::Choose(std::span<Work* const
 
 RouteChooser::Entry RouteChooser::LookUp(const Key& key, const Subject& subject,
                                          int64_t batch_number, bool& claimed) {
-  const bool reused = *subject.resident->Remember(kFirstBatch, batch_number) != batch_number;
+  const bool is_new_weight = subject.pattern == nullptr &&
+                             *subject.resident->Remember(kFirstBatch, batch_number) == batch_number;
   const MutexLock lock(mutex_);
   auto found = entries_.find(key);
   if (found != entries_.end() && found->second.pattern.lock() != subject.pattern) {
     entries_.erase(std::exchange(found, entries_.end()));
   }
   if (found == entries_.end()) {
-    if (!reused) return {};
+    if (is_new_weight) return {};
+    if (entries_.size() >= kMostEntries) {
+      std::erase_if(entries_, [](const auto& entry) {
+        return entry.first.first != nullptr && entry.second.pattern.expired();
+      });
+    }
     if (entries_.size() >= kMostEntries) {
       entries_.erase(std::ranges::min_element(
           entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
     }
-    found = entries_.emplace(key, Entry{.pattern = subject.pattern}).first;
+    found =
+        entries_.emplace(key, Entry{.pattern = subject.pattern, .first_use = batch_number}).first;
   }
   Entry& entry = found->second;
   entry.last_use = batch_number;
-  claimed = !entry.final && !std::exchange(entry.being_timed, true);
+  // Resident columns may be part of a new pattern in every call, whose trial would never pay.
+  const bool is_new_pattern = subject.pattern != nullptr && entry.first_use == batch_number;
+  claimed = !is_new_pattern && !entry.final && !std::exchange(entry.being_timed, true);
   return entry;
 }
 

@@ -35,7 +35,7 @@ class RouteChooser {
   explicit RouteChooser(RouteLog& log) : log_(log) {}
 
   // Times on `context` what has not been timed, and calls `pause` after each trial. The caller must
-  // hold no device memory. It fails only if the device has.
+  // hold no device memory. It fails only if the device has, or all works are cancelled.
   absl::StatusOr<Choices> Choose(std::span<Work* const> batch, const PlanSettings& settings,
                                  Context& context, absl::FunctionRef<void()> pause);
 
@@ -54,6 +54,7 @@ class RouteChooser {
   struct Entry {
     // Whose address is in the key.
     std::weak_ptr<const Pattern> pattern;
+    int64_t first_use = 0;
     int trials = 0;
     bool being_timed = false;
     bool final = false;

@@ -214,6 +214,7 @@ absl::StatusOr<std::vector<RouteTiming>> TimeRoutes(const MockStep& mock,
                                                     const PlanSettings& settings, Context& context,
                                                     RouteLog& log) {
   const ProfilerRange range("trial");
+  const MemoryPool::OptionalUse use(context.pool());
   absl::StatusOr<std::vector<RouteTiming>> timings = RouteTrial(mock, settings, context, log).Run();
   return timings.ok() ? timings : context.staging().Examine(timings.status());
 }

@@ -82,8 +82,7 @@ absl::Status MemoryPool::Reserve(int64_t bytes, int64_t paused_bytes) {
                                  FormatBytes(limit_), " (--device-memory-limit)"));
     };
     if (resident_ + bytes > limit_) return refusal("resident tensors", resident_);
-    if (paused_bytes > 0 && (resident_ + paused_bytes + bytes > limit_ ||
-                             std::chrono::steady_clock::now() - start > kPatience)) {
+    if (paused_bytes > 0 && (resident_ + paused_bytes + bytes > limit_ || IsPatienceSpent(start))) {
       return refusal("long calls and resident tensors", in_use_);
     }
     changed_.wait_for(lock, kHealthInterval);
@@ -103,13 +102,13 @@ absl::Status MemoryPool::ReserveResident(int64_t bytes) {
     return bytes <= share ? Temporary(refusal) : refusal;
   }
   arriving_ += bytes;
-  const bool fits = changed_.wait_for(lock, kPatience, [&] {
-    mutex_.AssumeHeld();
-    return in_use_ + bytes <= limit_;
-  });
+  const auto start = std::chrono::steady_clock::now();
+  while (in_use_ + bytes > limit_ && !IsPatienceSpent(start)) {
+    changed_.wait_for(lock, kHealthInterval);
+  }
   arriving_ -= bytes;
   changed_.notify_all();
-  if (!fits) {
+  if (in_use_ + bytes > limit_) {
     return Temporary(Exhausted(
         "cannot keep ", FormatBytes(bytes), " on the device just now: running calls hold ",
         FormatBytes(in_use_ - resident_), " and resident tensors ", FormatBytes(resident_),
@@ -118,6 +117,21 @@ absl::Status MemoryPool::ReserveResident(int64_t bytes) {
   in_use_ += bytes;
   resident_ += bytes;
   return absl::OkStatus();
+}
+
+MemoryPool::OptionalUse::OptionalUse(MemoryPool& pool) : pool_(pool) {
+  const MutexLock lock(pool_.mutex_);
+  ++pool_.optional_uses_;
+}
+
+MemoryPool::OptionalUse::~OptionalUse() {
+  const MutexLock lock(pool_.mutex_);
+  --pool_.optional_uses_;
+}
+
+bool MemoryPool::IsPatienceSpent(std::chrono::steady_clock::time_point start) const {
+  return std::chrono::steady_clock::now() - start >= kPatience &&
+         (optional_uses_ == 0 || !health_.Get().ok());
 }
 
 bool MemoryPool::IsFree(int64_t bytes) const {

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -42,6 +43,19 @@ class MemoryPool {
     int64_t resident;
     // The blocks of batches that cannot go on until it is done.
     int64_t paused;
+  };
+
+  // While one exists, nobody is refused for having waited too long. Its holder must use only
+  // AllocateIfFree, and give up all its blocks when that fails, so that the wait ends.
+  class OptionalUse {
+   public:
+    explicit OptionalUse(MemoryPool& pool);
+    OptionalUse(const OptionalUse&) = delete;
+    OptionalUse& operator=(const OptionalUse&) = delete;
+    ~OptionalUse();
+
+   private:
+    MemoryPool& pool_;
   };
 
   // Names parked blocks.
@@ -93,6 +107,8 @@ class MemoryPool {
   absl::StatusOr<Block> Take(int64_t bytes, cudaStream_t stream, bool resident = false);
   void Count(int64_t bytes, bool resident = false);
 
+  bool IsPatienceSpent(std::chrono::steady_clock::time_point start) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Whether `bytes` more may be used without getting in the way of anyone who waits.
   bool IsFree(int64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Frees the blocks that were parked longest, until at most `most_bytes` are, and they fit beside
@@ -113,6 +129,7 @@ class MemoryPool {
   int64_t arriving_ ABSL_GUARDED_BY(mutex_) = 0;
   // The batches that wait for room.
   int waiting_ ABSL_GUARDED_BY(mutex_) = 0;
+  int optional_uses_ ABSL_GUARDED_BY(mutex_) = 0;
   // Any thread may free parked blocks, so not on their own stream, which may be recording a graph.
   Owned<cudaStream_t, cudaStreamDestroy> parking_stream_;
   std::map<Ticket, std::vector<Block>> parked_ ABSL_GUARDED_BY(mutex_);

@@ -2,7 +2,11 @@
 
 #include <cusparse.h>
 
+#include <atomic>
+#include <chrono>
+#include <future>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -217,6 +221,30 @@ TEST_F(ChoicesTest, APatternsChoiceServesOnlyThatPattern) {
   EXPECT_EQ(Run({first, LargeSpmm()}), (Names{"spmm/float32", "spmm_lean/float32"}));
 }
 
+TEST_F(ChoicesTest, APatternThatIsNewInEveryCallIsNeverMeasured) {
+  Start("spmm");
+  const Trial first = LargeSpmm();
+  for (int run = 0; run < 3; ++run) {
+    Trial trial = first;
+    auto& pattern = std::get<Spmm>(trial.work().steps[0]).pattern;
+    pattern = std::make_shared<const Pattern>(*pattern);
+    Run({trial});
+    EXPECT_EQ(Calls(kTrials), 0);
+  }
+}
+
+TEST_F(ChoicesTest, ACancelledBatchStartsNoFurtherTrial) {
+  Start("spmm");
+  std::vector<Trial> trials = {LargeSpmm(), LargeSpmm()};
+  Run(trials);
+  std::atomic<bool> cancelled = false;
+  Work* const batch[] = {&trials[0].work(), &trials[1].work()};
+  for (Work* work : batch) work->cancel_flag = &cancelled;
+  backend_->stream(0).Run(batch, [&] { cancelled = true; });
+  EXPECT_EQ(Calls(kTrials), 1);
+  for (const Work* work : batch) EXPECT_EQ(work->status.code(), absl::StatusCode::kCancelled);
+}
+
 TEST_F(ChoicesTest, TheFlagAndTheExclusionsForAccuracyHoldWhateverIsFastest) {
   const PatternSample long_row = {3, 2049, 1, PatternSample::Fill::kSkewed};
   struct Case {
@@ -258,6 +286,26 @@ TEST_F(ChoicesTest, ATrialThatFailsOrFindsNoRoomCostsTheCallNothing) {
     EXPECT_THAT(Run({trial}), Contains("spmm_lean/float32"));
     EXPECT_EQ(Calls(kTrials), trials);
   }
+}
+
+TEST_F(ChoicesTest, ALongTrialGivesWayAndGetsNoTensorRefused) {
+  constexpr int64_t kLimit = 160 << 10;
+  Start("spmm", {.streams = 1, .memory_limit = kLimit, .staging_bytes = 64 << 10});
+  const Trial trial = LargeSpmm();
+  Run({trial});
+  const int64_t wanted = kLimit * 3 / 4 - backend_->memory_in_use();
+  std::optional<emulation::Stall> stall(std::in_place);
+  auto measured = std::async(std::launch::async, [&] { Run({trial}); });
+  stall->AwaitSleepers(1);
+  EXPECT_EQ(Calls(kTrials), 1);
+  EXPECT_GT(backend_->memory_in_use() + wanted, kLimit);
+  auto kept = std::async(std::launch::async, [&] { return backend_->AllocateOnDevice(wanted); });
+  // Running batches are waited for only a second.
+  EXPECT_EQ(kept.wait_for(std::chrono::milliseconds(1500)), std::future_status::timeout);
+  stall.reset();
+  measured.get();
+  EXPECT_OK(kept.get());
+  EXPECT_THAT(Ranked(), testing::IsEmpty());
 }
 
 TEST_F(ChoicesTest, RoutesThatLoseLeaveNothingResident) {
