@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "matlane/v1/service.pb.h"
 #include "tensor/io/tensor_file.h"
 #include "tests/cpp_client/environment.h"
 #include "tests/cpp_client/fake_service.h"
