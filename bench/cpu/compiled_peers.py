@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+from inductor import require_vector_code
 from sparse_rows import Problem
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -45,6 +46,7 @@ def _flex(p: Problem) -> Callable[[], Tensor] | None:
 
 
 def attention(p: Problem) -> dict[str, Callable[[], Tensor]]:
+    require_vector_code()
     # Each shape is compiled anew, and past this limit PyTorch would quietly run it eagerly.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit
     peers: dict[str, Callable[[], Tensor]] = {}

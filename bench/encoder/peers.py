@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.utils.mkldnn
 import transformers
+from inductor import require_vector_code
 from numpy.typing import NDArray
 from sentence_encoder import MODEL
 
@@ -77,6 +78,7 @@ def inductor() -> Peer:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(CACHE / "inductor")
     import torch._inductor.config as config
 
+    require_vector_code()
     compiled = inferring(torch.compile(Bert(), dynamic=False, fullgraph=True))
     shapes = set()
 

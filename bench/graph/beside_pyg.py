@@ -20,6 +20,7 @@ import figures
 import torch
 import turns
 from graph_layers import gat_conv, transformer_conv
+from inductor import require_vector_code
 from torch_geometric.nn import GATConv, TransformerConv
 from torch_geometric.utils import add_remaining_self_loops, sort_edge_index
 
@@ -81,6 +82,7 @@ class Benchmark:
         # PyG's best call: with its self-loops added once, and its edges in the order of its sums.
         by_target = sort_edge_index(edges, num_nodes=NODES, sort_by_row=False)
         self._eager = partial(self._layer, edge_index=by_target)
+        require_vector_code()
         peers = {
             "eager": self._eager,
             "compiled": partial(torch.compile(self._layer, dynamic=False), edge_index=by_target),

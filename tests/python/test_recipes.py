@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from manual import run_section
-from servers import BIN, ROOT
+from servers import BIN, ROOT, eventually
 from tensors import assert_close
 
 import matlane
@@ -54,7 +54,8 @@ def test_lora(recipe):
     assert r.losses[-1] < 0.1 * r.losses[0]
     assert not matlane.placements()[-1].in_pytorch
     frozen = sum(x.nbytes for x in r.model.parameters() if not x.requires_grad)
-    assert r.ml.info().resident_bytes == pytest.approx(frozen, rel=0.05)
+    # The last step's activations are released in the background.
+    eventually(lambda: r.ml.info().resident_bytes == pytest.approx(frozen, rel=0.05))
 
 
 def test_training_a_gat(recipe):

@@ -125,8 +125,9 @@ class Leases:
             with contextlib.suppress(queue.Empty):
                 wait = max(renewed + self._period - time.monotonic(), 0)
                 events.append(self._events.get(timeout=wait))
-                if isinstance(events[0], Lease) and events[0].nbytes < _SMALL_BYTES:
-                    time.sleep(_GATHERING_SECONDS)
+                end = time.monotonic() + _GATHERING_SECONDS
+                while isinstance(last := events[-1], Lease) and last.nbytes < _SMALL_BYTES:
+                    events.append(self._events.get(timeout=max(end - time.monotonic(), 0)))
                 while True:
                     events.append(self._events.get_nowait())
             if "stop" in events:
