@@ -138,7 +138,7 @@ class Analysis {
   // starts at the edge of the earlier ones.
   absl::StatusOr<Buffer> ClusterRows(const Pattern& pattern) {
     ASSIGN_OR_RETURN(const Transpose transpose, TransposeOf(pattern));
-    ASSIGN_OR_RETURN(const Buffer ids, Allocate<int32_t>(pattern.rows + 1));
+    ASSIGN_OR_RETURN(Buffer ids, Allocate<int32_t>(pattern.rows + 1));
     ASSIGN_OR_RETURN(const Buffer placed_memory, Filled<uint8_t>(pattern.rows, 0));
     ASSIGN_OR_RETURN(const Buffer followed_memory, Filled<uint8_t>(pattern.cols, 0));
     const int32_t* const starts = transpose.starts.as<int32_t>().data();
@@ -306,7 +306,7 @@ absl::StatusOr<Schedule> Analyse(const Pattern& pattern, Allocator& allocator, W
   Analysis analysis(allocator, worker);
   const auto share = [&](int64_t entries) { return 1.0 * entries / pattern.entries(); };
   ASSIGN_OR_RETURN(const Groups groups, analysis.FindGroups(pattern));
-  const Schedule as_given = WithGroups({}, groups);
+  Schedule as_given = WithGroups({}, groups);
   if (share(groups.saved_loads) >= kWellGrouped) return as_given;
   ASSIGN_OR_RETURN(const int64_t far, analysis.CountFarEntries(pattern));
   if (share(far) < kLeastGainInLocality && pattern.entries() < kShortestRowOfGroup * pattern.rows) {

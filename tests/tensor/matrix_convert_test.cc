@@ -24,6 +24,8 @@ SparseTensor RandomCoo(const Shape& shape, int64_t nnz, DType dtype, DType index
                        std::mt19937_64& random) {
   std::vector<int64_t> indices;
   std::vector<double> values;
+  indices.reserve(2 * nnz);
+  values.reserve(nnz);
   for (int64_t i = 0; i < 2 * nnz; ++i)
     indices.push_back(static_cast<int64_t>(random() % shape[i / nnz]));
   for (int64_t i = 0; i < nnz; ++i) values.push_back(static_cast<double>(random() % 7) / 4 - 0.5);

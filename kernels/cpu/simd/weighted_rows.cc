@@ -101,7 +101,7 @@ HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end
 template <typename S, typename T>
 void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
               Rows<T> y) {
-  if (width < kLanes<T> || width == 1) return SumFewColumns(batch, weights, b, width, y);
+  if (width < std::max<int64_t>(kLanes<T>, 2)) return SumFewColumns(batch, weights, b, width, y);
   // Streaming is slow unless each strip fills whole cache lines, and faults unless it is aligned.
   constexpr int64_t kLine = 64;
   constexpr int64_t kVectorsPerLine = kLine / sizeof(Vec<T>);
