@@ -147,9 +147,7 @@ def headlines() -> str:
     """The README's table, from the page's. Several rows give a range."""
     page, rows = PAGE.read_text(), []
     for work, peer, name, pattern, column in HEADLINES:
-        if not (table := _block(name).findall(page)[0].strip()):
-            continue
-        titles, _, *lines = table.splitlines()
+        titles, _, *lines = _block(name).findall(page)[0].strip().splitlines()
         place = [title.strip() for title in titles.split("|")].index(column)
         found = [float(x.split("|")[place].strip(" ×")) for x in lines if re.search(pattern, x)]
         if not found:

@@ -182,15 +182,17 @@ def rows(
     ) -> Contest:
         return contest(Problem(backend, pattern(), width, dtype))
 
-    for (group, contest), (name, pattern) in product(OPERATORS.items(), makers.items()):
+    # Softmax's fastest peer has one thread, so it is left to the families, which give us one too.
+    products = {group: contest for group, contest in OPERATORS.items() if contest is not _softmax}
+    for (group, contest), (name, pattern) in product(products.items(), makers.items()):
         yield Row("sparse", group, name, partial(make, contest, pattern))
     settings = {
         "width 16": (16, torch.float32),
         "width 256": (256, torch.float32),
         "float16": (64, torch.float16),
     }
-    for (suffix, setting), (group, contest) in product(settings.items(), OPERATORS.items()):
-        if variants and not (contest is _softmax and "width" in suffix):
+    for (suffix, setting), (group, contest) in product(settings.items(), products.items()):
+        if variants:
             for name, pattern in makers.items():
                 variant = partial(make, contest, pattern, *setting)
                 yield Row("variants", f"{group} {suffix}", name, variant)
