@@ -130,7 +130,7 @@ class AttentionLeanKernel {
     for (int first = 0; first < N; first += kFloats) {
       Vector<float, kFloats> some = {1, 1, 1, 1};
       if (p_.weight != nullptr) {
-        some = LoadVector<float, kFloats>(p_.weight, head_ * p_.depth + column + first);
+        some = LoadVector<float, kFloats>(p_.weight, int64_t{head_} * p_.depth + column + first);
       }
 #pragma unroll
       for (int j = 0; j < kFloats; ++j) weights[first + j] = some[j];
