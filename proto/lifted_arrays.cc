@@ -13,6 +13,7 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
 using Allocate = absl::FunctionRef<absl::StatusOr<Buffer>(int64_t)>;
 
 // No budget counts the rest.
@@ -24,8 +25,8 @@ constexpr int kLongestTagOrLength = 5;
 enum WireType { kVarint, kFixed64, kDelimited, kFixed32 = 5 };
 
 void AppendVarint(uint64_t value, std::string& out) {
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
+  uint8_t bytes[kLongestVarint];
+  out.append(bytes, CodedOutputStream::WriteVarint64ToArray(value, bytes));
 }
 
 // A program's outputs count towards its digest, and are decoded with its steps.

@@ -4,8 +4,7 @@ target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(matlane_dense PUBLIC matlane_base absl::str_format)
 
 add_library(matlane_tensor arrays.cc coordinates.cc matrix_convert.cc packed.cc sparse_check.cc
-    sparse_convert.cc
-                           sparse_form.cc tensor.cc tiles.cc)
+                           sparse_convert.cc sparse_form.cc tensor.cc tiles.cc)
 target_link_libraries(matlane_tensor PUBLIC matlane_dense absl::inlined_vector)
 
 # Every sparse call runs these loops, and GCC does not vectorise them at -O2.
