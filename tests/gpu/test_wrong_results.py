@@ -8,16 +8,9 @@ import sys
 import pytest
 import scipy.io
 import scipy.sparse
-from servers import BIN, ROOT, Server
+from servers import BIN, ROOT
 
 import matlane
-
-
-@pytest.fixture(scope="module")
-def address():
-    server = Server()
-    yield server.address
-    server.kill()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gradient_cases import CASES
+from tensors import leaves
 from torch.nn import functional
 
 import matlane
@@ -14,10 +15,6 @@ from matlane._schema import FUNCTIONS, SERVICE, message
 from matlane._signatures.table import SIGNATURES
 
 pytestmark = pytest.mark.usefixtures("random")
-
-
-def leaves(*shapes, dtype=torch.float64):
-    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
 def elements(result):

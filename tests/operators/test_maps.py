@@ -14,26 +14,23 @@ FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8]
 SPECIALS = [0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, 3, -3, np.inf, -np.inf, np.nan]
 
-UNARY = {
-    name: getattr(torch, name)
-    for name in [
-        "negative",
-        "abs",
-        "square",
-        "sqrt",
-        "rsqrt",
-        "reciprocal",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sin",
-        "cos",
-        "tanh",
-        "erf",
-        "sigmoid",
-    ]
-} | {"silu": F.silu, "elu": F.elu, "gelu": F.gelu}
+# Of integers, these give floats.
+REAL = (
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+)
+UNARY = {name: getattr(torch, name) for name in ("negative", "abs", "square", *REAL)}
+UNARY |= {"silu": F.silu, "elu": F.elu, "gelu": F.gelu}
 ARITHMETIC = {
     name: getattr(torch, name) for name in ("add", "subtract", "multiply", "maximum", "minimum")
 }
@@ -200,20 +197,7 @@ def test_functions_that_make_floats_of_integers(ml):
     x = torch.tensor([0, 1, 7, 20])
     torch.testing.assert_close(ml.divide(x, x.flip(0)), x / x.flip(0))
     torch.testing.assert_close(ml.divide(x, 2), x / 2)
-    for name in [
-        "sqrt",
-        "rsqrt",
-        "reciprocal",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sin",
-        "cos",
-        "tanh",
-        "erf",
-        "sigmoid",
-    ]:
+    for name in REAL:
         torch.testing.assert_close(getattr(ml, name)(x), UNARY[name](x))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from probes import metric, watched
-from servers import NO_LANES, Server, eventually
+from servers import NO_LANES, eventually
 from sparse_samples import LAYOUTS, check, draw, shuffled, stored
 
 import matlane
@@ -67,19 +67,6 @@ def check_gradients(ml, a, b, grad, g, **options):
     ]:
         expected = np.where(stored(x), -2 * summed_to(whole, x.shape), 0).astype(x.dtype)
         check(ml, dx, x.layout, expected, stored(x))
-
-
-@pytest.fixture
-def serve():
-    servers = []
-
-    def start(*flags, **options):
-        servers.append(Server(*flags, **options))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.kill()
 
 
 def connect(server):

@@ -4,7 +4,6 @@ import re
 import numpy as np
 import pytest
 import torch
-from servers import Server
 
 import matlane
 
@@ -22,20 +21,6 @@ def _own_environment(monkeypatch):
 def ml(address):
     with matlane.connect(address, timeout=60) as client:
         yield client
-
-
-@pytest.fixture
-def serve():
-    """Starts servers that last for one test."""
-    servers = []
-
-    def start(*flags, **options):
-        servers.append(Server(*flags, **options))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.kill()
 
 
 @pytest.fixture

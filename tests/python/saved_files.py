@@ -1,6 +1,7 @@
 """A .safetensors file's arrays, read and written without Matlane."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -20,10 +21,19 @@ def arrays_of(path):
 
 def bytes_of(arrays):
     codes = {name: code for code, name in DTYPES.items()}
+    return _encode({key: (codes[x.dtype.name], x) for key, x in arrays.items()})
+
+
+def save_safetensors(path, tensors):
+    """Each tensor is a type's code, such as "F32", and an array of its bits."""
+    Path(path).write_bytes(_encode(tensors))
+
+
+def _encode(tensors):
     header, data = {}, b""
-    for key, x in arrays.items():
+    for key, (code, x) in tensors.items():
         offsets = [len(data), len(data) + x.nbytes]
-        header[key] = {"dtype": codes[x.dtype.name], "shape": x.shape, "data_offsets": offsets}
+        header[key] = {"dtype": code, "shape": x.shape, "data_offsets": offsets}
         data += x.tobytes()
     text = json.dumps(header, indent=1).encode()
     return len(text).to_bytes(8, "little") + text + data

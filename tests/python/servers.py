@@ -1,5 +1,6 @@
 """Real servers on loopback, and where the tests find things."""
 
+import multiprocessing
 import os
 import re
 import signal
@@ -23,6 +24,14 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < give_up, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def run_in_fork(function):
+    """Fails unless it returns in a forked child."""
+    process = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
 
 
 class Server:

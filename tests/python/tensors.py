@@ -26,6 +26,10 @@ def blocky(rows=6, columns=9):
     return torch.randn(rows, columns, dtype=torch.float64) * torch.kron(stored, torch.ones(2, 3))
 
 
+def leaves(*shapes, dtype=torch.float64):
+    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
 def dense(x):
     """Any result as a float64 NumPy array."""
     if isinstance(x, matlane.SparseTensor):

@@ -6,16 +6,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from tensors import LAYOUTS, assert_close, blocky, masked_softmax, torch_sparse
+from tensors import LAYOUTS, assert_close, blocky, leaves, masked_softmax, torch_sparse
 from torch.nn import functional
 
 import matlane
 
 pytestmark = pytest.mark.usefixtures("random")
-
-
-def leaves(*shapes, dtype=torch.float64):
-    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
 def assert_same_gradients(actual, expected, inputs, tolerance=1e-11):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from saved_files import save_safetensors
 from servers import BIN, eventually
 
 
@@ -63,17 +64,6 @@ def read(output):
     return run
 
 
-def save_safetensors(path, **tensors):
-    """Each tensor is a type's code and an array of its bits."""
-    header, data = {}, b""
-    for key, (code, array) in tensors.items():
-        offsets = [len(data), len(data) + array.nbytes]
-        header[key] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
 def listing(text):
     return dict(line.split(maxsplit=1) for line in text.splitlines()[1:])
 
@@ -81,7 +71,7 @@ def listing(text):
 def test_a_checkpoint_is_listed_and_usable_apart_from_its_fp8_tensor(output, error, read):
     tensors = {f"layer.{i}": ("F32", np.full((2, 3), i, "f4")) for i in range(20)}
     foreign = {"q": ("F8_E4M3", np.ones(4, "u1")), "ids": ("I16", np.int16([-5]))}
-    save_safetensors("model.safetensors", **tensors, **foreign)
+    save_safetensors("model.safetensors", tensors | foreign)
     assert listing(output("show", "model.safetensors")) == {
         **dict.fromkeys(tensors, "dense float32 [2, 3]"),
         "q": 'dense "F8_E4M3" [4], cannot be read',
@@ -130,7 +120,7 @@ def test_a_sharded_checkpoint_is_read_through_its_index(cli, output, error, read
     shards = {key: f"model-0000{i}-of-00002.safetensors" for i, key in enumerate(["z", "a/b"], 1)}
     os.mkdir("m")
     for value, (key, shard) in enumerate(shards.items()):
-        save_safetensors(f"m/{shard}", **{key: ("F32", np.float32([value]))})
+        save_safetensors(f"m/{shard}", {key: ("F32", np.float32([value]))})
     index = Path("m/model.safetensors.index.json")
     index.write_text(json.dumps({"metadata": {"total_size": 8}, "weight_map": shards}))
     for name in index, "m/model.safetensors":
@@ -155,7 +145,7 @@ def test_other_integer_types_are_read_exactly(read, stored, wide):
     np.save("plain.npy", array)
     np.save("swapped.npy", np.asfortranarray(array.astype(">" + stored)))
     sp.save_npz("sparse.npz", sp.csr_array(array))
-    save_safetensors("a.safetensors", a=(f"{stored[0].upper()}{8 * array.itemsize}", array))
+    save_safetensors("a.safetensors", {"a": (f"{stored[0].upper()}{8 * array.itemsize}", array)})
     for name in "plain.npy", "swapped.npy", "sparse.npz", "a.safetensors":
         result = read(name)
         assert (result.dtype, result.tolist()) == (wide, array.tolist()), name

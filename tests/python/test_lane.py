@@ -5,7 +5,6 @@ import contextlib
 import gc
 import json
 import mmap
-import multiprocessing
 import os
 import signal
 import socket
@@ -21,7 +20,7 @@ import pytest
 import torch
 from mock_lanes import PROOF, MockServer, read_frame, reply_frame, reply_of
 from probes import metric, watched
-from servers import NO_LANES, eventually
+from servers import NO_LANES, eventually, run_in_fork
 from tensors import scipy_sparse
 
 import matlane
@@ -164,10 +163,7 @@ def test_results_outlast_later_calls_a_fork_and_the_client(address, rpcs, held):
             first[:] = 0
             ml.close()
 
-        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-        process.start()
-        process.join(60)
-        assert process.exitcode == 0
+        run_in_fork(child)
         assert np.array_equal(ml.relu(LARGE), LARGE.clip(0)) and rpcs == ["OpenLane"]
     assert held() == (0, 0)
     first += 1

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from saved_files import save_safetensors
 from servers import BIN, eventually
 
 import matlane
@@ -24,17 +25,6 @@ PAUSE_SECONDS = 2
 def replace(path, array):
     np.save(path.with_name(".draft.npy"), array)
     path.with_name(".draft.npy").replace(path)
-
-
-def save_safetensors(path, arrays):
-    """`arrays` has a dtype's name and the bytes for each key."""
-    header, data = {}, b""
-    for key, (dtype, values) in arrays.items():
-        offsets = [len(data), len(data) + values.nbytes]
-        header[key] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
-        data += values.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 def newest(ml, name="w"):

@@ -1,6 +1,5 @@
 """Connecting, balancing over replicas, and surviving their loss."""
 
-import multiprocessing
 import re
 import socket
 import threading
@@ -8,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from servers import NO_LANES, eventually
+from servers import NO_LANES, eventually, run_in_fork
 
 import matlane
 from matlane._transport import replicas as discovery
@@ -177,8 +176,5 @@ def test_a_forked_child_is_refused_and_harms_nothing(ml):
         handle.release()
         ml.close()
 
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    process.start()
-    process.join(60)
-    assert process.exitcode == 0
+    run_in_fork(child)
     assert ml.get(handle) == 1
