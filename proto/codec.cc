@@ -77,6 +77,9 @@ void EncodeSparse(const SparseTensor& t, const Encoding& encoding, WireWriter& o
     EncodeArray(Message::kPlainIndicesFieldNumber, t.plain_indices, encoding, out);
   }
   EncodeArray(Message::kValuesFieldNumber, t.values, encoding, out);
+  if (!encoding.pattern_same_as.empty()) {
+    out.String(Message::kPatternSameAsFieldNumber, encoding.pattern_same_as);
+  }
 }
 
 template <typename Message>

@@ -36,6 +36,8 @@ struct Encoding {
   std::string_view pattern_from;
   // If set, bytes go here and not into the message, as far as they fit.
   SharedWriter* shared = nullptr;
+  // If not empty, a sparse tensor has this beside its indices.
+  std::string_view pattern_same_as;
 };
 
 // An array that a message has left in a lane's memory.

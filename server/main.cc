@@ -171,7 +171,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.set_version_flag("--version", MATLANE_VERSION);
   Config& config = flags.config;
   AddFlag(app, "listen", config.listen, "HOST:PORT or unix:PATH")->capture_default_str();
-  AddFlag(app, "metrics-listen", config.metrics_listen, "HOST:PORT, or off")->capture_default_str();
+  AddFlag(app, "metrics-listen", config.metrics_listen, "HOST:PORT, unix:PATH, or off")
+      ->capture_default_str();
   AddFlag(app, "private", flags.private_folder,
           "For matlane.serve(): listen only in this new folder, and end with the owner")
       ->type_name("DIR");

@@ -20,6 +20,14 @@
 
 namespace matlane::server {
 
+// A sparse operand whose indices a result may share.
+struct OperandPattern {
+  std::string name;
+  SparseTensor tensor;
+  // Whether the caller has its indices, and so does not want them back.
+  bool known = false;
+};
+
 // A decoded request.
 struct PlannedCall {
   // How much the host must do to prepare it, in rising order.
@@ -47,8 +55,8 @@ struct PlannedCall {
   // A single operator's; or, for a program, an empty one.
   graph::Plan plan;
   std::unique_ptr<ProgramCall> program;
-  // The operands whose indices the caller does not want back, by name.
-  std::vector<std::pair<std::string, SparseTensor>> known_patterns;
+  // Empty unless the call has omit_known_pattern.
+  std::vector<OperandPattern> patterns;
 
   // Its next part, placed but not bound. `caller` is as for a Lowering.
   absl::StatusOr<graph::Graph> Lower(const kernels::DeviceInfo& device, const Reserve& reserve,
@@ -65,7 +73,7 @@ struct PlannedCall {
     if (program != nullptr) return program->run().Advance(std::move(graph.results));
     // The operands go with the plan, as far as they are not carried on.
     std::vector<Tensor> held = graph.results;
-    for (const auto& [name, operand] : known_patterns) held.emplace_back(operand);
+    for (const OperandPattern& operand : patterns) held.emplace_back(operand.tensor);
     operand_bytes = graph::CarriedBytes(held);
     graph::Advance(plan, graph);
   }
@@ -102,8 +110,9 @@ struct Delivery {
 
 struct Result {
   Tensor tensor;
-  // The operand that has its indices, if they are to be left out.
+  // The operand that has its indices, if they are to be left out, and if they are not.
   std::string pattern_from;
+  std::string pattern_same_as;
   // Set if it was kept.
   std::string handle;
 };

@@ -49,8 +49,9 @@ absl::StatusOr<PlannedCall> DecodeOperator(const Operator& op, Message& request,
   const bool omit_patterns = OptionsOf(request).omit_known_pattern();
   const auto resolve = [&](const char* name, v1::Operand& message) {
     absl::StatusOr<Tensor> tensor = Resolve(name, message, store, planned, shared);
-    if (tensor.ok() && omit_patterns && message.has_sparse()) {
-      planned.known_patterns.emplace_back(name, *tensor->sparse());
+    if (tensor.ok() && omit_patterns && tensor->sparse() != nullptr) {
+      const bool known = message.has_sparse() || message.pattern_known();
+      planned.patterns.push_back({name, *tensor->sparse(), known});
     }
     return tensor;
   };

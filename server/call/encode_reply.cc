@@ -12,7 +12,8 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
   for (const Result& result : results) {
     out.Message(v1::OperatorReply::kResultsFieldNumber, [&] {
       if (result.handle.empty()) {
-        return Encode(result.tensor, out, {elements, result.pattern_from, shared});
+        return Encode(result.tensor, out,
+                      {elements, result.pattern_from, shared, result.pattern_same_as});
       }
       v1::ResidentTensor kept;
       kept.set_handle(result.handle);

@@ -16,20 +16,20 @@ namespace {
 
 using Place = ResidentMemory::Place;
 
-// The operand whose index arrays the result shares, if any.
-std::string PatternSource(const Tensor& result, const PlannedCall& planned) {
+// Names the operand whose index arrays the result shares, if any, but has no tensor yet.
+Result WithPatternSource(const Tensor& result, const PlannedCall& planned) {
   const SparseTensor* y = result.sparse();
-  for (const auto& [name, x] : planned.known_patterns) {
+  for (const auto& [name, x, known] : planned.patterns) {
     const auto same = [y, &x = x](DenseTensor SparseTensor::*array) {
       return (x.*array).buffer().data() == (y->*array).buffer().data() &&
              (x.*array).dtype() == (y->*array).dtype() && (x.*array).shape() == (y->*array).shape();
     };
     if (y != nullptr && y->layout == x.layout && same(&SparseTensor::indices) &&
         same(&SparseTensor::compressed_indices) && same(&SparseTensor::plain_indices)) {
-      return name;
+      return known ? Result{.pattern_from = name} : Result{.pattern_same_as = name};
     }
   }
-  return "";
+  return {};
 }
 
 // The host's bytes of the values that are neither resident nor exposed.
@@ -139,8 +139,7 @@ absl::Status Preparer::BindToDeliver(graph::Graph& graph) {
   for (int i = 0; i < count; ++i) {
     const Tensor& tensor = graph.results[i];
     const std::string& pattern_from =
-        call_.results_.emplace_back(Result{.pattern_from = PatternSource(tensor, *call_.planned_)})
-            .pattern_from;
+        call_.results_.emplace_back(WithPatternSource(tensor, *call_.planned_)).pattern_from;
     // Keeping a view of an exposed operand, or of another team's, copies it.
     for (const DenseTensor* array : ArraysOf(tensor)) {
       const Buffer& buffer = array->buffer();

@@ -245,3 +245,9 @@ def test_numpy_takes_no_tensor_for_a_scalar(ml, use):
         with pytest.raises(TypeError, match=type(tensor).__name__):
             use(tensor)
     assert {np.shape(tensor) for tensor in tensors} == {(2, 2)}
+
+
+@pytest.mark.parametrize("shape", [(2.0, 2), ([2], 2), 2])
+def test_a_sparse_shape_must_be_integers(shape):
+    with pytest.raises(matlane.InvalidArgument, match="must be a sequence of integers"):
+        matlane.SparseTensor("coo", shape, [1.0], indices=[[0], [0]])

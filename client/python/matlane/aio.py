@@ -163,7 +163,7 @@ class Client(Operators[_Pending, Coroutine[Any, Any, tuple[Any, ...]]], SharedBy
         return self._answer(request, operator.itemgetter(0) if single else list)
 
     async def _in_thread(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        result, stats = await asyncio.to_thread(lambda: (call(*arguments), reports.last_stats()))
+        result, stats = await asyncio.to_thread(lambda: (call(*arguments), reports.latest.get()))
         reports.latest.set(stats)
         return result
 

@@ -17,7 +17,7 @@ namespace matlane {
 
 // What an operator gives.
 struct Reply {
-  // At least one. Only programs and the gradients have more.
+  // At least one. Only programs, TopK and the gradients have more.
   std::vector<Tensor> results;
   // How long the call waited for the device, how long its batch ran, and how many calls that held.
   double queue_seconds = 0;

@@ -5,6 +5,7 @@ PyTorch is imported only by callers who use it, and ml_dtypes only for bfloat16 
 
 import functools
 import inspect
+import operator
 import sys
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -20,6 +21,8 @@ Array: TypeAlias = Any
 MAX_RANK = 8
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float64", "float32", *HALVES)
+# The server's dtypes that NumPy has, in this machine's byte order.
+NUMPY_DTYPES = frozenset(np.dtype(name) for name in DTYPES.numbers if name != "bfloat16")
 _WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
 
@@ -92,13 +95,11 @@ def _layout_name(spelling: str) -> str:
 
 
 def layout_number(what: str, layout: Any) -> int | None:
-    return None if layout is None else LAYOUTS.number(what, layout_name(layout))
+    return None if layout is None else LAYOUTS.number(what, _layout_name(str(layout)))
 
 
 def as_array(name: str, x: Any) -> Array:
     """`x` as a host array of a dtype that the server has. It keeps its strides and its graph."""
-    if type(x) is np.ndarray and dtype_name(x.dtype) in DTYPES.numbers:
-        return x
     if is_torch(x):
         torch = sys.modules["torch"]
         if torch._C._are_functorch_transforms_active():
@@ -188,7 +189,7 @@ def storage_dtype(dtype: str) -> np.dtype[Any]:
 def to_raw(x: Array) -> Raw:
     """Shares `x`'s memory, and leaves its graph behind."""
     dtype = dtype_name(x.dtype)
-    if not is_torch(x):
+    if type(x) is np.ndarray or not is_torch(x):
         return Raw(dtype, x.view(np.uint16) if dtype == "bfloat16" else x)
     if dtype == "bfloat16":
         bits = x.detach().resolve_neg().view(sys.modules["torch"].int16)
@@ -219,6 +220,13 @@ def snapshot(x: Array) -> Array:
 def to_torch(x: Array) -> Array:
     """Copies a NumPy array, and passes a PyTorch tensor through."""
     return x if is_torch(x) else from_raw(copied(to_raw(x)), torch=True)
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, shape))
+    except TypeError:
+        raise InvalidArgument(f"shape is {shape!r}, but must be a sequence of integers") from None
 
 
 def as_indices(name: str, x: Any) -> NDArray[Any]:

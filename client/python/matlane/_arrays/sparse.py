@@ -4,6 +4,7 @@ import dataclasses
 import math
 import sys
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,20 @@ class Origin(weakref.ref[Any]):
         return self
 
 
+class _IndexArray:
+    """A field that is None by default. A result of `on_pattern` copies it when it is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, x: object, owner: type) -> Any:
+        own = {} if x is None else vars(x)
+        if (shared := own.get(f"_shared_{self._name}")) is not None:
+            own.setdefault(self._name, shared.copy())
+            own[f"_shared_{self._name}"] = None
+        return own.get(self._name)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SparseTensor(ArraySyntax):
     """A COO, CSR, CSC, BSR or BSC tensor, with batch, block and dense dimensions.
@@ -46,9 +61,9 @@ class SparseTensor(ArraySyntax):
     shape: tuple[int, ...]
     values: Any
     _: dataclasses.KW_ONLY
-    indices: Any = None
-    compressed_indices: Any = None
-    plain_indices: Any = None
+    indices: Any = _IndexArray()
+    compressed_indices: Any = _IndexArray()
+    plain_indices: Any = _IndexArray()
     _origin: Any = None
 
     @never_compiled
@@ -63,7 +78,7 @@ class SparseTensor(ArraySyntax):
         if len({index.itemsize for index in parts.values()}) > 1:
             parts = {part: index.astype(np.int64) for part, index in parts.items()}
         values = arrays.as_array("values", self.values)
-        vars(self).update(parts, layout=layout, shape=tuple(self.shape), values=values)
+        vars(self).update(parts, layout=layout, shape=arrays.as_shape(self.shape), values=values)
 
     @property
     def dtype(self) -> Any:
@@ -171,6 +186,23 @@ def index_parts(layout: str) -> tuple[str, ...]:
     return ("indices",) if layout == "coo" else ("compressed_indices", "plain_indices")
 
 
+def of_valid_parts(
+    layout: str, shape: tuple[int, ...], values: arrays.Array, indices: Mapping[str, NDArray[Any]]
+) -> SparseTensor:
+    """For parts that are as the constructor would leave them."""
+    x = object.__new__(SparseTensor)
+    vars(x).update(indices, layout=layout, shape=shape, values=values)
+    return x
+
+
+def on_pattern(
+    layout: str, shape: tuple[int, ...], values: arrays.Array, indices: Mapping[str, NDArray[Any]]
+) -> SparseTensor:
+    """Likewise, but for `indices` that other tensors have too, and that nothing ever writes."""
+    shared = {f"_shared_{name}": index for name, index in indices.items()}
+    return of_valid_parts(layout, shape, values, shared)
+
+
 def with_values(x: SparseTensor, values: arrays.Array) -> SparseTensor:
     copied = object.__new__(SparseTensor)
     vars(copied).update(vars(x), values=values)
@@ -242,10 +274,14 @@ def _from_scipy(x: Any) -> SparseTensor:
 
 def _from_torch(x: Any) -> SparseTensor:
     layout = arrays.layout_name(x.layout)
-    if layout in ("csr", "bsr"):
-        return _compressed(layout, x.shape, x.crow_indices(), x.col_indices(), x.values())
-    if layout in ("csc", "bsc"):
-        return _compressed(layout, x.shape, x.ccol_indices(), x.row_indices(), x.values())
+    if layout != "coo":
+        values, by_rows = arrays.as_array("values", x.values()), layout in ("csr", "bsr")
+        offsets = (x.crow_indices() if by_rows else x.ccol_indices()).numpy(force=True)
+        plain = (x.col_indices() if by_rows else x.row_indices()).numpy(force=True)
+        if offsets.dtype != plain.dtype or plain.dtype.char not in "il":
+            return _compressed(layout, x.shape, offsets, plain, values)
+        indices = {"compressed_indices": offsets, "plain_indices": plain}
+        return of_valid_parts(layout, tuple(x.shape), values, indices)
     if not arrays.needs_gradient(x):
         return SparseTensor(layout, x.shape, x._values(), indices=x._indices())
     # Only a coalesced tensor's values carry its graph.

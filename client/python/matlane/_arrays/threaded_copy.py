@@ -4,14 +4,17 @@ import contextlib
 import functools
 import os
 import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
-# A smaller part takes less time than waking a thread does.
-_LEAST_PART_BYTES = 2 << 20
+Copy: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
+"""A target, which is contiguous, and a source of the same shape."""
+
+# A smaller share takes less time than waking a thread does.
+_LEAST_SHARE_BYTES = 3 << 19
 _MOST_THREADS = 4
 
 
@@ -21,33 +24,49 @@ def _helpers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS - 1, "matlane-copy")
 
 
-class _Part:
+class _Share:
     """Copied once, by whichever thread comes first."""
 
-    def __init__(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._arrays: tuple[NDArray[Any], NDArray[Any]] | None = target, source
+        self.copies: list[Copy] = []
 
     def finish(self) -> None:
         with self._lock:
-            if self._arrays:
-                target, source = self._arrays
+            for target, source in self.copies:
                 target[...] = source
-                self._arrays = None
+            self.copies = []
 
 
-def copy_into(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
-    """They have one shape, and `target` is contiguous. Returns it."""
-    count = target.nbytes // _LEAST_PART_BYTES
+def _divide(copies: Sequence[Copy], total_bytes: int, count: int) -> Iterator[_Share]:
+    """Into `count` shares of about equal size, by cutting arrays along their first axis."""
+    share, room = _Share(), total_bytes // count + 1
+    for target, source in copies:
+        if source.flags.c_contiguous:
+            target, source = target.reshape(-1), source.reshape(-1)
+        while count > 1 and target.nbytes > room:
+            rows = room * len(target) // target.nbytes
+            share.copies.append((target[:rows], source[:rows]))
+            yield share
+            total_bytes -= sum([part.nbytes for part, _ in share.copies])
+            target, source, count = target[rows:], source[rows:], count - 1
+            share, room = _Share(), total_bytes // count + 1
+        share.copies.append((target, source))
+        room -= target.nbytes
+    yield share
+
+
+def copy_all(copies: Sequence[Copy]) -> None:
+    total_bytes = sum([target.nbytes for target, _ in copies])
+    count = total_bytes // _LEAST_SHARE_BYTES
     if count < 2 or (count := min(count, _MOST_THREADS, len(os.sched_getaffinity(0)))) < 2:
-        target[...] = source
-        return target
-    arrays = [x.reshape(-1) if source.flags.c_contiguous else x for x in (target, source)]
-    parts = list(map(_Part, *(np.array_split(x, count) for x in arrays)))
+        for target, source in copies:
+            target[...] = source
+        return
+    shares = list(_divide(copies, total_bytes, count))
     # While the interpreter exits, the pool takes no work.
     with contextlib.suppress(RuntimeError):
-        for part in parts[1:]:
-            _helpers(os.getpid()).submit(part.finish)
-    for part in parts:
-        part.finish()
-    return target
+        for share in shares[1:]:
+            _helpers(os.getpid()).submit(share.finish)
+    for share in shares:
+        share.finish()

@@ -31,7 +31,7 @@ class TiledTensor(arrays.NotAnArray):
         name = arrays.layout_name(self.format)
         check_choice("format", name, FORMATS)
         data = arrays.as_array("data", self.data)
-        vars(self).update(data=data, format=name, shape=tuple(self.shape))
+        vars(self).update(data=data, format=name, shape=arrays.as_shape(self.shape))
 
     @property
     def layout(self) -> str:
@@ -61,7 +61,7 @@ class CompressedWeights(arrays.NotAnArray):
         if np.array_equal(narrow := index.astype(np.int32), index):
             index = narrow
         tiles = arrays.as_array("tiles", self.tiles)
-        vars(self).update(tiles=tiles, compress_index=index, shape=tuple(self.shape))
+        vars(self).update(tiles=tiles, compress_index=index, shape=arrays.as_shape(self.shape))
 
     @property
     def dtype(self) -> Any:

@@ -18,6 +18,8 @@ Integers: TypeAlias = Iterable[SupportsIndex]
 Length: TypeAlias = int | Size
 Lengths: TypeAlias = Iterable[SupportsIndex | Size]
 
+_PLAIN_TYPES = frozenset((type(None), bool, int, float, dict))
+
 
 def checked(options: CallOptions, method: Callable[..., Any]) -> CallOptions:
     """`options` has whatever keywords are not among the method's own."""
@@ -42,16 +44,16 @@ def new_call(
                 shape = list(value.shape)
                 raise InvalidArgument(f"{name} has shape {shape}, but must be one number")
             operands[name], parameters[name] = value, None
+    given = {}
     for name, x in operands.items():
-        if x is None and name not in signature.optional:
+        if x is not None:
+            given[name] = x
+        elif name not in signature.optional:
             raise InvalidArgument(f"{name} is None, but must be a tensor")
     for name, value in parameters.items():
-        if value is None or type(value) in (bool, int, float, dict):
-            continue
-        parameters[name] = _plain(name, value, one_number=name in signature.floats)
-    return Call(
-        rpc, {name: x for name, x in operands.items() if x is not None}, parameters, options
-    )
+        if type(value) not in _PLAIN_TYPES:
+            parameters[name] = _plain(name, value, one_number=name in signature.floats)
+    return Call(rpc, given, parameters, options)
 
 
 def _plain(name: str, value: Any, one_number: bool = False) -> Any:

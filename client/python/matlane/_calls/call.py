@@ -22,6 +22,7 @@ from .untyped import give_dtypes
 
 # So many of a mask's values are looked at before the rest.
 _SAMPLE = 64
+_OWN_TENSORS = (Handle, StepResult, SparseTensor, TiledTensor, CompressedWeights)
 
 
 class CallOptions(TypedDict, total=False):
@@ -63,8 +64,8 @@ class Call:
 def as_tensor(name: str, x: Any) -> Any:
     """Whatever a user holds, as an array or one of this package's types."""
     if type(x) is np.ndarray:
-        return arrays.as_array(name, x)
-    if isinstance(x, (Handle, StepResult, SparseTensor, TiledTensor, CompressedWeights)):
+        return x if x.dtype in arrays.NUMPY_DTYPES else arrays.as_array(name, x)
+    if isinstance(x, _OWN_TENSORS):
         return x
     if isinstance(x, Untyped):
         return x.array
@@ -236,6 +237,6 @@ def wants_torch(call: Call) -> bool:
 
 def needs_gradient(call: Call) -> bool:
     for x in call.operands.values():
-        if type(x) is not np.ndarray and arrays.needs_gradient(elements_of(x)):
+        if type(x) not in (np.ndarray, Handle) and arrays.needs_gradient(elements_of(x)):
             return True
     return False

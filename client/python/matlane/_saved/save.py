@@ -98,7 +98,7 @@ class PendingSave:
         ]
         request = self._encoded.request(operands, {"keep": True}, [])
         outputs = {}
-        for name, kept in zip(self._output_dtypes, session.run(request).results, strict=True):
+        for name, kept in zip(self._output_dtypes, session.run(request)[0], strict=True):
             with kept:
                 outputs[name] = TensorSpec(kept.dtype, kept.shape, kept.layout)
         return outputs

@@ -46,8 +46,11 @@ def decode(reply: Any, message: Message, shared: Any = None) -> Reply:
         result.resident
         if result.HasField("resident")
         else wire.decode(result, message.operands, shared=shared)
-        for result in reply.results
+        # To iterate over a repeated field takes longer than to slice it.
+        for result in reply.results[:]
     ]
+    if message.rpc != "RunProgram":
+        return Reply(results, reply.stats)
     return Reply(
         results, reply.stats, reply.prepared_program, reply.steps_worth_saving, reply.output_names
     )

@@ -53,6 +53,8 @@ class Handle(ArraySyntax, LinearOperator, SharedByCopies):
         self._torch = torch
         # The serialised Operand, and the place for which it was made.
         self._encoded: tuple[Place | None, bytes] | None = None
+        # Its indices, once a result has had them. Later results then come without.
+        self._pattern: wire.Indices | None = None
         if lease is not None and lease.owned:
             lease.nbytes = self.nbytes
             session.leases.add(lease)
@@ -92,6 +94,9 @@ class Handle(ArraySyntax, LinearOperator, SharedByCopies):
                 "or send its token and borrow() that"
             )
         return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pattern": None}
 
     def __repr__(self) -> str:
         name = f"{self._name!r}, " if self._name else ""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._arrays.dense import Raw
 from .wire import Inline
@@ -36,12 +36,13 @@ class Message:
         return [raw for _, x in self.operands if type(x) is Inline for raw in x.parts.values()]
 
 
-class Reply(NamedTuple):
+@dataclasses.dataclass(repr=False, slots=True)
+class Reply:
     # An Inline, or a ResidentTensor for a result that stayed on the server.
     results: list[Any]
     # A CallStats message.
     stats: Any
-    prepared_program: bytes
-    steps_worth_saving: Sequence[int]
+    prepared_program: bytes = b""
+    steps_worth_saving: Sequence[int] = ()
     # Empty unless a saved program ran.
-    output_names: Sequence[str]
+    output_names: Sequence[str] = ()

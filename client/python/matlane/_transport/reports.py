@@ -2,7 +2,7 @@
 
 import dataclasses
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,14 +49,18 @@ class CallStats:
     """The call's id in the server's log."""
 
 
-def call_stats(stats: Any) -> CallStats:
-    request_id = f"{stats.request_id:016x}"
-    return CallStats(stats.queue_seconds, stats.compute_seconds, stats.batch_size, request_id)
+RawStats: TypeAlias = tuple[float, float, int, int]
+"""What every call records. Few callers ask for the CallStats, which take longer to make."""
 
 
-latest: ContextVar[CallStats | None] = ContextVar("matlane_stats", default=None)
+def raw_stats(stats: Any) -> RawStats:
+    return stats.queue_seconds, stats.compute_seconds, stats.batch_size, stats.request_id
+
+
+latest: ContextVar[RawStats | None] = ContextVar("matlane_stats", default=None)
 
 
 def last_stats() -> CallStats | None:
     """The statistics of the last successful call made by this thread or asyncio task."""
-    return latest.get()
+    stats = latest.get()
+    return None if stats is None else CallStats(*stats[:3], f"{stats[3]:016x}")

@@ -17,6 +17,7 @@ from .wire import Inline
 
 # What a server without prepared programs makes of a request that has only a program's name.
 _NO_STEPS = "the program has no outputs"
+_PATTERN_KNOWN = wire.serialize("Operand", {"pattern_known": True})
 
 
 def encode_handle(handle: Handle) -> bytes:
@@ -98,8 +99,9 @@ class Request:
     @property
     def keep(self) -> bool:
         """Whether any result is to stay on the server."""
+        options = self.options
         return bool(
-            self.options.get("keep") or self.options.get("keep_results") or self.kept_outputs
+            (options and (options.get("keep") or options.get("keep_results"))) or self.kept_outputs
         )
 
     def keeps(self, reply: Reply, result: int) -> bool:
@@ -149,9 +151,19 @@ class Request:
                 operands.append((field, x))
             elif x._lease and x._lease.place.replica is not replica:
                 return None
-            else:
+            elif x._pattern is None:
                 operands.append((field, encode_handle(x)))
+            else:
+                operands.append((field, encode_handle(x) + _PATTERN_KNOWN))
         return Message(self.rpc, fields, operands)
+
+    def pattern_for(self, result: Inline) -> wire.Indices | None:
+        """The indices that a sparse result has in common with a handle, which keeps them."""
+        if not isinstance(handle := dict(self.operands).get(result.pattern_of), Handle):
+            return None
+        if handle._pattern is None:
+            handle._pattern = wire.indices_of(result)
+        return handle._pattern
 
     def add_lost_steps(self, message: Message, replica: Replica, error: Error) -> bool:
         """Whether `error` says that `replica` lacks the steps that `message` only named.

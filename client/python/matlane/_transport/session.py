@@ -2,13 +2,14 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import random
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from .._arrays.sparse import Origin
 from .._errors import (
@@ -28,7 +29,7 @@ from .message import Message, Reply, operand_size
 from .patience import Patience
 from .replica import Replica
 from .replicas import Replicas
-from .reports import CallStats, call_stats
+from .reports import RawStats, raw_stats
 from .request import Request, encode_handle
 from .settings import Options
 from .wire import Inline
@@ -39,9 +40,8 @@ _FIRST_BACKOFF_SECONDS = 0.02
 _LONGEST_BACKOFF_SECONDS = 1.0
 
 
-class Answer(NamedTuple):
-    results: list[Any]
-    stats: CallStats
+# A call's results and statistics.
+Answer: TypeAlias = tuple[list[Any], RawStats]
 
 
 def _leases(handles: Sequence[Handle]) -> list[Lease]:
@@ -97,17 +97,14 @@ class Session:
         return self.replicas.request_limit() if self.connected else 0
 
     def run(self, request: Request) -> Answer:
-        if request.borrows(self):
+        if (leases := request.leases) and request.borrows(self):
             request = request.with_handles_listed()
             request.operands = [
                 (field, self._own(x, request.deadline)) for field, x in request.operands
             ]
-        return self.replaying(
-            lambda replica: self._attempt(replica, request),
-            request.deadline,
-            request.leases,
-            makes_handles=request.keep,
-        )
+            leases = request.leases
+        attempt = functools.partial(self._attempt, request)
+        return self.replaying(attempt, request.deadline, leases, request.keep)
 
     def put(self, x: Inline, restore: bool, share: bool, torch: bool, deadline: Deadline) -> Handle:
         def upload(replica: Replica) -> Handle:
@@ -122,9 +119,9 @@ class Session:
             lambda at: at.download(identify(own), False, deadline), deadline, _leases([own])
         )
 
-    def local(self, x: Inline, torch: bool) -> Any:
+    def local(self, x: Inline, torch: bool, pattern: wire.Indices | None = None) -> Any:
         """A tensor that has come back. A sparse one's operators will call this session."""
-        result = wire.from_inline(x, torch)
+        result = wire.from_inline(x, torch, pattern)
         if x.kind == "sparse":
             vars(result)["_origin"] = Origin(self)
         return result
@@ -280,7 +277,7 @@ class Session:
         )
         return Handle(self, description, lease, torch)
 
-    def _attempt(self, replica: Replica, request: Request) -> Answer:
+    def _attempt(self, request: Request, replica: Replica) -> Answer:
         deadline = request.deadline
         while (message := request.message(replica)) is None:
             request = self._with_distant_handles_fetched(replica, request)
@@ -335,7 +332,7 @@ class Session:
         if request.program:
             request.program.remember(replica, reply)
         results: list[Any] = [
-            self.local(x, request.torch)
+            self.local(x, request.torch, request.pattern_for(x) if x.pattern_of else None)
             if isinstance(x, Inline)
             else self._adopt(replica, x, request.torch)
             for x in reply.results
@@ -350,7 +347,7 @@ class Session:
                 results[i] = self.local(result, request.torch)
         if reply.output_names:
             results = [dict(zip(reply.output_names, results, strict=True))]
-        return Answer(results, call_stats(reply.stats))
+        return results, raw_stats(reply.stats)
 
 
 _open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()

@@ -13,17 +13,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import dense as arrays
+from .._arrays import sparse
 from .._arrays.dense import Raw
 from .._arrays.sparse import SparseTensor, index_parts
-from .._arrays.threaded_copy import copy_into
+from .._arrays.threaded_copy import copy_all
 from .._arrays.tiles import CompressedWeights, TiledTensor
 from .._errors import DataLoss, InvalidArgument
 from .._schema import DTYPES, LAYOUTS, field_number, message
 
 Pieces: TypeAlias = list[Any]
 """Byte buffers that, joined, are a serialised message."""
+
+Indices: TypeAlias = dict[str, NDArray[Any]]
+"""A sparse tensor's index arrays, by their names."""
 
 # A tensor's kind, its serialised header, and each array's name, dtype and shape.
 _Outline: TypeAlias = tuple[str, bytes, tuple[tuple[str, str, tuple[int, ...]], ...]]
@@ -46,6 +51,9 @@ class Inline:
     # In the order of their field numbers, which is also their order in a transfer.
     parts: dict[str, Raw]
     header: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # In a sparse result: the field of a resident operand that has the same indices. They are left
+    # out if that operand's handle has them.
+    pattern_of: str = ""
 
     @property
     def nbytes(self) -> int:
@@ -89,20 +97,27 @@ def to_inline(x: Any) -> Inline:
     return Inline(kind, parts, {**header, "shape": x.shape})
 
 
-def from_inline(x: Inline, torch: bool) -> Any:
+def indices_of(x: Inline) -> Indices:
+    return {name: x.parts[name].data for name in index_parts(LAYOUTS.names[x.header["layout"]])}
+
+
+def from_inline(x: Inline, torch: bool, pattern: Indices | None = None) -> Any:
+    """`pattern` stands for a sparse tensor's own indices, and is never written."""
+    if x.kind == "dense":
+        return arrays.from_raw(x.parts["dense"], torch)
+
     def array(name: str) -> arrays.Array:
         return arrays.from_raw(x.parts[name], torch)
 
-    if x.kind == "dense":
-        return array("dense")
     shape = x.header["shape"]
     if x.kind == "tiled":
         return TiledTensor(array("data"), LAYOUTS.names[x.header["format"]], shape)
     if x.kind == "compressed_weights":
         return CompressedWeights(array("tiles"), x.parts["compress_index"].data, shape)
     layout = LAYOUTS.names[x.header["layout"]]
-    indices = {name: x.parts[name].data for name in index_parts(layout)}
-    return SparseTensor(layout, shape, array("values"), **indices)
+    if pattern is not None:
+        return sparse.on_pattern(layout, shape, array("values"), pattern)
+    return sparse.of_valid_parts(layout, shape, array("values"), indices_of(x))
 
 
 def serialize(name: str, fields: Mapping[str, Any]) -> bytes:
@@ -153,7 +168,12 @@ def _outline(x: Inline) -> _Outline:
         dtype, data = x.parts["dense"]
         return "dense", b"", (("dense", dtype, data.shape),)
     parts = [(name, dtype, data.shape) for name, (dtype, data) in x.parts.items()]
-    return x.kind, serialize(_MESSAGES[x.kind], x.header), tuple(parts)
+    return x.kind, _header(x.kind, *x.header.items()), tuple(parts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(kind: str, *fields: tuple[str, Any]) -> bytes:
+    return serialize(_MESSAGES[kind], dict(fields))
 
 
 def _operand(outline: _Outline, elements: Iterable[Pieces]) -> Pieces:
@@ -177,11 +197,23 @@ def encode(x: Inline, with_data: bool = True) -> Pieces:
 
 def inline_field(message_name: str, field: str, x: Inline) -> list[Any]:
     """Buffers that, joined, are a message's field with `x` as its Operand."""
+    if x.kind == "dense":
+        dtype, data = x.parts["dense"]
+        head, storage = _dense_head(message_name, field, dtype, data.shape)
+        return [head, np.ascontiguousarray(data, storage)]
     buffers: list[Any] = []
     heads = _data_heads(message_name, field, _outline(x))
     for i, (dtype, data) in enumerate(x.parts.values()):
         buffers += heads[i], np.ascontiguousarray(data, arrays.storage_dtype(dtype))
     return buffers
+
+
+@functools.lru_cache(maxsize=1024)
+def _dense_head(
+    message_name: str, field: str, dtype: str, shape: tuple[int, ...]
+) -> tuple[bytes, np.dtype[Any]]:
+    (head,) = _data_heads(message_name, field, ("dense", b"", (("dense", dtype, shape),)))
+    return head, arrays.storage_dtype(dtype)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -246,9 +278,12 @@ def decode(
         return Inline(kind, {"dense": _decode_array(operand.dense, with_data, shared)}, {})
     tensor = getattr(operand, kind)
     result = Inline(kind, {}, {"shape": tuple(tensor.shape)})
-    if kind == "sparse" and isinstance(source := dict(sent).get(tensor.pattern_from), Inline):
-        for name in index_parts(LAYOUTS.names[tensor.layout]):
-            result.parts[name] = arrays.copied(source.parts[name])
+    if kind == "sparse":
+        if isinstance(source := dict(sent).get(tensor.pattern_from), Inline):
+            for name in index_parts(LAYOUTS.names[tensor.layout]):
+                result.parts[name] = arrays.copied(source.parts[name])
+        else:
+            result.pattern_of = tensor.pattern_from or tensor.pattern_same_as
     for field, value in tensor.ListFields():
         if field.message_type is not None:
             result.parts[field.name] = _decode_array(value, with_data, shared)
@@ -265,6 +300,7 @@ def _decode_array(dense: Any, with_data: bool, shared: Any) -> Raw:
     if offset := dense.offset:
         if shared is None:
             raise DataLoss("a result lies in a shared memory that this client does not have")
-        result = np.ndarray(shape, storage, shared, offset)
-        return Raw(dtype, copy_into(np.empty_like(result), result))
-    return Raw(dtype, np.ndarray(shape, storage, dense.data).copy())
+        result = np.empty(shape, storage)
+        copy_all([(result, np.ndarray(shape, storage, shared, offset))])
+        return Raw(dtype, result)
+    return Raw(dtype, np.frombuffer(dense.data, storage).reshape(shape).copy())

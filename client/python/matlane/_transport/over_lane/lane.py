@@ -1,5 +1,6 @@
 """Blocking calls on a lane, one at a time, with their large tensors in shared memory."""
 
+import functools
 import select
 import struct
 import time
@@ -20,8 +21,12 @@ _LEAST_SHARED_BYTES = 32 << 10
 # long before it sleeps. If none comes, it does not spin for so many calls.
 _SPIN_SECONDS = 150e-6
 _CALLS_AFTER_VAIN_SPIN = 64
-_ONLY_RESULTS_SHARED = wire.serialize("ExecuteCall", {"shared_bytes": 0})
 _parse_reply = message_type("ExecuteReply").FromString
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_bytes_field(size: int) -> bytes:
+    return wire.serialize("ExecuteCall", {"shared_bytes": size})
 
 
 class Silence(Exception):
@@ -61,17 +66,15 @@ class Lane:
     def _request(self, message: Message, limit: int, deadline: Deadline) -> bytes | None:
         """An ExecuteRequest, with the operand memory filled for it."""
         arrays = message.arrays()
-        nbytes = sum([data.nbytes for _, data in arrays])
-        if nbytes <= _LEAST_SHARED_BYTES:
-            work, fields = codec.encode(message), _ONLY_RESULTS_SHARED
+        if sum([array.data.nbytes for array in arrays]) <= _LEAST_SHARED_BYTES:
+            work, size = codec.encode(message), 0
         else:
             offsets, size = lay_out(arrays)
             work = codec.encode(message, offsets)
             if len(work) > limit or not (memory := self._operand_memory(size, deadline)):
                 return None
-            for array, offset in zip(arrays, offsets, strict=True):
-                memory.write(array, offset)
-            fields = wire.serialize("ExecuteCall", {"shared_bytes": size})
+            memory.write(arrays, offsets)
+        fields = _shared_bytes_field(size)
         if (timeout := deadline.remaining()) or deadline.traceparent:
             context = {"timeout_seconds": timeout, "traceparent": deadline.traceparent}
             fields += wire.serialize("ExecuteCall", context)

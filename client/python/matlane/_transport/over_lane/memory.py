@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..._arrays.dense import Raw, storage_dtype
-from ..._arrays.threaded_copy import copy_into
+from ..._arrays.threaded_copy import copy_all
 
 # The size of the header, and what each array's offset is a multiple of.
 _ALIGNMENT = 64
@@ -46,6 +46,9 @@ class SharedMemory:
         self.mapping[_CLAIMED] = 0
         return self.alive
 
-    def write(self, array: Raw, offset: int) -> None:
-        dtype, data = array
-        copy_into(np.ndarray(data.shape, storage_dtype(dtype), self.mapping, offset), data)
+    def write(self, arrays: Iterable[Raw], offsets: Iterable[int]) -> None:
+        copies = [
+            (np.ndarray(data.shape, storage_dtype(dtype), self.mapping, offset), data)
+            for (dtype, data), offset in zip(arrays, offsets, strict=True)
+        ]
+        copy_all(copies)
