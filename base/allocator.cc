@@ -5,115 +5,129 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <cstdlib>
-#include <vector>
+#include <iterator>
+#include <map>
+#include <utility>
 
 #include "base/mutex.h"
 
 namespace matlane {
 namespace {
 
+// Malloc keeps freed memory for each thread apart, and unmaps it by heaps of 64 MiB whatever it is
+// told, so blocks from this size on are pooled here.
+constexpr size_t kSmallestPooledBlock = 2 * kHugePage;
 // The most that glibc allows.
-constexpr int kLargestPooledBlock = 32 << 20;
+constexpr int kLargestBlockKeptByMalloc = 32 << 20;
 constexpr int kPooledBytes = 256 << 20;
 constexpr size_t kCacheLine = 64;
 
-struct Block {
-  std::unique_ptr<void, decltype(&std::free)> data = {nullptr, &std::free};
-  size_t bytes = 0;
-};
-
-Block NewBlock(size_t bytes) {
-  void* data = nullptr;
-  if (posix_memalign(&data, kCacheLine, bytes) != 0) return {};
-  AdviseHugePages(data, bytes);
-  return {{data, &std::free}, bytes};
-}
-
-// Applies madvise to the pages of `page` bytes that lie wholly within a range.
-void Advise(void* data, size_t bytes, size_t page, int advice) {
-  if (std::align(page, page, data, bytes) != nullptr) madvise(data, bytes / page * page, advice);
-}
-
-// Freed blocks that malloc would unmap. Unmapping is slow, so none of it happens under the lock.
-class LargeBlocks {
+// Freed ranges of pages, from which blocks of any size are cut. Mapping and unmapping are slow, so
+// none of that happens under the lock.
+class PagePool {
  public:
-  void Enable() {
-    const MutexLock lock(mutex_);
-    capacity_ = kPooledBytes;
-  }
+  void Enable() { enabled_ = true; }
+  bool enabled() const { return enabled_; }
 
-  // If none fits, all are freed first, so that kept blocks never add to the peak of large ones.
-  Block Take(size_t bytes) {
-    {
-      const MutexLock lock(mutex_);
-      const auto found = std::find_if(blocks_.begin(), blocks_.end(), [bytes](const Block& block) {
-        return block.bytes >= bytes && block.bytes - bytes <= bytes / 16;
-      });
-      if (found != blocks_.end()) {
-        Block block = std::move(*found);
-        blocks_.erase(found);
-        return block;
-      }
-    }
+  // Null if there is no memory. If no range fits, all are freed first, so that those that are kept
+  // never add to the peak.
+  char* Take(size_t bytes) {
+    if (char* kept = CutFromBestFit(bytes)) return kept;
     Clear();
-    return NewBlock(bytes);
+    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) return nullptr;
+    madvise(data, bytes, MADV_HUGEPAGE);
+    return static_cast<char*>(data);
   }
 
-  void Keep(Block& block) {
-    const MutexLock lock(mutex_);
-    size_t total = block.bytes;
-    for (const Block& kept : blocks_) total += kept.bytes;
-    if (total <= capacity_) blocks_.push_back(std::move(block));
+  void Give(char* data, size_t bytes) {
+    if (!Keep(data, bytes)) munmap(data, bytes);
   }
 
   void Clear() {
-    std::vector<Block> freed;
-    const MutexLock lock(mutex_);
-    freed.swap(blocks_);
+    MutexLock lock(mutex_);
+    const std::map<char*, size_t> freed = std::exchange(ranges_, {});
+    kept_bytes_ = 0;
+    lock.unlock();
+    for (const auto& [data, bytes] : freed) munmap(data, bytes);
   }
 
  private:
+  char* CutFromBestFit(size_t bytes) {
+    const MutexLock lock(mutex_);
+    const auto best = std::ranges::min_element(ranges_, {}, [bytes](const auto& range) {
+      return range.second >= bytes ? range.second : SIZE_MAX;
+    });
+    if (best == ranges_.end() || best->second < bytes) return nullptr;
+    const auto [data, size] = *best;
+    ranges_.erase(best);
+    if (size > bytes) ranges_.emplace(data + bytes, size - bytes);
+    kept_bytes_ -= bytes;
+    return data;
+  }
+
+  bool Keep(char* data, size_t bytes) {
+    const MutexLock lock(mutex_);
+    if (kept_bytes_ + bytes > kPooledBytes) return false;
+    kept_bytes_ += bytes;
+    if (const auto next = ranges_.extract(data + bytes)) bytes += next.mapped();
+    const auto range = ranges_.emplace(data, bytes).first;
+    if (range == ranges_.begin()) return true;
+    if (auto& [start, size] = *std::prev(range); start + size == data) {
+      size += bytes;
+      ranges_.erase(range);
+    }
+    return true;
+  }
+
+  std::atomic<bool> enabled_ = false;
   Mutex mutex_;
-  std::vector<Block> blocks_ ABSL_GUARDED_BY(mutex_);
-  size_t capacity_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Sizes by start. No two touch.
+  std::map<char*, size_t> ranges_ ABSL_GUARDED_BY(mutex_);
+  size_t kept_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // Never destroyed, since a buffer may outlive main().
-LargeBlocks& Large() {
-  static LargeBlocks& blocks = *new LargeBlocks;
-  return blocks;
+PagePool& Pool() {
+  static PagePool& pool = *new PagePool;
+  return pool;
 }
 
 }  // namespace
 
 void PoolFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, kLargestPooledBlock);
+  mallopt(M_MMAP_THRESHOLD, kLargestBlockKeptByMalloc);
   mallopt(M_TRIM_THRESHOLD, kPooledBytes);
   mallopt(M_TOP_PAD, 16 << 20);
-  Large().Enable();
+  Pool().Enable();
 }
 
 void ReleasePooledMemory() {
-  Large().Clear();
+  Pool().Clear();
   malloc_trim(0);
 }
 
 std::shared_ptr<void> AllocateBlock(size_t bytes) {
-  if (bytes < kLargestPooledBlock) return NewBlock(bytes).data;
-  Block block = Large().Take(bytes);
-  if (block.data == nullptr) return nullptr;
-  // A reused block may be larger than was asked for, and no budget counts the rest.
-  Advise(static_cast<char*>(block.data.get()) + bytes, block.bytes - bytes, getpagesize(),
-         MADV_DONTNEED);
-  return {block.data.release(), [size = block.bytes](void* data) {
-            Block freed = {{data, &std::free}, size};
-            Large().Keep(freed);
-          }};
+  if (bytes < kSmallestPooledBlock || !Pool().enabled()) {
+    void* data = nullptr;
+    if (posix_memalign(&data, kCacheLine, bytes) != 0) return nullptr;
+    AdviseHugePages(data, bytes);
+    return {data, &std::free};
+  }
+  const size_t page = getpagesize();
+  const size_t size = (bytes + page - 1) / page * page;
+  char* const data = size < bytes ? nullptr : Pool().Take(size);
+  if (data == nullptr) return nullptr;
+  return {data, [size](char* start) { Pool().Give(start, size); }};
 }
 
 void AdviseHugePages(void* data, size_t bytes) {
-  if (bytes >= 2 * kHugePage) Advise(data, bytes, kHugePage, MADV_HUGEPAGE);
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
 }
 
 }  // namespace matlane

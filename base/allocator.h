@@ -10,7 +10,7 @@ namespace matlane {
 inline constexpr size_t kHugePage = 2 << 20;
 
 // Keeps freed memory for reuse, since faulting in a fresh result costs more than a sparse kernel
-// does: blocks below 32 MiB in malloc, and up to 256 MiB of larger ones from AllocateBlock. It
+// does: up to 256 MiB of AllocateBlock's large blocks, and all else below 32 MiB in malloc. It
 // affects the whole process: call it from main().
 void PoolFreedMemory();
 
