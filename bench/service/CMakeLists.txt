@@ -18,7 +18,7 @@ target_link_libraries(matlane-bench-peer PRIVATE matlane_bench_peers absl::synch
 
 add_executable(matlane-bench-service call_rows.cc contest.cc main.cc transfer_rows.cc)
 target_link_libraries(matlane-bench-service PRIVATE matlane_bench_peers matlane_bench_process matlane_load
-                                                    absl::synchronization CLI11::CLI11)
+                                                    matlane_proto absl::synchronization CLI11::CLI11)
 add_dependencies(matlane-bench-service matlane-bench-peer matlane-server)
 set_source_files_properties(call_rows.cc PROPERTIES COMPILE_DEFINITIONS
                             MATLANE_NUMPY_SERVER="${CMAKE_CURRENT_SOURCE_DIR}/numpy_server.py")
@@ -28,6 +28,6 @@ set_source_files_properties(contest.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 if(MATLANE_BUILD_TESTS)
   # Every row that needs no Python runs, and checks its results.
   add_test(NAME service_bench_test
-           COMMAND matlane-bench-service blocking latency resident upload download lane --rounds 1
-                   --seconds 0.01 --transfer-size 8MiB)
+           COMMAND matlane-bench-service blocking unary latency resident upload download lane
+                   --rounds 1 --seconds 0.01 --transfer-size 8MiB)
 endif()

@@ -1,11 +1,13 @@
 // The rows that put a server under load with small calls.
 
 #include <grpcpp/create_channel.h>
+#include <grpcpp/impl/client_unary_call.h>
 #include <grpcpp/security/credentials.h>
 
 #include "base/status.h"
 #include "bench/service/rows.h"
 #include "client/cli/load/workload.h"
+#include "matlane/v1/service.pb.h"
 #include "peer.grpc.pb.h"
 
 namespace matlane::bench {
@@ -76,6 +78,29 @@ std::string BytesOf(const Tensor& tensor) {
   return {bytes.begin(), bytes.end()};
 }
 
+std::shared_ptr<grpc::Channel> ChannelTo(const ServerProcess& server) {
+  grpc::ChannelArguments arguments;
+  // As in Matlane's client. It spares each call a filter.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  return grpc::CreateCustomChannel(server.address(), grpc::InsecureChannelCredentials(), arguments);
+}
+
+load::Outcome Checked(const grpc::Status& status, const std::string& result,
+                      const std::string& right) {
+  if (!status.ok()) return absl::UnavailableError(status.error_message());
+  if (result != right) return absl::DataLossError("a result is wrong");
+  return 0;
+}
+
+Contender Repeating(const std::string& name, const std::shared_ptr<ServerProcess>& server,
+                    int callers, const load::BlockingCall& call, const Settings& settings) {
+  const Seconds duration(settings.seconds);
+  const auto take_turn = [=] {
+    return TakeTurn(*server, callers, [&] { return load::RunThreads(callers, duration, call); });
+  };
+  return {name, take_turn};
+}
+
 // A stock client of the Peer service, which sends the first of the workload's calls again and
 // again, from a message that is already built.
 absl::StatusOr<Contender> PeerUnder(int callers, const std::string& name,
@@ -83,11 +108,7 @@ absl::StatusOr<Contender> PeerUnder(int callers, const std::string& name,
                                     const Workload& workload, const Tensor& expected,
                                     const Settings& settings) {
   ASSIGN_OR_RETURN(const std::shared_ptr<ServerProcess> server, ServerProcess::Start(command));
-  grpc::ChannelArguments arguments;
-  // As in Matlane's client. It spares each call a filter.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  const std::shared_ptr<Peer::Stub> stub = Peer::NewStub(
-      grpc::CreateCustomChannel(server->address(), grpc::InsecureChannelCredentials(), arguments));
+  const std::shared_ptr<Peer::Stub> stub = Peer::NewStub(ChannelTo(*server));
   Payload request;
   request.set_value(BytesOf(workload.a(0)) + BytesOf(workload.b()));
   const load::BlockingCall call = [stub, request,
@@ -95,22 +116,45 @@ absl::StatusOr<Contender> PeerUnder(int callers, const std::string& name,
     grpc::ClientContext context;
     Payload reply;
     const grpc::Status status = stub->Call(&context, request, &reply);
-    if (!status.ok()) return absl::UnavailableError(status.error_message());
-    if (reply.value() != right) return absl::DataLossError("a result is wrong");
-    return 0;
+    return Checked(status, reply.value(), right);
   };
-  const Seconds duration(settings.seconds);
-  const auto take_turn = [=] {
-    return TakeTurn(*server, callers, [&] { return load::RunThreads(callers, duration, call); });
-  };
-  return Contender{name, take_turn};
+  return Repeating(name, server, callers, call, settings);
 }
 
-absl::StatusOr<std::vector<Contender>> BesideEcho(int callers, const Settings& settings) {
+// The same for Matlane, by the function that a generated stub calls.
+absl::StatusOr<Contender> MatlaneByUnaryCalls(const Workload& workload, const Settings& settings) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<ServerProcess> server, ServerProcess::StartMatlane({}));
+  const std::shared_ptr<grpc::Channel> channel = ChannelTo(*server);
+  const grpc::internal::RpcMethod method("/matlane.v1.TensorService/Gemm",
+                                         grpc::internal::RpcMethod::NORMAL_RPC, channel);
+  v1::GemmRequest request;
+  for (auto [x, operand] : {std::pair(&workload.a(0), request.mutable_a()->mutable_dense()),
+                            std::pair(&workload.b(), request.mutable_b()->mutable_dense())}) {
+    operand->set_dtype(v1::DTYPE_FLOAT32);
+    operand->mutable_shape()->Assign(x->shape().begin(), x->shape().end());
+    operand->set_data(BytesOf(*x));
+  }
+  const load::BlockingCall call = [channel, method, request,
+                                   right = BytesOf(workload.expected(0))](int64_t) {
+    grpc::ClientContext context;
+    v1::OperatorReply reply;
+    const grpc::Status status =
+        grpc::internal::BlockingUnaryCall(channel.get(), method, &context, request, &reply);
+    return Checked(status, reply.results().empty() ? "" : reply.results(0).dense().data(), right);
+  };
+  return Repeating("Matlane", server, kCallers, call, settings);
+}
+
+enum class Style { kOwnClient, kUnaryCalls };
+
+absl::StatusOr<std::vector<Contender>> BesideEcho(int callers, Style style,
+                                                  const Settings& settings) {
   ASSIGN_OR_RETURN(const Workload workload, Workload::Create({}));
   std::vector<Contender> contenders;
   ASSIGN_OR_RETURN(contenders.emplace_back(),
-                   MatlaneUnder({.callers = callers}, workload, settings));
+                   style == Style::kUnaryCalls
+                       ? MatlaneByUnaryCalls(workload, settings)
+                       : MatlaneUnder({.callers = callers}, workload, settings));
   for (const std::string api : {"sync", "callback"}) {
     ASSIGN_OR_RETURN(
         contenders.emplace_back(),
@@ -132,11 +176,15 @@ absl::StatusOr<std::shared_ptr<Matlane>> Matlane::Start(std::vector<std::string>
 }
 
 absl::StatusOr<std::vector<Contender>> BlockingCalls(const Settings& settings) {
-  return BesideEcho(kCallers, settings);
+  return BesideEcho(kCallers, Style::kOwnClient, settings);
+}
+
+absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings) {
+  return BesideEcho(kCallers, Style::kUnaryCalls, settings);
 }
 
 absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings) {
-  return BesideEcho(1, settings);
+  return BesideEcho(1, Style::kOwnClient, settings);
 }
 
 absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings) {

@@ -25,6 +25,7 @@ std::vector<Row> RowsWith(const std::vector<std::string>& words, const Settings&
   const std::string size = FormatBytes(settings.transfer_bytes);
   std::vector<Row> rows = {
       {"32^3 Gemm, 32 blocking callers", Unit::kCallsPerSecond, 0.8, BlockingCalls},
+      {"32^3 Gemm, 32 unary callers", Unit::kCallsPerSecond, 0.8, UnaryCalls},
       {"streamed 32^3 Gemm", Unit::kCallsPerSecond, 15, StreamedCalls},
       {"lone caller's latency", Unit::kMicroseconds, 0.75, LoneCaller},
       {"1x4096x4096, resident B, 32 callers", Unit::kCallsPerSecond, 4, SharedWeights},
@@ -63,7 +64,7 @@ int Main(int argc, char** argv) {
   CLI::App app(kHelp, "./run bench --service");
   app.option_defaults()->always_capture_default();
   app.add_option("rows", words,
-                 "Any of blocking, streamed, latency, resident, upload, download and lane")
+                 "Any of blocking, unary, streamed, latency, resident, upload, download and lane")
       ->default_str("");
   app.add_option("--rounds", settings.rounds, "Timed turns of each contender")
       ->check(CLI::Range(1, 1000));

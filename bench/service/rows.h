@@ -24,6 +24,8 @@ struct Matlane {
 };
 
 absl::StatusOr<std::vector<Contender>> BlockingCalls(const Settings& settings);
+// With an RPC for each call, as a generated client makes them.
+absl::StatusOr<std::vector<Contender>> UnaryCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> StreamedCalls(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> LoneCaller(const Settings& settings);
 absl::StatusOr<std::vector<Contender>> SharedWeights(const Settings& settings);

@@ -13,8 +13,12 @@
 namespace matlane::server {
 namespace {
 
-// Making a memory again costs a client that calls less often than this next to nothing.
-constexpr std::chrono::seconds kIdleTime(1);
+// How long an unused memory stays: so long that making it again, at about 1 GB/s, costs a client
+// that calls less often next to nothing.
+Clock::duration IdleTime(int64_t bytes) {
+  constexpr int64_t kBytesForEachSecond = 16 << 20;
+  return std::chrono::seconds(CeilDiv(bytes, kBytesForEachSecond));
+}
 
 // A new memory is larger by this part, so that calls that grow slowly do not each need one.
 constexpr int64_t kSlackShare = 4;
@@ -134,7 +138,7 @@ Descriptor LaneMemory::TakeResultFile() {
   return results_.file != nullptr ? std::move(results_.file->unsent) : Descriptor();
 }
 
-std::shared_ptr<LaneMemory::File> LaneMemory::TakeIfFree(Slot& slot, Clock::duration idle) {
+std::shared_ptr<LaneMemory::File> LaneMemory::TakeIfFree(Slot& slot, bool needed) {
   if (slot.file == nullptr) return nullptr;
   const Clock::time_point now = Clock::now();
   if (slot.file.use_count() > 1) {
@@ -142,20 +146,21 @@ std::shared_ptr<LaneMemory::File> LaneMemory::TakeIfFree(Slot& slot, Clock::dura
     return nullptr;
   }
   const bool claimed = slot.file->header().claimed != 0;
+  const Clock::duration idle = needed ? Clock::duration() : IdleTime(slot.file->size());
   return now - slot.used >= (claimed ? patience_ : idle) ? std::move(slot.file) : nullptr;
 }
 
 void LaneMemory::DropUnused() {
   MutexLock lock(mutex_);
-  const std::shared_ptr<File> dropped[] = {TakeIfFree(operands_, kIdleTime),
-                                           TakeIfFree(results_, kIdleTime)};
+  const std::shared_ptr<File> dropped[] = {TakeIfFree(operands_, /*needed=*/false),
+                                           TakeIfFree(results_, /*needed=*/false)};
   lock.unlock();
 }
 
 bool LaneMemory::EvictOne() {
   MutexLock lock(mutex_);
-  std::shared_ptr<File> dropped = TakeIfFree(operands_, {});
-  if (dropped == nullptr) dropped = TakeIfFree(results_, {});
+  std::shared_ptr<File> dropped = TakeIfFree(operands_, /*needed=*/true);
+  if (dropped == nullptr) dropped = TakeIfFree(results_, /*needed=*/true);
   lock.unlock();
   return dropped != nullptr;
 }

@@ -62,9 +62,9 @@ class LaneMemory final : public MemoryBudget::Cache,
 
   std::shared_ptr<File> NewFile(int64_t bytes);
   Buffer Use(Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // The slot's file, taken out, if it is free and has been for `idle`. Freeing it takes long.
-  std::shared_ptr<File> TakeIfFree(Slot& slot, Clock::duration idle)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The slot's file, taken out, if it is free, and either its room is `needed` or it has been free
+  // for a while. Freeing it takes long.
+  std::shared_ptr<File> TakeIfFree(Slot& slot, bool needed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   kernels::GpuBackend* const gpu_;
   MemoryBudget& budget_;
