@@ -63,6 +63,8 @@ class CpuBackend final : public Backend, Stream {
         if (task.work->cancelled()) task.work->status = absl::CancelledError("call cancelled");
       }
     });
+    // The reply and its reader need a core next.
+    launcher_.Rest();
   }
 
   template <typename Primitive>

@@ -22,6 +22,7 @@ class Launcher {
   // The pacer's `pause` may let any thread call Run meanwhile, and must then call Resume.
   void Run(std::span<const Job> jobs, Pacer& pacer);
   void Resume() { pool_.Resume(); }
+  void Rest() { pool_.Rest(); }
 
  private:
   // A helper may set a long piece aside for shorter ones, but not one of those in turn.

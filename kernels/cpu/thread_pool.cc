@@ -94,6 +94,7 @@ void ThreadPool::Run(int64_t pieces, int helpers, Body body,
     const Lock lock(mutex_);
     current_ = loops_.emplace_back(&loop);
   }
+  expects_loop_ = true;
   ++loops_opened_;
   if (helpers >= threads() - 1) {
     loop_opened_.notify_all();
@@ -144,9 +145,8 @@ void ThreadPool::Help(int thread) {
       continue;
     }
     const uint64_t seen = loops_opened_;
-    bool in_demand = false;
-    lock.Without([&] { in_demand = SpinUntil([&] { return loops_opened_ != seen; }); });
-    if (!in_demand && !stopping_ && !HasPiecesLeft()) loop_opened_.wait(lock);
+    lock.Without([&] { SpinUntil([&] { return loops_opened_ != seen || !expects_loop_; }); });
+    if (loops_opened_ == seen && !stopping_ && !HasPiecesLeft()) loop_opened_.wait(lock);
   }
 }
 

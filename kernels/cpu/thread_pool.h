@@ -34,6 +34,9 @@ class ThreadPool {
   void Run(int64_t pieces, int helpers, Body body, absl::FunctionRef<void()> while_waiting,
            double piece_length = 0);
 
+  // Says that no loop follows at once, so that helpers leave their cores without spinning first.
+  void Rest() { expects_loop_ = false; }
+
   // Brings the helpers back to the calling thread's loop, if it has one, after a pause.
   void Resume();
 
@@ -64,6 +67,7 @@ class ThreadPool {
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   // Lets helpers notice a new current loop without the mutex.
   std::atomic<uint64_t> loops_opened_ = 0;
+  std::atomic<bool> expects_loop_ = false;
   std::vector<std::thread> helpers_;
 };
 

@@ -1,6 +1,7 @@
 """Blocking calls on a lane, one at a time, with their large tensors in shared memory."""
 
 import functools
+import os
 import select
 import struct
 import time
@@ -121,6 +122,8 @@ class Lane:
         while time.perf_counter() < end:
             if self._events.poll(0):
                 return True
+            # One of the server's threads may be waiting for this core.
+            os.sched_yield()
         self._calls_before_spin = _CALLS_AFTER_VAIN_SPIN
         return False
 
