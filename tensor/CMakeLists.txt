@@ -3,12 +3,14 @@ add_library(matlane_dense buffer.cc dense_tensor.cc dtype.cc sizes.cc)
 target_include_directories(matlane_dense PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(matlane_dense PUBLIC matlane_base absl::str_format)
 
-add_library(matlane_tensor arrays.cc coordinates.cc matrix_convert.cc packed.cc sparse_check.cc
-                           sparse_convert.cc sparse_form.cc tensor.cc tiles.cc)
+add_library(matlane_tensor arrays.cc coordinates.cc matrix_convert.cc matrix_sort.cc packed.cc
+                           reserve.cc sparse_check.cc sparse_convert.cc sparse_form.cc tensor.cc
+                           tiles.cc)
 target_link_libraries(matlane_tensor PUBLIC matlane_dense absl::inlined_vector)
 
-# Every sparse call runs these loops, and GCC does not vectorise them at -O2.
-set_source_files_properties(sparse_check.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# GCC does not vectorise their loops over indices at -O2.
+set_source_files_properties(matrix_sort.cc sparse_check.cc
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)

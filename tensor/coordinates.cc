@@ -38,11 +38,18 @@ absl::Status RadixSort(std::span<Keyed> items, std::span<Keyed> spare, int bits,
   std::partial_sum(std::begin(ends), std::end(ends), ends);
   RETURN_IF_ERROR(
       pacer.For(count, [&](int64_t i) { spare[ends[items[i].key >> shift & 255]++] = items[i]; }));
-  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { items[i] = spare[i]; }));
-  for (size_t digit = 0, begin = 0; digit < 256; begin = ends[digit++]) {
-    const size_t size = ends[digit] - begin;
-    if (size <= 1) continue;
-    RETURN_IF_ERROR(RadixSort(items.subspan(begin, size), spare.first(size), shift, pacer));
+  RETURN_IF_ERROR(pacer.ForPieces(count, [&](int64_t begin, int64_t end) {
+    std::copy(spare.begin() + begin, spare.begin() + end, items.begin() + begin);
+  }));
+  const auto begin_of = [&](int64_t digit) { return digit == 0 ? 0 : ends[digit - 1]; };
+  const auto size_of = [&](int64_t digit) -> int64_t { return ends[digit] - begin_of(digit); };
+  const auto sort_rest = [&](int64_t digit, Pacer& own_pacer) {
+    return RadixSort(items.subspan(begin_of(digit), size_of(digit)),
+                     spare.subspan(begin_of(digit), size_of(digit)), shift, own_pacer);
+  };
+  if (count > Pacer::kLargestSharedPart) return pacer.ForParts(256, size_of, sort_rest);
+  for (int64_t digit = 0; digit < 256; ++digit) {
+    if (size_of(digit) > 1) RETURN_IF_ERROR(sort_rest(digit, pacer));
   }
   return absl::OkStatus();
 }
@@ -125,6 +132,11 @@ absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, i
     spare.emplace_back();
     order.emplace_back();
   }));
+  const auto for_all = [&](auto body) {
+    return pacer.ForPieces(count, [&](int64_t i, int64_t end) {
+      for (; i < end; ++i) body(i);
+    });
+  };
   std::vector<bool> starts_run(count);
   // One key takes as many axes as fit its 64 bits.
   int bits = 0;
@@ -135,7 +147,7 @@ absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, i
       RETURN_IF_ERROR(BreakTies(items, spare, bits, starts_run, pacer));
       bits = 0;
     }
-    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) {
+    RETURN_IF_ERROR(for_all([&](int64_t i) {
       Keyed& item = items[i];
       item.key = (bits == 0 ? 0 : item.key << width) | static_cast<uint64_t>(axis[item.element]);
     }));
@@ -144,10 +156,10 @@ absl::StatusOr<std::vector<int64_t>> SortCoordinates(Coordinates& coordinates, i
   RETURN_IF_ERROR(BreakTies(items, spare, bits, starts_run, pacer));
 
   for (std::vector<int64_t>& axis : coordinates) {
-    RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { order[i] = axis[items[i].element]; }));
+    RETURN_IF_ERROR(for_all([&](int64_t i) { order[i] = axis[items[i].element]; }));
     axis.swap(order);
   }
-  RETURN_IF_ERROR(pacer.For(count, [&](int64_t i) { order[i] = items[i].element; }));
+  RETURN_IF_ERROR(for_all([&](int64_t i) { order[i] = items[i].element; }));
   return order;
 }
 

@@ -15,8 +15,8 @@ namespace matlane {
 // Whether it has two dimensions, both sparse and within int32, and no blocks.
 bool IsPlainMatrix(const SparseForm& form);
 
-// As Reform, for plain matrices. It declines if there are far more lines than entries, if a very
-// long line is out of order, or if a sum of duplicates overflows.
+// As Reform, for plain matrices. It declines if there are far more lines than entries, or if a sum
+// of duplicates overflows.
 absl::StatusOr<std::optional<SparseTensor>> ReformMatrix(const SparseTensor& tensor,
                                                          const SparseForm& from,
                                                          const SparseForm& to,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace matlane {
@@ -22,6 +23,9 @@ class Pacer {
  public:
   // A few milliseconds' worth, if each misses the cache.
   static constexpr int64_t kElementsPerAsk = 1 << 16;
+  // What another thread takes at a time.
+  static constexpr int64_t kElementsPerPiece = 1 << 15;
+  static constexpr int64_t kLargestSharedPart = 1 << 16;
 
   explicit Pacer(const Reserve& reserve) : reserve_(reserve) {}
 
@@ -43,7 +47,20 @@ class Pacer {
     return absl::OkStatus();
   }
 
+  // The next two also use spare threads (base/spare_threads.h). Only this thread asks the Reserve,
+  // and no other works meanwhile, so a pause or an error holds for all of them.
+
+  // Calls body(begin, end) for each piece of [0, count), in any order.
+  absl::Status ForPieces(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body);
+
+  // Calls body(part, pacer) for `count` parts of size(part) elements, in any order. One of over
+  // kLargestSharedPart runs alone, on this thread and with this Pacer.
+  absl::Status ForParts(int64_t count, absl::FunctionRef<int64_t(int64_t)> size,
+                        absl::FunctionRef<absl::Status(int64_t, Pacer&)> body);
+
  private:
+  absl::Status Share(int64_t pieces, absl::FunctionRef<void(int64_t)> body);
+
   const Reserve& reserve_;
   int64_t unasked_ = 0;
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/allocator.h"
+#include "base/spare_threads.h"
 #include "base/status.h"
 #include "graph/ops/operators.h"
 #include "graph/ops/patterns.h"
@@ -241,6 +242,8 @@ void* bench_new_call(const char* name, const void* arrays, int64_t array_count,
 void bench_delete_call(void* call) { delete static_cast<matlane::graph::Call*>(call); }
 
 const char* bench_run(Backend* backend, void* call, bool steady) {
+  // A process has several backends here, to compare on equal threads.
+  matlane::SetThreadLimit(backend->info().host_cores);
   auto& typed = *static_cast<matlane::graph::Call*>(call);
   return matlane::graph::MessageOf(steady ? typed.RunSteady(*backend) : typed.RunWhole(*backend));
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/spare_threads.h"
 #include "kernels/cpu/gemm_pack.h"
 #include "kernels/cpu/jobs.h"
 #include "kernels/cpu/launcher.h"
@@ -51,6 +52,7 @@ class CpuBackend final : public Backend, Stream {
 
  private:
   void Run(std::span<Work* const> batch, absl::FunctionRef<void()> pause) override {
+    const BusyThreads busy(launcher_.threads());
     for (Work* work : batch) work->status = absl::OkStatus();
     const auto pause_and_resume = [&] {
       pause();
@@ -102,6 +104,7 @@ std::unique_ptr<Backend> NewCpuBackend(int threads) {
 
 std::unique_ptr<Backend> NewCpuBackend(int threads, std::chrono::nanoseconds pause_interval) {
   assert(threads >= 1);
+  SetThreadLimit(threads);
   return std::make_unique<CpuBackend>(threads, pause_interval);
 }
 

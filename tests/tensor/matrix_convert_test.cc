@@ -8,8 +8,10 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <thread>
 #include <vector>
 
+#include "base/spare_threads.h"
 #include "tensor/sparse_convert.h"
 #include "tests/support/tensors.h"
 
@@ -73,10 +75,71 @@ TEST(MatrixConvertTest, AgreesWithSortingTheCoordinates) {
   }
 }
 
+class ThreadedConvertTest : public testing::Test {
+ protected:
+  ThreadedConvertTest() { SetThreadLimit(3); }
+  ~ThreadedConvertTest() override { SetThreadLimit(1); }
+
+  std::mt19937_64 random_{4};
+};
+
+TEST_F(ThreadedConvertTest, LargeMatricesGiveWhatOneThreadGets) {
+  // Many short lines; lines that no bucket holds; wide ids; mostly duplicates.
+  const Shape shapes[] = {{20'000, 30'000}, {2, 1 << 19}, {900, 1 << 30}, {300, 200}};
+  for (int trial = 0; trial < 4; ++trial) {
+    SCOPED_TRACE(trial);
+    const DType dtype = std::array{kFloat32, kFloat64, kInt32, kFloat16}[trial];
+    SparseTensor coo =
+        RandomCoo(shapes[trial], 150'000, dtype, trial % 2 == 0 ? kInt32 : kInt64, random_);
+    // Distinct enough that a value in the wrong place shows.
+    std::vector<double> values(coo.nnz());
+    for (double& value : values) value = static_cast<double>(random_() % 4000) / 3;
+    coo.values = DenseTensor::FromVector(std::move(values)).CastTo(dtype).value();
+    const SparseTensor csr = ByCoordinates(coo, kCsr);
+    EXPECT_TRUE(Identical(AsMatrix(coo, kCsr).value(), csr));
+    EXPECT_TRUE(Identical(AsMatrix(AsMatrix(csr, kCoo).value(), kCsr).value(), csr));
+    if (shapes[trial][1] > 8 * csr.nnz()) continue;
+    const SparseTensor csc = AsMatrix(csr, kCsc).value();
+    SetThreadLimit(1);
+    EXPECT_TRUE(Identical(csc, ByCoordinates(coo, kCsc)));
+    SetThreadLimit(3);
+  }
+}
+
+TEST_F(ThreadedConvertTest, NoticesDisorderAtTheVeryEnd) {
+  SparseTensor coo = ByCoordinates(RandomCoo({500, 500}, 9000, kFloat32, kInt32, random_), kCoo);
+  coo.indices.mutable_elements<int32_t>()[coo.nnz() - 1] = 0;
+  EXPECT_TRUE(Identical(AsMatrix(coo, kCsr).value(), ByCoordinates(coo, kCsr)));
+}
+
+TEST_F(ThreadedConvertTest, OnlyTheCallerAsksAndAnyAskCanStopIt) {
+  const SparseTensor coo = RandomCoo({1, 1 << 20}, 70'000, kFloat32, kInt32, random_);
+  for (const Layout layout : {kCsr, kCoo}) {
+    SparseTensor x = coo;
+    if (layout == kCoo) x = RandomCoo({9000, 9000}, 140'000, kFloat32, kInt32, random_);
+    int asks_left = 0;
+    int64_t reserved = 0;
+    const Reserve reserve = [&, caller = std::this_thread::get_id()](int64_t bytes) {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      reserved += bytes;
+      return asks_left-- > 0 ? absl::OkStatus() : absl::CancelledError("stop");
+    };
+    for (int allowed = 0; asks_left <= 0; ++allowed) {
+      asks_left = allowed;
+      reserved = 0;
+      const absl::Status status =
+          ReformMatrix(x, FormOf(x, kCoo), FormOf(x, layout), reserve).status();
+      EXPECT_EQ(absl::IsCancelled(status), asks_left < 0);
+      EXPECT_GE(asks_left, -1);
+    }
+    // The result and the buckets, and as much again for a line that no bucket holds.
+    EXPECT_GE(reserved, x.nnz() * (layout == kCsr ? 32 : 20));
+  }
+}
+
 TEST(MatrixConvertTest, DeclinesWhatWouldTakeLongOrFail) {
   std::mt19937_64 random(2);
   EXPECT_FALSE(AsMatrix(RandomCoo({1 << 30, 3}, 5, kFloat32, kInt32, random), kCoo));
-  EXPECT_FALSE(AsMatrix(RandomCoo({1, 1 << 20}, 40'000, kFloat32, kInt32, random), kCsr));
   EXPECT_FALSE(AsMatrix(RandomCoo({1, 1}, 2000, kInt8, kInt32, random), kCsr));
 }
 
