@@ -77,8 +77,8 @@ class AttentionKernel final : public PatternVisitor {
   void RunBatch(Place place, RowBatch batch) override {
     const Head head = HeadOf(place);
     batch = Score(place, head, batch);
-    SoftmaxParts<T>().runs(batch.offsets, batch.rows, scratch_.scores, scratch_.spare,
-                           scratch_.weights);
+    SoftmaxParts<T>().sparse_runs(batch.offsets, batch.rows, scratch_.scores, scratch_.spare,
+                                  scratch_.weights);
     WriteRowsAt(place, batch.rows, op_.value_depth, head.y, scratch_.sums, [&](Rows<T> y) {
       WeightedRows<S>().batch(batch, scratch_.weights, head.v, op_.value_depth,
                               stream_ && !place.listed(), y);
@@ -189,7 +189,7 @@ class AttentionKernel final : public PatternVisitor {
     }
     scratch_.kept_offsets[batch.rows] = kept;
     std::fill_n(scratch_.kept_columns + kept, RowBatch::kColumnPadding, 0);
-    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.prefetch,
+    return {batch.rows, scratch_.kept_offsets, scratch_.kept_columns, batch.lookahead,
             batch.dense_rows};
   }
 

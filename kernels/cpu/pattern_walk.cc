@@ -38,6 +38,14 @@ bool WorthPrefetching(const RowBatch& batch, double elements) {
   return 2 * neighbours < kSamples;
 }
 
+// How many entries ahead to request dense rows of `bytes`, so that enough of them are on their way
+// to cover the memory's latency, and too few to evict each other. Only `miss_share` must travel.
+int64_t LookaheadFor(int64_t bytes, double miss_share) {
+  constexpr int64_t kLongestNarrowRow = 128;
+  const double rows = bytes <= kLongestNarrowRow ? 16 : 8;
+  return static_cast<int64_t>(std::min<double>(rows / miss_share, RowBatch::kLongestLookahead));
+}
+
 // What the ranges of one job share.
 struct Route {
   Route(const Pattern& pattern, const Walk& walk, WithVisitor with_visitor)
@@ -47,6 +55,9 @@ struct Route {
         choice(walk.may_schedule ? ChooseSchedule(pattern, walk.kind, sharers) : ScheduleChoice()),
         reordered(choice.schedule != nullptr && choice.schedule->reordered),
         visited(reordered ? *choice.schedule->reordered : pattern),
+        lookahead(LookaheadFor(width * SizeOf(walk.kind.dtype),
+                               reordered ? choice.schedule->miss_share : 1)),
+        finds_bands(walk.bands && choice.schedule == nullptr && pattern.block_size() == 1),
         split(walk.partial_size ? SplitRows(visited, sharers, *walk.partial_size) : SplitRows()),
         with_visitor(std::move(with_visitor)) {}
 
@@ -57,6 +68,8 @@ struct Route {
   const bool reordered;
   // Whose rows are the units.
   const Pattern& visited;
+  const int64_t lookahead;
+  const bool finds_bands;
   SplitRows split;
   const WithVisitor with_visitor;
   // For the choice's report.
@@ -116,14 +129,15 @@ class Walker {
   // serve as padding, and so go by a copy.
   template <typename Run>
   bool WithBatch(int64_t rows, const int64_t* offsets, Run run) {
-    RowBatch batch = {rows, offsets, columns_ + offsets[0], false, pattern_.cols};
+    RowBatch batch = {rows, offsets, columns_ + offsets[0], 0, pattern_.cols};
     if (!worker_.Continue((batch.entries() + batch.rows) * route_.width)) return false;
     int32_t copy[kLongestCopy + RowBatch::kColumnPadding];
     if (!IsPadded(offsets[rows])) {
       std::fill_n(std::copy_n(batch.columns, batch.entries(), copy), RowBatch::kColumnPadding, 0);
       batch.columns = copy;
     }
-    batch.prefetch = WorthPrefetching(batch, 1.0 * pattern_.cols * route_.width);
+    batch.lookahead =
+        WorthPrefetching(batch, 1.0 * pattern_.cols * route_.width) ? route_.lookahead : 0;
     run(batch);
     return true;
   }
@@ -153,7 +167,7 @@ class Walker {
       const int64_t end = std::min(range.end, (range.first / pattern_.rows + 1) * pattern_.rows);
       if (route_.choice.grouped) {
         WalkGroups({range.first, end});
-      } else if (route_.choice.schedule == nullptr && pattern_.block_size() == 1) {
+      } else if (route_.finds_bands) {
         WalkBands({range.first, end});
       } else {
         WalkRows({range.first, end});

@@ -38,6 +38,8 @@ struct Walk {
   bool may_schedule = false;
   // If rows may be split: the number of doubles in a slice's partial result.
   std::optional<int64_t> partial_size;
+  // Whether bands are worth looking for.
+  bool bands = true;
 };
 
 // A kernel, for one range of a job.

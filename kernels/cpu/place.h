@@ -35,7 +35,7 @@ struct Place {
 // Calls copy(i) for each of `count` runs, and starts to load those ahead: bytes(i) from start(i).
 template <typename Start, typename Bytes, typename Copy>
 void ForEachScatteredRun(int64_t count, Start start, Bytes bytes, Copy copy) {
-  constexpr int64_t kAhead = 8;
+  constexpr int64_t kAhead = 16;
   constexpr int64_t kLine = 64;
   // The hardware follows a longer run by itself.
   constexpr int64_t kMostBytes = 4 * kLine;

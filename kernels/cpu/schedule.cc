@@ -41,22 +41,29 @@ struct Groups {
   int64_t saved_loads = 0;
 };
 
+// The entries whose column was not read lately.
+struct Misses {
+  int64_t first = 0;
+  // It was read before, so that another order may help.
+  int64_t far = 0;
+};
+
 class Analysis {
  public:
   Analysis(Allocator& allocator, Worker& worker) : allocator_(allocator), worker_(worker) {}
 
-  // The entries whose column was read before, but not lately.
-  absl::StatusOr<int64_t> CountFarEntries(const Pattern& pattern) {
+  absl::StatusOr<Misses> CountMisses(const Pattern& pattern) {
     ASSIGN_OR_RETURN(const Buffer memory, Filled<int32_t>(pattern.cols, -1));
     int32_t* const last_reads = memory.as<int32_t>().data();
     const int32_t* const columns = pattern.columns().data();
-    int64_t far = 0;
+    Misses misses;
     RETURN_IF_ERROR(ForEach(pattern.entries(), [&](int64_t e) {
       const int64_t last = std::exchange(last_reads[columns[e]], static_cast<int32_t>(e));
-      far += static_cast<int64_t>(last >= 0) & static_cast<int64_t>(e - last > kNearEntries);
+      misses.first += static_cast<int64_t>(last < 0);
+      misses.far += static_cast<int64_t>(last >= 0) & static_cast<int64_t>(e - last > kNearEntries);
       return 1;
     }));
-    return far;
+    return misses;
   }
 
   // Joins each row to the one before it, if they share at least half their columns.
@@ -308,16 +315,18 @@ absl::StatusOr<Schedule> Analyse(const Pattern& pattern, Allocator& allocator, W
   ASSIGN_OR_RETURN(const Groups groups, analysis.FindGroups(pattern));
   Schedule as_given = WithGroups({}, groups);
   if (share(groups.saved_loads) >= kWellGrouped) return as_given;
-  ASSIGN_OR_RETURN(const int64_t far, analysis.CountFarEntries(pattern));
-  if (share(far) < kLeastGainInLocality && pattern.entries() < kShortestRowOfGroup * pattern.rows) {
+  ASSIGN_OR_RETURN(const Misses misses, analysis.CountMisses(pattern));
+  if (share(misses.far) < kLeastGainInLocality &&
+      pattern.entries() < kShortestRowOfGroup * pattern.rows) {
     return as_given;
   }
 
   ASSIGN_OR_RETURN(Buffer row_ids, analysis.ClusterRows(pattern));
-  ASSIGN_OR_RETURN(const Schedule clustered, analysis.Reorder(pattern, std::move(row_ids)));
+  ASSIGN_OR_RETURN(Schedule clustered, analysis.Reorder(pattern, std::move(row_ids)));
   ASSIGN_OR_RETURN(const Groups new_groups, analysis.FindGroups(*clustered.reordered));
-  ASSIGN_OR_RETURN(const int64_t new_far, analysis.CountFarEntries(*clustered.reordered));
-  const bool better = share(far - new_far) >= kLeastGainInLocality ||
+  ASSIGN_OR_RETURN(const Misses new_misses, analysis.CountMisses(*clustered.reordered));
+  clustered.miss_share = share(new_misses.first + new_misses.far);
+  const bool better = share(misses.far - new_misses.far) >= kLeastGainInLocality ||
                       share(new_groups.saved_loads - groups.saved_loads) >= kLeastGainByGroups;
   return better ? WithGroups(clustered, new_groups) : as_given;
 }

@@ -35,6 +35,8 @@ struct Schedule {
   std::optional<Pattern> reordered;
   Buffer row_ids;
   Buffer value_starts;
+  // The share of its entries, above 0, whose column was not read lately.
+  double miss_share = 1;
 
   // Of Group, int32 and uint64.
   Buffer groups;

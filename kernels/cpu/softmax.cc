@@ -86,13 +86,15 @@ class Forward {
       : x_{op.x, op.dtype, op.segments.width},
         y_{op.y, op.dtype, op.segments.width},
         logarithm_(op.logarithm),
+        sparse_(op.segments.offsets != nullptr),
         worker_(worker) {}
 
   void Run(const Runs& runs) {
     const T* x = ReadPadded(x_, runs, scratch_.first);
     WritePadded(y_, runs, scratch_.result, [&](Rows<T> y) {
       if (logarithm_) return kernels_.log_runs(runs.offsets, runs.count, x, y.data);
-      kernels_.runs(runs.offsets, runs.count, x, scratch_.second, y.data);
+      (sparse_ ? kernels_.sparse_runs : kernels_.runs)(runs.offsets, runs.count, x, scratch_.second,
+                                                       y.data);
     });
   }
 
@@ -149,6 +151,7 @@ class Forward {
   const Source x_;
   const Sink y_;
   const bool logarithm_;
+  const bool sparse_;
   Worker& worker_;
   Scratch<T>& scratch_ = worker_.Scratch<Scratch<T>>();
   const SoftmaxKernels<T>& kernels_ = SoftmaxParts<T>();

@@ -210,10 +210,13 @@ class SpmmKernel final : public PatternVisitor {
 Job MakeJob(const Spmm& op, bool reproducible) {
   const bool tied = op.ties.use != Ties::Use::kNone;
   const bool linear = !tied && op.reduce != Reduction::kMax && op.reduce != Reduction::kMin;
+  // Up to here, spreading weights over a panel costs more than sharing its loads saves.
+  constexpr int64_t kWidestWithoutBands = 8;
   const Walk walk = {op.count,
                      {linear ? "sums" : "extremes", op.b.dtype, op.width},
                      !reproducible && !tied,
-                     linear ? std::optional(op.width) : std::nullopt};
+                     linear ? std::optional(op.width) : std::nullopt,
+                     linear && op.width > kWidestWithoutBands};
   return VisitFloat(op.b.dtype,
                     [&]<typename S>(S) { return WalkPattern<SpmmKernel<S>>(op, walk); });
 }

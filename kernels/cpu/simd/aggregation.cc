@@ -108,8 +108,8 @@ HWY_NOINLINE void FoldStrip(Fold fold, RowBatch batch, const T* weights, int64_t
       Vec<T> states[kVectors];
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) states[v] = fold.Start();
       for (const int64_t last = std::min(end, e + kLongestChain); e < last; ++e) {
-        if (batch.prefetch) {
-          fold.Prefetch(batch.columns[e + RowBatch::kLookahead], l, kVectors * kLanes<T>);
+        if (batch.lookahead > 0) {
+          fold.Prefetch(batch.columns[e + batch.lookahead], l, kVectors * kLanes<T>);
         }
         MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
           states[v] =
@@ -166,7 +166,7 @@ void DotTies(const Terms<T>& terms, Rows<const T> a, Rows<const T> extremes, T* 
     const T* const left = a[row];
     const T* const extreme = extremes[row];
     for (int64_t e = batch.Begin(row); e < batch.Begin(row + 1); ++e) {
-      if (batch.prefetch) PrefetchRow(b[batch.columns[e + RowBatch::kLookahead]], width);
+      if (batch.lookahead > 0) PrefetchRow(b[batch.columns[e + batch.lookahead]], width);
       const T* const right = b[batch.columns[e]];
       const Vec<T> weight = Splat(weights[e]);
       Vec<T> sum = Splat<T>(0);

@@ -33,6 +33,15 @@ HWY_INLINE Vec<T> ExpSeries(Vec<T> r) {
   }
 }
 
+// Goes on with several such series, from term kTerm down.
+template <typename T, int kTerm, int kCount>
+HWY_INLINE void AddExpTerms(const Vec<T> (&r)[kCount], Vec<T> (&series)[kCount]) {
+  MATLANE_UNROLL for (int v = 0; v < kCount; ++v) {
+    series[v] = hn::MulAdd(series[v], r[v], Splat<T>(kInverseFactorial<kTerm>));
+  }
+  if constexpr (kTerm > 0) AddExpTerms<T, kTerm - 1>(r, series);
+}
+
 // Enough terms for an argument of up to ln(2) / 2.
 template <typename T>
 inline constexpr int kExpDegree = sizeof(T) == 4 ? 7 : 13;
@@ -56,14 +65,33 @@ template <typename T>
 inline constexpr T kUnderflowExponent =
     (std::numeric_limits<T>::min_exponent - 1) * std::numbers::ln2;
 
-// exp(x) for x <= 0 or NaN, to about one unit in the last place. Subnormal results become 0.
+// Replaces each x by exp(x), to about one unit in the last place, for NaN or an x whose result is
+// well within the normal range. The vectors go through each step together, since a core does not
+// look far enough ahead to overlap such long chains by itself.
+template <typename T, int kCount>
+HWY_INLINE void ExpInRange(Vec<T> (&x)[kCount]) {
+  Vec<T> biased[kCount];
+  Vec<T> series[kCount];
+  MATLANE_UNROLL for (int v = 0; v < kCount; ++v) {
+    biased[v] = hn::MulAdd(x[v], Splat<T>(std::numbers::log2e), Splat(kBiasedRounder<T>));
+  }
+  MATLANE_UNROLL for (int v = 0; v < kCount; ++v) {
+    const Vec<T> n = hn::Sub(biased[v], Splat(kBiasedRounder<T>));
+    x[v] = hn::NegMulAdd(n, Splat<T>(kLn2Low), hn::NegMulAdd(n, Splat<T>(kLn2High), x[v]));
+    series[v] = Splat<T>(kInverseFactorial<kExpDegree<T>>);
+  }
+  AddExpTerms<T, kExpDegree<T> - 1>(x, series);
+  MATLANE_UNROLL for (int v = 0; v < kCount; ++v) {
+    x[v] = hn::Mul(series[v], PowerOfTwo<T>(biased[v]));
+  }
+}
+
+// exp(x) for any x <= 0 or NaN. Subnormal results become 0.
 template <typename T>
 HWY_INLINE Vec<T> ExpOfNonPositive(Vec<T> x) {
-  const Vec<T> biased = hn::MulAdd(x, Splat<T>(std::numbers::log2e), Splat(kBiasedRounder<T>));
-  const Vec<T> n = hn::Sub(biased, Splat(kBiasedRounder<T>));
-  const Vec<T> r = hn::NegMulAdd(n, Splat<T>(kLn2Low), hn::NegMulAdd(n, Splat<T>(kLn2High), x));
-  return hn::IfThenZeroElse(hn::Lt(x, Splat(kUnderflowExponent<T>)),
-                            hn::Mul(ExpSeries<T, 0, kExpDegree<T>>(r), PowerOfTwo<T>(biased)));
+  Vec<T> y[] = {x};
+  ExpInRange<T>(y);
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(kUnderflowExponent<T>)), y[0]);
 }
 
 }  // namespace matlane::kernels::cpu::HWY_NAMESPACE

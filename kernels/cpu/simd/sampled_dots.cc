@@ -59,7 +59,7 @@ HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> 
       const S* ahead[4];
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
         right[i] = b[batch.columns[e + i]];
-        ahead[i] = b[batch.columns[e + i + RowBatch::kLookahead / 2]];
+        ahead[i] = b[batch.columns[e + i + batch.lookahead]];
       }
       FourWideDots<true, kPrefetch>(left, right, ahead, width, new_lanes, dots + e);
     }
@@ -89,16 +89,16 @@ HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S>
       row = std::max<int64_t>(row, starts[e]);
       left[i] = a[row];
       right[i] = b[batch.columns[e]];
-      ahead[i] = b[batch.columns[e + RowBatch::kLookahead / 2]];
+      ahead[i] = b[batch.columns[e + batch.lookahead]];
     }
     if (width < kLanes<T>) {
       Vec<T> products[4];
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
-        if (batch.prefetch) __builtin_prefetch(ahead[i]);
+        if (batch.lookahead > 0) __builtin_prefetch(ahead[i]);
         products[i] = hn::Mul(LoadFirst<T>(left[i], width), LoadFirst<T>(right[i], width));
       }
       StoreFourSums<T>(products, dots + first);
-    } else if (batch.prefetch) {
+    } else if (batch.lookahead > 0) {
       FourWideDots<false, true>(left, right, ahead, width, new_lanes, dots + first);
     } else {
       FourWideDots<false, false>(left, right, ahead, width, new_lanes, dots + first);
@@ -124,9 +124,9 @@ HWY_NOINLINE void DotsOfNarrowRows(RowBatch batch, Rows<const S> a, Rows<const S
     Vec<T> left[kVectors];
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) left[v] = load(a[row], v);
     for (; e < end; e += 4) {
-      if (batch.prefetch) {
+      if (batch.lookahead > 0) {
         MATLANE_UNROLL for (int j = 0; j < 4; ++j) {
-          prefetch(b[batch.columns[e + j + RowBatch::kLookahead]]);
+          prefetch(b[batch.columns[e + j + batch.lookahead]]);
         }
       }
       Vec<T> sums[4];
@@ -155,7 +155,7 @@ void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width
     });
   }
   const auto run = width < kLanes<T> || !batch.has_long_rows() ? DotsOfShortRows<S, T>
-                   : batch.prefetch                            ? DotsOfLongRows<true, S, T>
+                   : batch.lookahead > 0                       ? DotsOfLongRows<true, S, T>
                                                                : DotsOfLongRows<false, S, T>;
   run(batch, a, b, width, dots);
 }

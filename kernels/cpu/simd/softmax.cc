@@ -113,6 +113,115 @@ void SoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary
   }
 }
 
+// weights = exp(x), with nothing subtracted. False if an element is so large that a sum of weights
+// could overflow, or a share of one underflow. A NaN passes. `y` is requested meanwhile.
+template <typename T>
+HWY_INLINE bool ExpIfModerate(const T* x, int64_t count, T* weights, const T* y) {
+  constexpr T kLargest = 38;
+  const auto exponentiate = [&]<int kVectors>(int64_t i) MATLANE_LAMBDA {
+    Vec<T> v[kVectors];
+    auto large = FirstLanes<T>(0);
+    MATLANE_UNROLL for (int j = 0; j < kVectors; ++j) {
+      v[j] = Load<T>(x + i + j * kLanes<T>);
+      if (kVectors == 1)
+        v[j] = hn::IfThenElseZero(FirstLanes<T>(std::min(count - i, kLanes<T>)), v[j]);
+      large = hn::Or(large, hn::Gt(hn::Abs(v[j]), Splat(kLargest)));
+      if (j * sizeof(Vec<T>) % 64 == 0) __builtin_prefetch(y + i + j * kLanes<T>);
+    }
+    ExpInRange<T>(v);
+    MATLANE_UNROLL for (int j = 0; j < kVectors; ++j) Store<T>(v[j], weights + i + j * kLanes<T>);
+    return hn::AllFalse(Tag<T>(), large);
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes<T> <= count; i += 4 * kLanes<T>) {
+    if (!exponentiate.template operator()<4>(i)) return false;
+  }
+  for (; i < count; i += kLanes<T>) {
+    if (!exponentiate.template operator()<1>(i)) return false;
+  }
+  return true;
+}
+
+// y = each run of `weights` over its sum. A run of up to kVectors vectors takes no branch that
+// depends on its length. Runs spill into those that follow, which overwrite that in turn.
+template <int kVectors, typename T>
+HWY_NOINLINE void DivideBySums(const int64_t* offsets, int64_t count, const T* weights, T* y) {
+  using Bits = hwy::MakeUnsigned<T>;
+  constexpr int64_t kTogether = 64;
+  // Ones and then zeros, so that a stretch of it keeps the first so many lanes.
+  Bits masks[2 * kVectors * kLanes<T>] = {};
+  std::fill_n(masks, kVectors * kLanes<T>, ~Bits{0});
+  const int64_t base = offsets[0];
+  const int64_t last_begin = offsets[count] - base + kPadding - kVectors * kLanes<T>;
+  const auto is_short = [&](int64_t begin, int64_t end) MATLANE_LAMBDA {
+    return end - begin <= kVectors * kLanes<T> && begin <= last_begin;
+  };
+  const auto lanes_of = [&](int64_t run) MATLANE_LAMBDA {
+    int64_t i = offsets[run] - base;
+    const int64_t end = offsets[run + 1] - base;
+    if (is_short(i, end)) {
+      const auto kept = [&](int64_t l) MATLANE_LAMBDA {
+        const auto mask = Load<Bits>(masks + kVectors * kLanes<T> - (end - i) + l);
+        return hn::And(hn::BitCast(Tag<T>(), mask), Load<T>(weights + i + l));
+      };
+      Vec<T> sum = kept(0);
+      MATLANE_UNROLL for (int v = 1; v < kVectors; ++v) sum = hn::Add(sum, kept(v * kLanes<T>));
+      return sum;
+    }
+    const auto add = [weights](int64_t at, Vec<T> part)
+                         MATLANE_LAMBDA { return hn::Add(part, Load<T>(weights + at)); };
+    Vec<T> sum = SumLeadingParts<T>(i, end, add);
+    for (; i + kLanes<T> < end; i += kLanes<T>) sum = add(i, sum);
+    return hn::Add(sum, hn::IfThenElseZero(FirstLanes<T>(end - i), Load<T>(weights + i)));
+  };
+  // A lone entry is divided, and so gets exactly 1.
+  const auto divide = [&](int64_t begin, int64_t end, T sum) MATLANE_LAMBDA {
+    if (is_short(begin, end)) {
+      MATLANE_UNROLL for (int64_t l = 0; l < kVectors * kLanes<T>; l += kLanes<T>) {
+        Store<T>(hn::Div(Load<T>(weights + begin + l), Splat(sum)), y + begin + l);
+      }
+    } else if (end - begin <= kLanes<T>) {
+      Store<T>(hn::Div(Load<T>(weights + begin), Splat(sum)), y + begin);
+    } else {
+      const Vec<T> scale = Splat(1 / sum);
+      for (int64_t i = begin; i < end; i += kLanes<T>) {
+        Store<T>(hn::Mul(Load<T>(weights + i), scale), y + i);
+      }
+    }
+  };
+  int64_t run = 0;
+  while (run + 4 <= count) {
+    const int64_t runs = std::min(kTogether, (count - run) / 4 * 4);
+    T sums[kTogether];
+    for (int64_t i = 0; i < runs; i += 4) {
+      const int64_t at = run + i;
+      const Vec<T> lanes[] = {lanes_of(at), lanes_of(at + 1), lanes_of(at + 2), lanes_of(at + 3)};
+      StoreFourSums<T>(lanes, sums + i);
+    }
+    for (int64_t i = 0; i < runs; i += 4, run += 4) {
+      // No load then waits for the address of a store.
+      int64_t edges[5];
+      MATLANE_UNROLL for (int j = 0; j <= 4; ++j) edges[j] = offsets[run + j] - base;
+      MATLANE_UNROLL for (int j = 0; j < 4; ++j) divide(edges[j], edges[j + 1], sums[i + j]);
+    }
+  }
+  for (; run < count; ++run) {
+    divide(offsets[run] - base, offsets[run + 1] - base, SumOf<T>(lanes_of(run)));
+  }
+}
+
+// A run's maximum is subtracted only to keep exp in range. Where it is so anyway, that pass, with
+// its branches on each run's length, is left out.
+template <typename T>
+void SparseSoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y) {
+  const int64_t entries = offsets[count] - offsets[0];
+  if (!ExpIfModerate(x, entries, temporary, y)) return SoftmaxRuns(offsets, count, x, temporary, y);
+  const auto divide = 8 * entries <= 5 * kLanes<T> * count   ? DivideBySums<1, T>
+                      : 2 * entries <= 3 * kLanes<T> * count ? DivideBySums<2, T>
+                                                             : DivideBySums<4, T>;
+  divide(offsets, count, temporary, y);
+}
+
 // A few runs go through each pass together, so that no short one waits for its own logarithm. The
 // last vector of a run spills into the next run, which overwrites it.
 template <typename T>
@@ -306,10 +415,10 @@ void ColumnGradient(Rows<const T> y, Rows<const T> g, int64_t rows, int64_t cols
 }
 
 template <typename T>
-constexpr SoftmaxKernels<T> kTable = {SoftmaxRuns<T>,     LogSoftmaxRuns<T>, GradientRuns<T>,
-                                      WeighPanel<T>,      MaxOfPart<T>,      ExpOfPart<T>,
-                                      ColumnMax<T>,       ColumnSums<T>,     ColumnFinish<T>,
-                                      ColumnLogFinish<T>, ColumnDots<T>,     ColumnGradient<T>};
+constexpr SoftmaxKernels<T> kTable = {
+    SoftmaxRuns<T>,     SparseSoftmaxRuns<T>, LogSoftmaxRuns<T>, GradientRuns<T>, WeighPanel<T>,
+    MaxOfPart<T>,       ExpOfPart<T>,         ColumnMax<T>,      ColumnSums<T>,   ColumnFinish<T>,
+    ColumnLogFinish<T>, ColumnDots<T>,        ColumnGradient<T>};
 
 const PerArithmeticType<SoftmaxKernels>& Tables() {
   static constexpr std::tuple kTables = {kTable<double>, kTable<float>};

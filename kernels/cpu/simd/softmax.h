@@ -27,6 +27,9 @@ struct SoftmaxKernels {
   // Whole runs that lie end to end: run i starts at offsets[i] - offsets[0]. All arrays are padded
   // and distinct, and `temporary` is as long as x.
   void (*runs)(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y);
+  // The same, and faster for short runs, but the last places of a result may depend on whether any
+  // run has a large element.
+  void (*sparse_runs)(const int64_t* offsets, int64_t count, const T* x, T* temporary, T* y);
   // Gives the logarithms.
   void (*log_runs)(const int64_t* offsets, int64_t count, const T* x, T* y);
   void (*gradient_runs)(const int64_t* offsets, int64_t count, const T* y, const T* g, T* dx);

@@ -16,16 +16,16 @@ struct RowBatch {
 
   // From this mean length, rows count as long.
   static constexpr int64_t kLongRow = 24;
-  // How many entries ahead a dense row is requested: enough to cover the latency of the L3 cache.
-  static constexpr int64_t kLookahead = 16;
+  // How many entries ahead a dense row may be requested.
+  static constexpr int64_t kLongestLookahead = 128;
   // How many more valid ids follow the batch's, for kernels that read ahead.
-  static constexpr int64_t kColumnPadding = kLookahead + 8;
+  static constexpr int64_t kColumnPadding = kLongestLookahead + 8;
 
   int64_t rows = 0;
   const int64_t* offsets = nullptr;
   const int32_t* columns = nullptr;
-  // Whether the dense rows are likely to be far from the core, and so worth prefetching.
-  bool prefetch = false;
+  // How many entries ahead to request dense rows, or 0 if they are likely to be near the core.
+  int64_t lookahead = 0;
   // How many dense rows there are at least. A kernel may read from one of them into the next.
   int64_t dense_rows = 0;
 

@@ -22,10 +22,8 @@ constexpr int kWidestStrip = !kHasAvx2                  ? 4
 // The sums of one strip of a row, over some of its entries.
 template <int kVectors, bool kPrefetch, typename S, typename T>
 struct StripSums {
-  static constexpr int64_t kAhead = RowBatch::kLookahead / (kVectors > 4 ? 2 : 1);
-
   HWY_INLINE void Add(int64_t e, Vec<T> (&sums)[kVectors]) const {
-    if constexpr (kPrefetch) prefetch(b[columns[e + kAhead]]);
+    if constexpr (kPrefetch) prefetch(b[ahead[e]]);
     const S* const row = b[columns[e]];
     const Vec<T> weight = Splat(weights[e]);
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -51,6 +49,7 @@ struct StripSums {
   HWY_INLINE int64_t At(int vector) const { return strip.Offset<T, kVectors>(vector); }
 
   const int32_t* columns;
+  const int32_t* ahead;
   const T* weights;
   Rows<const S> b;
   Strip strip;
@@ -75,7 +74,7 @@ template <int kVectors, bool kPrefetch, typename S, typename T>
 HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end_row,
                            const T* weights, Rows<const S> b, Strip strip, bool stream, Rows<T> y) {
   const StripSums<kVectors, kPrefetch, S, T> terms = {
-      batch.columns, weights, b, strip, {b, strip.last}};
+      batch.columns, batch.columns + batch.lookahead, weights, b, strip, {b, strip.last}};
   const int64_t base = batch.offsets[0];
   const int64_t* const last = batch.offsets + end_row;
   T* to = y[first_row];
@@ -83,8 +82,8 @@ HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end
     const int64_t begin = offset[0] - base;
     const int64_t end = offset[1] - base;
     if (HWY_UNLIKELY(end - begin > kLongestChain)) {
-      SumLongRow<kVectors, S, T>({terms.columns, weights, b, strip, terms.prefetch}, begin, end,
-                                 to);
+      SumLongRow<kVectors, S, T>({terms.columns, terms.ahead, weights, b, strip, terms.prefetch},
+                                 begin, end, to);
       continue;
     }
     Vec<T> sums[kVectors];
@@ -101,9 +100,11 @@ HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end
 template <typename S, typename T>
 void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, bool stream,
               Rows<T> y) {
-  if (width < std::max<int64_t>(kLanes<T>, 2)) return SumFewColumns(batch, weights, b, width, y);
-  // Streaming is slow unless each strip fills whole cache lines, and faults unless it is aligned.
   constexpr int64_t kLine = 64;
+  if (width <= kLanes<T> && width * int64_t{sizeof(T)} < kLine) {
+    return SumFewColumns(batch, weights, b, width, y);
+  }
+  // Streaming is slow unless each strip fills whole cache lines, and faults unless it is aligned.
   constexpr int64_t kVectorsPerLine = kLine / sizeof(Vec<T>);
   const uintptr_t edges = reinterpret_cast<uintptr_t>(y.data) | (y.stride | width) * sizeof(T);
   const bool whole_lines = edges % kLine == 0 && kVectorsPerLine <= kWidestStrip<S>;
@@ -121,7 +122,7 @@ void SumBatch(RowBatch batch, const T* weights, Rows<const S> b, int64_t width, 
     const auto sum_strip = [&](Strip strip) MATLANE_LAMBDA {
       WithConstant<kWidestStrip<S>>(strip.vectors, [&]<int kVectors>() MATLANE_LAMBDA {
         const auto sum =
-            batch.prefetch ? SumStrip<kVectors, true, S, T> : SumStrip<kVectors, false, S, T>;
+            batch.lookahead > 0 ? SumStrip<kVectors, true, S, T> : SumStrip<kVectors, false, S, T>;
         sum(batch, row, std::min(batch.rows, row + together), weights, b.From(0, strip.first),
             strip, stream, y.From(0, strip.first));
       });

@@ -233,6 +233,8 @@ TEST(ScheduleTest, FindsTheOrderOfAShuffledChain) {
   EXPECT_LT(
       std::set(columns + reordered.offsets()[1000], columns + reordered.offsets()[1100]).size(),
       160);
+  // Each column is read by nine rows, and so about once from afar.
+  EXPECT_NEAR(schedule.miss_share, 1.0 / 9, 0.05);
 }
 
 TEST(ScheduleTest, GroupsTheRowsOfAWindowWhereTheyLie) {
