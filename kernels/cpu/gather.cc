@@ -113,11 +113,12 @@ int64_t CopyUnits(const Gather& op, int64_t begin, int64_t end) {
 Job MakeJob(const Gather& op) {
   const int64_t rows = op.outer * op.count;
   const auto log = op.fault != nullptr ? std::make_shared<FaultLog>() : nullptr;
-  return {rows * SlicesPerRow(op), rows * (kNanosecondsPerRow + kNanosecondsPerByte * RowBytes(op)),
-          [&op, log](int64_t begin, int64_t end, Worker& /*worker*/) {
-            const int64_t fault = CopyUnits(op, begin, end);
-            if (log != nullptr) log->Report(op, fault);
-          }};
+  return Streaming({rows * SlicesPerRow(op),
+                    rows * (kNanosecondsPerRow + kNanosecondsPerByte * RowBytes(op)),
+                    [&op, log](int64_t begin, int64_t end, Worker& /*worker*/) {
+                      const int64_t fault = CopyUnits(op, begin, end);
+                      if (log != nullptr) log->Report(op, fault);
+                    }});
 }
 
 }  // namespace matlane::kernels::cpu

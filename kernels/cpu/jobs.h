@@ -33,6 +33,13 @@ Job MakeJob(const LayerNorm& op);
 // Takes a whole stage, since products from different calls may share a job.
 std::vector<Job> MakeGemmJobs(std::span<const Task<Gemm>> tasks, int threads);
 
+// For a job that streams through memory, which goes faster in long ranges.
+inline Job Streaming(Job job) {
+  constexpr int64_t kFewestTaperedUnits = 32;
+  job.tapered = job.units >= kFewestTaperedUnits;
+  return job;
+}
+
 }  // namespace matlane::kernels::cpu
 
 #endif  // MATLANE_KERNELS_CPU_JOBS_H_

@@ -12,7 +12,7 @@ namespace {
 // A map is done in tiles over its last two axes. A tile and its copies stay in the L1 cache.
 constexpr int64_t kTileElements = 4096;
 // A tile that needs no copies is larger, since finding it takes as long as a thousand elements do.
-constexpr int64_t kDirectTileElements = 1 << 15;
+constexpr int64_t kDirectTileBytes = 1 << 17;
 // Where an operand is transposed, tiles are square, so that both sides use whole cache lines.
 constexpr int64_t kTransposedTileSide = 64;
 
@@ -217,9 +217,10 @@ class TiledMap {
     const int64_t least_stride = op.chain.empty() ? 1 : 0;
     const bool contiguous = std::ranges::all_of(
         across->strides, [&](int64_t stride) { return stride == 1 || stride == least_stride; });
-    const int64_t elements = contiguous && !HasShortRows(across->extent) && IsDirect(op, lane_type_)
-                                 ? kDirectTileElements
-                                 : kTileElements;
+    const int64_t elements =
+        contiguous && !HasShortRows(across->extent) && IsDirect(op, lane_type_)
+            ? kDirectTileBytes / std::max(SizeOf(op.a.dtype), SizeOf(op.y.dtype))
+            : kTileElements;
     int64_t widest = elements;
     if (down != across) {
       widest /= std::min(down->extent, kTransposedTileSide);
@@ -362,7 +363,7 @@ Job MakeJob(const Map& op) {
   }
   TiledMap map(op);
   const double elements = SatProduct(std::span(op.shape).first(op.rank));
-  return {map.tiles(), elements * kNanosecondsPerElement * passes, std::move(map)};
+  return Streaming({map.tiles(), elements * kNanosecondsPerElement * passes, std::move(map)});
 }
 
 }  // namespace matlane::kernels::cpu

@@ -337,7 +337,8 @@ Job JobOf(const Reduce& op) {
   ReduceJob<Rule> job(op);
   const double bytes = 1.0 * op.outer * (op.length + 1) * op.inner * SizeOf(op.dtype);
   const double per_unit = op.inner == 1 ? kNanosecondsPerRow : kNanosecondsPerStrip;
-  return {job.units(), kNanosecondsPerByte * bytes + per_unit * job.units(), std::move(job)};
+  return Streaming(
+      {job.units(), kNanosecondsPerByte * bytes + per_unit * job.units(), std::move(job)});
 }
 
 }  // namespace

@@ -267,8 +267,8 @@ Job JobOverSegments(const Primitive& op) {
                                                : RunUnits<Direction, float, Primitive>;
   // A run costs as much as a vector of entries, however short it is.
   const double elements = 1.0 * units * op.segments.width + 8.0 * op.segments.count;
-  return {units * CeilDiv(op.segments.width, kStripColumns), kNanosecondsPerElement * elements,
-          std::bind_front(run, std::cref(op))};
+  return Streaming({units * CeilDiv(op.segments.width, kStripColumns),
+                    kNanosecondsPerElement * elements, std::bind_front(run, std::cref(op))});
 }
 
 }  // namespace

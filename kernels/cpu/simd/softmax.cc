@@ -270,6 +270,15 @@ void GradientRuns(const int64_t* offsets, int64_t count, const T* y, const T* g,
                          MATLANE_LAMBDA { return hn::MulAdd(Load<T>(y + i), Load<T>(g + i), dot); };
     int64_t i = begin;
     Vec<T> dot = SumLeadingParts<T>(i, end, add);
+    // Two chains, and dx is requested while only y and g are read.
+    Vec<T> other = Splat<T>(0);
+    for (; i + 2 * kLanes<T> < end; i += 2 * kLanes<T>) {
+      __builtin_prefetch(dx + i);
+      if (sizeof(Vec<T>) == 64) __builtin_prefetch(dx + i + kLanes<T>);
+      dot = add(i, dot);
+      other = add(i + kLanes<T>, other);
+    }
+    dot = hn::Add(dot, other);
     for (; i + kLanes<T> < end; i += kLanes<T>) dot = add(i, dot);
     const Vec<T> last = hn::Mul(Load<T>(y + i), Load<T>(g + i));
     dot = hn::SumOfLanes(Tag<T>(), hn::Add(dot, hn::IfThenElseZero(FirstLanes<T>(end - i), last)));
