@@ -2,6 +2,7 @@
 // EliminateZeros. They keep the layout.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/allocator.h"
@@ -260,19 +261,31 @@ absl::StatusOr<SparseTensor> WithoutZeros(Lowering& lowering, const SparseTensor
   const int64_t nnz = x.nnz();
   if (nnz == 0) return x;
   RETURN_IF_ERROR(reserve(SatMul(nnz, 8)));
-  std::vector<int64_t> entries(nnz);
-  int64_t count = 0;
+  auto entries = ReservedVector<int64_t>(nnz);
   const int64_t width = values.size() / nnz;
-  RETURN_IF_ERROR(VisitDType(values.dtype(), [&]<typename T>(T) {
-    const T* const first = values.elements<T>().data();
-    return Pacer(reserve).For(nnz, [&](int64_t e) {
-      entries[count] = e;
-      count += std::any_of(first + e * width, first + (e + 1) * width,
-                           [](T value) { return CastScalar<bool>(value); });
+  Pacer pacer(reserve);
+  // By a bit for each entry of a block, so that no branch depends on one value.
+  constexpr int64_t kBlock = 64;
+  for (int64_t first = 0; first < nnz; first += kBlock) {
+    const int64_t count = std::min(kBlock, nnz - first);
+    RETURN_IF_ERROR(pacer.Count(count * std::max<int64_t>(width, 1)));
+    uint64_t kept = VisitDType(values.dtype(), [&]<typename T>(T) {
+      const T* const block = values.elements<T>().data() + first * width;
+      uint64_t bits = 0;
+      for (int64_t e = count - 1; e >= 0; --e) {
+        const T* const slice = block + e * width;
+        const bool nonzero = width == 1 ? CastScalar<bool>(*slice)
+                                        : std::any_of(slice, slice + width, CastScalar<bool, T>);
+        bits = 2 * bits + (nonzero ? 1 : 0);
+      }
+      return bits;
     });
-  }));
-  if (count == nnz) return x;
-  entries.resize(count);
+    int64_t found[kBlock];
+    int64_t* end = found;
+    for (; kept != 0; kept &= kept - 1) *end++ = first + std::countr_zero(kept);
+    entries.insert(entries.end(), found, end);
+  }
+  if (std::ssize(entries) == nnz) return x;
   ASSIGN_OR_RETURN(const Selection selection, Subset(x, form, std::move(entries), reserve));
   return Filled(lowering, form, selection, x.values);
 }
