@@ -79,4 +79,17 @@ int64_t RunWithSpareThreads(int64_t first, int64_t end, int64_t own_pieces,
   return taken;
 }
 
+void ScanInPieces(int64_t count, int64_t element_bytes,
+                  absl::FunctionRef<void(int64_t, int64_t)> body) {
+  constexpr int64_t kPieceBytes = 128 << 10;
+  // Fewer take no longer than waking a thread does.
+  constexpr int64_t kFewestSharedPieces = 8;
+  const int64_t length = kPieceBytes / element_bytes;
+  const int64_t pieces = (count + length - 1) / length;
+  if (pieces < kFewestSharedPieces || thread_limit - busy_threads < 2) return body(0, count);
+  RunWithSpareThreads(0, pieces, pieces, [&](int64_t piece) {
+    body(piece * length, std::min(count, (piece + 1) * length));
+  });
+}
+
 }  // namespace matlane

@@ -32,6 +32,11 @@ class BusyThreads {
 int64_t RunWithSpareThreads(int64_t first, int64_t end, int64_t own_pieces,
                             absl::FunctionRef<void(int64_t piece)> body);
 
+// Calls body(begin, end) for all of [0, count), in pieces that spare threads share if they are
+// several. For one pass at the speed of memory, which needs no pause.
+void ScanInPieces(int64_t count, int64_t element_bytes,
+                  absl::FunctionRef<void(int64_t begin, int64_t end)> body);
+
 }  // namespace matlane
 
 #endif  // MATLANE_BASE_SPARE_THREADS_H_

@@ -1,10 +1,12 @@
 #include "tensor/sparse_check.h"
 
 #include <algorithm>
+#include <atomic>
 #include <limits>
 #include <type_traits>
 
 #include "absl/strings/str_join.h"
+#include "base/spare_threads.h"
 #include "base/status.h"
 
 namespace matlane {
@@ -31,9 +33,13 @@ int64_t FirstOutside(std::span<const Index> indices, int64_t limit) {
   // A first pass without branches, so that it is vectorised. Either sign bit marks a bad index.
   using Bits = std::make_unsigned_t<Index>;
   const auto last = static_cast<Bits>(limit - 1);
-  Bits signs = 0;
-  for (Bits index : indices) signs |= index | (last - index);
-  if (static_cast<Index>(signs) >= 0) return -1;
+  std::atomic<Bits> all_signs = 0;
+  ScanInPieces(std::ssize(indices), sizeof(Index), [&, last](int64_t begin, int64_t end) {
+    Bits signs = 0;
+    for (Bits index : indices.subspan(begin, end - begin)) signs |= index | (last - index);
+    all_signs |= signs;
+  });
+  if (static_cast<Index>(all_signs) >= 0) return -1;
   return std::find_if(indices.begin(), indices.end(),
                       [limit](Index index) { return index < 0 || index >= limit; }) -
          indices.begin();
@@ -110,8 +116,13 @@ bool RisesWithinLines(std::span<const Index> offsets, int64_t major, std::span<c
     using Bits = std::make_unsigned_t<Index>;
     return static_cast<Bits>(plain[e] - plain[e - 1] - 1) >> std::numeric_limits<Index>::digits;
   };
-  uint64_t stalls = 0;
-  for (size_t e = 1; e < plain.size(); ++e) stalls += stalls_at(e);
+  std::atomic<uint64_t> all_stalls = 0;
+  ScanInPieces(std::ssize(plain), sizeof(Index), [&](int64_t begin, int64_t end) {
+    uint64_t in_piece = 0;
+    for (int64_t e = std::max<int64_t>(begin, 1); e < end; ++e) in_piece += stalls_at(e);
+    all_stalls += in_piece;
+  });
+  uint64_t stalls = all_stalls;
   ForEachLine(offsets, major, [&](int64_t begin, int64_t end) {
     if (begin > 0 && end > begin) stalls -= stalls_at(begin);
   });

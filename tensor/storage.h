@@ -17,6 +17,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
+#include "base/spare_threads.h"
 #include "matlane/buffer.h"
 
 namespace matlane {
@@ -175,7 +176,9 @@ inline bool IsOnHost(const Buffer& buffer) {
 // Copies its bytes from the host, or else from the device, which may wait.
 inline absl::Status CopyBytes(const Buffer& from, const Buffer& to) {
   if (!IsOnHost(from)) return from.storage()->device()->Download(to.as<std::byte>());
-  std::copy_n(from.data(), from.size(), to.data());
+  ScanInPieces(from.size(), 1, [&](int64_t begin, int64_t end) {
+    std::copy(from.data() + begin, from.data() + end, to.data() + begin);
+  });
   return absl::OkStatus();
 }
 

@@ -1,8 +1,11 @@
 #include "graph/ops/attention_mask.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <span>
 
+#include "base/spare_threads.h"
 #include "base/status.h"
 #include "graph/ops/patterns.h"
 #include "tensor/scalar.h"
@@ -24,19 +27,33 @@ absl::Status MakeResident(Allocator& allocator, NonZeros& kept) {
 }
 
 template <typename T>
-absl::StatusOr<int64_t> CountNonZeros(std::span<const T> values, const Reserve& reserve) {
+int64_t NonZerosIn(std::span<const T> values) {
   // The compiler vectorises a loop of a fixed length.
   constexpr int kBlock = 256;
-  Pacer pacer(reserve);
   int64_t count = 0;
   for (; values.size() >= kBlock; values = values.subspan(kBlock)) {
-    RETURN_IF_ERROR(pacer.Count(kBlock));
     int in_block = 0;
     for (int i = 0; i < kBlock; ++i) in_block += CastScalar<bool>(values[i]) ? 1 : 0;
     count += in_block;
   }
   for (const T value : values) count += CastScalar<bool>(value) ? 1 : 0;
   return count;
+}
+
+template <typename T>
+absl::StatusOr<int64_t> CountNonZeros(std::span<const T> values, const Reserve& reserve) {
+  // About a millisecond's worth.
+  constexpr size_t kBetweenAsks = 1 << 21;
+  Pacer pacer(reserve);
+  std::atomic<int64_t> count = 0;
+  for (size_t first = 0; first < values.size(); first += kBetweenAsks) {
+    const auto part = values.subspan(first, std::min(kBetweenAsks, values.size() - first));
+    RETURN_IF_ERROR(pacer.Count(std::ssize(part)));
+    ScanInPieces(std::ssize(part), sizeof(T), [&](int64_t begin, int64_t end) {
+      count += NonZerosIn(part.subspan(begin, end - begin));
+    });
+  }
+  return count.load();
 }
 
 template <typename T>

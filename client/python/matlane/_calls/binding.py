@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import dense as arrays
 from .._arrays import dtypes
 from .._arrays.dtypes import dtype_of
+from .._arrays.sparse import SparseTensor
 from .._torch_modes import autocast
 from .._transport import wire
 from .._transport.handle import Handle
@@ -39,6 +40,8 @@ def _kind_of(given: Any, tensor: Any) -> Hashable:
         # It is its own tensor only if it is dense, and on the CPU.
         if given is tensor and given.is_contiguous():
             return "torch", given.dtype, given.ndim
+        if type(tensor) is SparseTensor and given.is_cpu:
+            return "torch", given.dtype, given.ndim, tensor.layout
         device = given.device.type, autocast.lower_dtype(given.device.type)
     untyped = dtypes.is_untyped(given)
     return (

@@ -21,7 +21,7 @@ from .._transport.request import Request
 from .untyped import give_dtypes
 
 # So many of a mask's values are looked at before the rest.
-_SAMPLE = 64
+_SAMPLE = 16
 _OWN_TENSORS = (Handle, StepResult, SparseTensor, TiledTensor, CompressedWeights)
 
 
@@ -75,6 +75,8 @@ def as_tensor(name: str, x: Any) -> Any:
 
 def elements_of(x: Any) -> Any:
     """The array that holds a tensor's elements, or else `x`."""
+    if not isinstance(x, arrays.NotAnArray):
+        return x
     if isinstance(x, SparseTensor):
         return x.values
     if isinstance(x, TiledTensor):
@@ -204,7 +206,7 @@ def lighten_mask(mask: SparseTensor, use: MaskUse) -> SparseTensor:
         # A bfloat16's bits have its sign when they are read as an integer.
         signed = data.view(np.int16) if dtype == "bfloat16" else data
         # Values of both signs mostly show that at once.
-        if signed.size and not (signed.flat[:_SAMPLE].min() > 0 and signed.min() > 0):
+        if signed.size and not (min(signed.flat[:_SAMPLE].tolist()) > 0 and signed.min() > 0):
             return mask
     return sparse.with_values(mask, np.broadcast_to(True, tuple(mask.values.shape)))
 
