@@ -217,6 +217,7 @@ class AttentionKernel final : public PatternVisitor {
     bool has_key[Panel::kMaxRows] = {};
     SetToZero(y, rows, cols);
     PanelDots<S> dots(place, head.q, head.k, op_.depth, scratch_.panel, worker_);
+    NextGroup next(place, {head.y.data, head.y.dtype, head.y.stride}, head.v, op_.value_depth);
     CarriedAttention<T> carried(softmax, y, rows, cols, scratch_.totals);
 
     for (int64_t panels = 0; cursor.Next(head.keep); ++panels) {
@@ -227,8 +228,8 @@ class AttentionKernel final : public PatternVisitor {
       }
       for (int64_t i = 0; i < rows; ++i) has_key[i] |= panel.MaskOf(i) != 0;
       SoftmaxParts<T>().panel(panel, op_.scale, scratch_.scores, softmax, cols, y);
-      Panels<T>().add_weighted(panel, scratch_.scores, scratch_.panel.columns.Of(panel, v, cols),
-                               cols, y);
+      Panels<T>().add_weighted(next.RequestedBy(panel), scratch_.scores,
+                               scratch_.panel.columns.Of(panel, v, cols), cols, y);
     }
     carried.Finish();
     for (int64_t i = 0; i < rows; ++i) {

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "kernels/cpu/job.h"
 #include "kernels/cpu/long_sums.h"
 #include "kernels/cpu/place.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/elementwise.h"
+#include "kernels/cpu/simd/lookahead.h"
 #include "kernels/cpu/simd/panels.h"
 #include "kernels/cpu/simd/sampled_dots.h"
 
@@ -50,6 +52,30 @@ struct PanelDotScratch {
   double totals[kPanelElements];
 };
 
+// Has the first panel of a group request what the next group will need: its rows of `own`, and
+// the rows of `shared` that it adds. A panel goes across them in an order that the hardware does
+// not follow.
+class NextGroup {
+ public:
+  template <typename S>
+  NextGroup(const Place& place, Source own, Rows<const S> shared, int64_t width) {
+    pending_ = place.next_rows.size() > 0 && width <= kPanelWidth;
+    if (!pending_) return;
+    lookahead_.Add(own.From(place.next_rows.first), place.next_rows.size(), width);
+    lookahead_.Add({shared[place.new_columns.first], kDTypeOf<S>, shared.stride},
+                   place.new_columns.size(), width);
+  }
+
+  Panel RequestedBy(Panel panel) {
+    if (std::exchange(pending_, false)) panel.lookahead = &lookahead_;
+    return panel;
+  }
+
+ private:
+  bool pending_ = false;
+  Lookahead lookahead_;
+};
+
 // Sets `dots` for a batch of any width. It and `spare` are padded, with an element per entry.
 template <typename S, typename T>
 void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width, T* spare,
@@ -69,7 +95,13 @@ class PanelDots {
  public:
   PanelDots(Place place, Rows<const S> a, Rows<const S> b, int64_t width,
             PanelDotScratch<T>& scratch, Worker& worker)
-      : place_(place), a_(a), b_(b), width_(width), scratch_(scratch), worker_(worker) {}
+      : place_(place),
+        a_(a),
+        b_(b),
+        width_(width),
+        scratch_(scratch),
+        worker_(worker),
+        next_(place, {a.data, kDTypeOf<S>, a.stride}, b, width) {}
 
   // What gaps get is unspecified. False if the job was cancelled.
   bool Compute(Panel panel, T* dots) {
@@ -103,7 +135,8 @@ class PanelDots {
       }
     }
     copied_ = l;
-    Panels<T>().dots(panel, left, scratch_.columns.Of(panel, b_.From(0, l), length), length, dots);
+    Panels<T>().dots(next_.RequestedBy(panel), left,
+                     scratch_.columns.Of(panel, b_.From(0, l), length), length, dots);
   }
 
   const Place place_;
@@ -112,6 +145,7 @@ class PanelDots {
   const int64_t width_;
   PanelDotScratch<T>& scratch_;
   Worker& worker_;
+  NextGroup next_;
   // The start of the slice of a that is in the scratch.
   int64_t copied_ = -1;
 };

@@ -120,6 +120,24 @@ class Walker {
     return place;
   }
 
+  // The next group is taken to be as high, and to move on as a sliding window does. A wrong guess
+  // only wastes some requests.
+  Place PlaceOfGroup(RowRange rows) const {
+    constexpr int64_t kLeastElementsToRequest = 1 << 18;
+    const int64_t height = rows.size();
+    Place place = PlaceOf(rows.first);
+    if (place.listed() || place.row + 2 * height > pattern_.rows ||
+        pattern_.rows * route_.width < kLeastElementsToRequest) {
+      return place;
+    }
+    place.next_rows = {place.row + height, place.row + 2 * height};
+    const int64_t last = columns_[offsets_[rows.end] - 1];
+    if (columns_[offsets_[rows.end + height] - 1] == last + height) {
+      place.new_columns = {last + 1, last + 1 + height};
+    }
+    return place;
+  }
+
   Place UnlistedPlaceOf(int64_t row) const {
     const Place place = PlaceOf(row);
     return place.listed() ? Place{place.member, *place.listed_rows, *place.listed_values} : place;
@@ -184,7 +202,7 @@ class Walker {
     int64_t done = range.first;
     for (RowRange rows = {done, done}; rows.end < range.end;) {
       rows = {rows.end, std::min(range.end, rows.end + kHeight - (rows.end - top) % kHeight)};
-      if (band.Find(pattern_, rows) && visit_.RunGroup(PlaceOf(rows.first), GroupCursor(band))) {
+      if (band.Find(pattern_, rows) && visit_.RunGroup(PlaceOfGroup(rows), GroupCursor(band))) {
         WalkRows({done, rows.first});
         done = rows.end;
       }
@@ -206,7 +224,7 @@ class Walker {
     for (; group != groups.end() && group->first_row < range.end; ++group) {
       WalkRows({range.first, group->first_row});
       range.first = group->first_row + group->rows;
-      const Place place = PlaceOf(group->first_row);
+      const Place place = PlaceOfGroup({group->first_row, range.first});
       const ScheduledGroup rows(schedule, *group,
                                 place.listed() ? place.listed_values : offsets_ + group->first_row);
       if (!visit_.RunGroup(place, GroupCursor(rows))) WalkRows({group->first_row, range.first});

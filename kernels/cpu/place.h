@@ -8,6 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "kernels/cpu/row_ranges.h"
 #include "kernels/cpu/simd/convert.h"
 #include "kernels/cpu/simd/sparse_rows.h"
 
@@ -27,6 +28,9 @@ struct Place {
   // If the rows are not consecutive, these list each one and its first value instead.
   const int32_t* listed_rows = nullptr;
   const int64_t* listed_values = nullptr;
+  // For a group of a large pattern: the next one's rows, and the columns that it adds, if known.
+  RowRange next_rows;
+  RowRange new_columns;
 
   bool listed() const { return listed_rows != nullptr; }
   int64_t Row(int64_t i) const { return listed() ? listed_rows[i] : row + i; }

@@ -68,35 +68,35 @@ class SpmmKernel final : public PatternVisitor {
   bool RunPanels(Place place, const Cursor& start) {
     bool right = true;
     const int64_t rows = start.rows();
+    const Sink y = ResultOf(place);
+    NextGroup next(place, {y.data, y.dtype, y.stride}, MemberOf<S>(op_.b, place.member), op_.width);
     ForEachSlice(op_.width, kPanelWidth, rows, worker_, [&](int64_t col, int64_t cols) {
       const Rows<const S> b = MemberOf<S>(op_.b, place.member).From(0, col);
-      WriteRowsAt(place, rows, cols, ResultOf(place).From(0, col), scratch_.sums,
-                  [&](Rows<T> sums) {
-                    SetToZero(sums, rows, cols);
-                    LongSums<T> long_sums(sums, rows, cols, scratch_.totals);
-                    Cursor cursor = start;
-                    for (bool resume = false;
-                         cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols);
-                         resume = true) {
-                      const T* weights = WeightsOf(place, cursor);
-                      if (!extreme_) long_sums.MakeRoomFor(cursor.panel().cols);
-                      if (linear_) {
-                        const Panel panel = cursor.panel();
-                        Panels<T>().add_weighted(panel, weights,
-                                                 scratch_.columns.Of(panel, b, cols), cols, sums);
-                        continue;
-                      }
-                      const PanelRow row(cursor.panel());
-                      for (int64_t i = 0; i < rows; ++i) {
-                        Aggregate({place.member, place.row + i}, col,
-                                  {row.batch(), weights + i * Panel::kMaxColumns, b, cols}, resume,
-                                  sums.From(i));
-                      }
-                    }
-                    long_sums.Finish();
-                    right &= GapsDidNoHarm(cursor, sums, cols);
-                    Finish(place, col, rows, cols, sums);
-                  });
+      WriteRowsAt(place, rows, cols, y.From(0, col), scratch_.sums, [&](Rows<T> sums) {
+        SetToZero(sums, rows, cols);
+        LongSums<T> long_sums(sums, rows, cols, scratch_.totals);
+        Cursor cursor = start;
+        for (bool resume = false;
+             cursor.Next() && worker_.Continue(rows * cursor.panel().cols * cols); resume = true) {
+          const T* weights = WeightsOf(place, cursor);
+          if (!extreme_) long_sums.MakeRoomFor(cursor.panel().cols);
+          if (linear_) {
+            const Panel panel = cursor.panel();
+            Panels<T>().add_weighted(next.RequestedBy(panel), weights,
+                                     scratch_.columns.Of(panel, b, cols), cols, sums);
+            continue;
+          }
+          const PanelRow row(cursor.panel());
+          for (int64_t i = 0; i < rows; ++i) {
+            Aggregate({place.member, place.row + i}, col,
+                      {row.batch(), weights + i * Panel::kMaxColumns, b, cols}, resume,
+                      sums.From(i));
+          }
+        }
+        long_sums.Finish();
+        right &= GapsDidNoHarm(cursor, sums, cols);
+        Finish(place, col, rows, cols, sums);
+      });
     });
     return right;
   }

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "kernels/cpu/simd/lookahead.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/panels.cc"
 #include "hwy/foreach_target.h"
@@ -48,6 +50,10 @@ template <int kVectors, typename T>
 HWY_NOINLINE void DotsOfTiles(Panel panel, Rows<const T> a, const T* const* b, int64_t width,
                               T* dots) {
   const Rows<T> y = {dots, Panel::kMaxColumns};
+  Lookahead none;
+  Lookahead& ahead = panel.lookahead != nullptr ? *panel.lookahead : none;
+  // A window's first panel is about half gaps.
+  ahead.SpreadOver(panel.rows * panel.cols / 24);
   for (int64_t j = 0; j < panel.cols; j += 4) {
     const T* right[4];
     MATLANE_UNROLL for (int i = 0; i < 4; ++i) right[i] = b[std::min(j + i, panel.cols - 1)];
@@ -59,6 +65,7 @@ HWY_NOINLINE void DotsOfTiles(Panel panel, Rows<const T> a, const T* const* b, i
       while (row < end && (panel.masks[end - 1] & these) == 0) --end;
     }
     for (; end - row >= 3 && end - row != 4; row += 3) {
+      ahead.Step();
       DotsOfTile<3, kVectors>(a.From(row), right, width, y.From(row, j));
     }
     for (; end - row >= 2; row += 2)
@@ -92,10 +99,11 @@ constexpr int kVectorsOfRow = kHasAvx2 ? 8 : 3;
 // A tile may name a row several times, since all of y is read before any is written.
 template <int kVectors, typename T, int kRows>
 HWY_NOINLINE void AddStrip(const Tile<T, kRows>* tiles, int64_t count, const T* const* b,
-                           Strip strip) {
+                           Strip strip, Lookahead& ahead) {
   const auto at = [strip](int v)
                       MATLANE_LAMBDA { return strip.first + strip.Offset<T, kVectors>(v); };
   for (const Tile<T, kRows>* tile = tiles; tile < tiles + count; ++tile) {
+    ahead.Step();
     Vec<T> sums[kRows][kVectors];
     const T* weights[kRows];
     MATLANE_UNROLL for (int i = 0; i < kRows; ++i) {
@@ -124,11 +132,11 @@ HWY_NOINLINE void AddStrip(const Tile<T, kRows>* tiles, int64_t count, const T* 
 
 template <int kMostVectors, typename T, int kRows>
 HWY_INLINE void AddTiles(const Tile<T, kRows>* tiles, int64_t count, const T* const* b,
-                         int64_t width) {
+                         int64_t width, Lookahead& ahead) {
   if (count == 0) return;
   ForEachEvenStrip<T>(width, kMostVectors, 1, [&](Strip strip) MATLANE_LAMBDA {
     WithConstant<kMostVectors>(strip.vectors, [&]<int kVectors>() MATLANE_LAMBDA {
-      AddStrip<kVectors>(tiles, count, b, strip);
+      AddStrip<kVectors>(tiles, count, b, strip, ahead);
     });
   });
 }
@@ -190,8 +198,12 @@ void AddWeighted(Panel panel, const T* weights, const T* const* b, int64_t width
                            static_cast<int64_t>(std::bit_width(mask))};
     }
   }
-  AddTiles<kVectorsOfTile>(tiles, tile_count, b, width);
-  AddTiles<kVectorsOfRow>(rows, row_count, b, width);
+  Lookahead none;
+  Lookahead& ahead = panel.lookahead != nullptr ? *panel.lookahead : none;
+  ahead.SpreadOver(tile_count * (1 + (width - 1) / (kVectorsOfTile * kLanes<T>)) +
+                   row_count * (1 + (width - 1) / (kVectorsOfRow * kLanes<T>)));
+  AddTiles<kVectorsOfTile>(tiles, tile_count, b, width, ahead);
+  AddTiles<kVectorsOfRow>(rows, row_count, b, width, ahead);
 }
 
 template <typename T>

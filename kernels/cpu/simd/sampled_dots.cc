@@ -67,8 +67,7 @@ HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> 
 }
 
 // Takes entries four at a time whichever rows they are in, so that no branch depends on a row's
-// length. On graphs, such a branch is mispredicted once per row and costs more than the row.
-// It also serves rows that are narrower than a vector.
+// length. It also serves rows that are narrower than a vector.
 template <typename S, typename T>
 HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width,
                                   T* dots) {
@@ -154,9 +153,12 @@ void DotsOfBatch(RowBatch batch, Rows<const S> a, Rows<const S> b, int64_t width
       DotsOfNarrowRows<kVectors>(batch, a, b, width, dots);
     });
   }
-  const auto run = width < kLanes<T> || !batch.has_long_rows() ? DotsOfShortRows<S, T>
-                   : batch.lookahead > 0                       ? DotsOfLongRows<true, S, T>
-                                                               : DotsOfLongRows<false, S, T>;
+  // From this mean length, sharing the loads of a row outweighs the dots that spill past its end.
+  constexpr int64_t kLongRow = 3;
+  const auto run = width < kLanes<T> || batch.entries() < kLongRow * batch.rows
+                       ? DotsOfShortRows<S, T>
+                   : batch.lookahead > 0 ? DotsOfLongRows<true, S, T>
+                                         : DotsOfLongRows<false, S, T>;
   run(batch, a, b, width, dots);
 }
 

@@ -176,9 +176,11 @@ HWY_NOINLINE void DivideBySums(const int64_t* offsets, int64_t count, const T* w
   };
   // A lone entry is divided, and so gets exactly 1.
   const auto divide = [&](int64_t begin, int64_t end, T sum) MATLANE_LAMBDA {
-    if (is_short(begin, end)) {
+    if (is_short(begin, end) && (kVectors <= 2 || end - begin != 1)) {
       MATLANE_UNROLL for (int64_t l = 0; l < kVectors * kLanes<T>; l += kLanes<T>) {
-        Store<T>(hn::Div(Load<T>(weights + begin + l), Splat(sum)), y + begin + l);
+        const Vec<T> own = Load<T>(weights + begin + l);
+        Store<T>(kVectors <= 2 ? hn::Div(own, Splat(sum)) : hn::Mul(own, Splat(1 / sum)),
+                 y + begin + l);
       }
     } else if (end - begin <= kLanes<T>) {
       Store<T>(hn::Div(Load<T>(weights + begin), Splat(sum)), y + begin);
@@ -218,6 +220,7 @@ void SparseSoftmaxRuns(const int64_t* offsets, int64_t count, const T* x, T* tem
   if (!ExpIfModerate(x, entries, temporary, y)) return SoftmaxRuns(offsets, count, x, temporary, y);
   const auto divide = 8 * entries <= 5 * kLanes<T> * count   ? DivideBySums<1, T>
                       : 2 * entries <= 3 * kLanes<T> * count ? DivideBySums<2, T>
+                      : 2 * entries <= 5 * kLanes<T> * count ? DivideBySums<3, T>
                                                              : DivideBySums<4, T>;
   divide(offsets, count, temporary, y);
 }

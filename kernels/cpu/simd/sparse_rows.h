@@ -14,8 +14,6 @@ struct RowBatch {
   // and the longer it stays with one of them, the more of it is still cached when it comes again.
   static constexpr int64_t kCapacity = 32767;
 
-  // From this mean length, rows count as long.
-  static constexpr int64_t kLongRow = 24;
   // How many entries ahead a dense row may be requested.
   static constexpr int64_t kLongestLookahead = 128;
   // How many more valid ids follow the batch's, for kernels that read ahead.
@@ -31,8 +29,9 @@ struct RowBatch {
 
   int64_t Begin(int64_t row) const { return offsets[row] - offsets[0]; }
   int64_t entries() const { return Begin(rows); }
-  bool has_long_rows() const { return entries() >= kLongRow * rows; }
 };
+
+class Lookahead;
 
 // Rows that share a list of columns, so that each dense row loaded serves several of them. The
 // limits keep those dense rows in the L1 cache at common widths.
@@ -46,6 +45,8 @@ struct Panel {
   // For each row, a bit for each column where it has an entry. The rest are gaps. Null if there are
   // none.
   const uint64_t* masks = nullptr;
+  // If set, what to request between the arithmetic.
+  Lookahead* lookahead = nullptr;
 
   static uint64_t FirstBits(int64_t count) {
     return count == kMaxColumns ? ~uint64_t{0} : (uint64_t{1} << count) - 1;

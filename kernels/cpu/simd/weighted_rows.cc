@@ -34,7 +34,8 @@ struct StripSums {
   HWY_INLINE void Set(int64_t e, int64_t end, Vec<T> (&sums)[kVectors]) const {
     MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = Splat<T>(0);
     // So few sums would wait for each other.
-    if (kVectors <= 4 && end - e >= RowBatch::kLongRow) {
+    constexpr int64_t kLongRow = 24;
+    if (kVectors <= 4 && end - e >= kLongRow) {
       Vec<T> others[kVectors];
       MATLANE_UNROLL for (int v = 0; v < kVectors; ++v) others[v] = Splat<T>(0);
       for (; e + 1 < end; e += 2) {

@@ -49,10 +49,28 @@ TEST_P(BackendTest, FewColumnsOfEveryDType) {
   EXPECT_OK(RunTrials(backend().stream(0), trials));
 }
 
+TEST_P(BackendTest, WideDotsOfRowsOnEitherSideOfThreeEntries) {
+  std::vector<ProductSample> samples;
+  for (const int64_t length : {1, 4}) {
+    samples.push_back({.pattern = {90, 70, length}, .width = 141, .specials = true});
+  }
+  std::vector<Trial> trials = TrialsOf(SddmmTrial, samples);
+  EXPECT_OK(RunTrials(backend().stream(0), trials));
+}
+
+TEST_P(BackendTest, AWindowLargeEnoughToRequestTheNextGroup) {
+  const PatternSample window = {2070, 2070, 34, Fill::kBanded};
+  std::vector<Trial> trials;
+  trials.push_back(SpmmTrial({window, 129}, 1));
+  trials.push_back(SddmmTrial({window, 129}, 2));
+  trials.push_back(AttentionTrial({.pattern = window, .depth = 65, .value_depth = 63}, 3));
+  EXPECT_OK(RunTrials(backend().stream(0), trials));
+}
+
 TEST_P(BackendTest, SparseSoftmaxOfModerateAndLargeElements) {
   std::vector<SegmentSample> samples;
   for (const DType dtype : {kFloat32, kFloat64}) {
-    for (const int64_t length : {1, 3, 9, 20, 45}) {
+    for (const int64_t length : {1, 3, 9, 16, 27, 45}) {
       for (const double range : {1.0, 37.0, 40.0, 1000.0}) {
         samples.push_back({.pattern = {150, 200, length, Fill::kSkewed},
                            .dtype = dtype,
