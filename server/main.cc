@@ -10,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/allocator.h"
+#include "base/spare_threads.h"
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/loader.h"
@@ -228,6 +229,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
 }
 
 absl::StatusOr<std::unique_ptr<kernels::Backend>> OpenDevice(const Flags& flags) {
+  // A GPU's server sorts and checks on the host too.
+  SetThreadLimit(flags.threads);
   if (flags.device == "cpu") return kernels::NewCpuBackend(flags.threads);
   if (flags.device == "reference") return kernels::NewReferenceBackend();
   kernels::CudaOptions cuda = flags.cuda;

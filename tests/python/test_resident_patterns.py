@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -83,6 +84,25 @@ def test_a_result_outlives_its_client_and_can_be_copied(address, matrix, duplica
     assert result.indices is None
     assert same(duplicate(result), -matrix)
     assert same(result, -matrix)
+
+
+def test_a_copy_shares_its_indices_as_any_other_does(ml, matrix):
+    result = ml.negative(ml.put(matrix))
+    assert copy.copy(result).plain_indices is result.plain_indices
+
+
+def test_a_handle_lets_go_of_its_indices_even_during_a_call(ml, matrix, monkeypatch):
+    handle = ml.put(matrix)
+    ml.negative(handle)
+    indices, decode = weakref.ref(handle._pattern["plain_indices"]), wire.decode
+
+    def release_first(*arguments, **keywords):
+        handle.release()
+        return decode(*arguments, **keywords)
+
+    monkeypatch.setattr(wire, "decode", release_first)
+    assert same(ml.negative(handle), -matrix)
+    assert indices() is None
 
 
 def test_with_asyncio(address, received):

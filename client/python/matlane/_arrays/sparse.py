@@ -148,6 +148,11 @@ class SparseTensor(ArraySyntax):
             check_invariants=True,
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Read first, so that a copy has no indices that are yet to be copied.
+        indices = {name: getattr(self, name) for name in index_parts(self.layout)}
+        return vars(self) | indices
+
     def __repr__(self) -> str:
         dtype = arrays.dtype_name(self.dtype)
         return f"SparseTensor({self.layout}, shape={self.shape}, {dtype}, nnz={self.nnz})"

@@ -34,6 +34,8 @@ class Handle(ArraySyntax, LinearOperator, SharedByCopies):
     """
 
     _ADVICE = "it is not dense, so get() fetches it, and convert() makes it dense"
+    # Its indices, once a result has had them. Later results then come without.
+    _pattern: wire.Indices | None = None
 
     def __init__(
         self, session: Owner, description: Any, lease: Lease | None, torch: bool = False
@@ -53,8 +55,6 @@ class Handle(ArraySyntax, LinearOperator, SharedByCopies):
         self._torch = torch
         # The serialised Operand, and the place for which it was made.
         self._encoded: tuple[Place | None, bytes] | None = None
-        # Its indices, once a result has had them. Later results then come without.
-        self._pattern: wire.Indices | None = None
         if lease is not None and lease.owned:
             lease.nbytes = self.nbytes
             session.leases.add(lease)
@@ -69,6 +69,7 @@ class Handle(ArraySyntax, LinearOperator, SharedByCopies):
 
     def release(self) -> None:
         """Frees the tensor. A borrowed or preloaded one stays on the server."""
+        self._pattern = None
         if self._lease is not None:
             self._session.leases.release([self._lease])
 

@@ -95,6 +95,8 @@ class Request:
     handles_listed: bool = False
     # For a saved program: the names of the outputs that are to stay on the server.
     kept_outputs: tuple[str, ...] = ()
+    # By field, the indices that a message has said it has. Their handles may since have let go.
+    known_patterns: dict[str, wire.Indices] = dataclasses.field(default_factory=dict)
 
     @property
     def keep(self) -> bool:
@@ -151,19 +153,21 @@ class Request:
                 operands.append((field, x))
             elif x._lease and x._lease.place.replica is not replica:
                 return None
-            elif x._pattern is None:
+            elif (pattern := x._pattern) is None:
                 operands.append((field, encode_handle(x)))
             else:
+                self.known_patterns[field] = pattern
                 operands.append((field, encode_handle(x) + _PATTERN_KNOWN))
         return Message(self.rpc, fields, operands)
 
     def pattern_for(self, result: Inline) -> wire.Indices | None:
         """The indices that a sparse result has in common with a handle, which keeps them."""
+        if (known := self.known_patterns.get(result.pattern_of)) is not None:
+            return known
         if not isinstance(handle := dict(self.operands).get(result.pattern_of), Handle):
             return None
-        if handle._pattern is None:
-            handle._pattern = wire.indices_of(result)
-        return handle._pattern
+        handle._pattern = pattern = wire.indices_of(result)
+        return pattern
 
     def add_lost_steps(self, message: Message, replica: Replica, error: Error) -> bool:
         """Whether `error` says that `replica` lacks the steps that `message` only named.
