@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "base/allocator.h"
@@ -254,6 +255,31 @@ absl::StatusOr<SparseTensor> SlicedSparse(Lowering& lowering, const SparseTensor
   return Filled(lowering, to, selection, x.values);
 }
 
+constexpr int64_t kBlock = 64;
+
+// A bit for each of up to kBlock slices, which is set if it has an element other than zero.
+template <typename T>
+uint64_t NonzeroSlices(const T* values, int64_t count, int64_t width) {
+  uint8_t flags[kBlock] = {};
+  if (width == 1 && count == kBlock) {
+    // The compiler vectorises a loop of a fixed length.
+    for (int64_t i = 0; i < kBlock; ++i) flags[i] = CastScalar<bool>(values[i]) ? 1 : 0;
+  } else {
+    for (int64_t i = 0; i < count; ++i, values += width) {
+      flags[i] = std::any_of(values, values + width, CastScalar<bool, T>) ? 1 : 0;
+    }
+  }
+  uint64_t bits = 0;
+  for (int64_t i = 0; i < kBlock; i += 8) {
+    static_assert(std::endian::native == std::endian::little);
+    uint64_t eight;
+    std::memcpy(&eight, flags + i, sizeof(eight));
+    // The product has each byte's low bit in its top byte.
+    bits |= eight * 0x0102040810204080 >> 56 << i;
+  }
+  return bits;
+}
+
 absl::StatusOr<SparseTensor> WithoutZeros(Lowering& lowering, const SparseTensor& x,
                                           const SparseForm& form) {
   const Reserve& reserve = lowering.reserve();
@@ -265,20 +291,11 @@ absl::StatusOr<SparseTensor> WithoutZeros(Lowering& lowering, const SparseTensor
   const int64_t width = values.size() / nnz;
   Pacer pacer(reserve);
   // By a bit for each entry of a block, so that no branch depends on one value.
-  constexpr int64_t kBlock = 64;
   for (int64_t first = 0; first < nnz; first += kBlock) {
     const int64_t count = std::min(kBlock, nnz - first);
     RETURN_IF_ERROR(pacer.Count(count * std::max<int64_t>(width, 1)));
     uint64_t kept = VisitDType(values.dtype(), [&]<typename T>(T) {
-      const T* const block = values.elements<T>().data() + first * width;
-      uint64_t bits = 0;
-      for (int64_t e = count - 1; e >= 0; --e) {
-        const T* const slice = block + e * width;
-        const bool nonzero = width == 1 ? CastScalar<bool>(*slice)
-                                        : std::any_of(slice, slice + width, CastScalar<bool, T>);
-        bits = 2 * bits + (nonzero ? 1 : 0);
-      }
-      return bits;
+      return NonzeroSlices(values.elements<T>().data() + first * width, count, width);
     });
     int64_t found[kBlock];
     int64_t* end = found;

@@ -75,6 +75,16 @@ int64_t CopyRows(const Gather& op, int64_t begin, int64_t end, int64_t start, Si
         std::memcpy(to, x + row * stride, size);
       }
     }
+    if constexpr (!std::is_integral_v<Size>) {
+      // A union of patterns asks for zeros at random, so no branch depends on an index.
+      static constexpr std::byte kZeros[Size::value] = {};
+      const std::byte* const sources[] = {x, kZeros};
+      for (; !checked && i < stop; ++i, to += stride) {
+        const int64_t row = indices[i];
+        const int64_t absent = row >> 63;
+        std::memcpy(to, sources[-absent] + (row & ~absent) * stride, size);
+      }
+    }
     for (; i < stop; ++i, to += stride) {
       const int64_t row = indices[i] + (indices[i] < 0 ? wrap : 0);
       if (static_cast<uint64_t>(row) >= limit) [[unlikely]] {

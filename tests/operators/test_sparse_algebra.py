@@ -191,6 +191,15 @@ def test_eliminate_zeros(ml, random, layout):
         check(ml, ml.eliminate_zeros(ml.put(x)), layout, dense, in_blocks_of(x, kept, dense_dim))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int8"])
+def test_eliminate_zeros_of_many_entries(ml, random, dtype):
+    values = random.integers(-1, 2, 333).astype(dtype)
+    x = matlane.SparseTensor("coo", (333,), values, indices=[np.arange(333)])
+    y = ml.eliminate_zeros(x)
+    np.testing.assert_array_equal(y.indices[0], np.flatnonzero(values))
+    np.testing.assert_array_equal(y.values, values[values != 0])
+
+
 def test_what_counts_as_zero(ml):
     x = matlane.SparseTensor("coo", (4,), [-0.0, np.nan, 1, 5e-324, -1], indices=[[0, 1, 2, 3, 2]])
     assert ml.eliminate_zeros(x).indices.tolist() == [[1, 3]]
