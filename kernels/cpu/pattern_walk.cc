@@ -38,12 +38,15 @@ bool WorthPrefetching(const RowBatch& batch, double elements) {
   return 2 * neighbours < kSamples;
 }
 
-// How many entries ahead to request dense rows of `bytes`, so that enough of them are on their way
-// to cover the memory's latency, and too few to evict each other. Only `miss_share` must travel.
-int64_t LookaheadFor(int64_t bytes, double miss_share) {
-  constexpr int64_t kLongestNarrowRow = 128;
-  const double rows = bytes <= kLongestNarrowRow ? 16 : 8;
-  return static_cast<int64_t>(std::min<double>(rows / miss_share, RowBatch::kLongestLookahead));
+// How many entries ahead to request dense rows, of `bytes` in all. Where they come from main memory
+// but only `miss_share` of them must travel, it takes more entries to keep as many on their way.
+int64_t LookaheadFor(double bytes, double miss_share) {
+  constexpr double kLargestCachedOperand = 16 << 20;
+  // Enough to cover the latency of the L3 cache.
+  constexpr int64_t kShortest = 16;
+  if (bytes <= kLargestCachedOperand) return kShortest;
+  return static_cast<int64_t>(
+      std::min<double>(kShortest / miss_share, RowBatch::kLongestLookahead));
 }
 
 // What the ranges of one job share.
@@ -55,7 +58,7 @@ struct Route {
         choice(walk.may_schedule ? ChooseSchedule(pattern, walk.kind, sharers) : ScheduleChoice()),
         reordered(choice.schedule != nullptr && choice.schedule->reordered),
         visited(reordered ? *choice.schedule->reordered : pattern),
-        lookahead(LookaheadFor(width * SizeOf(walk.kind.dtype),
+        lookahead(LookaheadFor(1.0 * pattern.cols * width * SizeOf(walk.kind.dtype),
                                reordered ? choice.schedule->miss_share : 1)),
         finds_bands(walk.bands && choice.schedule == nullptr && pattern.block_size() == 1),
         split(walk.partial_size ? SplitRows(visited, sharers, *walk.partial_size) : SplitRows()),

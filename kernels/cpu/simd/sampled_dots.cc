@@ -59,7 +59,7 @@ HWY_NOINLINE void DotsOfLongRows(RowBatch batch, Rows<const S> a, Rows<const S> 
       const S* ahead[4];
       MATLANE_UNROLL for (int i = 0; i < 4; ++i) {
         right[i] = b[batch.columns[e + i]];
-        ahead[i] = b[batch.columns[e + i + batch.lookahead]];
+        ahead[i] = b[batch.columns[e + i + (batch.lookahead >> 1)]];
       }
       FourWideDots<true, kPrefetch>(left, right, ahead, width, new_lanes, dots + e);
     }
@@ -88,7 +88,7 @@ HWY_NOINLINE void DotsOfShortRows(RowBatch batch, Rows<const S> a, Rows<const S>
       row = std::max<int64_t>(row, starts[e]);
       left[i] = a[row];
       right[i] = b[batch.columns[e]];
-      ahead[i] = b[batch.columns[e + batch.lookahead]];
+      ahead[i] = b[batch.columns[e + (batch.lookahead >> 1)]];
     }
     if (width < kLanes<T>) {
       Vec<T> products[4];

@@ -75,7 +75,9 @@ template <int kVectors, bool kPrefetch, typename S, typename T>
 HWY_NOINLINE void SumStrip(const RowBatch& batch, int64_t first_row, int64_t end_row,
                            const T* weights, Rows<const S> b, Strip strip, bool stream, Rows<T> y) {
   const StripSums<kVectors, kPrefetch, S, T> terms = {
-      batch.columns, batch.columns + batch.lookahead, weights, b, strip, {b, strip.last}};
+      batch.columns, batch.columns + (batch.lookahead >> (kVectors > 4 ? 1 : 0)),
+      weights,       b,
+      strip,         {b, strip.last}};
   const int64_t base = batch.offsets[0];
   const int64_t* const last = batch.offsets + end_row;
   T* to = y[first_row];
