@@ -148,7 +148,7 @@ CONVERSIONS = ("dense to CSR", "CSR to CSC", "shuffled COO to CSR")
 
 
 def conversion(backend: Backend, name: str) -> Contest:
-    """Of a million entries, or a tenth of 2048 x 768. Matlane and SciPy do these on one thread."""
+    """Of a million entries, or a tenth of 2048 x 768. SciPy's one thread meets one of ours."""
     dense = _random(2048, 768) * (torch.rand(2048, 768) < 0.1)
     matrix = patterns.uniform(100_000, 1_000_000)
     matrix.data = _random(matrix.nnz).numpy()
@@ -164,13 +164,15 @@ def conversion(backend: Backend, name: str) -> Contest:
             "SciPy": lambda: scipy.sparse.csr_array(dense.numpy()).data,
         }
     elif name == "CSR to CSC":
-        ours, expected = Call(backend, "csr_to_csc", arrays, matrix.shape), matrix.tocsc().data
+        ours = Call(backend.on_one_thread, "csr_to_csc", arrays, matrix.shape)
+        expected = matrix.tocsc().data
         csr = torch.sparse_csr_tensor(arrays[0], arrays[1], arrays[2], matrix.shape)
         peers = {"PyTorch": csr.to_sparse_csc, "SciPy": lambda: matrix.tocsc().data}
     else:
         order, coo = torch.randperm(matrix.nnz), matrix.tocoo()
         ids, values = torch.from_numpy(np.stack(coo.coords))[:, order], arrays[2][order]
-        ours, expected = Call(backend, "coo_to_csr", [ids, values], matrix.shape), matrix.data
+        ours = Call(backend.on_one_thread, "coo_to_csr", [ids, values], matrix.shape)
+        expected = matrix.data
         shuffled = scipy.sparse.coo_array((values.numpy(), tuple(ids.numpy())), matrix.shape)
         wide_ids = ids.long()
         peers = {

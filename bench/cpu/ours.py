@@ -1,6 +1,7 @@
 """Matlane's side of a comparison, through the C interface in calls.cc."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,9 +44,14 @@ class Backend:
         ):
             function = getattr(self.library, name)
             function.restype, function.argtypes = result, arguments
-        self.threads = threads
+        self._build, self.threads = build, threads
         self.handle = self.library.bench_start(threads)
         self.description: str = self.library.bench_describe(self.handle).decode()
+
+    @functools.cached_property
+    def on_one_thread(self) -> "Backend":
+        """For a peer that has no more."""
+        return Backend(self._build, 1)
 
 
 class Call:

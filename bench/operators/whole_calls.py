@@ -1,6 +1,7 @@
 """Times each operator of models and graphs as a whole call on resident tensors, beside a peer.
 
-The server must be on this machine, with as many threads as --threads.
+The server must be on this machine, with as many threads as --threads. SciPy has one thread, and so
+meets a private server with one.
 """
 
 import argparse
@@ -89,10 +90,14 @@ def main() -> None:
     torch.manual_seed(0)
     ROWS.print_heading()
     summary = []
-    with matlane.connect(arguments.server) as ml:
+    with matlane.connect(arguments.server) as ml, matlane.serve(device="cpu", threads=1) as single:
+
+        def ratio_of(row: Row) -> float:
+            return measure(single if row.peer == "SciPy" else ml, row, arguments.rounds)
+
         for family in FAMILIES:
             rows = (row for row in family() if re.search(arguments.rows, row.name))
-            if ratios := sorted((measure(ml, row, arguments.rounds), row.name) for row in rows):
+            if ratios := sorted((ratio_of(row), row.name) for row in rows):
                 lowest, highest = (
                     f"{figures.ratio(x)}, {name}" for x, name in (ratios[0], ratios[-1])
                 )
