@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -109,7 +110,7 @@ def test_each_replica_gets_the_steps_once(serve, affine, sent):
 def test_a_reply_without_a_name_means_steps_every_time(ml, affine, sent, monkeypatch):
     decode = codec.decode
     monkeypatch.setattr(
-        codec, "decode", lambda *given: decode(*given)._replace(prepared_program=b"")
+        codec, "decode", lambda *given: dataclasses.replace(decode(*given), prepared_program=b"")
     )
     run = affine(ml, [[2.0]])
     assert run([[1]]) == run([[1]]) == run([[1]]) == 3

@@ -57,10 +57,12 @@ def raw_stats(stats: Any) -> RawStats:
     return stats.queue_seconds, stats.compute_seconds, stats.batch_size, stats.request_id
 
 
-latest: ContextVar[RawStats | None] = ContextVar("matlane_stats", default=None)
+latest: ContextVar[RawStats | CallStats | None] = ContextVar("matlane_stats", default=None)
 
 
 def last_stats() -> CallStats | None:
     """The statistics of the last successful call made by this thread or asyncio task."""
-    stats = latest.get()
-    return None if stats is None else CallStats(*stats[:3], f"{stats[3]:016x}")
+    if isinstance(stats := latest.get(), tuple):
+        stats = CallStats(*stats[:3], f"{stats[3]:016x}")
+        latest.set(stats)
+    return stats
