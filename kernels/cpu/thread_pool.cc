@@ -13,12 +13,15 @@ namespace {
 // and spinning longer would take cores from the threads that serve the network.
 constexpr std::chrono::microseconds kSpinTime(50);
 
+// After a batch: until a queued one has begun, but not until its reply has woken the caller.
+constexpr std::chrono::microseconds kRestingSpinTime(12);
+
 constexpr std::chrono::milliseconds kWaitSlice(1);
 
 template <typename Condition>
-bool SpinUntil(Condition condition) {
+bool SpinUntil(Condition condition, std::chrono::microseconds longest = kSpinTime) {
   if (condition()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = std::chrono::steady_clock::now() + longest;
   while (std::chrono::steady_clock::now() < deadline) {
     if (condition()) return true;
   }
@@ -145,8 +148,13 @@ void ThreadPool::Help(int thread) {
       continue;
     }
     const uint64_t seen = loops_opened_;
-    lock.Without([&] { SpinUntil([&] { return loops_opened_ != seen || !expects_loop_; }); });
-    if (loops_opened_ == seen && !stopping_ && !HasPiecesLeft()) loop_opened_.wait(lock);
+    const auto in_demand = [&] { return loops_opened_ != seen; };
+    lock.Without([&] {
+      if (SpinUntil([&] { return in_demand() || !expects_loop_; })) {
+        SpinUntil(in_demand, kRestingSpinTime);
+      }
+    });
+    if (!in_demand() && !stopping_ && !HasPiecesLeft()) loop_opened_.wait(lock);
   }
 }
 

@@ -34,7 +34,7 @@ class ThreadPool {
   void Run(int64_t pieces, int helpers, Body body, absl::FunctionRef<void()> while_waiting,
            double piece_length = 0);
 
-  // Says that no loop follows at once, so that helpers leave their cores without spinning first.
+  // Says that no loop may follow for a while, so that helpers soon leave their cores.
   void Rest() { expects_loop_ = false; }
 
   // Brings the helpers back to the calling thread's loop, if it has one, after a pause.
