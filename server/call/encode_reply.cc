@@ -17,6 +17,7 @@ void EncodeReply(const Call& call, std::span<const Result> results, const Store&
       }
       v1::ResidentTensor kept;
       kept.set_handle(result.handle);
+      kept.set_pattern_same_as(result.pattern_same_as);
       Describe(result.tensor, store, kept);
       out.String(v1::Operand::kResident, kept.SerializeAsString());
     });

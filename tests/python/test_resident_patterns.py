@@ -46,6 +46,19 @@ def test_only_the_first_result_carries_indices(ml, matrix, received, layout):
     assert received[1:] == [{"values"}] * 2
 
 
+def test_a_first_result_that_must_be_downloaded_is_the_only_one(random, received):
+    # The values fit in a message, but not with their indices.
+    matrix = scipy.sparse.random_array((1000, 1000), density=0.1, format="csr", rng=random)
+    with matlane.serve(device="cpu", max_lanes=0, max_message_size="1MiB") as ml:
+        handle = ml.put(matrix)
+        first = ml.negative(handle)
+        assert same(first, -matrix)
+        first.plain_indices[:] = 0
+        assert same(ml.negative(handle), -matrix)
+    assert len(received[0]) > 1
+    assert received[1:] == [{"values"}]
+
+
 def test_a_result_with_other_indices_carries_them(ml, matrix):
     handle = ml.put(matrix)
     ml.negative(handle)
@@ -89,6 +102,14 @@ def test_a_result_outlives_its_client_and_can_be_copied(address, matrix, duplica
 def test_a_copy_shares_its_indices_as_any_other_does(ml, matrix):
     result = ml.negative(ml.put(matrix))
     assert copy.copy(result).plain_indices is result.plain_indices
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo", "bsr"])
+def test_describing_a_result_copies_no_indices(ml, matrix, layout):
+    matrix = matrix.tobsr((1, 1)).asformat(layout)
+    result = ml.negative(ml.put(matrix))
+    assert f"nnz={matrix.nnz})" in repr(result)
+    assert not vars(result).keys() & {"indices", "compressed_indices", "plain_indices"}
 
 
 def test_a_handle_lets_go_of_its_indices_even_during_a_call(ml, matrix, monkeypatch):

@@ -87,7 +87,8 @@ class SparseTensor(ArraySyntax):
     @property
     def nnz(self) -> int:
         """The stored entries, or blocks, in the whole batch."""
-        return int(self.indices.shape[-1] if self.layout == "coo" else self.plain_indices.size)
+        entries = _entry_indices(self)
+        return int(entries.shape[-1] if self.layout == "coo" else entries.size)
 
     @never_compiled
     def to_dense(self) -> Any:
@@ -158,6 +159,13 @@ class SparseTensor(ArraySyntax):
         return f"SparseTensor({self.layout}, shape={self.shape}, {dtype}, nnz={self.nnz})"
 
 
+def _entry_indices(x: SparseTensor) -> Any:
+    """The index array that counts the entries, for its shape alone: it may be a shared one."""
+    name = index_parts(x.layout)[-1]
+    shared = vars(x).get(f"_shared_{name}")
+    return getattr(x, name) if shared is None else shared
+
+
 def _refuse_overflow(places: NDArray[Any], values: NDArray[Any]) -> None:
     """Integers that share a place must have a sum that fits their dtype."""
     distinct, groups = np.unique(places, return_inverse=True)
@@ -217,7 +225,7 @@ def with_values(x: SparseTensor, values: arrays.Array) -> SparseTensor:
 def dense_shape(x: SparseTensor) -> tuple[int, ...]:
     if x.layout == "coo":
         return tuple(x.values.shape[1:])
-    return tuple(x.values.shape[x.plain_indices.ndim + 2 * (x.layout in ("bsr", "bsc")) :])
+    return tuple(x.values.shape[_entry_indices(x).ndim + 2 * (x.layout in ("bsr", "bsc")) :])
 
 
 def _offsets(x: SparseTensor) -> Any:

@@ -102,9 +102,7 @@ class Request:
     def keep(self) -> bool:
         """Whether any result is to stay on the server."""
         options = self.options
-        return bool(
-            (options and (options.get("keep") or options.get("keep_results"))) or self.kept_outputs
-        )
+        return bool(options.get("keep") or options.get("keep_results") or self.kept_outputs)
 
     def keeps(self, reply: Reply, result: int) -> bool:
         if self.kept_outputs:
@@ -162,6 +160,8 @@ class Request:
 
     def pattern_for(self, result: Inline) -> wire.Indices | None:
         """The indices that a sparse result has in common with a handle, which keeps them."""
+        if not result.pattern_of:
+            return None
         if (known := self.known_patterns.get(result.pattern_of)) is not None:
             return known
         if not isinstance(handle := dict(self.operands).get(result.pattern_of), Handle):

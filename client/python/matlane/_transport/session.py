@@ -332,7 +332,7 @@ class Session:
         if request.program:
             request.program.remember(replica, reply)
         results: list[Any] = [
-            self.local(x, request.torch, request.pattern_for(x) if x.pattern_of else None)
+            self.local(x, request.torch, request.pattern_for(x))
             if isinstance(x, Inline)
             else self._adopt(replica, x, request.torch)
             for x in reply.results
@@ -344,7 +344,8 @@ class Session:
                 except NotFound:
                     raise Unavailable(f"{replica.address} lost a result during the call") from None
                 self.leases.forget(_leases([kept]))
-                results[i] = self.local(result, request.torch)
+                result.pattern_of = reply.results[i].pattern_same_as
+                results[i] = self.local(result, request.torch, request.pattern_for(result))
         if reply.output_names:
             results = [dict(zip(reply.output_names, results, strict=True))]
         return results, raw_stats(reply.stats)
