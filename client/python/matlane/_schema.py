@@ -52,8 +52,7 @@ class Enum:
         self.names = {number: name for name, number in self.numbers.items()}
 
     def number(self, what: str, name: str) -> int:
-        if type(name) is not str or name not in self.numbers:
-            check_choice(what, name, self.numbers)
+        check_choice(what, name, self.numbers)
         return self.numbers[name]
 
 

@@ -95,7 +95,7 @@ def _layout_name(spelling: str) -> str:
 
 
 def layout_number(what: str, layout: Any) -> int | None:
-    return None if layout is None else LAYOUTS.number(what, _layout_name(str(layout)))
+    return None if layout is None else LAYOUTS.number(what, layout_name(layout))
 
 
 def as_array(name: str, x: Any) -> Array:

@@ -75,8 +75,6 @@ def as_tensor(name: str, x: Any) -> Any:
 
 def elements_of(x: Any) -> Any:
     """The array that holds a tensor's elements, or else `x`."""
-    if not isinstance(x, arrays.NotAnArray):
-        return x
     if isinstance(x, SparseTensor):
         return x.values
     if isinstance(x, TiledTensor):

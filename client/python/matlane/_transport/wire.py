@@ -197,23 +197,11 @@ def encode(x: Inline, with_data: bool = True) -> Pieces:
 
 def inline_field(message_name: str, field: str, x: Inline) -> list[Any]:
     """Buffers that, joined, are a message's field with `x` as its Operand."""
-    if x.kind == "dense":
-        dtype, data = x.parts["dense"]
-        head, storage = _dense_head(message_name, field, dtype, data.shape)
-        return [head, np.ascontiguousarray(data, storage)]
     buffers: list[Any] = []
     heads = _data_heads(message_name, field, _outline(x))
     for i, (dtype, data) in enumerate(x.parts.values()):
         buffers += heads[i], np.ascontiguousarray(data, arrays.storage_dtype(dtype))
     return buffers
-
-
-@functools.lru_cache(maxsize=1024)
-def _dense_head(
-    message_name: str, field: str, dtype: str, shape: tuple[int, ...]
-) -> tuple[bytes, np.dtype[Any]]:
-    (head,) = _data_heads(message_name, field, ("dense", b"", (("dense", dtype, shape),)))
-    return head, arrays.storage_dtype(dtype)
 
 
 @functools.lru_cache(maxsize=1024)
