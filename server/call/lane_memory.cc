@@ -13,11 +13,12 @@
 namespace matlane::server {
 namespace {
 
-// How long an unused memory stays: so long that making it again, at about 1 GB/s, costs a client
-// that calls less often next to nothing.
+// How long an unused memory stays. Making it again, at about 1 GB/s, should cost little to a client
+// that calls less often, but meanwhile another lane may find no room for its own.
 Clock::duration IdleTime(int64_t bytes) {
   constexpr int64_t kBytesForEachSecond = 16 << 20;
-  return std::chrono::seconds(CeilDiv(bytes, kBytesForEachSecond));
+  constexpr int64_t kMostSeconds = 8;
+  return std::chrono::seconds(std::min(CeilDiv(bytes, kBytesForEachSecond), kMostSeconds));
 }
 
 // A new memory is larger by this part, so that calls that grow slowly do not each need one.
