@@ -4,20 +4,13 @@
 #define MATLANE_TENSOR_MATRIX_LINES_H_
 
 #include <cstdint>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "base/status.h"
 #include "matlane/tensor.h"
 #include "tensor/reserve.h"
-#include "tensor/sizes.h"
 
 namespace matlane {
-
-inline absl::StatusOr<DenseTensor> ReserveArray(DType dtype, Shape shape, const Reserve& reserve) {
-  RETURN_IF_ERROR(reserve(SatMul(SatProduct(shape), SizeOf(dtype))));
-  return DenseTensor::Allocate(dtype, std::move(shape));
-}
 
 // A matrix by its rows or by its columns, with int32 indices. The arrays of entries may go on past
 // the last offset.

@@ -7,10 +7,11 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
+#include "tensor/sizes.h"
 #include "tensor/sparse_form.h"
 #include "tensor/sum_of_duplicates.h"
 

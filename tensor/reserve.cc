@@ -1,5 +1,6 @@
 #include "tensor/reserve.h"
 
+#include <utility>
 #include <vector>
 
 #include "base/spare_threads.h"
@@ -8,12 +9,25 @@
 
 namespace matlane {
 
-absl::Status Pacer::Share(int64_t pieces, absl::FunctionRef<void(int64_t)> body) {
-  // Threads are woken and waited for in each round, and so it is longer than between other asks.
-  constexpr int64_t kOwnPiecesPerRound = 8;
+namespace {
+
+// Threads are woken and waited for in each round, and so it is longer than between other asks. A
+// piece of parts may be three times as large, and go through several passes.
+constexpr int64_t kPiecesPerRound = 8;
+constexpr int64_t kPiecesOfPartsPerRound = 3;
+
+}  // namespace
+
+absl::StatusOr<DenseTensor> ReserveArray(DType dtype, Shape shape, const Reserve& reserve) {
+  RETURN_IF_ERROR(reserve(SatMul(SatProduct(shape), SizeOf(dtype))));
+  return DenseTensor::Allocate(dtype, std::move(shape));
+}
+
+absl::Status Pacer::Share(int64_t pieces, int64_t own_per_round,
+                          absl::FunctionRef<void(int64_t)> body) {
   for (int64_t next = 0; next < pieces;) {
     RETURN_IF_ERROR(Count(kElementsPerAsk));
-    next = RunWithSpareThreads(next, pieces, kOwnPiecesPerRound, body);
+    next = RunWithSpareThreads(next, pieces, own_per_round, body);
   }
   return absl::OkStatus();
 }
@@ -22,7 +36,9 @@ absl::Status Pacer::ForPieces(int64_t count, absl::FunctionRef<void(int64_t, int
   const auto run = [&](int64_t piece) {
     body(piece * kElementsPerPiece, std::min(count, (piece + 1) * kElementsPerPiece));
   };
-  if (count > kElementsPerPiece) return Share(CeilDiv(count, kElementsPerPiece), run);
+  if (count > kElementsPerPiece) {
+    return Share(CeilDiv(count, kElementsPerPiece), kPiecesPerRound, run);
+  }
   RETURN_IF_ERROR(Count(count));
   if (count > 0) run(0);
   return absl::OkStatus();
@@ -55,7 +71,7 @@ absl::Status Pacer::ForParts(int64_t count, absl::FunctionRef<int64_t(int64_t)> 
     run(pieces[0], *this);
   } else {
     const Reserve never_stops = NoLimit;
-    RETURN_IF_ERROR(Share(std::ssize(pieces), [&](int64_t i) {
+    RETURN_IF_ERROR(Share(std::ssize(pieces), kPiecesOfPartsPerRound, [&](int64_t i) {
       Pacer unpaced(never_stops);
       run(pieces[i], unpaced);
     }));

@@ -9,6 +9,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "matlane/dense_tensor.h"
 
 namespace matlane {
 
@@ -17,6 +19,9 @@ namespace matlane {
 using Reserve = std::function<absl::Status(int64_t bytes)>;
 
 inline absl::Status NoLimit(int64_t /*bytes*/) { return absl::OkStatus(); }
+
+// An uninitialised array, if `reserve` grants its bytes.
+absl::StatusOr<DenseTensor> ReserveArray(DType dtype, Shape shape, const Reserve& reserve);
 
 // Asks a Reserve, which must outlive it, for 0 bytes after every so many elements of work.
 class Pacer {
@@ -59,7 +64,8 @@ class Pacer {
                         absl::FunctionRef<absl::Status(int64_t, Pacer&)> body);
 
  private:
-  absl::Status Share(int64_t pieces, absl::FunctionRef<void(int64_t)> body);
+  // Asks after each round, which ends when this thread has done `own_per_round` of the pieces.
+  absl::Status Share(int64_t pieces, int64_t own_per_round, absl::FunctionRef<void(int64_t)> body);
 
   const Reserve& reserve_;
   int64_t unasked_ = 0;

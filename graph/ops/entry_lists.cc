@@ -18,11 +18,6 @@ DType IndexDTypeFor(const SparseForm& form, int64_t largest) {
   return largest > std::numeric_limits<int32_t>::max() ? DType::kInt64 : form.index_dtype;
 }
 
-absl::StatusOr<DenseTensor> NewArray(DType dtype, Shape shape, const Reserve& reserve) {
-  RETURN_IF_ERROR(reserve(BytesOf(dtype, shape)));
-  return DenseTensor::Allocate(dtype, std::move(shape));
-}
-
 // order(i, j) is negative, 0 or positive as a's entry i comes before, with or after b's entry j.
 template <typename Order>
 absl::Status MergeLines(std::span<const int64_t> a, std::span<const int64_t> b, Keep keep,
@@ -110,15 +105,15 @@ absl::StatusOr<SparseTensor> NewIndices(const SparseForm& form, std::span<const 
   const int64_t nnz = offsets.back();
   if (form.layout == Layout::kCoo) {
     const int64_t widest = std::ranges::max(std::span(form.shape).first(form.sparse_rank));
-    ASSIGN_OR_RETURN(out.indices,
-                     NewArray(IndexDTypeFor(form, widest - 1), {form.sparse_rank, nnz}, reserve));
+    ASSIGN_OR_RETURN(out.indices, ReserveArray(IndexDTypeFor(form, widest - 1),
+                                               {form.sparse_rank, nnz}, reserve));
     return out;
   }
   const DType dtype = IndexDTypeFor(form, std::max(nnz, form.minor() - 1));
   const int64_t major = form.major();
   Shape shape = form.batch_shape();
   shape.push_back(SatAdd(major, 1));
-  ASSIGN_OR_RETURN(out.compressed_indices, NewArray(dtype, shape, reserve));
+  ASSIGN_OR_RETURN(out.compressed_indices, ReserveArray(dtype, shape, reserve));
   const int64_t members = form.members();
   bool flat = form.flat && form.sparse_rank > 2;
   VisitIndices(out.compressed_indices, [&]<typename Index>(std::span<const Index>) {
@@ -130,7 +125,7 @@ absl::StatusOr<SparseTensor> NewIndices(const SparseForm& form, std::span<const 
     }
   });
   shape.back() = members == 0 ? 0 : nnz / members;
-  ASSIGN_OR_RETURN(out.plain_indices, NewArray(dtype, flat ? Shape{nnz} : shape, reserve));
+  ASSIGN_OR_RETURN(out.plain_indices, ReserveArray(dtype, flat ? Shape{nnz} : shape, reserve));
   return out;
 }
 

@@ -225,9 +225,8 @@ absl::StatusOr<SparseTensor> Repeated(const SparseTensor& matrix, const Shape& b
   if (matrix.layout != Layout::kCoo) {
     for (auto array : {&SparseTensor::compressed_indices, &SparseTensor::plain_indices}) {
       const Buffer& once = (matrix.*array).buffer();
-      RETURN_IF_ERROR(reserve(SatMul(once.size(), count)));
-      ASSIGN_OR_RETURN(out.*array, DenseTensor::Allocate((matrix.*array).dtype(),
-                                                         batched((matrix.*array).shape())));
+      ASSIGN_OR_RETURN(out.*array, ReserveArray((matrix.*array).dtype(),
+                                                batched((matrix.*array).shape()), reserve));
       for (int64_t at = 0; at < (out.*array).buffer().size(); at += once.size()) {
         std::memcpy((out.*array).buffer().data() + at, once.data(), once.size());
       }

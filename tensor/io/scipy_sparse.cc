@@ -54,8 +54,7 @@ absl::StatusOr<DenseTensor> Stacked(DenseTensor rows, DenseTensor cols, const Re
     return Invalid("row has ", rows.size(), " entries, but col has ", cols.size());
   }
   RETURN_IF_ERROR(MatchWidths(rows, cols, reserve));
-  RETURN_IF_ERROR(reserve(2 * rows.buffer().size()));
-  ASSIGN_OR_RETURN(DenseTensor both, DenseTensor::Allocate(rows.dtype(), {2, rows.size()}));
+  ASSIGN_OR_RETURN(DenseTensor both, ReserveArray(rows.dtype(), {2, rows.size()}, reserve));
   const int64_t bytes = rows.buffer().size();
   std::copy_n(cols.buffer().data(), bytes,
               std::copy_n(rows.buffer().data(), bytes, both.buffer().data()));
@@ -124,8 +123,7 @@ absl::Status FillFromDiagonals(const ArrayByKey& array, const Reserve& reserve, 
   }
   ASSIGN_OR_RETURN(t, CooMatrix(t.shape, entries, reserve));
   const int64_t size = SizeOf(data.dtype());
-  RETURN_IF_ERROR(reserve(t.nnz() * size));
-  ASSIGN_OR_RETURN(t.values, DenseTensor::Allocate(data.dtype(), {t.nnz()}));
+  ASSIGN_OR_RETURN(t.values, ReserveArray(data.dtype(), {t.nnz()}, reserve));
   std::byte* value = t.values.buffer().data();
   for (const auto& entry : entries) {
     value = std::copy_n(data.buffer().data() + entry.value * size, size, value);

@@ -110,8 +110,7 @@ absl::StatusOr<DenseTensor> StoredArray::Read(const Input& input, const Reserve&
     return Invalid(type->name, " ", FormatShape(shape), " needs ", SatMul(count, size),
                    " bytes, but the data has ", length);
   }
-  RETURN_IF_ERROR(reserve(SatMul(count, SizeOf(type->read_as))));
-  ASSIGN_OR_RETURN(const DenseTensor array, DenseTensor::Allocate(type->read_as, shape));
+  ASSIGN_OR_RETURN(const DenseTensor array, ReserveArray(type->read_as, shape, reserve));
   std::byte* data = array.buffer().data();
   RETURN_IF_ERROR((!fortran_order ? ReadRowMajor
                    : size == 1    ? ReadFortranOrder<uint8_t>
