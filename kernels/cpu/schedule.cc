@@ -153,8 +153,9 @@ class Analysis {
     int32_t* const order = ids.as<int32_t>().data();
     uint8_t* const placed = placed_memory.as<uint8_t>().data();
     uint8_t* const followed = followed_memory.as<uint8_t>().data();
-    const int64_t longest_row = kHubFactor * CeilDiv(pattern.entries(), pattern.rows);
-    const int64_t longest_column = kHubFactor * CeilDiv(pattern.entries(), pattern.cols);
+    ASSIGN_OR_RETURN(const int64_t longest_row,
+                     LongestFollowed(pattern.offsets().data(), pattern.rows));
+    ASSIGN_OR_RETURN(const int64_t longest_column, LongestFollowed(starts, pattern.cols));
 
     int64_t count = 0;
     const auto place = [&](int32_t row) {
@@ -258,6 +259,17 @@ class Analysis {
       if (!worker_.Continue(entries * kOperationsPerMiss)) return Cancelled();
     }
     return absl::OkStatus();
+  }
+
+  // Empty lines are left out of the mean, or many of them would make a hub of every other.
+  template <typename Offset>
+  absl::StatusOr<int64_t> LongestFollowed(const Offset* offsets, int64_t lines) {
+    int64_t filled = 0;
+    RETURN_IF_ERROR(ForEach(lines, [&](int64_t i) {
+      filled += offsets[i] < offsets[i + 1] ? 1 : 0;
+      return 0;
+    }));
+    return kHubFactor * CeilDiv(int64_t{offsets[lines]}, std::max<int64_t>(filled, 1));
   }
 
   absl::StatusOr<Transpose> TransposeOf(const Pattern& pattern) {

@@ -23,7 +23,7 @@ struct RowBatch {
   const int64_t* offsets = nullptr;
   const int32_t* columns = nullptr;
   // How many entries ahead to request dense rows, or 0 if they are likely to be near the core.
-  // Kernels for wide rows take half of it, so that the rows do not evict each other.
+  // A kernel for wide rows may take half of it, so that the rows do not evict each other.
   int64_t lookahead = 0;
   // How many dense rows there are at least. A kernel may read from one of them into the next.
   int64_t dense_rows = 0;

@@ -123,6 +123,16 @@ TEST_P(BackendTest, ProductsOnASchedule) {
   }
 }
 
+TEST_P(BackendTest, AReorderedPatternLooksFarAheadIntoALargeOperand) {
+  // Over 16 MiB of dense rows, each of which nine rows of the pattern read.
+  const ProductSample sample = {.pattern = {3000, 66000, 9, Fill::kBanded}, .width = 64};
+  ProductSample maximum = sample;
+  maximum.reduce = Reduction::kMax;
+  CheckEveryWay(backend(), SpmmTrial(sample, 1), /*shuffled=*/true);
+  CheckEveryWay(backend(), SpmmTrial(maximum, 2), /*shuffled=*/true);
+  CheckEveryWay(backend(), SddmmTrial(sample, 3), /*shuffled=*/true);
+}
+
 TEST_P(BackendTest, AttentionOnASchedule) {
   for (const auto& [pattern, shuffled] : ScheduledPatterns()) {
     for (AttentionSample sample :
@@ -235,6 +245,12 @@ TEST(ScheduleTest, FindsTheOrderOfAShuffledChain) {
       160);
   // Each column is read by nine rows, and so about once from afar.
   EXPECT_NEAR(schedule.miss_share, 1.0 / 9, 0.05);
+}
+
+TEST(ScheduleTest, FindsThatOrderAmongManyEmptyColumns) {
+  PatternSample wide = kChain;
+  wide.cols *= 20;
+  EXPECT_NEAR(ScheduleOf(*Shuffled(*Sampled(wide))).miss_share, 1.0 / 9, 0.05);
 }
 
 TEST(ScheduleTest, GroupsTheRowsOfAWindowWhereTheyLie) {
