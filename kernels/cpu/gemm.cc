@@ -156,7 +156,7 @@ Job JobFor(const GemmGroup& g, const Work* work, int threads, double unit_nanose
       (g.y.dtype == DType::kFloat64 ? RunPlainBlocks<double> : RunPlainBlocks<float>)(g, begin, end,
                                                                                       worker);
     };
-    return {g.count, g.count * NanosecondsFor(g.m, g.n, g.k), run, {work}};
+    return Streaming({g.count, g.count * NanosecondsFor(g.m, g.n, g.k), run, {work}});
   }
   if (const int64_t slices = SlicesFor(g, threads); slices > 0) {
     return (g.y.dtype == DType::kFloat64 ? SlicedJob<double> : SlicedJob<float>)(g, work, slices);

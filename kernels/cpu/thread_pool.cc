@@ -123,6 +123,7 @@ void ThreadPool::Resume() {
       return loop->owner == std::this_thread::get_id();
     });
     Loop* const loop = own != loops_.rend() ? *own : nullptr;
+    if (loop != nullptr) expects_loop_ = true;
     if (loop == current_) return;
     current_ = loop;
   }
