@@ -1,5 +1,6 @@
 // The sparse kernels that choose by the rows' lengths, their runs of columns, or their values.
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/check/samples.h"
@@ -84,11 +85,22 @@ TEST_P(BackendTest, SparseSoftmaxOfModerateAndLargeElements) {
 }
 
 TEST_P(BackendTest, SparseSoftmaxOfALoneEntryIsExactlyOne) {
-  Trial trial = SoftmaxTrial({.pattern = {301, 301, 1, Fill::kBanded}, .range = 30}, 1);
-  ASSERT_OK(RunTrials(backend().stream(0), {&trial, 1}));
-  const auto& op = std::get<Softmax>(trial.work().steps[0]);
-  ASSERT_EQ(op.segments.entries(), 301);
-  for (int i = 0; i < 301; ++i) EXPECT_EQ(static_cast<const float*>(op.y)[i], 1);
+  // The kernel follows from the mean length, so lone entries alternate with rows of many lengths.
+  for (const int64_t other : {1, 7, 15, 31, 63, 127}) {
+    Trial trial = SoftmaxTrial({.pattern = {301, 500, other, Fill::kBanded}, .range = 30}, 1);
+    auto& op = std::get<Softmax>(trial.work().steps[0]);
+    const int64_t entries = op.segments.entries();
+    std::vector<int64_t> offsets = {0};
+    for (bool lone = true; offsets.back() < entries; lone = !lone) {
+      offsets.push_back(std::min(entries, offsets.back() + (lone ? 1 : other)));
+    }
+    op.segments = {.count = std::ssize(offsets) - 1,
+                   .offsets = trial.Input(Buffer::Adopt(std::vector(offsets)))};
+    ASSERT_OK(RunTrials(backend().stream(0), {&trial, 1}));
+    for (int64_t row = 0; row < op.segments.count; row += 2) {
+      ASSERT_EQ(static_cast<const float*>(op.y)[offsets[row]], 1) << "beside rows of " << other;
+    }
+  }
 }
 
 }  // namespace
