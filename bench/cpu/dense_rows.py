@@ -148,7 +148,7 @@ CONVERSIONS = ("dense to CSR", "CSR to CSC", "shuffled COO to CSR")
 
 
 def conversion(backend: Backend, name: str) -> Contest:
-    """Of a million entries, or a tenth of 2048 x 768. SciPy's one thread meets one of ours."""
+    """Of a tenth of 2048 x 768, or of a million entries and then on one thread, as in SciPy."""
     dense = _random(2048, 768) * (torch.rand(2048, 768) < 0.1)
     matrix = patterns.uniform(100_000, 1_000_000)
     matrix.data = _random(matrix.nnz).numpy()

@@ -176,10 +176,11 @@ class Benchmark:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def set_up(description: str | None, rows: Sequence[str]) -> argparse.Namespace:
+    """Reads the flags, sets PyTorch's threads and prints the heading."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--server")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="may be none")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
@@ -188,6 +189,11 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     print(f"all-MiniLM-L6-v2 in float32, on {arguments.threads} threads")
     figures.print_comparison_heading()
+    return arguments
+
+
+def main() -> None:
+    arguments = set_up(__doc__, ROWS)
     with asyncio.Runner() as runner:
         benchmark = Benchmark(arguments, runner)
         rows = benchmark.one_sentence, benchmark.equal_callers, benchmark.unequal_callers

@@ -6,19 +6,17 @@ The server must be on this machine, with as many threads as --threads.
 import argparse
 import copy
 import multiprocessing
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-import figures
 import numpy as np
 import peers
 import torch
 import turns
-from main import PEERS, TOKENS, report
+from main import TOKENS, report, set_up
 from peers import PEER_TOLERANCE, TOLERANCE, check, sentence
 
 ROWS = ("one", "batch", "processes", "lora")
@@ -144,17 +142,7 @@ def lora(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--server")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="may be none")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    torch.set_num_threads(arguments.threads)
-    print(f"all-MiniLM-L6-v2 in float32, on {arguments.threads} threads")
-    figures.print_comparison_heading()
+    arguments = set_up(__doc__, ROWS)
     for rows, run in (ROWS[:2], inference), (["processes"], processes), (["lora"], lora):
         if not set(rows).isdisjoint(arguments.rows):
             run(arguments)
