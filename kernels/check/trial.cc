@@ -79,17 +79,19 @@ void Trial::Poison() {
 
 absl::Status Trial::CompareWithReference() {
   const Buffer& output = work_.outputs[0];
-  const std::vector<std::byte> actual(output.data(), output.data() + output.size());
+  std::vector<std::byte> reference(output.data(), output.data() + output.size());
   Poison();
   RETURN_IF_ERROR(RunAlone(*NewReferenceBackend(), work_));
+  std::ranges::swap_ranges(reference, output.as<std::byte>());
 
   const DType dtype = output_dtype_;
   const int64_t size = SizeOf(dtype);
   for (int64_t i = 0; i < output.size() / size; ++i) {
-    if (std::equal(&actual[i * size], &actual[i * size] + size, output.data() + i * size)) continue;
+    if (std::equal(&reference[i * size], &reference[i * size] + size, output.data() + i * size))
+      continue;
     const DType shown = dtype == DType::kBool ? DType::kUInt8 : dtype;
-    const double got = LoadScalar(actual.data(), shown, i);
-    const double expected = LoadScalar(output.data(), shown, i);
+    const double got = LoadScalar(output.data(), shown, i);
+    const double expected = LoadScalar(reference.data(), shown, i);
     if (std::isnan(got) && std::isnan(expected)) continue;
     if (IsFloat(dtype) && std::isfinite(expected) &&
         std::fabs(got - expected) <= AllowedError(dtype, tolerance_, expected)) {

@@ -46,7 +46,8 @@ class Trial {
   // Fills the output with a pattern that no kernel gives, so that a skipped element shows.
   void Poison();
 
-  // An error that names the first element where the output strays from the reference's.
+  // An error that names the first element where the output strays from the reference's. The output
+  // is left as it was.
   absl::Status CompareWithReference();
 
  private:
