@@ -131,7 +131,8 @@ HWY_NOINLINE void CopyAndPad(const S* from, int64_t count, S (&to)[kCount]) {
 // Reads only `count` elements, fewer than a vector holds. The other lanes are zero.
 template <typename T, typename S>
 HWY_INLINE Vec<T> LoadFirst(const S* from, int64_t count) {
-  if constexpr (std::is_same_v<S, T> && kHasAvx2) {
+  // AVX2 has no masked load of narrower lanes, for which Highway reads the whole vector.
+  if constexpr (std::is_same_v<S, T> && kHasAvx2 && (kHasWideVectors || sizeof(T) >= 4)) {
     // AVX2 lets a masked lane fault, which it cannot while the vector lies within one page.
     constexpr uintptr_t kPage = 4096;
     if (HWY_LIKELY(reinterpret_cast<uintptr_t>(from) % kPage <= kPage - sizeof(Vec<T>))) {
